@@ -46,6 +46,7 @@ def check(
         probes=_several(probe),
         require_gpu=require_gpu,
         timeout=timeout,
+        no_cache=no_cache,
         rule_folders=_several(rules),
         ignored=_several(ignore),
         command=_several(command),

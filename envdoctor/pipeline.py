@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from envdoctor import __version__
 from envdoctor.diagnose import verdict
+from envdoctor.knowledge.cache import Cache
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.knowledge.probes import probe_specs
 from envdoctor.knowledge.rule import Rules
@@ -35,9 +36,14 @@ class Request(Struct, frozen=True, kw_only=True):
     probes: tuple[str, ...]
     require_gpu: bool
     timeout: float
+    no_cache: bool
     rule_folders: tuple[str, ...]
     ignored: tuple[str, ...]
     command: tuple[str, ...] = ()
+
+    @property
+    def cache(self) -> Cache:
+        return Cache.of_user(not self.no_cache)
 
 
 class _Subject(NamedTuple):
@@ -52,7 +58,7 @@ class _Subject(NamedTuple):
 def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
     deadline = time.monotonic() + request.timeout
     _refuse_contradictions(request)
-    rules = load_rules(request.rule_folders)
+    rules = load_rules(request.rule_folders, request.cache)
     environment, job, others, unchecked = _gather(request, rules, deadline, progress)
 
     probes: list[ProbeResult] = []

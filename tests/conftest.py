@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import textwrap
 
+import platformdirs
 import pytest
 from helpers import DATA, Venv, report
 from hypothesis import settings
@@ -22,6 +23,14 @@ class Fault:
 
 sys.meta_path.insert(0, Fault())
 """
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", str(platformdirs.user_cache_path("uv"))))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -43,6 +43,7 @@ def check(
         probes=tuple(probes or ()),
         require_gpu=require_gpu,
         timeout=timeout,
+        no_cache=no_cache,
         rule_folders=tuple(rule_folders or ()),
         ignored=tuple(ignored or ()),
         command=context.obj or (),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.knowledge.files import read_text
 from envdoctor.knowledge.probes import probe_specs
 from envdoctor.knowledge.rule import Rule, Rules
@@ -14,14 +15,19 @@ from envdoctor.knowledge.validation import validate
 from envdoctor.model.errors import EnvdoctorError
 
 
-def load_rules(site_folders: Iterable[str] = ()) -> Rules:
+def load_rules(site_folders: Iterable[str] = (), cache: Cache = NO_CACHE) -> Rules:
     """Every rule, by id. A site's rule replaces a shipped one of the same id."""
     root = shipped_folder("rules")
-    files = sorted(path for path in root.glob("*/*.toml") if path.parent.name != "data")
-    rules = {path.stem: _parse(path, path.read_text(encoding="utf-8")) for path in files}
+    rules = cache.remembered("rules", root, Rules, lambda: _load_shipped(root))
     for folder in site_folders:
         rules |= load_folder(folder)
     return rules
+
+
+def _load_shipped(root: Path) -> tuple[Rules, list[Path]]:
+    files = sorted(path for path in root.glob("*/*.toml") if path.parent.name != "data")
+    rules = {path.stem: _parse(path, path.read_text(encoding="utf-8")) for path in files}
+    return rules, [root, *{path.parent for path in files}, *files, Path(__file__).with_name("rule.py")]
 
 
 def load_folder(folder: str) -> Rules:

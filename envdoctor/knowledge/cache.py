@@ -1,0 +1,74 @@
+"""Answers kept on disk between runs. A cache that is absent, corrupt, full or read-only only costs time."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import platformdirs
+
+from envdoctor import __version__
+
+Answer = TypeVar("Answer")
+Stamp = tuple[str, int, int, int]
+
+
+def stamps(paths: Iterable[str | Path]) -> list[Stamp]:
+    """What changes when one of these files or folders does, comes or goes."""
+    return [_stamp(os.fspath(path)) for path in paths]
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - thousands of calls, and Path is slow
+    except (OSError, ValueError):
+        return path, -1, 0, 0
+    # Installers and container builds may give every file one modification time.
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class _Entry(msgspec.Struct):
+    stamps: list[Stamp]
+    answer: msgspec.Raw
+
+
+class Cache(NamedTuple):
+    folder: Path | None  # None keeps nothing
+
+    @classmethod
+    def of_user(cls, enabled: bool) -> "Cache":
+        return cls(platformdirs.user_cache_path("envdoctor") if enabled else None)
+
+    def remembered(
+        self, topic: str, key: object, kind: type[Answer], compute: Callable[[], tuple[Answer, Iterable[str | Path]]]
+    ) -> Answer:
+        """The answer for a key, for as long as the files that `compute` says it read stay as they are."""
+        if self.folder is None:
+            return compute()[0]
+        digest = hashlib.sha256(msgspec.json.encode([__version__, key], enc_hook=str, order="sorted")).hexdigest()
+        path = self.folder / topic / digest[:32]
+        with suppress(OSError, msgspec.DecodeError):
+            entry = msgspec.msgpack.decode(path.read_bytes(), type=_Entry)
+            if entry.stamps == stamps(stamp[0] for stamp in entry.stamps):
+                return msgspec.msgpack.decode(entry.answer, type=kind)
+        answer, read = compute()
+        with suppress(OSError, UnicodeError):
+            _write(path, msgspec.msgpack.encode(_Entry(stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))))
+        return answer
+
+
+NO_CACHE = Cache(None)
+
+
+def _write(path: Path, content: bytes) -> None:
+    """All or nothing, since many tasks may share one home folder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
