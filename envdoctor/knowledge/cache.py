@@ -4,13 +4,12 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
 import platformdirs
-
-from envdoctor import __version__
 
 Answer = TypeVar("Answer")
 Stamp = tuple[str, int, int, int]
@@ -30,7 +29,14 @@ def _stamp(path: str) -> Stamp:
     return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+@cache
+def _own_code() -> list[Stamp]:
+    """Another envdoctor may give another answer."""
+    return stamps(sorted(Path(__file__).parent.parent.glob("**/*.py")))
+
+
 class _Entry(msgspec.Struct):
+    code: list[Stamp]
     stamps: list[Stamp]
     answer: msgspec.Raw
 
@@ -48,15 +54,16 @@ class Cache(NamedTuple):
         """The answer for a key, for as long as the files that `compute` says it read stay as they are."""
         if self.folder is None:
             return compute()[0]
-        digest = hashlib.sha256(msgspec.json.encode([__version__, key], enc_hook=str, order="sorted")).hexdigest()
+        digest = hashlib.sha256(msgspec.json.encode([__file__, key], enc_hook=str, order="sorted")).hexdigest()
         path = self.folder / topic / digest[:32]
         with suppress(OSError, msgspec.DecodeError):
             entry = msgspec.msgpack.decode(path.read_bytes(), type=_Entry)
-            if entry.stamps == stamps(stamp[0] for stamp in entry.stamps):
+            if entry.code == _own_code() and entry.stamps == stamps(stamp[0] for stamp in entry.stamps):
                 return msgspec.msgpack.decode(entry.answer, type=kind)
         answer, read = compute()
         with suppress(OSError, UnicodeError):
-            _write(path, msgspec.msgpack.encode(_Entry(stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))))
+            entry = _Entry(_own_code(), stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
+            _write(path, msgspec.msgpack.encode(entry))
         return answer
 
 

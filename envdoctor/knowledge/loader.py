@@ -27,7 +27,7 @@ def load_rules(site_folders: Iterable[str] = (), cache: Cache = NO_CACHE) -> Rul
 def _load_shipped(root: Path) -> tuple[Rules, list[Path]]:
     files = sorted(path for path in root.glob("*/*.toml") if path.parent.name != "data")
     rules = {path.stem: _parse(path, path.read_text(encoding="utf-8")) for path in files}
-    return rules, [root, *{path.parent for path in files}, *files, Path(__file__).with_name("rule.py")]
+    return rules, [root, *{path.parent for path in files}, *files]
 
 
 def load_folder(folder: str) -> Rules:
