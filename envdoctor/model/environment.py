@@ -81,6 +81,8 @@ class Environment(Struct, frozen=True, kw_only=True):
     packages_complete: bool = False
     origins: dict[str, Origin] = {}
     unmet_requirements: tuple[UnmetRequirement, ...] = ()
+    imported: tuple[str, ...] | None = None  # the distributions that the job certainly imports
+    conflicts: dict[str, tuple[str, ...]] = {}  # a fact or package for which a paste gives several values
 
     @property
     def backend(self) -> Backend | None:
