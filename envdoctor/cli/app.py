@@ -14,6 +14,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.plain import printable
 
 _OWN_OPTIONS = ("--help", "-h", "--version")
+_TAKE_A_LAUNCH = ("check", "explain", "report")
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -51,7 +52,7 @@ def _ending_signals() -> list[int]:
 
 def _split_off_command(arguments: list[str]) -> tuple[list[str], tuple[str, ...]]:
     """Typer drops `--`, and then could not tell a launch command from a stray word."""
-    if arguments[0] != "check" or "--" not in arguments:
+    if arguments[0] not in _TAKE_A_LAUNCH or "--" not in arguments:
         return arguments, ()
     index = arguments.index("--")
     if not arguments[index + 1 :]:
