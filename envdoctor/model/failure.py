@@ -3,10 +3,11 @@
 from msgspec import Struct
 
 _LONGEST_HEADLINE = 200
+NO_CLASSES = ("", "WrongResult", "Signal", "OutOfHostMemory", "TimeLimit", "BadLoss")  # no library raised these
 
 
 class Frame(Struct, frozen=True):
-    file: str  # below site-packages, with forward slashes
+    file: str  # below site-packages, with forward slashes; of the user's own file in a log, just the name
     line: int
     function: str
 
@@ -15,10 +16,11 @@ class Frame(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
-    exception: str
+    exception: str  # a class name, Signal, OutOfHostMemory, TimeLimit or BadLoss; "" for a bare message
     message: str
-    frames: tuple[Frame, ...] = ()  # library frames, innermost last
+    frames: tuple[Frame, ...] = ()  # innermost last
     cause: "Failure | None" = None
+    preceded_by: tuple[str, ...] = ()  # lines of a log that name what a vague message does not
 
     def chain(self) -> list["Failure"]:
         """This failure and its causes, the root last."""
@@ -35,6 +37,6 @@ class Failure(Struct, frozen=True):
             start = first_line[:_LONGEST_HEADLINE]
             sentences = start.rpartition(". ")[0]
             first_line = f"{sentences}." if len(sentences) > 40 else f"{start}..."
-        if self.exception == "WrongResult":  # a probe's own complaint, and no library's exception
-            return first_line
+        if self.exception in NO_CLASSES:
+            return first_line or "a traceback whose last line is missing"
         return f"{self.exception}: {first_line}" if first_line else self.exception

@@ -1,0 +1,116 @@
+"""Streams a log of any size, and keeps a bounded part: its start, its end and the blocks around each new sign."""
+
+import codecs
+import io
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from envdoctor.knowledge.files import STDIN, display_name
+from envdoctor.model.errors import EnvdoctorError
+
+BLOCK = 2**15  # characters
+_END_BLOCKS = 24  # kept whole, at each end
+_PLACES = 4  # kept for each sign, both of its earliest and of its latest
+_LOOKS_A_BLOCK = 8
+_LINES_A_BLOCK = 2000
+_REMEMBERED = 20_000
+# A substring search is many times faster than a pattern. Each sign has the length of text that tells a repeat.
+_SIGNS = {
+    "Traceback": 3000,
+    "Error:": 80,
+    "error:": 80,
+    "Fatal Python": 40,
+    "terminate called": 160,
+    "Assertion ": 60,
+    "NCCL WARN": 40,
+    "core dumped": 11,
+    "oom_kill": 8,
+}
+_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
+
+_Block = tuple[int, str]
+
+
+def telling_lines(path: str) -> list[str]:
+    """The lines worth parsing, in their order. A log of up to 1.5 MB is kept whole."""
+    try:
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
+            kept = _select(_blocks(file, display_name(path)))  # type: ignore[arg-type]
+    except OSError as error:
+        raise EnvdoctorError(f"cannot read {display_name(path)}: {error.strerror}") from None
+    return [line for number in sorted(kept) for line in _lines(kept[number])]
+
+
+def _blocks(file: io.BufferedIOBase, name: str) -> Iterator[str]:
+    """The text with `\\n` for every line end, cut at line ends where there are any."""
+    data = file.read(BLOCK)
+    if data.startswith(_ARCHIVES):
+        raise EnvdoctorError(f"{name} is compressed; unpack it, or pipe it in: zcat LOG | envdoctor explain -")
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(data))("replace"), translate=True)
+    rest = ""
+    while data:
+        text = rest + decoder.decode(data)
+        cut = text.rfind("\n") + 1
+        if len(text) - cut > BLOCK:
+            cut = max(text.rfind("]", -BLOCK // 2), text.rfind(" ", -BLOCK, -BLOCK // 2)) + 1 or len(text)
+        if cut:
+            yield text[:cut]
+        rest, data = text[cut:], file.read(BLOCK)
+    yield rest + decoder.decode(b"", final=True)
+
+
+def _encoding(start: bytes) -> str:
+    """PowerShell's `>` writes UTF-16. Anything else is read as UTF-8, since one log may mix several encodings."""
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "utf-16"
+    for name, high, low in (("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2])):
+        if high.count(0) > len(high) / 2 > low.count(0):
+            return name
+    return "utf-8-sig"
+
+
+def _select(blocks: Iterator[str]) -> dict[int, str]:
+    head: list[_Block] = []
+    tail: deque[_Block] = deque(maxlen=_END_BLOCKS)
+    earliest: dict[str, list[list[_Block]]] = {sign: [] for sign in _SIGNS}
+    latest: dict[str, deque[list[_Block]]] = {sign: deque(maxlen=_PLACES) for sign in _SIGNS}
+    seen: set[int] = set()
+    place: list[_Block] = []
+    for block in enumerate(blocks):
+        if place:
+            place.append(block)  # a traceback runs on into the next block
+        signs = [sign for sign in _SIGNS if _says_something_new(block[1], sign, seen)]
+        place = [*list(tail)[-1:], block] if signs and block[0] >= _END_BLOCKS - 1 else []
+        for sign in signs if place else ():
+            (earliest[sign] if len(earliest[sign]) < _PLACES else latest[sign]).append(place)
+        if len(head) < _END_BLOCKS:
+            head.append(block)
+        tail.append(block)
+    places = [each for sign in _SIGNS for each in (*earliest[sign], *latest[sign])]
+    return dict(block for each in (head, *places, tail) for block in each)
+
+
+def _says_something_new(block: str, sign: str, seen: set[int]) -> bool:
+    """Is the sign there, followed by words that have not followed it before? Numbers make no difference."""
+    if len(seen) > _REMEMBERED:
+        seen.clear()
+    known, at = len(seen), block.find(sign)
+    for _ in range(_LOOKS_A_BLOCK):
+        if at < 0:
+            break
+        words = block[at : at + _SIGNS[sign]].partition("Error" if sign == "Traceback" else "\n")[0]
+        seen.add(hash(words.encode(errors="replace").translate(None, b"0123456789")))
+        at = block.find(sign, at + 1)
+    return len(seen) > known
+
+
+def _lines(block: str) -> list[str]:
+    lines = block.removesuffix("\n").split("\n")
+    if len(lines) <= _LINES_A_BLOCK:
+        return lines
+    longest = sorted(range(len(lines)), key=lambda index: len(lines[index]))[-_LINES_A_BLOCK:]
+    return [lines[index] for index in sorted(longest)]
