@@ -16,11 +16,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parent.parent / ".stacks"
+OVERRIDES = "overrides.txt"  # in each environment: keeps uv from installing a torch of its own
 # Two old stacks that work, as versions of transformers, peft and accelerate.
 JULY_2023, JULY_2024 = "4.31.0 0.4.0 0.21.0", "4.42.4 0.11.1 0.31.0"
 
 
-def pins(transformers, peft, accelerate, *others):
+def pins(transformers: str, peft: str, accelerate: str, *others: str) -> tuple[str, ...]:
     # Old accelerate imports pkg_resources, which newer setuptools lacks.
     return (
         f"transformers=={transformers}",
@@ -31,16 +32,24 @@ def pins(transformers, peft, accelerate, *others):
     )
 
 
-def site_packages(folder):
+def site_packages(folder: Path) -> Path:
     return Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
 
 
-def empty_environment(folder):
+def empty_environment(folder: Path) -> Path:
     venv.create(folder, symlinks=True, clear=True)
     return folder / "bin" / "python"
 
 
-def stack(*requirements):
+def torch_environment(folder: Path) -> Path:
+    """The interpreter of a new environment that has the borrowed torch alone."""
+    python = empty_environment(folder)
+    (site_packages(folder) / "torch.pth").write_text(f"{shared_torch()}\n")
+    (folder / OVERRIDES).write_text("torch; sys_platform == 'never'\n")
+    return python
+
+
+def stack(*requirements: str) -> Path:
     """The interpreter of an environment with these requirements installed."""
     folder = ROOT / ("_".join(requirements).replace("==", "-") or "torch-only")
     ROOT.mkdir(exist_ok=True)
@@ -51,28 +60,26 @@ def stack(*requirements):
     return folder / "bin" / "python"
 
 
-def _build(folder, requirements):
-    python = empty_environment(folder)
-    (site_packages(folder) / "torch.pth").write_text(f"{shared_torch()}\n")
+def _build(folder: Path, requirements: tuple[str, ...]) -> None:
+    python = torch_environment(folder)
     if requirements:
-        (folder / "overrides.txt").write_text("torch; sys_platform == 'never'\n")
-        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
-        subprocess.run([*install, "--overrides", "overrides.txt", *requirements], check=True, cwd=folder)
+        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", str(python)]
+        subprocess.run([*install, "--overrides", OVERRIDES, *requirements], check=True, cwd=folder)
     (folder / "complete").touch()
 
 
-def shared_torch():
+def shared_torch() -> Path:
     """A folder of links to torch and what it requires, and to nothing else of this environment."""
     folder = ROOT / "shared-torch"
     folder.mkdir(parents=True, exist_ok=True)
     for distribution in _with_requirements("torch"):
-        for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+        for top in {file.parts[0] for file in distribution.files or []} - {"..", "__pycache__"}:
             if not os.path.lexists(folder / top):
-                (folder / top).symlink_to(distribution.locate_file(top))
+                (folder / top).symlink_to(str(distribution.locate_file(top)))
     return folder
 
 
-def _with_requirements(name):
+def _with_requirements(name: str) -> list[importlib.metadata.Distribution]:
     found, seen, queue = [], set(), [(name, "")]
     while queue:
         name, extra = wanted = queue.pop()
