@@ -1,7 +1,7 @@
 """Tables of GPU models, drivers and published torch builds."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 import msgspec
 
@@ -50,14 +50,27 @@ def _words(name: str) -> str:
     return f" {' '.join(re.findall('[a-z0-9]+', spaced))} "
 
 
+@cache
+def _models_by_words() -> dict[str, _GpuModel]:
+    """The longest names first."""
+    return {_words(model.name): model for model in sorted(_gpu_models(), key=lambda model: -len(model.name))}
+
+
+@lru_cache(maxsize=1024)
 def gpu_named(name: str) -> Gpu:
-    """What a GPU's name says of it."""
+    """What a GPU's name says of it. Of a name that nvidia-smi cut short, only what all its endings share."""
     words = _words(name)
-    models = [model for model in _gpu_models() if _words(model.name) in words]
-    model = max(models, key=lambda model: len(model.name), default=None)
+    if re.match(r" [2-5]0[5-9]0 ?(?:ti )?(?:\d+ ?gb? )?$", words):
+        words = _words(f"RTX {name}")
+    matched = next((each for each in _models_by_words() if each in words), None)
+    models = [_models_by_words()[matched]] if matched else []
+    if matched and name.endswith("..."):
+        start = words[words.index(matched) :].rstrip() + " " * name.endswith(" ...")
+        models += [model for each, model in _models_by_words().items() if each.startswith(start)]
+    capabilities, sizes = {model.capability for model in models}, {model.memory_mib for model in models}
     size = re.search(r" (\d{1,3}) ?g(?:i?b)? ", words)
-    memory = int(size[1]) * 1024 if size else model.memory_mib if model else None
-    return Gpu(name, model.capability if model else None, memory)
+    memory = int(size[1]) * 1024 if size else sizes.pop() if len(sizes) == 1 else None
+    return Gpu(name, capabilities.pop() if len(capabilities) == 1 else None, memory)
 
 
 def build_tagged(torch_version: str | None) -> TorchBuild | None:

@@ -1,24 +1,25 @@
 """Comparing the version strings found in the wild: local tags, nightlies, vendor builds, drivers."""
 
 import re
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 
 class Placement(Enum):
     INSIDE = "inside"
     OUTSIDE = "outside"
-    AT_BOUND = "at a bound"  # a pre-release of the very release where the range starts or ends
+    AT_BOUND = "at a bound"  # a pre-release of the release where the range starts or ends, or a series across it
     UNKNOWN = "unknown"
 
 
 def parse_version(text: str | None) -> Version | None:
     try:
         return Version(text or "")
-    except InvalidVersion:
+    except ValueError:  # InvalidVersion, or a number too long for int()
         return None
 
 
@@ -33,10 +34,14 @@ def place(text: str | None, bounds: str) -> Placement:
 
     PEP 440 puts 4.31.0.dev0 in neither `<4.31` nor `>=4.31`. Such a build was cut somewhere between
     two releases, so it is placed by both neighbours, and is AT_BOUND where they disagree.
+    A series such as `0.4.*` is on one side only if every release in it is.
     """
     specifiers = parse_range(bounds)
     if text is not None and not specifiers:
         return Placement.INSIDE
+    if series := series_of(text):
+        sides = {specifiers.contains(_spelled(release)) for release in _telling_releases(series, specifiers)}
+        return Placement.AT_BOUND if len(sides) > 1 else Placement.INSIDE if True in sides else Placement.OUTSIDE
     version = parse_version(text)
     if version is None:
         return Placement.UNKNOWN
@@ -48,13 +53,43 @@ def place(text: str | None, bounds: str) -> Placement:
     return Placement.INSIDE if inside else Placement.OUTSIDE
 
 
+def series_of(text: str | None) -> tuple[int, ...] | None:
+    """The numbers of a version that is known only as a series: `0.4.*` is (0, 4)."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})*)\.\*(?:\+.*)?", text or "")
+    return numbers(match[1]) if match else None
+
+
+def could_be_same(one: str, other: str) -> bool:
+    """Could both name one installed version? A series or a missing local tag only says less."""
+    (first, _, first_tag), (second, _, second_tag) = one.partition("+"), other.partition("+")
+    if first_tag and second_tag and first_tag != second_tag:
+        return False
+    if lengths := [len(series) for series in (series_of(first), series_of(second)) if series]:
+        shared = min(lengths)
+        return (*numbers(first), 0, 0)[:shared] == (*numbers(second), 0, 0)[:shared]
+    return first == second or (parse_version(first) or first) == (parse_version(second) or second)
+
+
+def _telling_releases(series: tuple[int, ...], specifiers: SpecifierSet) -> Iterator[tuple[int, ...]]:
+    """The ends of a series, and the releases at and after each bound within it."""
+    yield from (series, (*series, 10**9))
+    for specifier in specifiers:
+        bound = numbers(re.split("[a-z+]", specifier.version)[0])
+        if bound[: len(series)] == series and len(bound) > len(series):
+            yield from (bound, (*bound[:-1], bound[-1] + 1))
+
+
+def _spelled(release: Iterable[int]) -> str:
+    return ".".join(map(str, release))
+
+
 def _just_before(version: Version) -> Version:
     parts = list(version.release)
     while len(parts) > 1 and parts[-1] == 0:
         parts.pop()
     if parts == [0]:
         return version
-    return Version(".".join(map(str, [*parts[:-1], parts[-1] - 1, 10**9])))
+    return Version(_spelled([*parts[:-1], parts[-1] - 1, 10**9]))
 
 
 def numbers(text: str) -> tuple[int, ...]:

@@ -1,5 +1,9 @@
 """The facts in one of envdoctor's own JSON reports. Its findings are not read: they are made afresh."""
 
+import json
+import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -10,7 +14,11 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job, Value, parse_fact
 from envdoctor.model.report import SCHEMA
-from envdoctor.read.paste import Facts
+from envdoctor.read.pastes.facts import Facts
+
+_EMBEDDED = re.compile(r'\{\s*"schema":\s*\d+,\s*"envdoctor":')
+_QUOTING = re.compile(r"^(?:[ \t]*>)+", re.MULTILINE)
+_MOST_TRIED = 8
 
 
 class _Saved(msgspec.Struct):
@@ -19,6 +27,18 @@ class _Saved(msgspec.Struct):
     job: dict[str, Value] = {}
     job_sources: dict[str, str] = {}
     job_assumed: frozenset[str] = frozenset()
+
+
+def embedded_report(text: str, source: str) -> tuple[Facts, Job] | None:
+    """The first whole JSON report within other text, such as the one that `envdoctor report` folds away."""
+    if '"envdoctor":' not in text:
+        return None
+    text = _QUOTING.sub("", text.replace("\u00a0", " "))
+    for start in islice(_EMBEDDED.finditer(text), _MOST_TRIED):
+        with suppress(ValueError, RecursionError):  # cut off: the lines around it may still tell something
+            _, end = json.JSONDecoder().raw_decode(text, start.start())
+            return read_saved_report(text[start.start() : end], source)
+    return None
 
 
 def read_saved_report(text: str, source: str) -> tuple[Facts, Job]:

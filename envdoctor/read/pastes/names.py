@@ -1,0 +1,71 @@
+"""The packages that are recognised outside a listing, and the ways their names and versions are typed."""
+
+import re
+
+from packaging.utils import canonicalize_name
+
+from envdoctor.model.versions import parse_version
+
+UNKNOWN_VERSION = "unknown"
+NOT_INSTALLED = "not installed"
+
+# Their releases have three numbers, so fewer name a series.
+_THREE_NUMBERS = """
+torch torchvision torchaudio torchao torchtune torchdata torchcodec torch-xla torch-npu triton triton-windows
+pytorch-triton transformers tokenizers safetensors huggingface-hub hf-xet hf-transfer datasets evaluate accelerate
+peft trl diffusers optimum sentence-transformers timm bitsandbytes deepspeed flash-attn flash-attn-3 xformers
+liger-kernel kernels vllm sglang flashinfer-python axolotl llamafactory llama-recipes ms-swift verl openrlhf ray
+auto-gptq gptqmodel autoawq hqq compressed-tensors transformer-engine megatron-core mamba-ssm causal-conv1d
+mixture-of-depth lightning pytorch-lightning numpy scipy pandas pyarrow fsspec protobuf pydantic sentencepiece
+tiktoken tensorflow keras tf-keras jax jaxlib flax wandb tensorboard mlflow gradio setuptools scikit-learn pillow
+einops sympy dill httpx
+"""
+_TWO_NUMBERS = "unsloth unsloth-zoo apex packaging pip"
+_SERIAL = frozenset(_THREE_NUMBERS.split())
+_ALIASES = {
+    "pytorch": "torch",
+    "pytroch": "torch",
+    "bnb": "bitsandbytes",
+    "bitsandbyte": "bitsandbytes",
+    "bitandbytes": "bitsandbytes",
+    "transformer": "transformers",
+    "tranformers": "transformers",
+    "transfomers": "transformers",
+    "trasformers": "transformers",
+    "accelarate": "accelerate",
+    "acclerate": "accelerate",
+    "hfhub": "huggingface-hub",
+    "flashattention": "flash-attn",
+    "liger": "liger-kernel",
+    "llmtuner": "llamafactory",
+    "sklearn": "scikit-learn",
+    "python": "python",
+}
+_BY_LETTERS = {name.replace("-", ""): name for name in (*_SERIAL, *_TWO_NUMBERS.split())} | _ALIASES
+_NOT_PACKAGES = ("cuda", "cudnn", "nvcc", "driver", "ubuntu", "gcc", "os", "gpu")
+_VERSION = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})*)(\.[*x](?![a-z]))?([\w.!+-]*)", re.IGNORECASE)
+
+
+def known_package(typed: str) -> str | None:
+    """The distribution, or `python`, that a person means by this."""
+    return _BY_LETTERS.get(typed.lower().replace("-", "").replace("_", "").replace(" ", ""))
+
+
+def listed_package(name: str) -> str | None:
+    """The distribution in a row of a listing, where any name may stand and none is misspelled."""
+    name = canonicalize_name(name)
+    return None if name in _NOT_PACKAGES else _ALIASES[name] if name in ("pytorch", "bnb") else name
+
+
+def version_of(package: str, typed: str) -> str:
+    """The version that the text starts with: exact, a series such as `0.4.*`, or unknown."""
+    match = _VERSION.match(typed)
+    if not match:
+        return UNKNOWN_VERSION
+    release, star, rest = match[1], match[2], re.sub(r"^[-_](?=cu\d|cpu|rocm)", "+", match[3].rstrip(".+-!"))
+    if package == "python":
+        return release
+    if star or (package in _SERIAL and release.count(".") < 2 and rest[:1] in ("", "+")):
+        return f"{release}.*{rest if rest.startswith('+') else ''}"
+    whole = release + rest
+    return whole if parse_version(whole) or package not in _SERIAL else UNKNOWN_VERSION
