@@ -7,7 +7,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Value, spell
 from envdoctor.model.report import Report
 
-__all__ = ["EnvdoctorError", "Report", "__version__", "check"]
+__all__ = ["EnvdoctorError", "Report", "__version__", "check", "explain"]
 __version__ = "0.1.0"
 
 _Path = str | os.PathLike[str]
@@ -36,12 +36,11 @@ def check(
     """
     from envdoctor.pipeline import Request, run_check
 
-    settings = [f"{key}={spell(value)}" for key, value in set.items()] if isinstance(set, Mapping) else set
     request = Request(
         python=None if python is None else os.fspath(python),
         pastes=_several(from_),
         job_files=_several(job),
-        settings=_several(settings),
+        settings=_settings(set),
         no_probes=no_probes,
         probes=_several(probe),
         require_gpu=require_gpu,
@@ -52,6 +51,43 @@ def check(
         command=_several(command),
     )
     return run_check(request)
+
+
+def explain(
+    log: _Path,
+    *,
+    python: _Path | None = None,
+    from_: _Path | Iterable[_Path] = (),
+    job: _Path | Iterable[_Path] = (),
+    set: Mapping[str, Value] | str | Iterable[str] = (),
+    timeout: float = _DEFAULT_TIMEOUT,
+    no_cache: bool = False,
+    rules: _Path | Iterable[_Path] = (),
+    ignore: str | Iterable[str] = (),
+    command: str | Iterable[_Path] = (),
+) -> Report:
+    """Explain the failure in a log as `envdoctor explain` does. `log` is a path, or `-` for standard input.
+
+    The other arguments are those of `check`. Raises EnvdoctorError if the log holds no failure.
+    """
+    from envdoctor.pipeline import Request, run_explain
+
+    request = Request(
+        python=None if python is None else os.fspath(python),
+        pastes=_several(from_),
+        job_files=_several(job),
+        settings=_settings(set),
+        timeout=timeout,
+        no_cache=no_cache,
+        rule_folders=_several(rules),
+        ignored=_several(ignore),
+        command=_several(command),
+    )
+    return run_explain(os.fspath(log), request)
+
+
+def _settings(given: Mapping[str, Value] | str | Iterable[str]) -> tuple[str, ...]:
+    return _several([f"{key}={spell(value)}" for key, value in given.items()] if isinstance(given, Mapping) else given)
 
 
 def _several(given: _Path | Iterable[_Path]) -> tuple[str, ...]:

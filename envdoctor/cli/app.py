@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from envdoctor import __version__
-from envdoctor.cli import check, rules
+from envdoctor.cli import check, explain, rules
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.plain import printable
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 app.command()(check.check)
+app.command()(explain.explain)
 app.add_typer(rules.app, name="rules")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from envdoctor.cli.options import RuleFolders
-from envdoctor.diagnose.examples import example_problems
+from envdoctor.diagnose.examples import rule_problems
 from envdoctor.knowledge.loader import load_folder, load_rules
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.errors import EnvdoctorError, unknown_name
@@ -46,11 +46,11 @@ def show(
 
 @app.command()
 def test(context: typer.Context, folder: Annotated[str | None, typer.Argument(metavar="[DIR]")] = None) -> None:
-    """Run each rule in DIR, or each shipped rule, against its own examples."""
+    """Run each rule in DIR, or each shipped rule, against its own examples, and time its patterns."""
     tested = load_folder(folder) if folder else _rules(context, None)
     if not tested:
         raise EnvdoctorError(f"{folder} holds no .toml rule file")
-    problems = {rule_id: found for rule_id, rule in tested.items() if (found := list(example_problems(rule)))}
+    problems = {rule_id: found for rule_id, rule in tested.items() if (found := rule_problems(rule))}
     for rule_id, found in problems.items():
         print(*(f"{rule_id}: {problem}" for problem in found), sep="\n")
     print(f"Rules tested: {len(tested)}. Failed: {len(problems)}.")

@@ -16,7 +16,7 @@ _ORDER_DOUBT = "CUDA may number these mixed GPUs differently; CUDA_DEVICE_ORDER=
 
 
 class Clause(NamedTuple):
-    kind: Literal["package", "system", "hardware", "job"]
+    kind: Literal["package", "system", "hardware", "job", "traceback"]
     truth: bool | None
     text: str  # the fact if it is known, else the condition
     subject: str = ""

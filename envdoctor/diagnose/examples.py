@@ -1,16 +1,28 @@
-"""Runs a rule against its own examples."""
+"""Runs a rule against its own examples, and its patterns against hostile text."""
 
+import re
 from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose.conditions import judge
-from envdoctor.diagnose.symptoms import explaining_rule
+from envdoctor.diagnose.patterns import LIMIT_SECONDS, slow_input
+from envdoctor.diagnose.symptoms import matching_rules
 from envdoctor.knowledge.hardware import build_tagged, gpu_named
 from envdoctor.knowledge.rule import Example, Rule
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.job import Job, parse_fact
+
+
+def rule_problems(rule: Rule) -> list[str]:
+    """What `rules test` reports. A slow pattern is not run on the examples."""
+    slow = [
+        f"symptom[{index}].pattern takes over {LIMIT_SECONDS} s on {text}; bound its repeats, as in .{{0,200}}"
+        for index, symptom in enumerate(rule.symptom)
+        if symptom.pattern and (text := slow_input(symptom.pattern))
+    ]
+    return slow or list(example_problems(rule))
 
 
 def example_problems(rule: Rule) -> Iterator[str]:
@@ -40,5 +52,8 @@ def _fires(rule: Rule, example: Example) -> bool:
     if example.error is None:
         return not rule.needs_symptom and judge(rule.when, environment, job, rule.unless).truth is True
     exception, _, message = example.error.partition(": ")
+    if not re.fullmatch(r"[\w.]*", exception) or (not message and not exception[:1].isupper()):
+        exception, message = "", example.error
     frames = tuple(Frame(file, 0, function) for file, _, function in (each.partition(":") for each in example.frames))
-    return explaining_rule({"": rule}, Failure(exception, message, frames), environment, job) is not None
+    matches = matching_rules({"": rule}, Failure(exception.rpartition(".")[2], message, frames), environment, job)
+    return any(all(clause.kind != "traceback" for clause in match.judgement.open) for match in matches)

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from envdoctor.diagnose.requirements import requirement_behind
-from envdoctor.diagnose.rules import finding_of
-from envdoctor.diagnose.symptoms import explaining_rule
+from envdoctor.diagnose.explain import explanations, frames_shown, unexplained
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
@@ -14,8 +12,7 @@ from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, spell
 from envdoctor.model.probe import Experiment, ProbeResult
 
-UNEXPLAINED, BY_EXPERIMENT = "unexplained-failure", "cause-found-by-experiment"
-_FRAMES_SHOWN = 6
+BY_EXPERIMENT = "cause-found-by-experiment"
 
 
 def as_probed(probe: ProbeResult, job: Job) -> Job:
@@ -26,7 +23,9 @@ def as_probed(probe: ProbeResult, job: Job) -> Job:
 
 
 def is_explained(probe: ProbeResult, rules: Rules, environment: Environment, job: Job) -> bool:
-    return bool(probe.failure and _explained(probe, probe.failure, "error", rules, environment, job))
+    """General advice is no explanation: an experiment may yet find the cause."""
+    job = as_probed(probe, job)
+    return bool(probe.failure and explanations(probe.failure, rules, environment, job, last_resorts=False))
 
 
 def failure_findings(probes: list[ProbeResult], rules: Rules, environment: Environment, job: Job) -> Iterator[Finding]:
@@ -41,34 +40,19 @@ def failure_findings(probes: list[ProbeResult], rules: Rules, environment: Envir
         elif probe.experiment:  # a hang that a change has cured
             yield _by_experiment(probe.experiment, "error", (f"the {probe.name} probe: {probe.detail}",))
         for failure, severity in failures:
-            if finding := _explained(probe, failure, severity, rules, environment, job):
-                yield finding
-            elif experiment := experiments.get(failure.root.headline):
-                yield _by_experiment(experiment, severity, (_seen(probe, failure), *_frames(failure)))
+            experiment, seen = experiments.get(failure.root.headline), _seen(probe, failure)
+            if found := explanations(failure, rules, environment, as_probed(probe, job), last_resorts=not experiment):
+                yield replace(found[0], severity=severity, evidence=(*found[0].evidence, seen))
+            elif experiment:
+                yield _by_experiment(experiment, severity, (seen, *frames_shown(failure)))
             else:
-                yield _unexplained(probe, failure, severity)
+                where = f"the {probe.name} probe, on {probe.device}"
+                finding = unexplained(failure, where, "A probe met this failure, and no rule explains it.")
+                yield replace(finding, severity=severity)
 
 
 def _seen(probe: ProbeResult, failure: Failure) -> str:
     return f"the {probe.name} probe, on {probe.device}: {failure.root.headline}"
-
-
-def _frames(failure: Failure) -> list[str]:
-    return [f"at {frame}" for frame in failure.root.frames[-_FRAMES_SHOWN:]]
-
-
-def _explained(
-    probe: ProbeResult, failure: Failure, severity: Severity, rules: Rules, environment: Environment, job: Job
-) -> Finding | None:
-    if match := explaining_rule(rules, failure, environment, as_probed(probe, job)):
-        rule_id, judgement = match
-        evidence = [*(clause.text for clause in judgement.met), _seen(probe, failure)]
-        return finding_of(rule_id, rules[rule_id], environment, severity, "confirmed", evidence)
-    if unmet := requirement_behind(failure, environment):
-        return replace(
-            unmet, severity=severity, certainty="confirmed", evidence=(*unmet.evidence, _seen(probe, failure))
-        )
-    return None
 
 
 def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[str, ...]) -> Finding:
@@ -88,19 +72,4 @@ def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[s
         explanation=f"No rule explains this failure, so {method}",
         evidence=evidence,
         fixes=experiment.cures,
-    )
-
-
-def _unexplained(probe: ProbeResult, failure: Failure, severity: Severity) -> Finding:
-    return Finding(
-        id=UNEXPLAINED,
-        severity=severity,
-        certainty="confirmed",
-        title=failure.root.headline,
-        explanation="A probe met this failure, and no rule explains it.",
-        evidence=(
-            f"the {probe.name} probe, on {probe.device}",
-            *_frames(failure),
-            *(f"raised again as {link.headline}" for link in failure.chain()[:-1][:1]),
-        ),
     )

@@ -29,6 +29,18 @@ def merge(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(merged, key=importance)
 
 
+def absorb(leading: list[Finding], others: Iterable[Finding]) -> list[Finding]:
+    """The leading findings in their own order, each joined by the others that share its cause; then the rest."""
+    merged = list(leading)
+    for finding in others:
+        twin = next((index for index, kept in enumerate(leading) if _same_cause(kept, finding)), None)
+        if twin is None:
+            merged.append(finding)
+        else:
+            merged[twin] = _join(merged[twin], finding)
+    return merged
+
+
 def _same_cause(kept: Finding, other: Finding) -> bool:
     if (kept.id, kept.title) == (other.id, other.title):
         return True

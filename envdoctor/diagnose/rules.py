@@ -77,6 +77,12 @@ def _fix(fix: RuleFix, environment: Environment) -> Fix:
     )
 
 
+def already_done(fix: RuleFix, environment: Environment) -> bool:
+    """Would this fix only install what is installed?"""
+    does_more = fix.remove or fix.reinstall or fix.index_url or fix.set or fix.env or fix.matching_torch
+    return bool(fix.install) and not does_more and all(_satisfied(Requirement(t), environment) for t in fix.install)
+
+
 def _satisfied(requirement: Requirement, environment: Environment) -> bool:
     installed = environment.packages.get(canonicalize_name(requirement.name))
     return bool(requirement.specifier) and place(installed, str(requirement.specifier)) is Placement.INSIDE

@@ -1,33 +1,108 @@
-"""Which rule explains a failure?"""
+"""Which rules explain a failure, and which of them best?"""
 
 import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
+from envdoctor.diagnose.clauses import Clause
 from envdoctor.diagnose.conditions import Judgement, judge
-from envdoctor.knowledge.rule import Rules, Symptom
+from envdoctor.diagnose.rules import already_done
+from envdoctor.knowledge.rule import Rule, Rules, Symptom
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.job import Job
 
-_MESSAGE_WINDOW = 4000  # characters; bounds the work of a site's pattern
+MESSAGE_WINDOW = 4000  # characters; bounds the work of a site's pattern
+
+# What speaks for a match, in points.
+_ROOT, _LINE_BEHIND = 2.0, 5.0  # where it matched; a wrapper has none
+_WORDS, _TELLING_LENGTH = 3.0, 60  # for a match of that many characters, and less for a shorter one
+_FRAMES, _FRAMES_UNSEEN = 1.5, -2.0
+_VERSION_MET, _OTHER_MET, _MET_AT_MOST = 2.0, 1.0, 4.0
+_UNKNOWN, _UNKNOWN_BUT_PRESENT = -0.75, -0.25  # the second for a package that the traceback passes through
+_NOTHING_KNOWN = -1.0  # it has conditions, and not one is known to hold
+_CURE_ALREADY_THERE = -3.0
 
 
-def explaining_rule(rules: Rules, failure: Failure, environment: Environment, job: Job) -> tuple[str, Judgement] | None:
-    """The best rule whose symptom matches and which the facts do not rule out."""
-    candidates = [
-        (rule_id, judgement)
-        for rule_id, rule in rules.items()
-        if any(_matches(symptom, link) for symptom in rule.symptom for link in failure.chain())
-        if (judgement := judge(rule.when, environment, job, rule.unless)).truth is not False
-    ]
-    return min(candidates, key=lambda each: (len(each[1].open), -len(each[1].met)), default=None)
+class Match(NamedTuple):
+    rule_id: str
+    judgement: Judgement
+    points: float
+    line: str | None = None  # of the log, where that matched and not the exception
 
 
-def _matches(symptom: Symptom, failure: Failure) -> bool:
-    message = " ".join(failure.message[:_MESSAGE_WINDOW].split())
-    places = [f"{frame.file}:{frame.function}" for frame in failure.frames]
-    return (
-        symptom.exception in (None, failure.exception)
-        and (symptom.message is None or symptom.message in message)
-        and (symptom.pattern is None or re.search(symptom.pattern, message) is not None)
-        and all(any(wanted in place for place in places) for wanted in symptom.frames)
-    )
+class _Place(NamedTuple):
+    """One link of a chain, or a line before it, as symptoms see it."""
+
+    types: tuple[str, ...]  # none for a bare message, which any type may have had
+    message: str
+    frames: tuple[str, ...]
+    points: float
+    line: str | None = None
+
+
+def matching_rules(rules: Rules, failure: Failure, environment: Environment, job: Job) -> list[Match]:
+    """The rules whose symptom matches and which the facts do not rule out, best first."""
+    places = list(_places(failure))
+    involved = {canonicalize_name(frame.file.partition("/")[0]) for link in failure.chain() for frame in link.frames}
+    found = []
+    for rule_id, rule in rules.items():
+        fits = [(*fit, place.line) for symptom in rule.symptom for place in places if (fit := _fit(symptom, place))]
+        if not fits or (judgement := judge(rule.when, environment, job, rule.unless)).truth is False:
+            continue
+        points, unseen, line = max(fits, key=lambda fit: (not fit[1], fit[0]))
+        if unseen:
+            if not any(clause.kind == "package" for clause in judgement.met):
+                continue
+            judgement = Judgement(None, judgement.met, (*judgement.open, Clause("traceback", None, unseen)))
+        found.append(Match(rule_id, judgement, points + _facts_points(rule, judgement, environment, involved), line))
+    return sorted(found, key=lambda match: (rules[match.rule_id].last_resort, -match.points))
+
+
+def _places(failure: Failure) -> Iterator[_Place]:
+    for link in failure.chain():
+        types, message = (link.exception,) * bool(link.exception), link.message
+        if re.fullmatch(r"SIG[A-Z]+", link.exception):  # a probe's death, which a log would show as a Signal
+            types, message = (*types, "Signal"), f"killed by {link.exception}: {message}"
+        yield _Place(types, _folded(message), _spelled_frames(link), 0 if link.cause else _ROOT)
+    for line in failure.preceded_by:
+        yield _Place((), _folded(line), _spelled_frames(failure.root), _LINE_BEHIND, line)
+
+
+def _folded(message: str) -> str:
+    return " ".join(message[:MESSAGE_WINDOW].split())
+
+
+def _spelled_frames(link: Failure) -> tuple[str, ...]:
+    return tuple(f"{frame.file}:{frame.function}" for frame in link.frames)
+
+
+_compiled = cache(re.compile)  # there are more patterns than re's own cache holds
+
+
+def _fit(symptom: Symptom, place: _Place) -> tuple[float, str | None] | None:
+    """The points of a match, and what it would take frames to see, if the failure came without any."""
+    if symptom.exception and place.types and symptom.exception not in place.types:
+        return None
+    if symptom.message and symptom.message not in place.message:
+        return None
+    found = _compiled(symptom.pattern).search(place.message) if symptom.pattern else None
+    if symptom.pattern and not found:
+        return None
+    length = len(symptom.message or "") + len(found[0] if found else "")
+    points = place.points + _WORDS * min(length / _TELLING_LENGTH, 1)
+    if all(any(wanted in frame for frame in place.frames) for wanted in symptom.frames):
+        return points + _FRAMES * bool(symptom.frames), None
+    if length and not place.frames:
+        return points + _FRAMES_UNSEEN, f"the traceback passes through {' and '.join(symptom.frames)}"
+    return None
+
+
+def _facts_points(rule: Rule, judgement: Judgement, environment: Environment, involved: set[str]) -> float:
+    met = sum(_VERSION_MET if clause.kind == "package" else _OTHER_MET for clause in judgement.met)
+    unknown = sum(_UNKNOWN_BUT_PRESENT if clause.subject in involved else _UNKNOWN for clause in judgement.open)
+    cured = bool(rule.fix) and already_done(rule.fix[0], environment)
+    return min(met, _MET_AT_MOST) + unknown + _NOTHING_KNOWN * (bool(unknown) and not met) + _CURE_ALREADY_THERE * cured

@@ -82,6 +82,7 @@ class Rule(_Table, frozen=True, kw_only=True):
     probe: str | None = None
     settled_by_probe: bool = False
     needs_symptom: bool = False
+    last_resort: bool = False  # general advice, for when nothing else explains its symptom
     quiet_without: tuple[str, ...] = ()  # job facts that must be known before the rule is mentioned as a hazard
     when: When = When()
     unless: When | None = None

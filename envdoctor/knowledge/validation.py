@@ -33,6 +33,8 @@ def validate(rule: Rule, probes: Collection[str]) -> None:
         _require(rule.needs_symptom or rule.when != When(), "a rule needs conditions, or needs_symptom = true")
     with _at("needs_symptom"):
         _require(not rule.needs_symptom or bool(rule.symptom), "the rule has no [[symptom]]")
+    with _at("last_resort"):
+        _require(rule.needs_symptom or not rule.last_resort, "it needs needs_symptom = true")
     with _at("probe"):
         _require(rule.probe is not None or not rule.settled_by_probe, "settled_by_probe needs a probe")
         if rule.probe is not None and rule.probe not in probes:

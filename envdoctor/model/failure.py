@@ -40,3 +40,17 @@ class Failure(Struct, frozen=True):
         if self.exception in NO_CLASSES:
             return first_line or "a traceback whose last line is missing"
         return f"{self.exception}: {first_line}" if first_line else self.exception
+
+
+class Log(Struct, frozen=True, kw_only=True):
+    """What a job's log, a notebook's output or an issue thread holds."""
+
+    source: str
+    failure: Failure | None = None
+    excerpt: str = ""  # the root traceback, trimmed
+    survived: bool = False  # the program went on after it
+    clues: tuple[Failure, ...] = ()  # what else may tell its cause, such as the exception that was being handled
+    others: tuple[Failure, ...] = ()  # further failures that do not seem to follow from it
+    prose: tuple[str, ...] = ()  # the lines outside tracebacks
+    commands: tuple[str, ...] = ()  # messages in which a launcher repeats the command that it ran
+    site_folders: tuple[str, ...] = ()  # that the root traceback passes through

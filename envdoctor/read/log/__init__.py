@@ -1,14 +1,14 @@
 """A job's log, a notebook's output or an issue thread, to its root failure."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from envdoctor.knowledge.files import display_name
-from envdoctor.model.failure import Failure
+from envdoctor.model.failure import Failure, Log
 from envdoctor.read.log import root, signs
 from envdoctor.read.log.cleaning import PROGRESS, Line, clean
 from envdoctor.read.log.excerpt import excerpt
@@ -24,25 +24,9 @@ _OTHERS = 4
 _SIGNS_READ = 500
 
 
-class Log(Struct, frozen=True, kw_only=True):
-    source: str
-    failure: Failure | None = None
-    survived: bool = False  # the program went on after it
-    clues: tuple[Failure, ...] = ()  # what else may tell its cause, such as the exception that was being handled
-    others: tuple[Failure, ...] = ()  # further failures that do not seem to follow from it
-    prose: tuple[str, ...] = ()  # the lines outside tracebacks
-    commands: tuple[str, ...] = ()  # messages in which a launcher repeats the command that it ran
-    site_folders: tuple[str, ...] = ()  # that the root traceback passes through
-
-    @property
-    def excerpt(self) -> str:
-        """The root traceback, trimmed."""
-        return excerpt(self.failure) if self.failure else ""
-
-
-def read_log(path: str) -> Log:
+def read_log(path: str, deadline: float = math.inf) -> Log:
     """Streams a file, or standard input for `-`."""
-    return parse_log(telling_lines(path), display_name(path))
+    return parse_log(telling_lines(path, deadline), display_name(path))
 
 
 def parse_log(raw_lines: Iterable[str], source: str) -> Log:
@@ -64,10 +48,12 @@ def parse_log(raw_lines: Iterable[str], source: str) -> Log:
     failure = first.failure
     if failure.exception == "Signal":
         failure = replace(failure, frames=_crash_stack(lines).frames)
+    failure = replace(failure, preceded_by=signs.lines_behind(failure, lines))
     own = [each for each in raised if each.first.writer == first.line.writer and each.last >= first.line.number]
     return replace(
         log,
-        failure=replace(failure, preceded_by=signs.lines_behind(failure, lines)),
+        failure=failure,
+        excerpt=excerpt(failure),
         survived=first.standing is Standing.SURVIVED,
         clues=_clues(first, rest, prose),
         others=tuple(each.failure for each in rest if _stands_alone(each, first))[:_OTHERS],
@@ -94,7 +80,8 @@ def _bare(log: Log) -> Log:
     whole = Failure("", "\n".join(words)[:LONGEST_MESSAGE])
     if start is None:
         return replace(log, clues=(whole,))
-    return replace(log, failure=Failure("", "\n".join(words[start:])[:LONGEST_MESSAGE]), clues=(whole,) * bool(start))
+    failure = Failure("", "\n".join(words[start:])[:LONGEST_MESSAGE])
+    return replace(log, failure=failure, excerpt=excerpt(failure), clues=(whole,) * bool(start))
 
 
 def _crash_stack(lines: Sequence[Line]) -> Failure:

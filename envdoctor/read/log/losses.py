@@ -9,7 +9,7 @@ from envdoctor.model.failure import Failure
 from envdoctor.read.log.cleaning import Line
 
 METRIC = re.compile(
-    r"(?i)(?<![\w/])(?:train[/ ]|training |lm )?(eval[_/]loss|loss|grad[_ ]norm)['\"]?(?: ?[:=] ?| is | )(?:tensor\(|['\"])?"
+    r"(?i)(?<![\w/])(?:train[/ ]|training |lm[_ ])?(eval[_/]loss|loss|grad[_ ]norm)['\"]?(?: ?[:=] ?| is | )(?:tensor\(|['\"])?"
     r"(-?(?:nan|inf|\d{1,12}(?:\.\d{1,20})?(?:e[+-]?\d{1,3})?))(?![\w.]\w)"
 )
 _IN_A_ROW = 3  # the fp16 gradient scaler overflows for a step or two as a matter of course
@@ -33,6 +33,8 @@ def bad_losses(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
         for state in ("nan", "zero"):
             run = list(takewhile(lambda each: _state(each[1]) == state, reversed(values)))  # noqa: B023 - used at once
             needed = 1 if state == "nan" and name != "grad_norm" else min(_IN_A_ROW, len(values))
+            if name == "loss" and state == "nan" and not run:  # it may come and go with the batches
+                run, needed = [each for each in reversed(values) if _state(each[1]) == state], _IN_A_ROW
             if run and len(run) >= needed and not (state == "zero" and name != "grad_norm" and learning):
                 yield run[-1][0], Failure("BadLoss", f"{name.removeprefix('eval_')} is {state}")
 

@@ -100,7 +100,8 @@ def _of_exception(raised: Raised) -> Candidate:
         standing = Standing.CONSEQUENCE
     else:
         has_frames = any(link.frames for link in failure.chain()) or raised.frames
-        standing = Standing.RAISED if has_frames and failure.root.exception else Standing.MENTIONED
+        only_printed = failure.message.startswith("_ARRAY_API not found")  # by NumPy, whose caller may go on
+        standing = Standing.RAISED if has_frames and failure.root.exception and not only_printed else Standing.MENTIONED
     return Candidate(standing, raised.first, failure, tuple(handled))
 
 

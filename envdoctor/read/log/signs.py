@@ -8,7 +8,7 @@ from envdoctor.model.failure import Failure
 from envdoctor.read.log.cleaning import PROGRESS, Line
 
 # Numbers are Linux's, wherever the log is read.
-_SIGNALS = {2: "INT", 4: "ILL", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL", 11: "SEGV", 15: "TERM"}
+_SIGNALS = {1: "HUP", 2: "INT", 4: "ILL", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL", 11: "SEGV", 15: "TERM"}
 _SHELL_WORDS = {
     "Segmentation fault": "SEGV",
     "segmentation fault": "SEGV",
@@ -25,7 +25,7 @@ _SHELL_SAYS = re.compile(
     rf"({'|'.join(_SHELL_WORDS)})(?:$|  | \(core dumped\)|: \d| python)"
 )
 _STATUS = re.compile(
-    r"(?:exit ?code|return ?code|exit status|exited with code)\s{0,4}[:=]? ?(-\d{1,2}|1[34]\d)\b"
+    r"(?:exit ?code|return ?code|exit status|exited with code)\s{0,4}[:=]? ?(-\d{1,2}|13[2-9]|143)\b"
     r"|(?:Signal|Caught signal|exited on signal|got signal:) (\d{1,2})\b"
     r"|(?:<Signals\.|with signal |killed by (?:signal )?)SIG([A-Z]{3,4})\b",
     re.IGNORECASE,
@@ -53,6 +53,7 @@ _BEHIND = [
     (re.compile(vague), re.compile(telling))
     for vague, telling in (
         (r"device-side assert|CUBLAS_STATUS|CUDNN_STATUS|cudaErrorAssert|SIGABRT", _ASSERTION),
+        (r"_ARRAY_API|multiarray failed to import|Numpy is not available", r"compiled using NumPy 1"),
         (r"NCCL|nccl", r"NCCL WARN"),
         (r"building extension|compiling objects|ninja|returned non-zero exit|[Bb]uild|subprocess-exited", _COMPILER),
         (r"CUDA S[Ee][Tt][Uu][Pp]|bitsandbytes", r"CUDA SETUP: (?!Loading|Highest|Solution|CUDA runtime path)"),

@@ -3,6 +3,7 @@
 import codecs
 import io
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -34,18 +35,18 @@ _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 _Block = tuple[int, str]
 
 
-def telling_lines(path: str) -> list[str]:
+def telling_lines(path: str, deadline: float) -> list[str]:
     """The lines worth parsing, in their order. A log of up to 1.5 MB is kept whole."""
     try:
         with ExitStack() as stack:
             file = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
-            kept = _select(_blocks(file, display_name(path)))  # type: ignore[arg-type]
+            kept = _select(_blocks(file, display_name(path), deadline))  # type: ignore[arg-type]
     except OSError as error:
         raise EnvdoctorError(f"cannot read {display_name(path)}: {error.strerror}") from None
     return [line for number in sorted(kept) for line in _lines(kept[number])]
 
 
-def _blocks(file: io.BufferedIOBase, name: str) -> Iterator[str]:
+def _blocks(file: io.BufferedIOBase, name: str, deadline: float) -> Iterator[str]:
     """The text with `\\n` for every line end, cut at line ends where there are any."""
     data = file.read(BLOCK)
     if data.startswith(_ARCHIVES):
@@ -60,6 +61,8 @@ def _blocks(file: io.BufferedIOBase, name: str) -> Iterator[str]:
         if cut:
             yield text[:cut]
         rest, data = text[cut:], file.read(BLOCK)
+        if data and time.monotonic() > deadline:
+            raise EnvdoctorError(f"{name} was not read to its end in time; raise --timeout")
     yield rest + decoder.decode(b"", final=True)
 
 

@@ -1,0 +1,25 @@
+"""envdoctor explain"""
+
+from typing import Annotated
+
+from typer import Argument
+
+from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
+from envdoctor.cli.shared import PROBE_OPTIONS, finish, takes_request
+from envdoctor.pipeline import Request, run_explain
+from envdoctor.render.progress import live_progress
+
+Log = Annotated[str, Argument(metavar="LOG", help="A job's log, a cell's output or an issue thread; - for stdin.")]
+
+
+@takes_request(without=PROBE_OPTIONS)
+def explain(
+    request: Request, log: Log, fail_on: FailOnOption = FailOn.error, output_format: FormatOption = Format.text
+) -> None:
+    """Find the root failure in a log, and give its cause and fix.
+
+    Versions and the launch line are read from the log itself; --from, --python, --job and --set add to them.
+    """
+    with live_progress() as progress:
+        report = run_explain(log, request, progress)
+    finish(report, output_format, fail_on)

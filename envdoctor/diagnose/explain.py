@@ -1,0 +1,80 @@
+"""From one failure to its possible causes. Failed probes and logs both come through here."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from envdoctor.diagnose.requirements import requirement_behind
+from envdoctor.diagnose.rules import already_done, finding_of
+from envdoctor.diagnose.symptoms import Match, matching_rules
+from envdoctor.knowledge.rule import Rule, Rules
+from envdoctor.model.environment import Environment
+from envdoctor.model.failure import Failure
+from envdoctor.model.finding import Certainty, Finding
+from envdoctor.model.job import Job
+
+UNEXPLAINED = "unexplained-failure"
+_FRAMES_SHOWN = 6
+
+Explainer = Callable[[Failure, Environment], Finding | None]
+# Causes that are computed and need no rule, best first. A finding that is not `likely` counts as confirmed.
+EXPLAINERS: tuple[Explainer, ...] = (requirement_behind,)
+
+
+def explanations(
+    failure: Failure, rules: Rules, environment: Environment, job: Job, *, last_resorts: bool = True
+) -> list[Finding]:
+    """Each possible cause as an error, best first. The caller adds where the failure was seen.
+
+    Computed causes stand before a rule that rests on unknown versions, and after one that does not.
+    """
+    matches = matching_rules(rules, failure, environment, job)
+    matches = [match for match in matches if _may_help(rules[match.rule_id], environment, last_resorts)]
+    by_rule = [_of_rule(match, rules, environment) for match in matches]
+    computed = [
+        replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")
+        for explainer in EXPLAINERS
+        if (finding := explainer(failure, environment))
+    ]
+    leading = int(bool(matches) and by_rule[0].certainty == "confirmed")
+    return [*by_rule[:leading], *computed, *by_rule[leading:]]
+
+
+def _may_help(rule: Rule, environment: Environment, last_resorts: bool) -> bool:
+    all_tried = bool(rule.fix) and all(already_done(fix, environment) for fix in rule.fix)
+    return not all_tried and (last_resorts or not rule.last_resort)
+
+
+def _of_rule(match: Match, rules: Rules, environment: Environment) -> Finding:
+    rule, judgement = rules[match.rule_id], match.judgement
+    evidence = [clause.text for clause in judgement.met]
+    # The symptom itself vouches for job facts that nobody stated, but not for versions or hardware.
+    unsettled = any(clause.kind != "job" for clause in judgement.open)
+    if unsettled:
+        evidence.insert(0, "if " + " and ".join(clause.text for clause in judgement.open))
+    if match.line:
+        evidence.append(f"before it: {Failure('', match.line).headline}")
+    # A cure that is installed already has not cured it.
+    rule = replace(rule, fix=tuple(fix for fix in rule.fix if not already_done(fix, environment)))
+    certainty: Certainty = "likely" if unsettled or rule.last_resort else "confirmed"
+    return finding_of(match.rule_id, rule, environment, "error", certainty, evidence)
+
+
+def frames_shown(failure: Failure) -> list[str]:
+    return [f"at {frame}" for frame in failure.root.frames[-_FRAMES_SHOWN:]]
+
+
+def unexplained(failure: Failure, where: str, explanation: str) -> Finding:
+    return Finding(
+        id=UNEXPLAINED,
+        severity="error",
+        certainty="confirmed",
+        title=failure.root.headline,
+        explanation=explanation,
+        evidence=(
+            where,
+            *frames_shown(failure),
+            *(f"raised again as {link.headline}" for link in failure.chain()[:-1][:1]),
+            *(f"before it: {Failure('', line).headline}" for line in failure.preceded_by[:3]),
+        ),
+    )

@@ -1,0 +1,70 @@
+"""Findings from a log."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from envdoctor.diagnose.explain import explanations, unexplained
+from envdoctor.diagnose.merge import absorb
+from envdoctor.knowledge.rule import Rules
+from envdoctor.model.environment import Environment
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.failure import Failure, Log
+from envdoctor.model.finding import Finding
+from envdoctor.model.job import Job
+
+_RUNNERS_UP = 2
+_UNKNOWN = (
+    "This is the root failure, and no rule explains it. "
+    "`envdoctor report --log LOG`, run where the job ran, writes a bug report with what maintainers ask for."
+)
+
+
+def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, static: list[Finding]) -> list[Finding]:
+    """What explains the log's failures, the root first; then the errors and warnings of the facts alone."""
+    findings = _of_root(log, rules, environment, job)
+    for other in log.others:
+        # Ranks that fail in the root's wake each do so in their own way, so only what is known is worth a finding.
+        found = _seen(explanations(other, rules, environment, job)[:1], f"also in {log.source}: {other.root.headline}")
+        findings += [each for each in found if each.id not in {kept.id for kept in findings}]
+    if log.survived:
+        findings = [replace(each, severity="warning") if each.severity == "error" else each for each in findings]
+    return absorb(findings, [finding for finding in static if finding.severity != "info"])
+
+
+def _of_root(log: Log, rules: Rules, environment: Environment, job: Job) -> list[Finding]:
+    where = f"in {log.source}" + (", where the program went on after it" * log.survived)
+    failure = log.failure
+    tried: list[tuple[Failure, bool]] = [(each, False) for each in (failure, *log.clues) if each]
+    for suspect, last_resorts in [*tried, *[(failure, True)] * bool(failure)]:
+        if suspect and (found := explanations(suspect, rules, environment, job, last_resorts=last_resorts)):
+            seen = [f"{where}: {(failure or suspect).root.headline}"]
+            if failure and suspect is not failure:
+                found = [replace(each, certainty="likely") for each in found]
+                seen.append(f"beside it: {suspect.root.headline}")
+            return _seen([found[0], *_runners_up(found)], *seen)
+    if failure is None:
+        raise EnvdoctorError(
+            f"no failure was found in {log.source}. Expected a traceback, an error message, a signal or kill, "
+            "or a loss that is NaN or zero. To check the versions in it, use: envdoctor --from FILE"
+        )
+    finding = unexplained(failure, where, _UNKNOWN)
+    handled = [f"beside it: {clue.root.headline}" for clue in log.clues[:1] if clue.exception]
+    return [replace(finding, evidence=(*finding.evidence, *handled))]
+
+
+def _runners_up(found: list[Finding]) -> Iterator[Finding]:
+    """Other causes matter only while the first is not certain, and only if they are cured otherwise."""
+    best, cures = found[0], [_cure(found[0])]
+    for finding in found[1:] if best.certainty == "likely" else ():
+        if _cure(finding) not in cures and len(cures) <= _RUNNERS_UP:
+            cures.append(_cure(finding))
+            yield replace(finding, severity="warning", certainty="likely")
+
+
+def _cure(finding: Finding) -> object:
+    return [(fix.install, fix.remove) if fix.install or fix.remove else fix.summary for fix in finding.fixes[:1]]
+
+
+def _seen(findings: list[Finding], *evidence: str) -> list[Finding]:
+    return [replace(finding, evidence=(*finding.evidence, *evidence)) for finding in findings]
