@@ -53,7 +53,8 @@ def main() -> None:
         rows = [row for path in options.results for row in read_rows(path)]
     except (OSError, ValueError) as error:
         parser.error(f"cannot read the results: {error}")
-    foreseen, left_alone = [], []
+    foreseen: list[bool] = []
+    left_alone: list[bool] = []
     for row in rows:
         found = errors(row, options.rules)
         right = not found if row.works else names_a_culprit(found, row.log)

@@ -35,7 +35,8 @@ def day_between(chance: random.Random, first: date, last: date) -> date:
 
 def combination(lab: Laboratory, chance: random.Random, until: date) -> dict[str, str]:
     with_trl = chance.random() < 0.45
-    early = day_between(chance, FIRST_SFT_CONFIG if with_trl else FIRST_DAY, until)
+    # The earlier of two days, because conflicts grow with the time between the pins and the rest.
+    early = min(day_between(chance, FIRST_SFT_CONFIG if with_trl else FIRST_DAY, until) for _ in range(2))
     late = until if chance.random() < 0.3 else day_between(chance, early, until)
     libraries = [*CORE, "trl"] if with_trl else CORE
     bystanders = chance.sample(BYSTANDERS, chance.choice([0, 0, 1, 1, 2]))

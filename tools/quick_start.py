@@ -24,7 +24,7 @@ def keep_bytecode(cache: Path) -> None:
             partial.write_bytes(marshal.dumps(compile(source, path, "exec", dont_inherit=True)))
             partial.replace(kept)
         code = marshal.loads(kept.read_bytes())
-        _imp._fix_co_filename(code, path)
+        _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
         return code
 
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[assignment]
