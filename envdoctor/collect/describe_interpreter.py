@@ -1,9 +1,12 @@
 """Passed to the inspected interpreter with -c. Any Python can run it, so that one too old can be told so."""
 
+# ruff: noqa: E402
 import sys
 
 if sys.path[:1] == [""]:
     del sys.path[0]  # the working folder may hold a json.py of its own
+
+preloaded = [name for name in sys.modules if "." not in name]
 
 import json
 import os
@@ -14,13 +17,21 @@ try:
 except (AttributeError, ValueError, OSError):
     libc = ""
 
+user_site = getattr(sys.modules.get("site"), "USER_SITE", None)
 version = ".".join(map(str, sys.version_info[:3]))
 description = {
     "path": sys.path,
     "prefix": sys.prefix,
     "externally_managed": sys.prefix == getattr(sys, "base_prefix", None)
     and os.path.exists(os.path.dirname(os.__file__) + "/EXTERNALLY-MANAGED"),  # noqa: PTH110, PTH120
-    "user_site": getattr(sys.modules.get("site"), "USER_SITE", None) in sys.path,
+    "user_site": user_site in sys.path,
+    "user_folder": user_site,
+    "built_in": sorted(preloaded + list(sys.builtin_module_names)),
+    "safe_path": bool(getattr(sys.flags, "safe_path", False)),
+    "standard_library": os.path.dirname(os.__file__),  # noqa: PTH120
+    "base_prefix": getattr(sys, "base_prefix", sys.prefix),
+    "abi": getattr(getattr(sys, "implementation", None), "cache_tag", None),
+    "abi_flags": getattr(sys, "abiflags", ""),
     "glibc": libc.partition(" ")[2] or None,
     "markers": {
         "implementation_name": platform.python_implementation().lower(),

@@ -22,6 +22,13 @@ class Interpreter(msgspec.Struct, frozen=True):
     user_site: bool
     glibc: str | None
     markers: dict[str, str]
+    user_folder: str | None = None
+    built_in: tuple[str, ...] = ()  # modules that no file can stand in for
+    safe_path: bool = False  # is the script's folder kept off the path?
+    standard_library: str = ""
+    base_prefix: str = ""
+    abi: str | None = None  # such as cpython-311
+    abi_flags: str = ""
 
 
 def find_interpreter(requested: str | None) -> str:

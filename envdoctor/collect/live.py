@@ -3,15 +3,15 @@
 import os
 import shutil
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from envdoctor.collect import toolkit
 from envdoctor.collect.host_memory import host_memory_mib
+from envdoctor.collect.installation import read_installation
 from envdoctor.collect.interpreter import describe
 from envdoctor.collect.nvml import start_nvml, with_gpus
-from envdoctor.collect.packages import Installed, installed_packages
-from envdoctor.collect.requirements import unmet_requirements
-from envdoctor.collect.torch_build import inspect_torch
+from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment, System
 
 _SYSTEMS: dict[str, System] = {"linux": "linux", "win32": "windows", "darwin": "macos"}
@@ -20,16 +20,14 @@ _NVML_SECONDS = 15.0
 _START_SECONDS = 60.0
 
 
-def collect(executable: str, deadline: float) -> Environment:
+def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: Sequence[str] = (".",)) -> Environment:
+    """`folders` are those that Python puts first on the job's path: the script's, or else the working directory."""
     started = time.monotonic()
     nvml_seconds = min(_NVML_SECONDS, (deadline - started) / 2)
     with start_nvml() as nvml:  # it works while the files are read
         interpreter = describe(executable, min(deadline, started + _START_SECONDS))
-        packages = installed_packages(interpreter)
-        torch = packages.get("torch", Installed("", [], None))
-        torch_version, torch_build = inspect_torch(interpreter, torch.origin)
-        if torch_version:
-            packages["torch"] = torch._replace(version=torch_version)
+        installed = read_installation(executable, interpreter, folders, cache)
+        packages = installed.packages
         markers = interpreter.markers
         uv_made_it = "pip" not in packages and Path(interpreter.prefix, "pyvenv.cfg").exists() and shutil.which("uv")
         environment = Environment(
@@ -43,14 +41,18 @@ def collect(executable: str, deadline: float) -> Environment:
             externally_managed=interpreter.externally_managed,
             user_site=interpreter.user_site,
             host_memory_mib=host_memory_mib(),
-            nvcc=toolkit.nvcc_version(nvml_seconds),
+            nvcc=toolkit.nvcc_version(nvml_seconds, cache),
             cuda_home=toolkit.cuda_home(),
             compat_driver=toolkit.compat_driver(),
             variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
-            torch_build=torch_build,
-            packages={name: package.version for name, package in packages.items()},
+            torch_build=installed.torch_build,
+            packages=packages,
             packages_complete=True,
-            origins={name: package.origin for name, package in packages.items() if package.origin},
-            unmet_requirements=unmet_requirements(packages, markers),
+            origins=installed.origins,
+            unmet_requirements=installed.unmet_requirements,
+            binary_faults=installed.binary_faults,
+            damage=installed.damage,
+            bitsandbytes_cuda=installed.bitsandbytes_cuda,
+            toolchain=toolkit.toolchain(interpreter) if markers["sys_platform"] == "linux" else None,
         )
         return environment if environment.other_vendor else with_gpus(environment, nvml, started + nvml_seconds)

@@ -1,6 +1,7 @@
 """The installed distributions, from their metadata files."""
 
 import importlib.metadata
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from envdoctor.collect.interpreter import Interpreter
+from envdoctor.collect.records import recorded_code, size_of
+from envdoctor.knowledge.cache import stamps
 from envdoctor.model.environment import Origin
 
 _CONDA_NAMES = {"pytorch": "torch"}
@@ -20,6 +23,11 @@ class Installed(NamedTuple):
     version: str
     requires: list[str]
     origin: Origin | None
+    info: str = ""  # its dist-info folder
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.info)  # noqa: PTH120 - thousands of calls, and Path is slow
 
 
 class _DirectUrl(msgspec.Struct):
@@ -30,29 +38,50 @@ class _DirectUrl(msgspec.Struct):
 
 def installed_packages(interpreter: Interpreter) -> dict[str, Installed]:
     """By canonical name. Of two copies the one earlier on the path counts, as it does for import."""
-    from_conda = set(_conda_packages(Path(interpreter.prefix)))
-    packages: dict[str, Installed] = {}
-    for distribution in importlib.metadata.distributions(path=list(interpreter.path)):
+    return {name: copies[0] for name, copies in installed_copies(interpreter).items()}
+
+
+def installed_copies(interpreter: Interpreter) -> dict[str, list[Installed]]:
+    """Every record of each distribution, the one whose code is imported first."""
+    from_conda = {(name, version) for name, version, _ in conda_packages(interpreter)}
+    copies: dict[str, list[Installed]] = {}
+    for distribution in importlib.metadata.distributions(path=list(dict.fromkeys(interpreter.path))):
+        info = str(getattr(distribution, "_path", ""))  # no public attribute names it
+        if Path(info).name.startswith("~"):  # what pip sets aside while it uninstalls
+            continue
         # An interrupted install leaves folders whose metadata is empty, missing or cut off.
         with suppress(OSError, ValueError, TypeError, AttributeError):
             metadata = distribution.metadata
             names, versions = metadata.get_all("Name"), metadata.get_all("Version")
-            if names and versions and (name := canonicalize_name(names[0].strip())) not in packages:
-                version = versions[0].strip()
+            if names and versions:
+                name, version = canonicalize_name(names[0].strip()), versions[0].strip()
                 conda = (name, version.partition("+")[0]) in from_conda
                 requires = metadata.get_all("Requires-Dist") or _egg_requirements(distribution)
-                packages[name] = Installed(version, requires, _origin(distribution, conda))
-    return dict(sorted(packages.items()))
+                copies.setdefault(name, []).append(Installed(version, requires, _origin(distribution, conda), info))
+    return {name: _in_use_first(copies[name]) for name in sorted(copies)}
+
+
+def _in_use_first(copies: list[Installed]) -> list[Installed]:
+    """Of several records in one folder, the files on disk say which was installed last."""
+    together = [copy for copy in copies if copy.folder == copies[0].folder]
+    return sorted(together, key=_misfit) + copies[len(together) :] if len(together) > 1 else copies
+
+
+def _misfit(copy: Installed) -> tuple[float, int]:
+    files = {path: size for path, size in recorded_code(copy.info).items() if size is not None}
+    changed = sum(size_of(f"{copy.folder}/{path}") != size for path, size in files.items())
+    return changed / len(files) if files else 1.0, -stamps([copy.info])[0][3]
 
 
 def _egg_requirements(distribution: importlib.metadata.Distribution) -> list[str]:
     return (distribution.read_text("requires.txt") and distribution.requires) or []
 
 
-def _conda_packages(prefix: Path) -> Iterator[tuple[str, str]]:
-    for record in prefix.glob("conda-meta/*-*-*.json"):
+def conda_packages(interpreter: Interpreter) -> Iterator[tuple[str, str, Path]]:
+    """The name, version and record of each."""
+    for record in Path(interpreter.prefix).glob("conda-meta/*-*-*.json"):
         name, version, _build = record.stem.rsplit("-", 2)
-        yield canonicalize_name(_CONDA_NAMES.get(name, name)), version
+        yield canonicalize_name(_CONDA_NAMES.get(name, name)), version, record
 
 
 def _origin(distribution: importlib.metadata.Distribution, in_conda_records: bool) -> Origin | None:

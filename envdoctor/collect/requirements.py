@@ -11,15 +11,16 @@ from envdoctor.collect.packages import Installed
 from envdoctor.model.environment import UnmetRequirement
 from envdoctor.model.versions import Placement, parse_version, place
 
-_TRAINING_LIBRARIES = (
+TRAINING_LIBRARIES = (
     "torch", "torchvision", "torchaudio", "torchao", "torchtune", "transformers", "peft", "accelerate", "trl",
     "datasets", "bitsandbytes", "deepspeed", "flash-attn", "xformers", "liger-kernel", "unsloth", "axolotl",
     "llamafactory",
 )  # fmt: skip
 
 
-def unmet_requirements(packages: Mapping[str, Installed], markers: dict[str, str]) -> tuple[UnmetRequirement, ...]:
-    stack = _training_stack(packages, markers)
+def unmet_requirements(
+    packages: Mapping[str, Installed], stack: dict[str, set[str]], markers: dict[str, str]
+) -> tuple[UnmetRequirement, ...]:
     return tuple(
         dict.fromkeys(
             UnmetRequirement(name, needs, str(requirement.specifier), name in stack)
@@ -32,10 +33,10 @@ def unmet_requirements(packages: Mapping[str, Installed], markers: dict[str, str
     )
 
 
-def _training_stack(packages: Mapping[str, Installed], markers: dict[str, str]) -> dict[str, set[str]]:
+def training_stack(packages: Mapping[str, Installed], markers: dict[str, str]) -> dict[str, set[str]]:
     """The training libraries and all that they require, each with the extras asked of it."""
     stack: dict[str, set[str]] = {}
-    queue = [(name, "") for name in _TRAINING_LIBRARIES]
+    queue = [(name, "") for name in TRAINING_LIBRARIES]
     while queue:
         name, extra = queue.pop()
         if name in packages and extra not in stack.setdefault(name, set()):

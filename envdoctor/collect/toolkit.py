@@ -1,4 +1,4 @@
-"""The CUDA toolkit, which only matters to what compiles kernels, and forward-compatibility libraries."""
+"""The CUDA toolkit and the compilers, which only matter to what compiles kernels, and forward-compatibility libraries."""
 
 import os
 import re
@@ -6,6 +6,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from envdoctor.collect.interpreter import Interpreter
+from envdoctor.knowledge.cache import NO_CACHE, Cache
+from envdoctor.model.installs import Toolchain
 from envdoctor.model.versions import numbers
 
 _USUAL_HOME = "/usr/local/cuda"
@@ -15,7 +18,7 @@ def cuda_home() -> str | None:
     return os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or None
 
 
-def nvcc_version(seconds: float) -> str | None:
+def nvcc_version(seconds: float, cache: Cache = NO_CACHE) -> str | None:
     """Of the nvcc that torch's extension builder would take."""
     home = cuda_home()
     candidates = [*([f"{home}/bin/nvcc"] if home else []), "nvcc", f"{_USUAL_HOME}/bin/nvcc"]
@@ -23,11 +26,33 @@ def nvcc_version(seconds: float) -> str | None:
     if nvcc is None:
         return None
     try:
-        done = subprocess.run([nvcc, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
-    except (OSError, subprocess.TimeoutExpired):
+        return cache.remembered("nvcc", nvcc, str, lambda: (_release(nvcc, seconds), [nvcc])) or None
+    except (OSError, subprocess.TimeoutExpired):  # which may pass, and so is not remembered
         return None
+
+
+def _release(nvcc: str, seconds: float) -> str:
+    done = subprocess.run([nvcc, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
     release = re.search(rb"release (\d+\.\d+)", done.stdout)
-    return release[1].decode() if release else None
+    return release[1].decode() if release else ""
+
+
+def toolchain(interpreter: Interpreter) -> Toolchain:
+    """The compilers that Triton and Inductor would take, and the headers that they include."""
+
+    def compiler(variable: str, *usual: str) -> bool:
+        return any(map(shutil.which, os.environ.get(variable, "").split()[:1] or usual))
+
+    headers = f"python{interpreter.markers['python_version']}{interpreter.abi_flags}"
+    added = [
+        folder
+        for name in ("CPATH", "C_INCLUDE_PATH")
+        for folder in os.environ.get(name, "").split(os.pathsep)
+        if folder
+    ]
+    folders = [f"{interpreter.base_prefix}/include/{headers}", f"{interpreter.prefix}/include/{headers}", *added]
+    has_headers = any(os.path.isfile(f"{folder}/Python.h") for folder in folders)  # noqa: PTH113 - never raises
+    return Toolchain(compiler("CC", "gcc", "clang"), compiler("CXX", "g++"), has_headers)
 
 
 def compat_driver() -> str | None:

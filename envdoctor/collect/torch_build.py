@@ -1,6 +1,7 @@
 """How torch was built, read from its files."""
 
 import ast
+import os
 import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,16 +15,20 @@ _ARCHITECTURES = re.compile(rb"\0(%s(?: %s)*)(?=\0)" % (_TARGET, _TARGET))
 
 def inspect_torch(interpreter: Interpreter, origin: Origin | None) -> tuple[str | None, TorchBuild | None]:
     """torch's own version, which has the local tag that its metadata may lack, and its build."""
-    folders = list(interpreter.path)
-    if origin and origin.kind == "editable":
-        folders.append(unquote(urlsplit(origin.url or "").path))
-    for package in (Path(folder, "torch") for folder in folders):
+    for package in torch_folders(interpreter, origin):
         try:
             values = _constants(package / "version.py")
         except (OSError, SyntaxError, ValueError):
             continue
         return values.get("__version__"), _build(package, values, interpreter.markers)
     return None, None
+
+
+def torch_folders(interpreter: Interpreter, origin: Origin | None) -> list[Path]:
+    folders = list(interpreter.path)
+    if origin and origin.kind == "editable":
+        folders.append(unquote(urlsplit(origin.url or "").path))
+    return [Path(folder, "torch") for folder in folders if os.path.isfile(f"{folder}/torch/version.py")]  # noqa: PTH113
 
 
 def _constants(path: Path) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from envdoctor.diagnose import gpu, libraries, memory, requirements
+from envdoctor.diagnose import gpu, installs, libraries, memory, requirements
 from envdoctor.diagnose.failures import failure_findings
 from envdoctor.diagnose.merge import merge, settled_rules
 from envdoctor.diagnose.rules import rule_findings
@@ -29,17 +29,16 @@ def all_findings(
     others: list[Finding],
 ) -> list[Finding]:
     settled = settled_rules(rules, probes, environment, job)
-    return merge(
-        [
-            *libraries.library_findings(environment, job),
-            *gpu.gpu_findings(environment, probes, require_gpu),
-            *memory.memory_findings(environment, job),
-            *others,
-            *failure_findings(probes, rules, environment, job),
-            *(finding for finding in rule_findings(rules, environment, job) if finding.id not in settled),
-            *requirements.requirement_findings(environment),
-        ]
-    )
+    found = [
+        *libraries.library_findings(environment, job),
+        *gpu.gpu_findings(environment, probes, require_gpu),
+        *memory.memory_findings(environment, job),
+        *others,
+        *failure_findings(probes, rules, environment, job),
+        *(finding for finding in rule_findings(rules, environment, job) if finding.id not in settled),
+        *requirements.requirement_findings(installs.without_explained_requirements(environment)),
+    ]
+    return merge([*installs.install_findings(environment, job, found), *found])
 
 
 def without_ignored(findings: list[Finding], ignored: Collection[str]) -> list[Finding]:

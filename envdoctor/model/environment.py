@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envdoctor.model.installs import BinaryFault, Damage, Toolchain
+
 System = Literal["linux", "windows", "macos"]
 Backend = Literal["cpu", "cuda", "rocm", "xpu", "mps"]
 NvmlState = Literal["no-driver", "driver-not-loaded", "mismatch", "lost", "denied", "hung", "failed"]
@@ -13,6 +15,7 @@ RECORDED_VARIABLES = (
     "BNB_CUDA_VERSION",
     "CUDA_DEVICE_ORDER",
     "CUDA_LAUNCH_BLOCKING",
+    "DS_SKIP_CUDA_CHECK",
     "NCCL_IB_DISABLE",
     "NCCL_P2P_DISABLE",
     "PYTORCH_CUDA_ALLOC_CONF",
@@ -81,6 +84,10 @@ class Environment(Struct, frozen=True, kw_only=True):
     packages_complete: bool = False
     origins: dict[str, Origin] = {}
     unmet_requirements: tuple[UnmetRequirement, ...] = ()
+    binary_faults: tuple[BinaryFault, ...] | None = None
+    damage: tuple[Damage, ...] = ()
+    bitsandbytes_cuda: tuple[str, ...] | None = None  # the CUDA versions that it has a library for
+    toolchain: Toolchain | None = None
     imported: tuple[str, ...] | None = None  # the distributions that the job certainly imports
     conflicts: dict[str, tuple[str, ...]] = {}  # a fact or package for which a paste gives several values
 

@@ -1,0 +1,53 @@
+"""What the installed files say, remembered for as long as they stay as they are."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envdoctor.collect.interpreter import Interpreter
+from envdoctor.collect.reach import Reach
+from envdoctor.collect.shadows import impostor, shadows
+from envdoctor.knowledge.cache import Cache
+from envdoctor.model.environment import Origin, TorchBuild, UnmetRequirement
+from envdoctor.model.installs import BinaryFault, Damage
+from envdoctor.model.versions import numbers
+
+_SEARCH_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
+
+
+class Installation(Struct, frozen=True, kw_only=True):
+    packages: dict[str, str]
+    origins: dict[str, Origin]
+    unmet_requirements: tuple[UnmetRequirement, ...]
+    torch_build: TorchBuild | None
+    binary_faults: tuple[BinaryFault, ...] | None
+    damage: tuple[Damage, ...]
+    bitsandbytes_cuda: tuple[str, ...] | None
+    modules: dict[str, tuple[str, str]]  # the training stack's top-level ones, with their distribution and folder
+
+
+def read_installation(executable: str, interpreter: Interpreter, folders: Sequence[str], cache: Cache) -> Installation:
+    """`folders` are those that Python puts first on the job's path."""
+
+    def afresh() -> tuple[Installation, set[str]]:
+        from envdoctor.collect.survey import survey  # slow to import
+
+        return survey(executable, interpreter)
+
+    key = executable, interpreter, [os.environ.get(name) for name in _SEARCH_VARIABLES]
+    found = cache.remembered("installation", key, Installation, afresh)
+    local = () if interpreter.safe_path else _local_damage(found, interpreter, folders, cache)
+    return replace(found, damage=(*local, *found.damage))
+
+
+def _local_damage(
+    found: Installation, interpreter: Interpreter, folders: Sequence[str], cache: Cache
+) -> tuple[Damage, ...]:
+    reach = Reach(interpreter.path, found.packages, cache)
+    absent = "datasets" not in found.packages
+    return (
+        *shadows(dict.fromkeys(folders, "script folder"), found.modules, interpreter, reach),
+        *(impostor(folders, numbers(found.packages.get("transformers", "")), interpreter.path) if absent else ()),
+    )

@@ -1,0 +1,69 @@
+"""Will the job load a package? That decides whether a broken one is an error."""
+
+from collections.abc import Iterable
+
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Severity
+from envdoctor.model.job import Job, spell
+from envdoctor.model.versions import Placement, place
+
+# Trainer imports each of these that is installed, and datasets imports the last two.
+_ALWAYS = ("torch", "numpy", "transformers", "tokenizers", "safetensors", "huggingface-hub", "accelerate", "peft")
+_WITH_DATASETS = ("datasets", "pyarrow", "pandas")
+# The releases of transformers that import a package merely because it is there, for Trainer and a Llama model.
+_ON_SIGHT = {
+    "torchvision": ">=4.46",
+    "pillow": "*",
+    "scipy": "*",
+    "scikit-learn": "<5.6",
+    "torchao": ">=4.46",
+    "apex": "<4.53",
+    "flash-attn": ">=4.34,<4.54",  # only where torch sees a GPU
+}
+_FOR_FACT = {
+    ("attention", "flash_attention_2"): ("flash-attn",),
+    ("attention", "flash_attention_3"): ("flash-attn-3",),
+    ("quantization", "4bit"): ("bitsandbytes",),
+    ("quantization", "8bit"): ("bitsandbytes",),
+    ("distributed", "deepspeed"): ("deepspeed",),
+    ("framework", "unsloth"): ("unsloth", "trl", "xformers", "triton", "bitsandbytes"),
+    ("framework", "axolotl"): ("axolotl", "trl"),
+    ("framework", "llamafactory"): ("llamafactory", "trl"),
+    ("framework", "torchtune"): ("torchtune", "torchao"),
+    ("framework", "trl"): ("trl",),
+}
+
+
+def asked_for(package: str, job: Job) -> str | None:
+    """The stated job fact that needs the package, as evidence."""
+    facts = job.without_assumptions().facts
+    for key, value in facts.items():
+        needed = _FOR_FACT.get((key, spell(value)), ())
+        if key == "optimizer" and any(word in spell(value).lower() for word in ("bnb", "8bit", "paged")):
+            needed = () if "torch" in spell(value) else ("bitsandbytes",)
+        if package in needed and (package, facts.get("framework")) != ("bitsandbytes", "torchtune"):
+            return f"{key}={spell(value)}, from {job.sources[key]}, needs {package}"
+    return None
+
+
+def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
+    if reason := asked_for(package, job):
+        return reason
+    if environment.imported is not None:
+        return f"the job imports {package}" if package in environment.imported else None
+    if package in _ALWAYS or (package in _WITH_DATASETS and "datasets" in environment.packages):
+        return f"a fine-tune imports {package}"
+    if package == "bitsandbytes" and "peft" in environment.packages and job.facts.get("peft") != "none":
+        return "peft imports bitsandbytes whenever it is installed"
+    transformers = environment.packages.get("transformers")
+    if package == "flash-attn" and (environment.backend == "cpu" or environment.gpus == ()):
+        return None
+    if transformers and package in _ON_SIGHT and place(transformers, _ON_SIGHT[package]) is Placement.INSIDE:
+        return f"transformers {transformers} imports {package} whenever it is installed"
+    return None
+
+
+def consequence(breaks: Iterable[str], environment: Environment, job: Job) -> tuple[Severity, str]:
+    """How grave it is that these packages cannot be imported, and the evidence for that."""
+    reason = next(filter(None, (why_loaded(package, environment, job) for package in breaks)), None)
+    return ("error", reason) if reason else ("warning", "this job is not known to load it")

@@ -1,0 +1,57 @@
+"""Packages that are compiled against torch: which files they need, and which torch each release is for."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import cache
+
+import msgspec
+
+from envdoctor.knowledge.shipped import shipped_folder
+from envdoctor.model.versions import numbers
+
+# Their other libraries are optional, or loaded only on demand.
+ESSENTIAL_FILES = {
+    "torchvision": ("torchvision/_C*.so",),
+    "torchaudio": ("torchaudio/lib/libtorchaudio.*so", "torchaudio/lib/_torchaudio.*so"),
+    "flash-attn": ("flash_attn*_cuda.*so",),
+    "xformers": ("xformers/_C.*so",),
+    "vllm": ("vllm/_C.*so",),
+    "apex": ("fused_layer_norm_cuda.*so", "amp_C.*so"),
+}
+# The first releases that are built against NumPy 2.
+FOR_NUMPY_2 = {"torch": "2.3", "pyarrow": "16", "pandas": "2.2.2", "scipy": "1.13", "scikit-learn": "1.4.2"}
+
+
+class Pairing(msgspec.Struct, frozen=True):
+    release: str
+    torch: str
+    or_newer: bool = False  # it keeps to torch's stable ABI
+
+    def suits(self, torch: str) -> bool:
+        """A patch release of torch keeps the symbols that its companions use."""
+        ours, theirs = numbers(self.torch)[:2], numbers(torch)[:2]
+        return theirs >= ours if self.or_newer else theirs == ours
+
+
+def is_essential(package: str, file: str) -> bool:
+    return any(fnmatchcase(file, pattern) for pattern in ESSENTIAL_FILES.get(package, ()))
+
+
+@cache
+def _pairings() -> dict[str, tuple[Pairing, ...]]:
+    table = (shipped_folder("rules") / "data" / "torch-companions.toml").read_bytes()
+    return msgspec.toml.decode(table, type=dict[str, tuple[Pairing, ...]])
+
+
+def pairing_of(package: str, version: str) -> Pairing | None:
+    """Of a published release. A nightly or a vendor's build has none."""
+    return next((each for each in _pairings().get(package, ()) if each.release == version.partition("+")[0]), None)
+
+
+def release_for(package: str, torch: str) -> str | None:
+    """The newest release that is published for this very torch."""
+    release = re.fullmatch(r"(\d+\.\d+\.\d+)(\.post\d+)?(\+.*)?", torch)
+    for each in _pairings().get(package, ()) if release else ():
+        if release and (each.suits(torch) if each.or_newer else each.torch == release[1]):
+            return each.release
+    return None
