@@ -2,6 +2,7 @@ import pytest
 from helpers import DATA, finding, problems, refusal, report, run, settings
 
 from envdoctor.diagnose.examples import example_problems
+from envdoctor.diagnose.patterns import slow_input
 from envdoctor.knowledge.loader import load_rules
 
 SHIPPED = load_rules()
@@ -52,6 +53,21 @@ def test_a_shipped_rule_meets_its_examples_and_has_sources_and_a_fix(rule_id):
     assert list(example_problems(SHIPPED[rule_id])) == []
     assert SHIPPED[rule_id].sources
     assert SHIPPED[rule_id].fix
+
+
+def test_no_shipped_pattern_is_slow():
+    patterns = {symptom.pattern for rule in SHIPPED.values() for symptom in rule.symptom if symptom.pattern}
+    assert [pattern for pattern in patterns if slow_input(pattern)] == []
+
+
+@pytest.mark.parametrize("pattern", [r"(a+)+$", r"^size: (\w+\s?)+$", r"got .* and .* and .* and .*!", r"([x-z]+)*!"])
+def test_a_pattern_that_backtracks_is_found(pattern):
+    assert slow_input(pattern)
+
+
+def test_rules_test_fails_a_slow_pattern(site):
+    done = run("rules", "test", site(SITE_RULE.replace("[[fix]]", "[[symptom]]\npattern = '(a+)+$'\n[[fix]]")))
+    assert (done.returncode, "site-datasets: symptom[0].pattern takes over" in done.stdout) == (1, True)
 
 
 class TestFourBitFsdp:
@@ -131,6 +147,7 @@ def test_a_sites_rule_replaces_a_shipped_one(site):
         ("schema = 1", "schema = 2", "schema"),
         ("schema = 1", "schema = ", "line 1"),
         ("schema = 1", 'schema = 1\nprobe = "bakward"', "probe: unknown probe 'bakward'"),
+        ("schema = 1", "schema = 1\nlast_resort = true", "last_resort"),
         ("[when]", "[wehn]", "wehn"),
         ('packages = { datasets = ">=3', 'pakages = { datasets = ">=3', "pakages"),
         ('">=3,<4"', '"3 to 4"', "when.packages.datasets"),

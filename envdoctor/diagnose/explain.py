@@ -29,8 +29,14 @@ def explanations(
     Computed causes stand before a rule that rests on unknown versions, and after one that does not.
     """
     matches = matching_rules(rules, failure, environment, job)
-    matches = [match for match in matches if _may_help(rules[match.rule_id], environment, last_resorts)]
-    by_rule = [_of_rule(match, rules, environment) for match in matches]
+    matches = [match for match in matches if not _all_tried(rules[match.rule_id], environment)]
+    general = [match for match in matches if rules[match.rule_id].last_resort]
+    # A symptom that needs general advice is common to many causes, so it says nothing for a rule that no fact meets.
+    guesses = [match for match in matches if general and match.judgement.open and not match.judgement.met]
+    matches = [match for match in matches if match not in (*general, *guesses)]
+    if last_resorts:
+        matches += [*general, *(match for match in guesses if match not in general)]
+    by_rule = [_of_rule(match, rules, environment, common=bool(general)) for match in matches]
     computed = [
         replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")
         for explainer in EXPLAINERS
@@ -40,16 +46,15 @@ def explanations(
     return [*by_rule[:leading], *computed, *by_rule[leading:]]
 
 
-def _may_help(rule: Rule, environment: Environment, last_resorts: bool) -> bool:
-    all_tried = bool(rule.fix) and all(already_done(fix, environment) for fix in rule.fix)
-    return not all_tried and (last_resorts or not rule.last_resort)
+def _all_tried(rule: Rule, environment: Environment) -> bool:
+    return bool(rule.fix) and all(already_done(fix, environment) for fix in rule.fix)
 
 
-def _of_rule(match: Match, rules: Rules, environment: Environment) -> Finding:
+def _of_rule(match: Match, rules: Rules, environment: Environment, *, common: bool) -> Finding:
     rule, judgement = rules[match.rule_id], match.judgement
     evidence = [clause.text for clause in judgement.met]
-    # The symptom itself vouches for job facts that nobody stated, but not for versions or hardware.
-    unsettled = any(clause.kind != "job" for clause in judgement.open)
+    # A symptom of its own vouches for job facts that nobody stated, but not for versions or hardware.
+    unsettled = any(common or clause.kind != "job" for clause in judgement.open)
     if unsettled:
         evidence.insert(0, "if " + " and ".join(clause.text for clause in judgement.open))
     if match.line:

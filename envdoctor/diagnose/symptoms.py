@@ -59,7 +59,7 @@ def matching_rules(rules: Rules, failure: Failure, environment: Environment, job
                 continue
             judgement = Judgement(None, judgement.met, (*judgement.open, Clause("traceback", None, unseen)))
         found.append(Match(rule_id, judgement, points + _facts_points(rule, judgement, environment, involved), line))
-    return sorted(found, key=lambda match: (rules[match.rule_id].last_resort, -match.points))
+    return sorted(found, key=lambda match: -match.points)
 
 
 def _places(failure: Failure) -> Iterator[_Place]:

@@ -1,7 +1,6 @@
 """A job's log, a notebook's output or an issue thread, to its root failure."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -9,19 +8,16 @@ from msgspec.structs import replace
 
 from envdoctor.knowledge.files import display_name
 from envdoctor.model.failure import Failure, Log
-from envdoctor.read.log import root, signs
+from envdoctor.read.log import clues, signs
 from envdoctor.read.log.cleaning import PROGRESS, Line, clean
 from envdoctor.read.log.excerpt import excerpt
-from envdoctor.read.log.frames import frame_in, shortened, site_folder, unboxed
-from envdoctor.read.log.losses import METRIC, bad_losses
-from envdoctor.read.log.root import Candidate, Standing
+from envdoctor.read.log.frames import crash_stack, site_folder, unboxed
+from envdoctor.read.log.losses import bad_losses
+from envdoctor.read.log.root import Candidate, Standing, ranked
 from envdoctor.read.log.stream import telling_lines
-from envdoctor.read.log.tracebacks import LONGEST_MESSAGE, Parser, Raised
+from envdoctor.read.log.tracebacks import Parser, Raised
 
-_BARE_LINES = 40  # a longer text without a known sign of failure is a log of a job that did not fail
-_NEARBY = 10
 _OTHERS = 4
-_SIGNS_READ = 500
 
 
 def read_log(path: str, deadline: float = math.inf) -> Log:
@@ -32,33 +28,33 @@ def read_log(path: str, deadline: float = math.inf) -> Log:
 def parse_log(raw_lines: Iterable[str], source: str) -> Log:
     lines = clean(raw_lines)
     raised, prose = _parse(lines)
-    stacks = {line.number for line in lines if "(most recent call first)" in line.text}
-    raised = [each for each in raised if each.exception or each.first.number - 1 not in stacks]
-    found = [*signs.deaths(lines), *bad_losses(prose)]
-    found += [each for _, each in zip(range(_SIGNS_READ), signs.fatal_messages(lines), strict=False)]
-    candidates = root.ranked([*root.of_exceptions(raised, prose), *(root.of_sign(*each) for each in found)])
     log = Log(
         source=source,
         prose=tuple(line.text for line in prose if line.text != PROGRESS),
         commands=tuple(each.message[0] for each in raised if each.exception == "CalledProcessError" and each.message),
     )
+    candidates = ranked(raised, [*signs.deaths(lines), *signs.fatal_messages(lines), *bad_losses(prose)], prose)
     if not candidates:
-        return _bare(log)
+        message, whole = clues.bare_message(log.prose)
+        return _with_failure(replace(log, clues=(whole,) if whole else ()), message)
+
     first, rest = candidates[0], candidates[1:]
     failure = first.failure
     if failure.exception == "Signal":
-        failure = replace(failure, frames=_crash_stack(lines).frames)
-    failure = replace(failure, preceded_by=signs.lines_behind(failure, lines))
+        failure = replace(failure, frames=crash_stack(lines) or failure.frames)
     own = [each for each in raised if each.first.writer == first.line.writer and each.last >= first.line.number]
-    return replace(
+    log = replace(
         log,
-        failure=failure,
-        excerpt=excerpt(failure),
         survived=first.standing is Standing.SURVIVED,
-        clues=_clues(first, rest, prose),
+        clues=(*_related(first, rest), *clues.said_near(first.line, prose)),
         others=tuple(each.failure for each in rest if _stands_alone(each, first))[:_OTHERS],
         site_folders=tuple(dict.fromkeys(filter(None, (site_folder(f) for each in own[:3] for f in each.frames)))),
     )
+    return _with_failure(log, replace(failure, preceded_by=clues.lines_behind(failure, lines)))
+
+
+def _with_failure(log: Log, failure: Failure | None) -> Log:
+    return replace(log, failure=failure, excerpt=excerpt(failure)) if failure else log
 
 
 def _parse(lines: Sequence[Line]) -> tuple[list[Raised], list[Line]]:
@@ -67,53 +63,19 @@ def _parse(lines: Sequence[Line]) -> tuple[list[Raised], list[Line]]:
     for line in lines:
         by_writer[line.writer].append(line)
     parsers = [Parser().read(unboxed(own)) for own in by_writer.values()]
-    raised = sorted((each for parser in parsers for each in parser.raised), key=lambda each: each.first.number)
-    return raised, sorted(line for parser in parsers for line in parser.prose)
+    # A thread's stack, as faulthandler prints it, is no exception.
+    stacks = {line.number + 1 for line in lines if "(most recent call first)" in line.text}
+    raised = [each for parser in parsers for each in parser.raised if each.exception or each.first.number not in stacks]
+    return sorted(raised, key=lambda each: each.first), sorted(line for parser in parsers for line in parser.prose)
 
 
-def _bare(log: Log) -> Log:
-    """A short text may be an error message by itself. If it does not sound like one, a rule may still know it."""
-    words = [line.strip() for line in log.prose if line.strip(" `")]
-    if not 0 < len(words) <= _BARE_LINES or any(METRIC.search(line) for line in words):
-        return log
-    start = next((index for index, line in enumerate(words) if signs.complains(line)), None)
-    whole = Failure("", "\n".join(words)[:LONGEST_MESSAGE])
-    if start is None:
-        return replace(log, clues=(whole,))
-    failure = Failure("", "\n".join(words[start:])[:LONGEST_MESSAGE])
-    return replace(log, failure=failure, excerpt=excerpt(failure), clues=(whole,) * bool(start))
-
-
-def _crash_stack(lines: Sequence[Line]) -> Failure:
-    """What faulthandler printed for the thread that crashed, innermost first."""
-    heads = [
-        line for line in lines if re.search(r"(?:Current thread \w+|Stack).{0,40} \(most recent call first", line.text)
-    ]
-    frames = []
-    for line in lines[heads[0].number + 1 :] if heads else ():
-        if line.writer == heads[0].writer:
-            if not (frame := frame_in(line.text)):
-                break
-            frames.append(frame)
-    return Failure("", "", shortened(reversed(frames[:200])))
-
-
-def _clues(first: Candidate, rest: Sequence[Candidate], prose: Sequence[Line]) -> tuple[Failure, ...]:
-    related = (
-        Standing.FATAL_MESSAGE,
-        Standing.MENTIONED,
-        first.standing if first.standing is Standing.BAD_LOSS else None,
-    )
-    near = [line for line in prose if abs(line.number - first.line.number) <= 20 * _NEARBY]
-    before = [line.text for line in near if line.number < first.line.number][-_NEARBY:]
-    said = [*signs.telling(near), *(text for text in before if signs.complains(text))]
-    return (
-        *first.handled[:_OTHERS],
-        *[each.failure for each in rest if each.standing in related][:_OTHERS],
-        *(Failure("", text) for text in dict.fromkeys(said)),
-    )
+def _related(first: Candidate, rest: Sequence[Candidate]) -> list[Failure]:
+    """What may well be another face of the root failure."""
+    kinds = {Standing.FATAL_MESSAGE, Standing.MENTIONED} | ({Standing.BAD_LOSS} & {first.standing})
+    return [*first.handled[:_OTHERS], *[each.failure for each in rest if each.standing in kinds][:_OTHERS]]
 
 
 def _stands_alone(other: Candidate, first: Candidate) -> bool:
-    independent = other.standing in (Standing.RAISED, Standing.BAD_LOSS, Standing.KILLED_FOR_A_REASON)
-    return independent and (other.standing is Standing.RAISED or other.standing is not first.standing)
+    if other.standing in (Standing.BAD_LOSS, Standing.KILLED_FOR_A_REASON):
+        return other.standing is not first.standing
+    return other.standing is Standing.RAISED

@@ -15,7 +15,7 @@ _COLOUR = re.compile(
 )
 _LINK = re.compile(r"\[([^\[\]\n]{1,400})\]\((?:https?|file|vscode[\w-]{0,30}):[^()\s]{0,800}\)")
 _ANCHOR = re.compile(r"</?a(?: href=[^>]{0,800})?>|</?(?:pre|code|details|summary)>")
-_BAR = re.compile(r"\d{1,3}%\|[^|]{0,200}\| ?[^\[\]|]{0,40}\[[^\[\]]{0,200}\]")
+_BAR = re.compile(r"\d{1,3}%(?:\|[^|]{0,300}\| ?[^\[\]|]{0,40}| \d{1,12}/\d{1,12} )\[\d\d:[^\[\]]{0,200}\]")
 _MID_LINE_RANK = re.compile(r"(?<=[^:\s])\s{0,8}(?=\[rank\d{1,5}\]:)")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
@@ -67,10 +67,11 @@ def _pieces(raw: str) -> Iterator[str]:
         text = html.unescape(text)
     if "\\n" in text and re.search(r'\\n +File \\?"', text):  # a traceback inside JSON or a repr
         text = re.sub(r"\\([n\"'\\])", lambda match: "\n" if match[1] == "n" else match[1], text)
-    if "%|" in text:
+    if "%" in text:
+        yield from re.findall(r"\b(?:loss|grad_norm)=[\w.+-]{1,30}(?=[,\]])", text)[-4:] if "%|" in text else ()
         *before, text = _BAR.split(text)
-        for words in dict.fromkeys(before):
-            yield from (words,) * (len(words) > 60 or "Error" in words)  # else the bar's own label
+        # What is short is the bar's own label.
+        yield from (words for words in dict.fromkeys(before) if len(words) > 60 or "Error" in words)
         yield from (PROGRESS,) * bool(before)
         if before and not text.strip():
             return

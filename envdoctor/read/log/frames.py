@@ -1,7 +1,8 @@
 """A frame in each of the styles that Python, IPython and Rich print."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
 
 from envdoctor.model.failure import Frame
 from envdoctor.read.log.cleaning import Line
@@ -19,6 +20,7 @@ _STYLES = [
 ]
 _BOXED_FRAME = re.compile(r"(.{1,600}):(\d{1,9}) ?in ?(\S{1,200})")
 _BOXED_SOURCE = re.compile(r"(?:[❱>] {1,6})?\d{1,9}(?: |$)|[│╭╰┌└]")
+_CRASHED_THREAD = re.compile(r"(?:Current thread|Stack) .{0,60}\(most recent call first")
 _INSTALLED = re.compile(r"(.*(?:site|dist)-packages)/(.+)")
 _STANDARD = re.compile(r"/lib(?:64)?/python\d[^/]*/|/Lib/|^<frozen ")
 _LIBRARIES = (
@@ -58,6 +60,14 @@ def _short(path: str) -> str | None:
         return None
     library = _REMOTE_CODE.match(path) or _CHECKOUT.match(path)
     return library[1] if library else path.rpartition("/")[2]
+
+
+def crash_stack(lines: Sequence[Line]) -> tuple[Frame, ...]:
+    """The frames that faulthandler printed for the thread that crashed, turned to have the innermost last."""
+    head = next((line for line in lines if _CRASHED_THREAD.search(line.text)), None)
+    below = (line for line in lines[head.number + 1 :] if line.writer == head.writer) if head else ()
+    frames = takewhile(bool, (frame_in(line.text) for line in islice(below, 200)))
+    return shortened(filter(None, frames))[::-1]
 
 
 def unboxed(lines: Iterable[Line]) -> Iterator[Line]:

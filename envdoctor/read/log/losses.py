@@ -1,16 +1,16 @@
-"""A loss or gradient norm that has gone NaN or zero, and stayed so."""
+"""A loss or gradient norm that has gone NaN or zero."""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
 from envdoctor.model.failure import Failure
 from envdoctor.read.log.cleaning import Line
 
 METRIC = re.compile(
-    r"(?i)(?<![\w/])(?:train[/ ]|training |lm[_ ])?(eval[_/]loss|loss|grad[_ ]norm)['\"]?(?: ?[:=] ?| is | )(?:tensor\(|['\"])?"
-    r"(-?(?:nan|inf|\d{1,12}(?:\.\d{1,20})?(?:e[+-]?\d{1,3})?))(?![\w.]\w)"
+    r"(?i)(?<![\w/])(?:train/|lm_)?(eval[_/]loss|loss|grad[_ ]norm)['\"]?(?: ?[:=] ?| is | )(?:tensor\(|['\"])?"
+    r"(-?(?:nan|inf|\d{1,12}(?:\.\d{1,20})?(?:e[+-]?\d{1,3})?))(?!\w|\.\d)"
 )
 _IN_A_ROW = 3  # the fp16 gradient scaler overflows for a step or two as a matter of course
 
@@ -18,26 +18,39 @@ _Series = list[tuple[Line, float]]
 
 
 def bad_losses(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
-    """Each with the line where it began."""
+    """Each with the line where it began. NaN comes first, since Trainer logs a NaN loss as zero."""
     series: dict[str, _Series] = {"loss": [], "grad_norm": [], "eval_loss": []}
     for line in lines:
         if "oss" in line.text or "orm" in line.text:
             for name, value in METRIC.findall(line.text):
                 series[re.sub(r"[ /]", "_", name.lower())].append((line, float(value)))
-    norms = series["grad_norm"]
+    losses, norms = series["loss"], series["grad_norm"]
+    nans = [line for line, value in losses if _is_nan(value)]
+    zero_loss = _since(losses, _is_zero)
     # Policy-gradient trainers report a loss of zero while they learn.
-    learning = bool(norms and 0 < norms[-1][1] < math.inf) or any(
-        "reward" in each.text for each, _ in series["loss"][-1:]
-    )
-    for name, values in series.items():
-        for state in ("nan", "zero"):
-            run = list(takewhile(lambda each: _state(each[1]) == state, reversed(values)))  # noqa: B023 - used at once
-            needed = 1 if state == "nan" and name != "grad_norm" else min(_IN_A_ROW, len(values))
-            if name == "loss" and state == "nan" and not run:  # it may come and go with the batches
-                run, needed = [each for each in reversed(values) if _state(each[1]) == state], _IN_A_ROW
-            if run and len(run) >= needed and not (state == "zero" and name != "grad_norm" and learning):
-                yield run[-1][0], Failure("BadLoss", f"{name.removeprefix('eval_')} is {state}")
+    if zero_loss and ("reward" in zero_loss.text or (norms and norms[-1][0] >= zero_loss and norms[-1][1] > 0)):
+        zero_loss = None
+    began = {
+        # A NaN loss may also come and go with the batches.
+        "loss is nan": nans[0] if len(nans) >= _IN_A_ROW else _since(losses, _is_nan, 1),
+        "grad_norm is nan": _since(norms, _is_nan),
+        "loss is zero": zero_loss,
+        "grad_norm is zero": _since(norms, _is_zero),
+    }
+    began["loss is nan"] = began["loss is nan"] or _since(series["eval_loss"], _is_nan, 1)
+    first = min(filter(None, began.values()), default=None)
+    yield from ((first, Failure("BadLoss", message)) for message, line in began.items() if line and first)
 
 
-def _state(value: float) -> str:
-    return "nan" if not math.isfinite(value) else "zero" if value == 0 else "fine"
+def _since(series: _Series, is_bad: Callable[[float], bool], needed: int = _IN_A_ROW) -> Line | None:
+    """Where the run of bad values began that the series ends in."""
+    run = list(takewhile(lambda each: is_bad(each[1]), reversed(series)))
+    return run[-1][0] if run and len(run) >= min(needed, len(series)) else None
+
+
+def _is_nan(value: float) -> bool:
+    return not math.isfinite(value)
+
+
+def _is_zero(value: float) -> bool:
+    return value == 0

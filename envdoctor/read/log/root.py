@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -25,7 +25,6 @@ _CONSEQUENCE = re.compile(
     r"|Timed out waiting \d|Rendezvous(?:Connection|Closed)Error|DataLoader worker \(pid.{0,60}(?:exited unex|Killed)"
     r"|terminate called without an active|ConnectionResetError"
 )
-_ASKED_TO_STOP = ("killed by SIGTERM", "killed by SIGINT")
 _SIGNS_OF_LIFE = 3
 
 
@@ -34,14 +33,29 @@ class Standing(IntEnum):
 
     RAISED = 0
     KILLED_FOR_A_REASON = 1
-    FATAL_MESSAGE = 2
-    CRASHED = 3
-    MENTIONED = 4  # an exception's name and message, without frames
+    MENTIONED = 2  # an exception's name and message, without frames
+    FATAL_MESSAGE = 3
+    CRASHED = 4
     CONSEQUENCE = 5
     BAD_LOSS = 6
     ABORTED = 7
-    WRAPPER = 8
-    SURVIVED = 9
+    ASKED_TO_STOP = 8
+    WRAPPER = 9
+    SURVIVED = 10
+
+
+_OF_SIGNS = {
+    "": Standing.FATAL_MESSAGE,
+    "Signal": Standing.CRASHED,
+    "OutOfHostMemory": Standing.KILLED_FOR_A_REASON,
+    "TimeLimit": Standing.KILLED_FOR_A_REASON,
+    "BadLoss": Standing.BAD_LOSS,
+}
+_OF_MESSAGES = {
+    "killed by SIGABRT": Standing.ABORTED,
+    "killed by SIGTERM": Standing.ASKED_TO_STOP,
+    "killed by SIGINT": Standing.ASKED_TO_STOP,
+}
 
 
 class Candidate(NamedTuple):
@@ -51,36 +65,51 @@ class Candidate(NamedTuple):
     handled: tuple[Failure, ...] = ()  # what was being handled when it was raised, the latest first
 
 
-def of_sign(line: Line, failure: Failure) -> Candidate:
-    if failure.exception == "Signal":
-        follows = failure.message in (*_ASKED_TO_STOP, "killed by SIGABRT")
-        standing = Standing.ABORTED if follows else Standing.CRASHED
-        return Candidate(
-            standing, line._replace(number=line.number + 10**9 * (failure.message in _ASKED_TO_STOP)), failure
-        )
-    if failure.exception == "":
-        follows = bool(_CONSEQUENCE.search(failure.message.partition("\n")[0]))
-        return Candidate(Standing.CONSEQUENCE if follows else Standing.FATAL_MESSAGE, line, failure)
-    return Candidate(
-        Standing.BAD_LOSS if failure.exception == "BadLoss" else Standing.KILLED_FOR_A_REASON, line, failure
-    )
+def ranked(raised: Sequence[Raised], signs: Sequence[tuple[Line, Failure]], prose: Sequence[Line]) -> list[Candidate]:
+    """The root first, and each failure once however many ranks met it."""
+    # Frames that end in a sign, and not in an exception, are that sign's.
+    signed = {line.number for line, _ in signs}
+    stacks = {number: each for each in raised for number in signed.intersection(line.number for line in each.strays)}
+    taken = {each.first.number for each in stacks.values()}
+    candidates = [
+        *(_of_exception(each) for each in raised if not each.superseded and each.first.number not in taken),
+        *(_of_sign(line, failure, stacks.get(line.number)) for line, failure in signs),
+    ]
+    distinct: dict[tuple[str, str], Candidate] = {}
+    for each in sorted(_after_signs_of_life(candidates, prose), key=lambda each: (each.standing, each.line.number)):
+        root = each.failure.root
+        distinct.setdefault((root.exception, re.sub(r"\d+", "", root.headline)), each)
+    return list(distinct.values())
 
 
-def of_exceptions(raised: Sequence[Raised], prose: Sequence[Line]) -> list[Candidate]:
+def _of_sign(line: Line, failure: Failure, stack: Raised | None) -> Candidate:
+    standing = _OF_MESSAGES.get(failure.message, _OF_SIGNS[failure.exception])
+    if standing is Standing.FATAL_MESSAGE and _CONSEQUENCE.search(failure.message.partition("\n")[0]):
+        standing = Standing.CONSEQUENCE
+    return Candidate(standing, line, replace(failure, frames=stack.failure().frames) if stack else failure)
+
+
+def _after_signs_of_life(candidates: Sequence[Candidate], prose: Sequence[Line]) -> Iterator[Candidate]:
+    """Demotes a traceback that the program went on after, and drops such a message."""
     steps = [line.number for line in prose if "oss" in line.text and METRIC.search(line.text)]
-    activity = [line.number for line in prose if line.text == PROGRESS or "INFO" in line.text]
-    tops = [(each, _of_exception(each)) for each in raised if not each.superseded]
-    last_raised = {each.first.writer: each.first.number for each, found in tops if found.standing is Standing.RAISED}
+    bars = [line.number for line in prose if line.text == PROGRESS]
+    activity = sorted([*steps, *bars, *(line.number for line in prose if "INFO" in line.text)])
+    finished = max((line.number for line in prose if "train_runtime" in line.text), default=-1)
+    last_raised = {each.line.writer: each.line.number for each in candidates if each.standing is Standing.RAISED}
 
-    def went_on(each: Raised) -> bool:
-        """Did the job train on, or did the same process work on and then fail otherwise?"""
-        until = last_raised.get(each.first.writer, 0)
-        return (
-            len(steps) - bisect(steps, each.last) >= _SIGNS_OF_LIFE
-            or bisect(activity, until) - bisect(activity, each.last) >= _SIGNS_OF_LIFE
-        )
+    def went_on(line: Line) -> bool:
+        # Steps alone prove nothing: standard output is often flushed only after the traceback.
+        trained = min(len(each) - bisect(each, line.number) for each in (steps, bars)) >= _SIGNS_OF_LIFE
+        before_next = bisect(activity, last_raised.get(line.writer, 0)) - bisect(activity, line.number)
+        return trained or before_next >= _SIGNS_OF_LIFE
 
-    return [found._replace(standing=Standing.SURVIVED) if went_on(each) else found for each, found in tops]
+    for each in candidates:
+        if each.standing in (Standing.MENTIONED, Standing.FATAL_MESSAGE):
+            yield from [each] * (not went_on(each.line) and finished < each.line.number)
+        elif each.standing in (Standing.RAISED, Standing.CONSEQUENCE) and went_on(each.line):
+            yield each._replace(standing=Standing.SURVIVED)
+        else:
+            yield each
 
 
 def _of_exception(raised: Raised) -> Candidate:
@@ -90,13 +119,13 @@ def _of_exception(raised: Raised) -> Candidate:
         handled += [link.context.failure()] if link.context else []
         link = link.context or link.cause
     # As in a probe, what was being handled is the cause only behind a wrapper or a failed import.
-    if handled and not failure.cause and (_is(_WRAPPER, failure) or _both_imports(failure, handled[0])):
+    if handled and not failure.cause and (_WRAPPER.match(_start(failure)) or _both_imports(failure, handled[0])):
         failure = replace(failure, cause=handled.pop(0))
     if raised.harmless:
         standing = Standing.SURVIVED
-    elif _is(_WRAPPER, failure.root) or not (failure.root.exception or failure.root.message):
+    elif _WRAPPER.match(_start(failure.root)) or not (failure.root.exception or failure.root.message):
         standing = Standing.WRAPPER
-    elif _is(_CONSEQUENCE, failure.root):
+    elif _CONSEQUENCE.search(_start(failure.root)):
         standing = Standing.CONSEQUENCE
     else:
         has_frames = any(link.frames for link in failure.chain()) or raised.frames
@@ -105,19 +134,9 @@ def _of_exception(raised: Raised) -> Candidate:
     return Candidate(standing, raised.first, failure, tuple(handled))
 
 
-def _is(kind: re.Pattern[str], failure: Failure) -> bool:
-    text = f"{failure.exception}: {failure.message[:600]}"
-    return bool(kind.match(text) if kind is _WRAPPER else kind.search(text))
+def _start(failure: Failure) -> str:
+    return f"{failure.exception}: {failure.message[:600]}"
 
 
 def _both_imports(*failures: Failure) -> bool:
     return all(each.exception in ("ImportError", "ModuleNotFoundError") for each in failures)
-
-
-def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The root first, and each failure once however many ranks met it."""
-    distinct: dict[tuple[str, str], Candidate] = {}
-    for each in sorted(candidates, key=lambda each: (each.standing, each.line.number)):
-        root = each.failure.root
-        distinct.setdefault((root.exception, re.sub(r"\d+", "", root.headline)), each)
-    return list(distinct.values())

@@ -27,6 +27,7 @@ _WITHIN_LINE = re.compile(r"(?<![\w.])" + _MODULE + r"([A-Z]\w{1,80}(?:Error|Exc
 _NOT_TYPES = ("Error", "Failed", "NotFound")
 _SEPARATORS = {"The above exception was the direct cause": "cause", "During handling of the above exception": "context"}
 _HARMLESS = re.compile(r"Exception ignored|--- Logging error|Error in atexit|\bWARN(?:ING)?\b|Warning: ")
+_LOGGED_IN_PASSING = re.compile(rf"{_HARMLESS.pattern}|\b(?:INFO|DEBUG)\b")
 # What follows such a message is the exception that it stands for.
 _NESTS = re.compile(
     r"Caught \w+ in (?:DataLoader|replica|pin memory)|terminated with the following error|sub-exceptions?\)|ray::"
@@ -116,7 +117,7 @@ class Parser:
                 return other
             return re.match(rf"({unnamed.announced})():(.*)", text) if unnamed.announced else None
         # In a logger's line or in a sentence, but not within the message of another exception.
-        if not self._open and ("Error: " in text or "Exception: " in text) and not _HARMLESS.search(text):
+        if not self._open and ("Error: " in text or "Exception: " in text) and not _LOGGED_IN_PASSING.search(text):
             return _WITHIN_LINE.search(text)
         return None
 
@@ -151,7 +152,7 @@ class Parser:
                     self._open = current.cause = current.cause or Raised(line, superseded=True)
             current = self._open if self._open and self._open.exception is None else self._start(line)
         self.prose += current.strays
-        current.exception, current.message = typed[2] or typed[1], [(typed[3] or "").strip().removesuffix("`" * 3)]
+        current.exception, current.message = typed[2] or typed[1], [_message_in(typed)]
         current.last, current.strays = line.number, []
 
     def _among_frames(self, current: Raised, line: Line) -> None:
@@ -180,6 +181,12 @@ class Parser:
             current.exception, current.message = current.announced, [line.text for line in current.strays]
         if current.frames or current.exception or current.message:
             self.raised.append(current)
+
+
+def _message_in(typed: re.Match[str]) -> str:
+    """Where the exception stands in a Markdown code span, its message ends with that."""
+    message, before = (typed[3] or "").strip(), typed.string[: typed.start(1)]
+    return (message.rpartition("`")[0].rstrip("`") or message) if before.endswith("`") else message
 
 
 def _indent(text: str) -> int:

@@ -1,0 +1,171 @@
+"""envdoctor explain: from a log to its cause and fix."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import finding, refusal, run
+
+import envdoctor
+
+UNSCALE = "ValueError: Attempting to unscale FP16 gradients."
+SHARDING = "RuntimeError: Only Tensors of floating point and complex dtype can require gradients"
+# Rules about made-up messages, so that the shipped ones play no part.
+RULES = {
+    "old-peft": ('[when]\npackages = { peft = "<0.5" }', "the flux is jammed", ['install = ["peft>=0.5"]']),
+    "new-trl": ('[when]\npackages = { trl = ">=0.9" }', "the flux is jammed", ['install = ["trl<0.9"]']),
+    "own-fault": ("", "your gizmo is upside down", [""]),
+    "gizmo-package": ('[when]\npackages = { trl = "<0.3" }', "gizmo", ['install = ["trl>=0.3"]']),
+    "wrapper": ("", "the loader gave up on this module", [""]),
+    "vague": ("", "device-side assert of the gadget kind", [""]),
+    "behind": ("", "Assertion `gadget < 3` failed", [""]),
+    "two-cures": ("", "the sprocket slipped", ['install = ["peft>=0.5"]', 'install = ["trl>=0.9"]']),
+    "nan-in-zork": ('[when]\npackages = { zork = "<2" }', "loss is nan", ['install = ["zork>=2"]']),
+    "only-warned": ("", "the widget sleeps", [""]),
+}
+
+
+@pytest.fixture
+def explain(tmp_path):
+    (tmp_path / "rules").mkdir()
+    for name, (when, message, fixes) in RULES.items():
+        head = (
+            'schema = 1\ntitle = "t"\nseverity = "error"\nbasis = "reported"\nexplanation = "e"\nneeds_symptom = true'
+        )
+        cures = "".join(f'[[fix]]\nsummary = "{name}"\n{fix}\n' for fix in fixes)
+        (tmp_path / "rules" / f"{name}.toml").write_text(f'{head}\n{when}\n[[symptom]]\nmessage = "{message}"\n{cures}')
+
+    def explain(log, paste=None, **options):
+        (tmp_path / "log").write_text(log)
+        if paste is not None:
+            (tmp_path / "paste").write_text(paste)
+            options["from_"] = tmp_path / "paste"
+        return envdoctor.explain(tmp_path / "log", rules=tmp_path / "rules", **options)
+
+    return explain
+
+
+def causes(answer):
+    return [(each.id, each.certainty) for each in answer.findings]
+
+
+@pytest.mark.parametrize(
+    ("versions", "expected"),
+    [
+        ("", [("new-trl", "likely"), ("old-peft", "likely")]),
+        ("peft==0.4.0", [("old-peft", "confirmed")]),
+        ("trl==0.8.0", [("old-peft", "likely")]),
+        ("peft==0.5.0\ntrl==0.8.0", [("unexplained-failure", "confirmed")]),
+    ],
+)
+def test_versions_narrow_a_match_or_rule_it_out(explain, versions, expected):
+    assert causes(explain("KeyError: the flux is jammed", versions)) == expected
+    assert causes(explain(f"{versions}\nKeyError: the flux is jammed")) == expected
+    assert causes(explain(f"KeyError: the flux is jammed\n{versions}")) == expected
+
+
+def test_without_versions_it_says_what_would_settle_it_and_follows_the_frames(explain):
+    first = explain('  File "/e/site-packages/peft/a.py", line 1, in f\nKeyError: the flux is jammed').findings[0]
+    assert (first.id, first.evidence[0]) == ("old-peft", "if peft is <0.5")
+
+
+def test_from_wins_over_the_log(explain):
+    answer = explain("peft==0.4.0\ntrl==0.8.0\nKeyError: the flux is jammed", "peft==0.6.0")
+    assert answer.environment.packages == {"peft": "0.6.0", "trl": "0.8.0"}
+
+
+def test_the_users_own_fault_blames_no_package(explain):
+    assert causes(explain("ValueError: your gizmo is upside down")) == [("own-fault", "confirmed")]
+
+
+def test_the_root_comes_before_its_wrapper(explain):
+    log = "KeyError: the sprocket slipped\nThe above exception was the direct cause of the following exception:\n"
+    assert explain(log + "OSError: the loader gave up on this module").findings[0].id == "two-cures"
+
+
+def test_a_telling_line_comes_before_a_vague_exception(explain):
+    vague = "RuntimeError: device-side assert of the gadget kind"
+    assert explain(vague).findings[0].id == "vague"
+    assert explain(f"a.cu:1: Assertion `gadget < 3` failed.\n{vague}").findings[0].id == "behind"
+
+
+def test_a_warning_is_explained_alone_but_is_not_blamed_for_an_exception(explain):
+    warning = "x.py:1: UserWarning: the widget sleeps\n"
+    assert explain(warning).findings[0].id == "only-warned"
+    assert causes(explain(warning + "KeyError: 'zork'")) == [("unexplained-failure", "confirmed")]
+
+
+def test_a_cure_that_is_installed_is_not_offered(explain):
+    log = "KeyError: the sprocket slipped"
+    assert [fix.install[0][:3] for fix in explain(log, "peft==0.6.0").findings[0].fixes] == ["trl"]
+    assert explain(log, "peft==0.6.0\ntrl==0.9.0").findings[0].id == "unexplained-failure"
+
+
+def test_the_explanation_comes_before_what_the_versions_alone_say(explain):
+    job = {"quantization": "4bit", "distributed": "fsdp"}
+    ids = [each.id for each in explain("Killed", "bitsandbytes==0.41.1\ntransformers==4.42.4", set=job).findings]
+    assert (ids[0], "bitsandbytes-fsdp-4bit" in ids) == ("killed-by-sigkill", True)
+    ids = [each.id for each in explain(SHARDING, "bitsandbytes==0.41.1\ntransformers==4.42.4", set=job).findings]
+    assert (ids[0], ids.count("bitsandbytes-fsdp-4bit")) == ("bitsandbytes-fsdp-4bit", 1)
+
+
+def test_a_traceback_that_training_survived_is_only_a_warning(explain):
+    traceback, step = '  File "t.py", line 1, in f\nKeyError: 3\n', "{'loss': 1.0}\n"
+    assert explain(traceback + f" 10%|#  | 1/10 [00:01<00:09]\n{step}" * 3).verdict == "warnings"
+    assert explain(traceback + step * 3).verdict == "broken"  # buffered output, flushed as Python exits
+
+
+def test_a_common_symptom_blames_a_package_only_with_its_version(explain):
+    assert explain("{'loss': nan}").findings[0].id == "loss-not-finite"
+    assert explain("{'loss': nan}", "zork==1.0").findings[0].id == "nan-in-zork"
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "(env) me@host:~$ CUDA_VISIBLE_DEVICES=0,1 torchrun --nproc_per_node 2 train.py \\\n  --bf16 --load_in_4bit",
+        "subprocess.CalledProcessError: Command '['/e/python', 'train.py', '--bf16', '--load_in_4bit']' returned 1.",
+    ],
+)
+def test_the_launch_line_gives_job_facts_and_its_files_are_not_read(explain, launch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text("from peft import LoraConfig\nLoraConfig()")
+    job = explain(f"{launch}\n\n\n\n{UNSCALE}", set={"precision": "fp16"}).job
+    assert (job["quantization"], job["precision"], "peft" in job) == ("4bit", "fp16", False)
+
+
+def test_paths_give_the_python_and_the_platform(explain):
+    frame = '  File "{}/site-packages/peft/a.py", line 1, in f\nKeyError: 1'
+    assert explain(frame.format("/nowhere/lib/python3.9")).environment.python == "3.9"
+    assert explain(frame.format("C:\\venv\\Lib")).environment.platform == "windows"
+
+
+def test_the_live_environment_is_added_only_for_its_own_tracebacks(explain):
+    code = "import packaging.version; packaging.version.Version('zork')"
+    log = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "torch" in explain(log).environment.packages
+    assert explain(log.replace(sys.prefix, "/elsewhere")).environment.packages == {}
+    assert explain(log, "peft==0.6.0").environment.packages == {"peft": "0.6.0"}
+    assert "torch" in explain("KeyError: 1", python=sys.executable).environment.packages
+
+
+def test_an_unknown_failure_shows_its_root_and_offers_a_report():
+    done = run("explain", "-", "--format", "json", "--", "python", "t.py", "--fp16", stdin="ZorkError: grue")
+    answer = json.loads(done.stdout)
+    found = finding(answer, "unexplained-failure")
+    assert (done.returncode, answer["job"]["precision"], found["fixes"]) == (1, "fp16", [])
+    assert "envdoctor report" in found["explanation"]
+    assert "ZorkError: [bold]grue\\x07" in run("explain", "-", stdin="ZorkError: [bold]grue\x1b[2J\x07").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["-"], "no failure was found in standard input"),
+        (["gone.log"], "cannot read gone.log"),
+        (["-", "--from", "-"], "only once"),
+    ],
+)
+def test_refusals(arguments, said):
+    assert said in refusal("explain", *arguments, stdin="{'loss': 1.0}")
