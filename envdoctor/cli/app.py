@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from envdoctor import __version__
-from envdoctor.cli import check, diff, explain, rules
+from envdoctor.cli import check, diff, explain, report, rules
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.plain import printable
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(check.check)
 app.command()(explain.explain)
+app.command()(report.report)
 app.command()(diff.diff)
 app.add_typer(rules.app, name="rules")
 

@@ -1,7 +1,7 @@
 """Which rules explain a failure, and which of them best?"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ _ROOT, _LINE_BEHIND = 2.0, 5.0  # where it matched; a wrapper has none
 _WORDS, _TELLING_LENGTH = 3.0, 60  # for a match of that many characters, and less for a shorter one
 _FRAMES, _FRAMES_UNSEEN = 1.5, -2.0
 _VERSION_MET, _OTHER_MET, _MET_AT_MOST = 2.0, 1.0, 4.0
-_UNKNOWN, _UNKNOWN_BUT_PRESENT = -0.75, -0.25  # the second for a package that the traceback passes through
+_UNKNOWN, _UNKNOWN_BUT_PLAUSIBLE = -0.75, -0.25  # the second for job facts, and packages in the traceback
 _NOTHING_KNOWN = -1.0  # it has conditions, and not one is known to hold
 _CURE_ALREADY_THERE = -3.0
 
@@ -101,8 +101,11 @@ def _fit(symptom: Symptom, place: _Place) -> tuple[float, str | None] | None:
     return None
 
 
-def _facts_points(rule: Rule, judgement: Judgement, environment: Environment, involved: set[str]) -> float:
+def _facts_points(rule: Rule, judgement: Judgement, environment: Environment, involved: Set[str]) -> float:
     met = sum(_VERSION_MET if clause.kind == "package" else _OTHER_MET for clause in judgement.met)
-    unknown = sum(_UNKNOWN_BUT_PRESENT if clause.subject in involved else _UNKNOWN for clause in judgement.open)
+    unknown = sum(
+        _UNKNOWN_BUT_PLAUSIBLE if clause.kind == "job" or clause.subject in involved else _UNKNOWN
+        for clause in judgement.open
+    )
     cured = bool(rule.fix) and already_done(rule.fix[0], environment)
     return min(met, _MET_AT_MOST) + unknown + _NOTHING_KNOWN * (bool(unknown) and not met) + _CURE_ALREADY_THERE * cured

@@ -35,7 +35,8 @@ _NOTEBOOK_FRAME = r"File \S{1,400}:\d{1,7}, in |Cell In ?\[\d{1,6}\], line |/\S{
 _FLATTENED = re.compile(rf"(?:{_FRAME_START}\d*, in \S{{1,200}}|most recent call last\):?) +\S")
 _FLAT_JOINT = re.compile(
     rf"(?<=\s)(?<!except )(?<!Original )(?={_FRAME_START}|{_NOTEBOOK_FRAME}|(?:Original )?Traceback \(most|"
-    r"The above exception was|During handling of the above|[\w.]{0,120}(?:Error|Exception|Interrupt|Failed)(?::|$))"
+    r"The above exception was|During handling of the above|[\w.]{0,120}(?:Error|Exception|Interrupt|Failed)(?::|$)"
+    r"|[\w.]{0,120}[A-Z][a-z]{1,30}[A-Z][a-z]{1,30}: )"
 )
 _OWN_PREFIXES = 8
 

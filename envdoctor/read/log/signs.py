@@ -40,13 +40,13 @@ _TIME_LIMIT = re.compile(r"DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT"
 _FATAL = re.compile(
     r"^\s{0,8}(?:ERROR: (?:Could not|No matching|Cannot install|Failed (?:to )?build|ResolutionImpossible|Package "
     r"|\S{1,200} is not a supported wheel)|error: (?:subprocess-exited|metadata-generation|externally-managed"
-    r"|Failed to|Distribution|command )|\u00d7 (?:No solution|Failed to)|LLVM ERROR|OMP: Error|\S{1,80}\.py: error: )"
+    r"|Distribution|command )|(?:error:|\u00d7) (?:No solution|Failed to)|LLVM ERROR|OMP: Error|\S{1,80}\.py: error: )"
     r"|Could not load (?:library|symbol) |Unable to load any of \{|symbol lookup error|error while loading shared"
     r"|Failed to initialize NVML|Watchdog caught collective operation timeout|Error: mkl-service"
     r"|Fatal Python error: (?!Segm|Abort|Bus|Illegal|Floating)|terminate called |what\(\): "
 )
 _FOLLOWING = 15  # lines
-_FATAL_AT_MOST = 500
+_AT_MOST = 500
 
 
 def _killed_by(name: str) -> Failure:
@@ -54,7 +54,15 @@ def _killed_by(name: str) -> Failure:
 
 
 def deaths(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
-    """Signals, and the kills of a scheduler or the kernel."""
+    """Signals, and the kills of a scheduler or the kernel, each where it is first told."""
+    first: dict[Failure, Line] = {}
+    for line, failure in _deaths(lines):
+        if len(first) < _AT_MOST:
+            first.setdefault(failure, line)
+    return ((line, failure) for failure, line in first.items())
+
+
+def _deaths(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
     for line in lines:
         text = line.text.strip()
         if _OUT_OF_MEMORY.search(text):
@@ -72,7 +80,7 @@ def deaths(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
 def fatal_messages(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
     """What installers, the dynamic loader and C++ say as they give up, each with the lines that go on from it."""
     fatal = (line for line in lines if _FATAL.search(line.text) and not line.warned)
-    for line in islice((line for line in fatal if not re.search(r"\bW |Warning|WARNING", line.text)), _FATAL_AT_MOST):
+    for line in islice((line for line in fatal if not re.search(r"\bW |Warning|WARNING", line.text)), _AT_MOST):
         following = lines[line.number + 1 : line.number + _FOLLOWING]
         own = takewhile(lambda each: each.text != PROGRESS and not each.text.startswith("```"), following)
         words = [line.text.strip(), *(each.text.strip() for each in own if each.writer == line.writer)]
