@@ -1,47 +1,72 @@
 """A report as GitHub Markdown."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.render.commands import commands
 from envdoctor.render.plain import printable
+from envdoctor.render.redaction import redacted
 from envdoctor.render.summary import facts, fix_line, not_exercised, verdict_line
 
 
 def markdown(report: Report) -> str:
-    return "\n".join(_lines(report)) + "\n"
+    return "\n".join(_lines(redacted(report))) + "\n"
 
 
-def _text(text: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text))
-    return escaped.replace("@", "@<!-- -->")  # or GitHub would notify whoever has that name
+def escaped(text: str) -> str:
+    text = re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text))
+    return text.replace("@", "@<!-- -->")  # or GitHub would notify whoever has that name
 
 
-def _code(text: str) -> str:
-    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+def code(text: str) -> str:
+    ticks = _longer_than_any_in(text)
     return f"{ticks} {printable(text)} {ticks}"
 
 
+def fenced(text: str, language: str = "text") -> Iterator[str]:
+    fence = _longer_than_any_in(f"`` {text}")
+    yield from (fence + language, *map(printable, text.split("\n")), fence)
+
+
+def folded(summary: str, lines: Iterable[str]) -> Iterator[str]:
+    yield from ("", f"<details><summary>{summary}</summary>", "", *lines, "", "</details>")
+
+
+def _longer_than_any_in(text: str) -> str:
+    return "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+
+
 def _lines(report: Report) -> Iterator[str]:
-    yield f"**envdoctor: {report.verdict}**: {_text(verdict_line(report))}"
+    yield headline(report)
     for finding in report.findings:
-        yield from _finding(finding, report)
+        yield from finding_lines(finding, report)
     yield from ("", "| Environment | |", "| --- | --- |")
-    yield from (f"| {label} | {_text(value)} |" for label, value in facts(report))
-    yield from (f"| Gap | {_text(gap)} |" for gap in (*report.unchecked, *not_exercised(report)))
+    yield from (f"| {label} | {escaped(value)} |" for label, value in facts(report))
+    yield from (f"| Gap | {escaped(gap)} |" for gap in (*report.unchecked, *not_exercised(report)))
     if report.probes:
-        yield from ("", "| Probe | Result | Device | Detail |", "| --- | --- | --- | --- |")
-        yield from (f"| {p.name} | {p.status} | {p.device} | {_text(p.detail)} |" for p in report.probes)
+        yield from ("", *probe_table(report))
 
 
-def _finding(finding: Finding, report: Report) -> Iterator[str]:
-    yield from ("", f"**{finding.severity}**: {_text(finding.title)} ({_code(finding.id)}, {finding.certainty})", "")
-    yield f"- Why: {_text(finding.explanation)}"
-    yield from (f"- Seen: {_text(evidence)}" for evidence in finding.evidence)
+def headline(report: Report) -> str:
+    return f"**envdoctor: {report.verdict}**: {escaped(verdict_line(report))}"
+
+
+def probe_table(report: Report) -> Iterator[str]:
+    yield from ("| Probe | Result | Device | Detail |", "| --- | --- | --- | --- |")
+    yield from (f"| {p.name} | {p.status} | {p.device} | {escaped(p.detail)} |" for p in report.probes)
+
+
+def finding_lines(finding: Finding, report: Report) -> Iterator[str]:
+    yield from ("", f"**{finding.severity}**: {escaped(finding.title)} ({code(finding.id)}, {finding.certainty})", "")
+    yield f"- Why: {escaped(finding.explanation)}"
+    yield from (f"- Seen: {escaped(evidence)}" for evidence in finding.evidence)
     for index, fix in enumerate(finding.fixes):
-        words = [_text(fix_line(fix)), *map(_code, commands(fix, report.environment))]
-        yield f"- {'Or' if index else 'Fix'}: {' '.join(words)}"
+        # A shell expands the ~ of a redacted path only outside quotes.
+        lines = [re.sub(r"(?<!\S)'~/", "~/'", line) for line in commands(fix, report.environment)]
+        lines = [re.sub(r"~/'([\w./-]+)'(?!\S)", r"~/\1", line) for line in lines]
+        yield f"- {'Or' if index else 'Fix'}: {' '.join([escaped(fix_line(fix)), *map(code, lines)])}"
     for source in finding.sources:
-        yield f"- More: {f'<{source}>' if re.fullmatch(r'https://[A-Za-z0-9_./#?=%~+-]+', source) else _text(source)}"
+        is_link = re.fullmatch(r"https://[A-Za-z0-9_./#?=%~+-]+", source)
+        yield f"- More: {f'<{source}>' if is_link else escaped(source)}"

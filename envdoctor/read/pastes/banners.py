@@ -15,7 +15,8 @@ _SIGNS = re.compile(
 _UNSLOTH_LINE = re.compile(r"==\(\(====\)\)==|Unsloth \d{4}\.|[tT]orch: \d.*CUDA Toolkit|Bfloat16 = ")
 _UNSLOTH_ITEM = re.compile(rf"\b([A-Za-z]+)(?::| =|(?<=Unsloth)|(?<=release)) ({_VERSION})")
 _UNSLOTH_GPU = re.compile(
-    r"(?:GPU: |/\| |^)([A-Za-z][\w ()-]{1,60})\. (?:Num GPUs = (\d{1,3})\. )?Max memory: ([\d.]+ GB)\. Platform ?[:=] (\w+)"
+    r"(?:GPU: |/\| |^)([A-Za-z][\w ()-]{1,60})\. (?:Num GPUs = (\d{1,3})\. )?Max memory: ([\d.]+ GB)"
+    r"\. Platform ?[:=] (\w+)"
 )
 _CAPABILITY = re.compile(r"CUDA(?::| =) (\d+\.\d)\. CUDA Toolkit(?::| =) (\d+\.\d)")
 _NVCC = re.compile(r"Cuda compilation tools, release (\d+\.\d+)")

@@ -10,9 +10,9 @@ from envdoctor.read.pastes.lines import Line
 from envdoctor.read.pastes.listings import could_be_version
 from envdoctor.read.pastes.names import NOT_INSTALLED, known_package
 
-_LABELLED = re.compile(r"([A-Za-z][\w ()?/.-]{0,50}?)(?: ?:| \.{3,})(?: ?(.*))")
+_LABELLED = re.compile(r"([A-Za-z][\w ()?/.-]{0,50}?)(?: ?:| \.{3,}|(?:(?<=gpu)|(?<=driver))==)(?: ?(.*))")
 _NOT_ANSWERED = re.compile(r"(?:n/?a|unknown|could not collect|no cuda|<fill in>|-|\?|\[fail\].*|)", re.IGNORECASE)
-_PACKAGE_LABEL = re.compile(r"(.+?)( version| info|\.__version__)?(?: \((?:gpu|accelerator|cpu)[^)]*\))?")
+_PACKAGE_LABEL = re.compile(r"(.+?)( ver(?:sion)?| info|\.__version__)?(?: \((?:gpu|accelerator|cpu)[^)]*\))?")
 _NUMBER = re.compile(r"\d{1,9}(?:\.\d{1,9})*")
 _SIZE = re.compile(r"(\d{1,7}(?:\.\d+)?) ?([GM])i?B", re.IGNORECASE)
 _ONE_ANSWER = re.compile(
@@ -33,11 +33,13 @@ class Labels:
         self._line = Line(0, "", "", False)
         self._label = ""
         readers: dict[str, Callable[[str], object]] = {
-            r"python(?: version)?": self._python,
+            r"python(?: ver(?:sion)?)?": self._python,
+            r"not installed": self._absent,
             r"(?:nvidia |gpu |cuda )?driver(?: version)?": self._driver,
             r"(?:python )?platform|os(?: version)?|operating system": lambda value: read_system(value, claims),
             r"g?libc(?: version)?": lambda value: self._number("glibc", value.removeprefix("glibc-")),
-            r"gpus?(?: ?\d+| (?:type|name|model)s?| models and configuration)?|(?:accelerator|cuda device)\(s\)": self._gpu,
+            r"gpus?(?: ?\d+| (?:type|name|model)s?| models and configuration)?": self._gpu,
+            r"(?:accelerator|cuda device)\(s\)": self._gpu,
             r"gpu (?:number|count)|num(?:ber of)? gpus": self._gpu_count,
             r"gpu memory": lambda value: claims.detail("gpu_memory", mebibytes(value)),
             r"system ram": lambda value: claims.detail("host_memory_mib", mebibytes(value)),
@@ -76,6 +78,10 @@ class Labels:
         else:
             return bool(label[2] and _NOT_ANSWERED.fullmatch(value))
         return True
+
+    def _absent(self, value: str) -> None:
+        for name in filter(None, map(known_package, value.split(", "))):
+            self._claims.package(name, NOT_INSTALLED, Trust.IMPORTED)
 
     def _python(self, value: str) -> None:
         if number := re.search(r"(?<![\d./])[23](?:\.\d{1,2}){0,2}(?![\d/])", value[:40]):

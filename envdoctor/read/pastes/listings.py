@@ -159,7 +159,7 @@ class Listings:
                 return False  # a sentence
             vague = re.match(r"\S+ (?:or|and|to|-) |\S+?[/,~]", pin[2])
             self._claims.package(name, UNKNOWN_VERSION if vague else pin[2], Trust.TYPED)
-        return True
+        return pin[1].lower() not in ("gpu", "driver")
 
     def _listed(self, name: str, version: str) -> None:
         if package := listed_package(name):

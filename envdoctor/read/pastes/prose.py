@@ -34,12 +34,13 @@ _HEDGE = re.compile(
 _OWN_SETUP = re.compile(
     r"\b(?:(?:i|we)(?:'m| am|'re| are)?(?: currently| also| still)? (?:us(?:e|ing)|have|run|running|on)|my|our|"
     r"(?:fail\w*|crash\w*|breaks|broken|happens|occurs|error|bug) (?:with|on|in|under|using))\b|"
-    r"^(?:using|running|env\w*|versions?|setup|system|libraries|packages)\b"
+    r"^(?:using|with|running|env\w*|versions?|setup|system|libraries|packages)\b"
 )
-_FILLER = frozenset(
-    "a an and the with on in is are of version versions using installed available info gpu gpus cuda cudnn single one "
-    "latest main currently both plus x rank".split()
-)
+_FILLER_WORDS = """
+a an and the with on in is are of version versions using installed available info gpu gpus cuda cudnn single one
+latest main currently both plus x rank
+"""
+_FILLER = frozenset(_FILLER_WORDS.split())
 _PROGRAM_SPEAKS = re.compile(
     r"\w(?:Error|Exception|Warning)\b:|\b(?:WARN(?:ING)?|ERROR|DEBUG)\b|^(?:File \"|raise |[{#$!%])"
 )

@@ -1,0 +1,36 @@
+"""envdoctor diff"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from envdoctor.cli.options import Format, FormatOption
+from envdoctor.cli.shared import PROBE_OPTIONS, takes_request
+from envdoctor.pipeline import Request
+from envdoctor.render.json_report import json_text
+from envdoctor.render.progress import live_progress
+
+Inputs = Annotated[
+    list[str], typer.Argument(metavar="A B...", help="Reports, pastes, interpreters or environment folders.")
+]
+
+
+@takes_request(without=("python", "pastes", "job_files", *PROBE_OPTIONS))
+def diff(request: Request, inputs: Inputs, output_format: FormatOption = Format.text) -> None:
+    """Show what differs between environments, the differences that change a finding first.
+
+    Many inputs are grouped, and the odd ones out are named. Exits 1 if anything differs.
+    """
+    from envdoctor.compare import run_diff
+    from envdoctor.render.comparison import comparison_markdown, write_comparison
+
+    with live_progress() as progress:
+        comparison = run_diff(inputs, request, progress)
+    if output_format is Format.text:
+        write_comparison(comparison, sys.stdout)
+    elif output_format is Format.json:
+        sys.stdout.write(json_text(comparison, keep_host=True))  # an input is often named after its machine
+    else:
+        sys.stdout.write(comparison_markdown(comparison))
+    raise typer.Exit(int(bool(comparison.differences)))

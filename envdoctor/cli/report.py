@@ -1,0 +1,34 @@
+"""envdoctor report"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
+from envdoctor.cli.shared import finish, takes_request
+from envdoctor.pipeline import Request
+from envdoctor.render.progress import live_progress
+
+Log = Annotated[
+    str | None, typer.Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin.")
+]
+
+
+@takes_request()
+def report(
+    request: Request,
+    log: Log = None,
+    fail_on: FailOnOption = FailOn.error,
+    output_format: FormatOption = Format.markdown,
+) -> None:
+    """Write Markdown for a bug report, with private details taken out. --from reads it back."""
+    from envdoctor.render.bug_report import bug_report
+    from envdoctor.reporting import run_report
+
+    with live_progress() as progress:
+        bug = run_report(request, log, progress)
+    if output_format is not Format.markdown:
+        finish(bug.report, output_format, fail_on)
+    sys.stdout.write(bug_report(bug))
+    raise typer.Exit(bug.report.exit_status(fail_on.value))

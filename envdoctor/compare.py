@@ -1,0 +1,69 @@
+"""The whole of diff: read or inspect each input, then compare them."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from envdoctor.diagnose import verdict
+from envdoctor.diagnose.comparable import Subject
+from envdoctor.diagnose.differences import compare
+from envdoctor.knowledge.files import STDIN, display_name
+from envdoctor.knowledge.loader import load_rules
+from envdoctor.model.comparison import Comparison
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.finding import Finding
+from envdoctor.model.job import Job
+from envdoctor.pipeline import Request
+from envdoctor.read.environment import read_environment
+from envdoctor.read.settings import read_settings
+
+# By name, and not by the permission to run it: on some file systems every paste has that.
+_INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", re.IGNORECASE)
+
+
+def run_diff(inputs: Sequence[str], request: Request, progress: Callable[[str], None] = lambda _: None) -> Comparison:
+    if len(inputs) < 2:
+        raise EnvdoctorError("diff needs at least two reports, pastes, interpreters or environment folders")
+    if inputs.count(STDIN) > 1:
+        raise EnvdoctorError("only one input can be standard input")
+    if not 0 < request.timeout < float("inf"):
+        raise EnvdoctorError("--timeout must be a positive number of seconds")
+    deadline = time.monotonic() + request.timeout
+    rules = load_rules(request.rule_folders, request.cache)
+    settings = read_settings(request.settings)
+    subjects = {}
+    for name, path in zip(_names(inputs), inputs, strict=True):
+        if path != STDIN and (_INTERPRETER.fullmatch(Path(path).name) or Path(path).is_dir()):
+            progress(f"Gathering facts of {name}")
+            environment, job = _inspected(path, request, deadline)
+        else:
+            environment, job = read_environment([path])
+        subjects[name] = Subject(environment, settings.over(job))
+
+    def judge(subject: Subject) -> list[Finding]:
+        findings = verdict.all_findings(rules, subject.environment, subject.job, [], False, others=[])
+        return verdict.without_ignored(findings, request.ignored)
+
+    return compare(subjects, judge)
+
+
+def _inspected(path: str, request: Request, deadline: float) -> Subject:
+    from envdoctor.collect.interpreter import find_interpreter
+    from envdoctor.collect.live import collect
+
+    try:
+        executable = find_interpreter(path)
+    except EnvdoctorError as error:
+        raise EnvdoctorError(str(error).removeprefix("--python ")) from None
+    return Subject(collect(executable, deadline, request.cache), Job())
+
+
+def _names(inputs: Sequence[str]) -> list[str]:
+    """The shortest that tell the inputs apart: node07 for reports/node07.json or node07/report.json."""
+    paths = [Path(display_name(each)) for each in inputs]
+    stems = [path.stem if path.suffix in (".json", ".txt", ".md", ".log") else path.name for path in paths]
+    for names in (stems, [path.name for path in paths], [path.parent.name for path in paths], list(inputs)):
+        if all(names) and len(set(names)) == len(names):
+            return names
+    return [f"{each} ({number})" for number, each in enumerate(inputs, start=1)]
