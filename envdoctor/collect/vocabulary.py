@@ -21,7 +21,7 @@ def read_vocabulary(executable: str | None, setup: Setup, model: Model | None, d
     launcher = _package("accelerate", folders) if setup.accelerate else None
     return Vocabulary(
         _accelerate_keys(launcher) if launcher else frozenset(),
-        _model_types(transformers) if transformers else frozenset(),
+        model_types(transformers) if transformers else frozenset(),
         _tokenizer_classes(transformers) if transformers and model and model.tokenizer_class else frozenset(),
     )
 
@@ -55,7 +55,7 @@ def _accelerate_keys(package: Path) -> frozenset[str]:
     return frozenset([*(field.id for field in fields if isinstance(field, ast.Name)), *_CONVERTED_KEYS])
 
 
-def _model_types(package: Path) -> frozenset[str]:
+def model_types(package: Path) -> frozenset[str]:
     """The strings of every statement that builds CONFIG_MAPPING_NAMES, which 5.x spreads over two files."""
     names: set[str] = set()
     for file in ("configuration_auto.py", "auto_mappings.py"):

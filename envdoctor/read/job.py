@@ -1,5 +1,6 @@
 """Puts a job together from its files and its command, each source in its rank."""
 
+import ast
 from collections.abc import Sequence, Set
 from functools import reduce
 
@@ -31,6 +32,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     defaults: str | None  # the program whose defaults apply; `either` of TRL and transformers
     setup: Setup
     launch: Launch | None
+    scripts: tuple[tuple[str, ast.Module], ...]
     gaps: tuple[str, ...]
 
 
@@ -83,6 +85,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
         defaults=defaults,
         setup=setup,
         launch=launch,
+        scripts=tuple(files.scripts),
         gaps=tuple(dict.fromkeys(files.gaps)),
     )
 

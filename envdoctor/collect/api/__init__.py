@@ -1,0 +1,1 @@
+"""Reads what libraries offer and need from their source, without running any of it."""

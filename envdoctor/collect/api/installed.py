@@ -1,0 +1,49 @@
+"""Follows a job through the source of the installed libraries."""
+
+import gc
+from collections.abc import Mapping, Sequence
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from envdoctor.collect.api.library import SourceLibrary
+from envdoctor.collect.api.source import Folder, Source
+from envdoctor.knowledge.api.layout import STANDARD_LIBRARY
+from envdoctor.knowledge.api.stack import Stack, version_of
+from envdoctor.knowledge.api.walk import follow_job
+from envdoctor.model.api import Library, Reach, Script
+from envdoctor.model.environment import Environment
+
+
+def follow_installed(
+    path: Sequence[str], environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script], deadline: float
+) -> tuple[Reach, set[str]]:
+    """With the files and folders that the answer rests on. Raises TimeoutError."""
+    read: set[str] = set()
+    checkouts = [
+        url2pathname(urlsplit(origin.url or "").path) + inside
+        for origin in environment.origins.values()
+        if origin.kind == "editable"
+        for inside in ("/src", "")
+    ]
+    sources = [Source(Folder(folder, read, deadline)) for folder in (*path, *checkouts) if folder]
+    collecting = gc.isenabled()
+    gc.disable()  # syntax trees are many small objects, and looking for cycles among them would double the time
+    try:
+        return follow_job(_stack(sources, environment, facts), scripts), read
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _stack(sources: list[Source], environment: Environment, facts: Mapping[str, str]) -> Stack:
+    def library(module: str) -> Library | None:
+        source = next((each for each in sources if module not in STANDARD_LIBRARY and each.file(module)), None)
+        return SourceLibrary(module, source) if source else None
+
+    def present(module: str) -> bool | None:
+        if any(source.has_module(module) for source in sources):
+            return True
+        # Import hooks can serve what no folder holds. setuptools is known to have dropped pkg_resources.
+        return None if version_of(module, environment) and module != "pkg_resources" else False
+
+    return Stack(library, lambda module: version_of(module, environment), present, facts)

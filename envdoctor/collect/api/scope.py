@@ -1,0 +1,69 @@
+"""The state of reading one module or function: its variables, the guard of the present line, the steps so far."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Protocol
+
+from envdoctor.collect.api.values import Value
+from envdoctor.knowledge.api.layout import STANDARD_LIBRARY
+from envdoctor.knowledge.api.names import Answer, Found
+from envdoctor.model.api import Step, StepKind, top
+from envdoctor.model.guards import Guard, all_of, assuming, negated
+
+
+class Owner(Protocol):
+    """The library that is being read."""
+
+    name: str
+    is_script: bool  # a user's: its steps carry line numbers
+    hopeful: bool  # also take the steps that only may be reached
+
+    def look_up(self, path: str, *, module: bool = False) -> Answer: ...
+
+    def member(self, path: str, name: str, *, inherited: bool = False) -> Answer: ...
+
+    def variable(self, found: Found) -> Value: ...
+
+    def result(self, found: Found, arguments: tuple[Value, ...], keywords: Mapping[str, Value]) -> "Outcome | None":
+        """None unless the function is one of the small ones that test what is installed."""
+
+
+Outcome = tuple[Value, tuple[Step, ...]]
+
+
+class Scope:
+    def __init__(self, owner: Owner, module: str, package: str, outer: Mapping[str, Value] | None = None) -> None:
+        self.owner, self.module, self.package = owner, module, package
+        self.variables: ChainMap[str, Value] = ChainMap({}, outer or {})  # type: ignore[arg-type]
+        self.guard: Guard = True
+        self.line = 0
+        self.steps: dict[Step, None] = {}
+        self.failures: list[Guard] | None = None  # inside a `try` that swallows errors: when its body fails
+
+    @property
+    def reached(self) -> bool:
+        return assuming(self.guard, self.owner.hopeful) is not False
+
+    @contextmanager
+    def under(self, guard: Guard) -> Iterator[None]:
+        before = self.guard
+        self.guard = all_of(before, guard)
+        try:
+            yield
+        finally:
+            self.guard = before
+
+    def is_foreign(self, path: str) -> bool:
+        first = top(path)
+        return first != self.owner.name and first not in STANDARD_LIBRARY and not first.startswith("<")
+
+    def take(self, kind: StepKind, target: str, keyword: str = "", guard: Guard = True) -> None:
+        guard = all_of(self.guard, guard)
+        if self.failures is None:
+            if (sure := assuming(guard, self.owner.hopeful)) is not False:
+                self.steps[Step(kind, target, sure, keyword, self.line * self.owner.is_script)] = None
+        elif kind == "refusal":
+            self.failures.append(guard)
+        elif kind in ("module", "import", "attribute"):
+            self.failures.append(all_of(guard, negated(f"@{target}" if "." in target else target)))

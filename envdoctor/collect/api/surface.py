@@ -1,0 +1,165 @@
+"""The names that one module offers."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from envdoctor.collect.api.source import Function, Parsed
+from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, STARS, Offer
+
+_LAZY = ("_LazyModule(", "\n__getattr__", "\ndef __getattr__(")
+_MAKES_NAMES = ("globals()[", "globals().update", "vars()[", "sys.modules[__name__]", "setattr(sys.modules")
+_QUOTED_NAME = re.compile(r"""["'}]\.?(\w+)["']""")
+_ASSIGNED_MEMBER = re.compile(r"self\.(\w+)(?=(?:: [^=\n]+|(?:, [\w.]+)+\)?)? ?=[^=])")
+_SETS_ANY_MEMBER = ("setattr(self, ", "self.__dict__ =", "self.__dict__.update")
+_PLAIN_BASES = ("object", "ABC", "Generic", "Protocol")
+# Any other decorator may take keywords of its own.
+_TRANSPARENT = re.compile(
+    r"staticmethod|classmethod|abstractmethod|contextmanager|lru_cache|cache|no_grad|inference_mode|deprecate_kwarg"
+    r"|\w*docstring\w*|requires|dataclass|override|set_module"
+)
+_Alias = Literal["alias", "hint"]
+
+
+def dotted(node: ast.expr) -> str:
+    """`a.b.c`, less any call or subscript at its end; empty for other expressions."""
+    match node:
+        case ast.Name():
+            return node.id
+        case ast.Attribute() if isinstance(node.value, ast.Name | ast.Attribute) and (owner := dotted(node.value)):
+            return f"{owner}.{node.attr}"
+        case ast.Call():
+            return dotted(node.func)
+        case ast.Subscript():
+            return dotted(node.value)
+    return ""
+
+
+def imported_from(statement: ast.ImportFrom, package: str) -> str:
+    parents = package.split(".")[: package.count(".") + 2 - statement.level] if statement.level else []
+    return ".".join([*parents, *filter(None, [statement.module])])
+
+
+def read_surface(parsed: Parsed, module: str, package: str, *, has_stub: bool = False) -> dict[str, Offer]:
+    reader = _Reader(parsed, module, package)
+    surface: dict[str, Offer] = {}
+    for name, offer in reader.offers(parsed.statements, "alias", False):
+        earlier = surface.get(name, offer)
+        if name == STARS:
+            offer = Offer("alias", tuple(dict.fromkeys(earlier.targets + offer.targets)))
+        elif earlier.kind == offer.kind == "function":  # overloads, or one for each case
+            offer = Offer("function", keywords=tuple(dict.fromkeys(earlier.keywords + offer.keywords)))
+        elif earlier != offer:
+            offer = Offer()
+        surface[name] = offer
+    for name in re.findall(r"\w+", " ".join(re.findall(r"  global (.*)", parsed.text))):
+        surface.setdefault(name, Offer())
+    if reader.lazy or any(each in parsed.text for each in _MAKES_NAMES):
+        # Such a module spells out what it serves, unless it has a stub: NumPy also spells out what it refuses.
+        for name in (DYNAMIC, *(() if has_stub else _QUOTED_NAME.findall(parsed.text))):
+            surface.setdefault(name, Offer())
+    return surface
+
+
+class _Reader:
+    def __init__(self, parsed: Parsed, module: str, package: str) -> None:
+        self._parsed, self._module, self._package = parsed, module, package
+        self.lazy = any(each in parsed.text for each in _LAZY)
+
+    def offers(self, statements: Iterable[ast.stmt], alias: _Alias, for_types: bool) -> Iterator[tuple[str, Offer]]:
+        for statement in statements:
+            match statement:
+                case ast.Import():
+                    for each in statement.names:
+                        target = each.name if each.asname else each.name.partition(".")[0]
+                        yield each.asname or target, Offer(alias, (target,))
+                case ast.ImportFrom():
+                    origin = imported_from(statement, self._package)
+                    for each in statement.names:
+                        target = origin if each.name == STARS else f"{origin}.{each.name}"
+                        yield each.asname or each.name, Offer(alias, (target,))
+                case ast.FunctionDef() | ast.AsyncFunctionDef():
+                    yield statement.name, _function(statement)
+                case ast.ClassDef():
+                    yield from self._class(statement)
+                case ast.If() if any(
+                    dotted(each).endswith("TYPE_CHECKING")
+                    for each in getattr(statement.test, "values", [statement.test])
+                ):
+                    # A lazy module tells type checkers what it will load on demand.
+                    yield from self.offers(statement.body, "alias" if self.lazy else "hint", True)
+                    yield from self.offers(statement.orelse, alias, for_types)
+                case ast.Try() if for_types and _needs_only_torch(statement):
+                    yield from self.offers(statement.orelse, alias, for_types)
+                case _:
+                    yield from ((name, Offer()) for name in _assigned(statement))
+                    yield from self.offers(_inner(statement), "hint" if for_types else alias, for_types)
+
+    def _class(self, definition: ast.ClassDef) -> Iterator[tuple[str, Offer]]:
+        members = dict(self.offers(definition.body, "hint", False))
+        for method in definition.body:
+            if isinstance(method, Function):
+                text = self._parsed.unparsed_body(method) or ast.unparse(method)
+                for name in _ASSIGNED_MEMBER.findall(text) + [DYNAMIC] * any(each in text for each in _SETS_ANY_MEMBER):
+                    members.setdefault(name, Offer())
+        names = [dotted(base) or "unknown" for base in definition.bases]
+        bases = tuple(f"{self._module}.{name}" for name in names if name.rpartition(".")[2] not in _PLAIN_BASES)
+        if any(dotted(each).endswith("dataclass") for each in definition.decorator_list):
+            fields = [dotted(each.target) for each in definition.body if isinstance(each, ast.AnnAssign)]
+            yield definition.name, Offer("dataclass", bases, (*fields, *_added_keywords(definition)))
+        else:
+            if _added_keywords(definition) or definition.keywords:  # a decorator or metaclass may do anything
+                members.setdefault("__new__", Offer())
+            yield definition.name, Offer("class", bases)
+        for name, offer in members.items():
+            if "." not in name:
+                yield f"{definition.name}.{name}", offer if offer.kind == "function" else Offer()
+
+
+def _needs_only_torch(statement: ast.Try) -> bool:
+    """`try: if not is_torch_available(): raise ...`, around names that are placeholders only without torch."""
+    return isinstance(first := statement.body[0], ast.If) and ast.unparse(first.test) == "not is_torch_available()"
+
+
+def _function(definition: Function) -> Offer:
+    if any(dotted(each).endswith(("property", ".setter")) for each in definition.decorator_list):
+        return Offer()
+    arguments = definition.args
+    names = [each.arg for each in (*arguments.args, *arguments.kwonlyargs) if each.arg not in ("self", "cls")]
+    names += [ANY_KEYWORD] * bool(arguments.kwarg)
+    return Offer("function", keywords=tuple(dict.fromkeys([*names, *_added_keywords(definition)])))
+
+
+def _added_keywords(definition: Function | ast.ClassDef) -> list[str]:
+    added = []
+    for decorator in definition.decorator_list:
+        name = dotted(decorator).rpartition(".")[2]
+        if name == "deprecate_kwarg" and isinstance(decorator, ast.Call):
+            given = [*decorator.args, *(each.value for each in decorator.keywords if each.arg == "old_name")]
+            added += [str(each.value) for each in given[:1] if isinstance(each, ast.Constant)]
+        elif name != "overload" and not _TRANSPARENT.fullmatch(name):
+            added.append(ANY_KEYWORD)
+    return added
+
+
+def _assigned(statement: ast.stmt) -> Iterator[str]:
+    match statement:
+        case ast.Assign():
+            targets = statement.targets
+        case ast.AnnAssign() | ast.For():
+            targets = [statement.target]
+        case ast.With():
+            targets = [item.optional_vars for item in statement.items if item.optional_vars]
+        case _:
+            targets = [name] if isinstance(name := getattr(statement, "name", None), ast.Name) else []  # `type X = ...`
+    for target in targets:
+        parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+        yield from (part.id for part in parts if isinstance(part, ast.Name))
+
+
+def _inner(statement: ast.stmt) -> Iterator[ast.stmt]:
+    for field in ("body", "orelse", "finalbody"):
+        yield from getattr(statement, field, ())
+    for branch in (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
+        yield from branch.body

@@ -1,0 +1,105 @@
+"""Do the libraries fit each other, and the job's own code? From installed source, or for a paste from the record."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envdoctor.diagnose.rules import finding_of
+from envdoctor.diagnose.symptoms import matching_rules
+from envdoctor.knowledge.cache import Cache
+from envdoctor.knowledge.rule import Rules
+from envdoctor.knowledge.shipped import shipped_folder
+from envdoctor.model.api import Reach, Script
+from envdoctor.model.environment import Environment
+from envdoctor.model.failure import Failure
+from envdoctor.model.finding import Finding
+from envdoctor.model.job import CHOICES, SWITCHES, Job, spell
+
+
+class Compatibility(NamedTuple):
+    environment: Environment  # with what the job imports
+    findings: list[Finding]
+    gaps: list[str]
+    data_date: str | None
+
+
+class _Judged(Struct):
+    findings: list[tuple[Finding, Failure]]  # each with what the job would stop with
+    imported: tuple[str, ...]
+    data_date: str | None
+
+
+def check_compatibility(
+    environment: Environment,
+    job: Job,
+    scripts: Sequence[Script],
+    rules: Rules,
+    cache: Cache,
+    deadline: float,
+    *,
+    live: bool,
+) -> Compatibility:
+    stated = job.without_assumptions().facts
+    facts = {key: spell(value) for key, value in stated.items() if key in (*CHOICES, *SWITCHES, "model_type")}
+    if not live:
+        return _of_paste(environment, job, facts, scripts, rules)
+    path = environment.interpreter, os.environ.get("PYTHONPATH"), environment.user_site
+    key = (path, environment.packages, environment.origins, facts, scripts)
+    try:
+        judged = cache.remembered("api", key, _Judged, lambda: _read_installed(environment, facts, scripts, deadline))
+    except TimeoutError:
+        return Compatibility(environment, [], ["the libraries' source was not read: the time ran out"], None)
+    environment = replace(environment, imported=judged.imported)
+    return Compatibility(environment, _under_rules(judged, rules, environment, job), [], judged.data_date)
+
+
+def _read_installed(
+    environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script], deadline: float
+) -> tuple[_Judged, set[str]]:
+    from envdoctor.collect.api.installed import follow_installed
+    from envdoctor.collect.interpreter import describe
+
+    path = describe(environment.interpreter or "", deadline).path
+    reach, read = follow_installed(path, environment, facts, scripts, deadline)
+    data = shipped_folder("rules") / "data"
+    return _judge(reach, environment, facts), read | {str(data / "api"), str(data / "api-layout.toml")}
+
+
+def _of_paste(
+    environment: Environment, job: Job, facts: Mapping[str, str], scripts: Sequence[Script], rules: Rules
+) -> Compatibility:
+    from envdoctor.diagnose.model_types import model_type_finding
+    from envdoctor.diagnose.unrecorded import unrecorded_gaps
+    from envdoctor.knowledge.api.recorded import follow_recorded
+
+    judged = _judge(follow_recorded(environment, facts, scripts), environment, facts)
+    findings = _under_rules(judged, rules, environment, job)
+    findings += filter(None, [model_type_finding(facts.get("model_type", ""), environment)])
+    return Compatibility(environment, findings, unrecorded_gaps(environment), judged.data_date)
+
+
+def _judge(reach: Reach, environment: Environment, facts: Mapping[str, str]) -> _Judged:
+    from envdoctor.diagnose.api import api_findings
+    from envdoctor.diagnose.api_messages import expected_failure
+    from envdoctor.knowledge.api.catalogue import data_date
+    from envdoctor.knowledge.api.layout import layout
+
+    found = [(finding, expected_failure(first)) for finding, first in api_findings(reach.breaks, environment, facts)]
+    imported = tuple(name for name in map(layout().distribution_of, reach.imported) if name in environment.packages)
+    return _Judged(found, imported, data_date())
+
+
+def _under_rules(judged: _Judged, rules: Rules, environment: Environment, job: Job) -> list[Finding]:
+    """A rule that applies in full, and has the break's error as its symptom, is about the same cause."""
+    findings = []
+    for finding, failure in judged.findings:
+        matches = matching_rules(rules, failure, environment, job) if finding.severity == "error" else []
+        if match := next((each for each in matches if each.judgement.truth and each.judgement.met), None):
+            evidence = [finding.title, *finding.evidence]
+            of_rule = finding_of(match.rule_id, rules[match.rule_id], environment, "error", "known", evidence)
+            finding = replace(of_rule, also=(finding.id,))
+        findings.append(finding)
+    return findings

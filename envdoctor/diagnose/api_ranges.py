@@ -1,0 +1,88 @@
+"""Which releases cure a break, as requirements."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from envdoctor.knowledge.api.catalogue import History, history
+from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.api.recorded import serving
+from envdoctor.knowledge.api.stack import version_of
+from envdoctor.model.api import Step, top
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Fix
+from envdoctor.model.versions import parse_version
+
+
+class Span(NamedTuple):
+    """Releases of one library, without a gap."""
+
+    module: str
+    first: str | None  # None: from the oldest on record
+    end: str | None  # the first that is not among them; None: up to the newest on record
+    upward: bool  # from the installed release, or if that is unknown, from one that fails
+
+    @property
+    def name(self) -> str:
+        return layout().distribution_of(self.module)
+
+    def fix(self) -> Fix:
+        bounds = [f">={self.first}"] * bool(self.first) + [f"<{self.end}"] * bool(self.end)
+        summary = (
+            f"Upgrade {self.name} to {self.first}" if self.upward else f"Go back to a {self.name} before {self.end}"
+        )
+        return Fix(summary, install=(self.name + ",".join(bounds),))
+
+
+def installed_position(known: History, version: str | None) -> int | None:
+    """Beyond either end for a version that is."""
+    if positions := known.positions(version):
+        return positions[0]
+    if version is None or parse_version(version.removesuffix(".*")) is None:
+        return None
+    return len(known.versions) if known.is_newer(version) else -1
+
+
+def provider_of(step: Step, environment: Environment) -> tuple[str, list[int]]:
+    """The library whose release decides whether a step fails, and its releases that serve. TRL inherits keywords."""
+    for module in (top(step.target), *["transformers"] * (top(step.target) == "trl")):
+        known, served = history(module), serving(step, module, environment)
+        if known and 0 < len(served) < len(known.versions):
+            return module, served
+    return top(step.target), serving(step, top(step.target), environment)
+
+
+def nearest_span(module: str, served: Collection[int], environment: Environment) -> Span | None:
+    """Of the releases that serve, the run next above the installed one, or else the one next below."""
+    known = history(module)
+    if known is None or not served:
+        return None
+    releases, at = known.index.releases, installed_position(known, version_of(module, environment))
+    above = [position for position in served if at is not None and position > at]
+    first = last = min(above) if above else max(served)
+    while first - 1 in served:
+        first -= 1
+    while last + 1 in served:
+        last += 1
+    end = releases[last + 1] if last + 1 < len(releases) else None
+    if at is not None and at >= len(releases):  # it went in some release that is newer than the record
+        end = end or str(version_of(module, environment)).partition("+")[0].removesuffix(".*")
+    upward = bool(above) or end is None
+    return Span(module, releases[first] if first else None, end, upward) if first or end else None
+
+
+def span_without(module: str, fails: Callable[[int], bool], environment: Environment, upward: bool) -> Span | None:
+    """The releases in one direction that no longer make a failing demand. It is taken to come and go only once."""
+    known = history(module)
+    at = installed_position(known, version_of(module, environment)) if known else None
+    if known is None or at is None:
+        return None
+    releases = known.index.releases
+    way: Sequence[int] = range(at + 1, len(releases)) if upward else range(at - 1, -1, -1)
+    if not way or fails(way[-1]):
+        return None
+    cured = way[bisect_left(way, True, key=lambda position: not fails(position))]
+    if upward:
+        return Span(module, releases[cured], None, True)
+    end = releases[cured + 1] if cured + 1 < len(releases) else str(version_of(module, environment)).partition("+")[0]
+    return Span(module, None, end.removesuffix(".*"), False)

@@ -1,0 +1,1 @@
+"""What libraries need from each other: the shipped record of it, and how a job is followed through it."""

@@ -1,0 +1,41 @@
+"""rules/data/api-layout.toml, which explains its own keys."""
+
+import sys
+from functools import cache
+
+import msgspec
+from packaging.utils import canonicalize_name
+
+from envdoctor.knowledge.shipped import shipped_folder
+
+# With those that only some of the Pythons which envdoctor inspects have.
+STANDARD_LIBRARY = sys.stdlib_module_names | {"annotationlib", "cgi", "compression", "distutils", "imp", "tomllib"}
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    nodes: tuple[str, ...]
+    job: dict[str, tuple[str, ...]] = {}
+    usual: bool = False
+
+
+class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    followed: frozenset[str]
+    usual: frozenset[str]
+    tested: frozenset[str]
+    distributions: dict[str, str]
+    instances: dict[str, str]
+    flags: dict[str, tuple[str, ...]]
+    renamed: dict[str, str]
+    entry: tuple[Entry, ...]
+
+    def distribution_of(self, module: str) -> str:
+        return self.distributions.get(module) or canonicalize_name(module)
+
+    def module_of(self, distribution: str) -> str:
+        name = canonicalize_name(distribution)
+        return next((module for module, each in self.distributions.items() if each == name), name.replace("-", "_"))
+
+
+@cache
+def layout() -> Layout:
+    return msgspec.toml.decode((shipped_folder("rules") / "data" / "api-layout.toml").read_bytes(), type=Layout)

@@ -1,0 +1,89 @@
+"""The libraries of one environment together: does a guard hold, and does a step fail?"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+
+from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
+from envdoctor.knowledge.api.names import Answer, Elsewhere, Found, Libraries, Missing, keywords, look_up
+from envdoctor.model.api import ANY_KEYWORD, Step, top
+from envdoctor.model.environment import Environment
+from envdoctor.model.guards import reasons
+from envdoctor.model.versions import Placement, place
+
+_BOUND = re.compile(r"([\w.]+)([<>=!].*)")
+
+
+def split_atom(atom: str) -> tuple[str, str]:
+    """The top-level module that an atom is about, and its range of versions if it has one."""
+    match = _BOUND.fullmatch(atom := atom.lstrip("!@"))
+    return (top(match[1]), match[2]) if match else (top(atom), "")
+
+
+def version_of(module: str, environment: Environment) -> str | None:
+    return environment.python if module == "python" else environment.packages.get(layout().distribution_of(module))
+
+
+class Stack:
+    def __init__(
+        self,
+        libraries: Libraries,
+        version: Callable[[str], str | None],
+        present: Callable[[str], bool | None],
+        facts: Mapping[str, str],
+    ) -> None:
+        """All three functions take a top-level module, and give None for what is not known."""
+        self.libraries, self.version, self.present, self.facts = cache(libraries), version, cache(present), facts
+        self.look_up = cache(self._look_up)
+        self._truth = cache(self._truth_of)
+
+    def reasons(self, step: Step) -> tuple[str, ...] | None:
+        """The atoms by which the step is taken, or None if it is not. A refusal may rest on no assumption."""
+        return reasons(step.guard, self._certain if step.kind == "refusal" else self._expected)
+
+    def failure(self, step: Step) -> Missing | None:
+        """What another library lacks for the step."""
+        provider = top(step.target)
+        if self.present(provider) is False:
+            return Missing(provider)
+        answer = self.look_up(step.target, step.kind == "module")
+        if step.kind == "module" and isinstance(answer, Missing):
+            return answer._replace(evident=True)
+        if step.kind != "keyword" or not isinstance(answer, Found):
+            return answer if isinstance(answer, Missing) else None
+        if answer.offer.kind == "value" or not answer.name:
+            return None
+        refused = keywords(self.libraries, answer).isdisjoint((step.keyword, ANY_KEYWORD))
+        return Missing(f"{step.target}({step.keyword}=)") if refused else None
+
+    def _look_up(self, path: str, module: bool) -> Answer:
+        return look_up(self.libraries, path, module=module)
+
+    def _certain(self, atom: str) -> bool:
+        truth = self._truth(atom.lstrip("!"))
+        if truth is None and (atom in layout().usual or atom.startswith("!job:")):
+            return True
+        return truth is (not atom.startswith("!"))
+
+    def _expected(self, atom: str) -> bool:
+        """A package that a partial paste does not list is taken to be absent, unless nearly everybody has it."""
+        module, bounds = split_atom(atom)
+        unlisted = self.present(module) is None and module not in layout().usual
+        return self._certain(atom) or (atom.startswith("!") and unlisted and not bounds)
+
+    def _truth_of(self, atom: str) -> bool | None:
+        if atom.startswith("job:"):
+            key, _, value = atom.removeprefix("job:").partition("=")
+            return self.facts[key] == value if key in self.facts else None
+        module, bounds = split_atom(atom)
+        present = module == "python" or module in STANDARD_LIBRARY or self.present(module)
+        if not present:
+            return present
+        if bounds:
+            return {Placement.INSIDE: True, Placement.OUTSIDE: False}.get(place(self.version(module), bounds))
+        if "." not in atom:
+            return True
+        answer = self.look_up(atom.lstrip("@"), False)
+        if isinstance(answer, Elsewhere) or (isinstance(answer, Missing) and not answer.evident):
+            return None
+        return isinstance(answer, Found)

@@ -1,0 +1,101 @@
+"""Follows a job through its libraries in the order in which Python would, and notes where it would fail."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from envdoctor.knowledge.api.layout import Entry, layout
+from envdoctor.knowledge.api.names import Found
+from envdoctor.knowledge.api.stack import Stack, split_atom
+from envdoctor.model.api import IF_LINE_RUNS, Break, Reach, Script, Step, top
+
+_WITHOUT_TRAINER = ("torchtune",)
+
+
+def follow_job(stack: Stack, scripts: Sequence[Script] = ()) -> Reach:
+    walk = _Walk(stack)
+    for script in scripts:
+        walk.take_all(script.node, script.sure, ())
+    entries = sorted(_entries(stack.facts), key=lambda each: bool(each[1]))
+    for node in (node for nodes, condition in entries if not condition for node in nodes):
+        walk.enter(node)
+    imported = tuple(sorted(walk.imported))
+    walk.condition = IF_LINE_RUNS
+    for script in scripts:
+        walk.take_all(script.node, script.possible, ())
+    for nodes, walk.condition in entries:
+        for node in nodes:
+            walk.enter(node)
+    return Reach(tuple(walk.breaks.values()), imported)
+
+
+def _entries(facts: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """The nodes that the job runs or may run, each with the fact on which that depends if nobody gave it."""
+    if facts.get("framework") in _WITHOUT_TRAINER:
+        return
+    if model_type := facts.get("model_type", "").replace("-", "_"):
+        yield (f"transformers.models.{model_type}.modeling_{model_type}",), ""
+    for entry in layout().entry:
+        if all(facts[key] in values for key, values in entry.job.items() if key in facts):
+            yield entry.nodes, _condition(entry, facts)
+
+
+def _condition(entry: Entry, facts: Mapping[str, str]) -> str:
+    given = {"trainer": "sft", **facts} if "sft" in entry.job.get("trainer", ()) else facts  # by far the commonest
+    open_facts = [f"{key}={' or '.join(values)}" for key, values in entry.job.items() if key not in given]
+    return "" if entry.usual else " and ".join(open_facts)
+
+
+class _Walk:
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        self._done: set[str] = set()
+        self.condition = ""
+        self.breaks: dict[tuple[str, str], Break] = {}
+        self.imported: set[str] = set()
+
+    def enter(self, node: str) -> None:
+        library = self._stack.libraries(top(node))
+        if library and library.has_module(node.partition(":")[0]):
+            self.run(node, ())
+
+    def run(self, node: str, route: tuple[str, ...]) -> None:
+        if node in self._done:
+            return
+        if parent := node.partition(":")[0] if ":" in node else node.rpartition(".")[0]:
+            self.run(parent, route)
+        name = top(node)
+        library = self._stack.libraries(name) if name in layout().followed else None
+        if node in self._done or library is None:
+            return
+        self._done.add(node)
+        self.imported.add(name)
+        self.take_all(node, library.steps(node), route if name in route else (*route, name))
+
+    def take_all(self, node: str, steps: Sequence[Step], route: tuple[str, ...]) -> None:
+        for step in steps:
+            if (reasons := self._stack.reasons(step)) is not None:
+                self._take(node, step, reasons, route)
+
+    def _take(self, node: str, step: Step, reasons: tuple[str, ...], route: tuple[str, ...]) -> None:
+        if step.kind == "run":
+            self.run(step.target, route)
+        elif step.kind == "refusal":
+            if blamed := _blamed(reasons):
+                provider = split_atom(blamed)[0]
+                self._note(Break(node, step, provider, blamed, route, reasons, self.condition))
+        elif missing := self._stack.failure(step):
+            self._note(Break(node, step, top(step.target), missing.path, route, (), self.condition, missing.evident))
+        else:
+            self.imported.add(top(step.target))
+            found = self._stack.look_up(step.target, step.kind == "module")
+            for module in found.loaded if isinstance(found, Found) else ():
+                self.run(module, route)
+
+    def _note(self, found: Break) -> None:
+        self.breaks.setdefault((top(found.node), found.missing), found)
+
+
+def _blamed(reasons: tuple[str, ...]) -> str | None:
+    """The test nearest to the `raise` that is about a version, or something that is not installed."""
+    about_packages = [atom for atom in reasons if "job:" not in atom]
+    return next((atom for atom in reversed(about_packages) if split_atom(atom)[1] or re.fullmatch(r"!\w+", atom)), None)

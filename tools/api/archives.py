@@ -1,0 +1,119 @@
+"""The Python source of published releases, kept in a work folder so that each is fetched once."""
+
+import io
+import json
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+from urllib.request import Request, urlopen
+
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+_KEPT_WHOLE = 30 * 2**20  # of a larger wheel only the source is fetched, by ranges
+_BINARY = (".so", ".pyd")
+_SECONDS = 180
+
+
+class Published(NamedTuple):
+    version: Version
+    filename: str
+    url: str
+    size: int
+    yanked: bool
+
+
+def published(index: str, name: str, since: str) -> list[Published]:
+    """One file for each final release since a date, oldest release first."""
+    page = f"{index.rstrip('/')}/{name}/"
+    with urlopen(Request(page, headers={"Accept": "application/vnd.pypi.simple.v1+json"}), timeout=_SECONDS) as answer:
+        files = json.load(answer)["files"]
+    best: dict[Version, Published] = {}
+    for file in sorted(files, key=_preference):
+        version = _version(file["filename"])
+        if version and not version.is_prerelease and file["upload-time"] >= since:
+            url = urljoin(page, file["url"])
+            best.setdefault(version, Published(version, file["filename"], url, file["size"], bool(file.get("yanked"))))
+    return sorted(best.values())
+
+
+def _preference(file: dict[str, Any]) -> tuple[bool, bool, int]:
+    """Linux wheels first: the others' metadata, and a few of their modules, differ."""
+    name = file["filename"]
+    return not name.endswith(".whl"), not name.endswith(("any.whl", "x86_64.whl")) or "macosx" in name, file["size"]
+
+
+def _version(filename: str) -> Version | None:
+    try:
+        return (parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename)(filename)[1]
+    except ValueError:
+        return None
+
+
+def archive(release: Published, folder: Path) -> Path:
+    """A zip file with the release's source, its metadata, and at least the names of its compiled modules."""
+    path = folder / f"{release.version}.zip"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".part")
+        if release.filename.endswith(".whl") and release.size <= _KEPT_WHOLE:
+            draft.write_bytes(_get(release.url))
+        else:
+            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target:
+                for name, content in (_of_wheel if release.filename.endswith(".whl") else _of_sdist)(release):
+                    target.writestr(name, content)
+        draft.replace(path)
+    return path
+
+
+def _of_wheel(release: Published) -> Iterator[tuple[str, bytes]]:
+    with zipfile.ZipFile(io.BufferedReader(_Remote(release), 4 * 2**20)) as wheel:
+        for member in sorted(wheel.infolist(), key=lambda each: each.header_offset):
+            if member.filename.endswith((".py", ".pyi", ".dist-info/METADATA")):
+                yield member.filename, wheel.read(member)
+            elif member.filename.endswith(_BINARY):
+                yield member.filename, b""
+
+
+def _of_sdist(release: Published) -> Iterator[tuple[str, bytes]]:
+    with tarfile.open(fileobj=io.BytesIO(_get(release.url))) as sdist:
+        for member in sdist:
+            name = member.name.partition("/")[2].removeprefix("src/")
+            if (name.endswith((".py", ".pyi")) or name == "PKG-INFO") and member.isfile():
+                file = sdist.extractfile(member)
+                yield name.replace("PKG-INFO", "sdist.dist-info/METADATA"), file.read() if file else b""
+
+
+def _get(url: str, headers: dict[str, str] | None = None) -> bytes:
+    with urlopen(Request(url, headers=headers or {}), timeout=_SECONDS) as answer:
+        content: bytes = answer.read()
+        return content
+
+
+class _Remote(io.RawIOBase):
+    """A file on a server, read by ranges."""
+
+    def __init__(self, release: Published) -> None:
+        self._release, self._position = release, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._release.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._position + len(buffer), self._release.size)
+        if end <= self._position:
+            return 0
+        content = _get(self._release.url, {"Range": f"bytes={self._position}-{end - 1}"})
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
