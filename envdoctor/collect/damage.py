@@ -12,11 +12,16 @@ from envdoctor.collect.interpreter import Interpreter
 from envdoctor.collect.packages import Installed, conda_packages
 from envdoctor.collect.reach import Reach
 from envdoctor.collect.records import SHOWN, Contents, is_binary, module_of, size_of
+from envdoctor.collect.requirements import unmet_requirements
 from envdoctor.knowledge.extensions import is_essential
 from envdoctor.model.installs import Damage
 
 # A patch or two is the user's own business; this many changed modules are another release.
 _OVERWRITTEN_SHARE, _OVERWRITTEN_LEAST = 0.1, 8
+_CHECKED_BY_TRANSFORMERS = (
+    "tqdm", "regex", "requests", "packaging", "filelock", "numpy", "tokenizers", "huggingface-hub", "safetensors",
+    "pyyaml",
+)  # fmt: skip
 _PYTHON_TAG = re.compile(r"\.(cpython-\d+[a-z]*)-[^/]*\.so$")
 
 
@@ -45,18 +50,10 @@ def _is_lost(package: Contents, path: str, size: int | None) -> bool:
         return not (path.endswith(".py") and size_of(f"{file}c"))  # some images keep only the bytecode
     if is_binary(path):
         return Elf(file).cut_short  # a stripped library is smaller too
-    return size == 0 or (path.endswith(".py") and size < (package.files[path] or 0) and not _compiles(file))
-
-
-def _compiles(file: str) -> bool:
-    """Tells a module that was cut off from one that was edited. Newer syntax than ours would look the same."""
+    # An editor ends a module with a newline; a full disk ends it anywhere.
     with suppress(OSError):
-        source = Path(file).read_bytes()
-        try:
-            source.endswith(b"\n") or compile(source, file, "exec", dont_inherit=True)
-        except (SyntaxError, ValueError, RecursionError):
-            return False
-    return True
+        return size < 0.9 * (package.files[path] or 0) and not Path(file).read_bytes().endswith(b"\n")
+    return False
 
 
 def _with_dependents(package: Contents, lost: list[str]) -> set[str]:
@@ -84,11 +81,22 @@ def record_damage(copies: Mapping[str, list[Installed]], interpreter: Interprete
         beside = [each for each in others if each.folder == used.folder and each.version != used.version]
         if beside:
             records = tuple(Path(each.info).name for each in (used, *beside))
-            yield Damage(name, "two-records", records, versions=tuple(each.version for each in (used, *beside)))
+            versions = tuple(each.version for each in (used, *beside))
+            breaks = ("transformers",) if _stale_record_refused(name, copies) else ()
+            yield Damage(name, "two-records", records, versions=versions, breaks=breaks)
         elif name in conda and _replaced(used, *conda[name], interpreter):
             yield Damage(name, "pip-and-conda", versions=(used.version, conda[name][0]))
         if (source := editable_source(used)) and not os.path.exists(source):  # noqa: PTH110 - never raises
             yield Damage(name, "missing-files", (source,), 1, breaks=(name,))
+
+
+def _stale_record_refused(name: str, copies: Mapping[str, list[Installed]]) -> bool:
+    """transformers checks these versions as it is imported, and is told that of the record which is listed first."""
+    if name not in _CHECKED_BY_TRANSFORMERS or "transformers" not in copies:
+        return False
+    told = min(copies[name], key=lambda each: each.position)
+    packages = {"transformers": copies["transformers"][0], name: told}
+    return any(each.needs == name for each in unmet_requirements(packages, {}, {}))
 
 
 def editable_source(package: Installed) -> str | None:

@@ -24,6 +24,7 @@ class Installed(NamedTuple):
     requires: list[str]
     origin: Origin | None
     info: str = ""  # its dist-info folder
+    position: int = 0  # among the records of its name, in the order in which Python finds them
 
     @property
     def folder(self) -> str:
@@ -57,7 +58,8 @@ def installed_copies(interpreter: Interpreter) -> dict[str, list[Installed]]:
                 name, version = canonicalize_name(names[0].strip()), versions[0].strip()
                 conda = (name, version.partition("+")[0]) in from_conda
                 requires = metadata.get_all("Requires-Dist") or _egg_requirements(distribution)
-                copies.setdefault(name, []).append(Installed(version, requires, _origin(distribution, conda), info))
+                known = copies.setdefault(name, [])
+                known.append(Installed(version, requires, _origin(distribution, conda), info, len(known)))
     return {name: _in_use_first(copies[name]) for name in sorted(copies)}
 
 

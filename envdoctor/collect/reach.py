@@ -20,6 +20,9 @@ _ENTRIES = {
     "peft": ("peft",),
     "datasets": ("datasets",),
     "trl": ("trl.trainer.sft_trainer",),
+    "numpy": ("numpy.core", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.random"),
+    "scipy": ("scipy.optimize",),
+    "scikit-learn": ("sklearn.metrics",),
     "pillow": ("PIL.Image",),
 }  # fmt: skip
 # Only what stands at the margin is unconditional. Docstrings are matched so as to be passed over.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 
 from packaging.markers import UndefinedEnvironmentName
 from packaging.requirements import Requirement
@@ -16,6 +17,7 @@ TRAINING_LIBRARIES = (
     "datasets", "bitsandbytes", "deepspeed", "flash-attn", "xformers", "liger-kernel", "unsloth", "axolotl",
     "llamafactory",
 )  # fmt: skip
+_parse = cache(Requirement)
 
 
 def unmet_requirements(
@@ -48,12 +50,16 @@ def training_stack(packages: Mapping[str, Installed], markers: dict[str, str]) -
 
 def _requirements(package: Installed, markers: dict[str, str], extra: str) -> Iterator[Requirement]:
     for text in package.requires:
-        if not extra and "extra ==" in text:
+        if "extra ==" in text and not (extra and _plain(extra) in _plain(text.partition(";")[2])):
             continue  # most lines, and slow to parse
         with suppress(ValueError, UndefinedEnvironmentName):  # old packages declare what no longer parses
-            requirement = Requirement(text)
+            requirement = _parse(text)
             if not requirement.marker or requirement.marker.evaluate({**markers, "extra": extra}):
                 yield requirement
+
+
+def _plain(text: str) -> str:
+    return text.lower().replace("_", "-").replace(".", "-")
 
 
 def _admits(requirement: Requirement, version: str) -> bool:

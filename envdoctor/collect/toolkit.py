@@ -1,4 +1,4 @@
-"""The CUDA toolkit and the compilers, which only matter to what compiles kernels, and forward-compatibility libraries."""
+"""The CUDA toolkit and the compilers, for what compiles kernels, and forward-compatibility libraries."""
 
 import os
 import re

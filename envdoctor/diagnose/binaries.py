@@ -92,9 +92,10 @@ def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, s
                 "The linker finds these first. Releases that are mixed may fail only once the GPU is at work.",
                 (cures.unshadow(wheel, fault.found, fault.place),),
             )
+    torch = named("torch", environment) if "torch" in environment.packages else "this torch"
     return (
         OTHER_TORCH,
-        f"{package} is not built for {named('torch', environment) if 'torch' in environment.packages else 'this torch'}",
+        f"{package} is not built for {torch}",
         f"{_why_unfit(fault, first)} A compiled extension loads only beside the torch that it was built for.",
         cures.matching_build(fault.package, environment),
     )

@@ -62,6 +62,8 @@ def _faults(failure: Failure, environment: Environment) -> Iterator[BinaryFault]
         yield BinaryFault(owner, "system-library", "", (match["version"],), found=match["library"])
     if match := _UNDEFINED.search(message):
         owner, symbol = _owner(match["file"]) or importer, match["symbol"]
+        # cuDNN's parts call one another by C++ names.
+        symbol = "cudnn" if symbol.startswith("_ZN5cudnn") or "libcudnn_" in match["file"] else symbol
         if cuda_wheel_of(symbol):
             yield BinaryFault("torch" if owner in ("", "nvidia") else owner, "cuda-symbols", "", (symbol,))
         elif TORCH_SYMBOL.match(symbol) and owner not in ("", "torch"):

@@ -27,12 +27,15 @@ _SWAPS_THE_RELEASE = ("two-records", "overwritten", "hidden-copy")
 
 def damage_findings(environment: Environment, job: Job, others: Sequence[Finding] = ()) -> Iterator[Finding]:
     """`others` may show that the release which the damage left in place is one that cannot work."""
+    model = job.without_assumptions().facts.get("model_type")
     for damage in environment.damage:
         severity: Severity = "warning"
         reasons = []
         if damage.breaks:
             severity, reason = consequence(damage.breaks, environment, job)
             reasons = [f"importing {' or '.join(damage.breaks[:2])} fails for it", reason]
+        elif model and any(path.startswith(f"transformers/models/{model}/") for path in damage.paths):
+            severity, reasons = "error", [f"model_type={model}, from {job.sources['model_type']}"]
         elif damage.kind == "missing-files":
             reasons = ["no import at the start of a fine-tune is known to need them"]
         elif damage.kind in _SWAPS_THE_RELEASE and (effect := _error_about(damage.package, others)):

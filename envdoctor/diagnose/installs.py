@@ -21,10 +21,18 @@ def install_findings(environment: Environment, job: Job, others: Sequence[Findin
         *version_findings(environment, job),
         *kernel_findings(environment, job),
     ]
+    compiled = [_under_its_rule(finding, others) for finding in compiled]
     # A wheel of NVIDIA's that has lost its library is already reported, as what torch cannot find.
     wheels = {f"nvidia-{wheel}" for wheel in _lost_wheels(environment)}
     damage = tuple(each for each in environment.damage if each.package.rsplit("-cu1", 1)[0] not in wheels)
     return [*damage_findings(replace(environment, damage=damage), job, [*compiled, *others]), *compiled]
+
+
+def _under_its_rule(finding: Finding, others: Sequence[Finding]) -> Finding:
+    """A rule named PACKAGE-ID is this finding for one package. The two merge, and the rule keeps its id."""
+    rule_id = f"{finding.title.partition(' ')[0]}-{finding.id}"
+    rule = next((each for each in others if each.id == rule_id), None)
+    return replace(finding, id=rule.id, title=rule.title, also=(finding.id,)) if rule else finding
 
 
 def without_explained_requirements(environment: Environment) -> Environment:

@@ -7,12 +7,12 @@ from envdoctor.model.finding import Severity
 from envdoctor.model.job import Job, spell
 from envdoctor.model.versions import Placement, place
 
-# Trainer imports each of these that is installed, and datasets imports the last two.
+# Trainer imports each of these that is installed, and datasets too.
 _ALWAYS = ("torch", "numpy", "transformers", "tokenizers", "safetensors", "huggingface-hub", "accelerate", "peft")
 _WITH_DATASETS = ("datasets", "pyarrow", "pandas")
 # The releases of transformers that import a package merely because it is there, for Trainer and a Llama model.
 _ON_SIGHT = {
-    "torchvision": ">=4.46",
+    "torchvision": ">=4.46",  # only beside pillow
     "pillow": "*",
     "scipy": "*",
     "scikit-learn": "<5.6",
@@ -57,6 +57,8 @@ def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
         return "peft imports bitsandbytes whenever it is installed"
     transformers = environment.packages.get("transformers")
     if package == "flash-attn" and (environment.backend == "cpu" or environment.gpus == ()):
+        return None
+    if package == "torchvision" and environment.lacks("pillow"):
         return None
     if transformers and package in _ON_SIGHT and place(transformers, _ON_SIGHT[package]) is Placement.INSIDE:
         return f"transformers {transformers} imports {package} whenever it is installed"

@@ -33,6 +33,7 @@ CUDA_LIBRARIES = {
     "cublas": "cublas", "cudnn": "cudnn", "nccl": "nccl", "cufft": "cufft", "curand": "curand", "cufile": "cufile",
     "cuFile": "cufile", "cupti": "cuda-cupti", "nvrtc": "cuda-nvrtc", "nvshmem": "nvshmem", "cuda": "cuda-runtime",
 }  # fmt: skip
+_CUDA_NAME = re.compile(rf"(?!libcuda\.)(?:lib|_*)({'|'.join(CUDA_LIBRARIES)})")
 TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS]|GV)?N[KRO]*(?:2at|3c10|4c10d|5torch|6caffe2)|aoti_torch_|torch_|THP[A-Z]")
 TORCH_DEVICE_LIBRARY = re.compile(r"lib(?:c10|torch)_(cuda|hip|xpu)\w*\.so")
 
@@ -68,7 +69,5 @@ class Toolchain(Struct, frozen=True):
 
 def cuda_wheel_of(name: str) -> str | None:
     """Which of NVIDIA's wheels a symbol or a library's file name belongs to. The driver's libcuda is in none."""
-    if name.startswith("libcuda."):
-        return None
-    bare = name.removeprefix("lib").lstrip("_")
-    return next((wheel for start, wheel in CUDA_LIBRARIES.items() if bare.startswith(start)), None)
+    match = _CUDA_NAME.match(name)
+    return CUDA_LIBRARIES[match[1]] if match else None

@@ -1,0 +1,78 @@
+# ruff: noqa: E501 - messages are kept whole
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from installed import findings
+from packaging.requirements import Requirement
+
+from envdoctor.diagnose.binary_failures import binary_failure_finding
+from envdoctor.model.environment import Environment
+from envdoctor.model.failure import Failure, Frame
+from envdoctor.model.installs import BinaryFault, Damage
+
+SITE = "/opt/env/lib/python3.10/site-packages"
+OTHER = "built-for-another-torch"
+ABSENT = "cannot open shared object file: No such file or directory"
+CASES = [
+    (f"{SITE}/flash_attn_2_cuda.cpython-310-x86_64-linux-gnu.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "", OTHER, "flash-attn"),
+    (f"{SITE}/vllm/_C.abi3.so: undefined symbol: _ZNK3c1011StorageImpl27throw_data_ptr_access_errorEv", "", OTHER, "vllm"),
+    (f"{SITE}/torch/lib/../../nvidia/cusparse/lib/libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1, version libnvJitLink.so.12", "torch", "cuda-library-mismatch", "nvjitlink"),
+    (f"{SITE}/torch/lib/libtorch_cuda.so: undefined symbol: ncclCommRegister", "torch", "cuda-library-mismatch", "nccl"),
+    (f"{SITE}/nvidia/cublas/lib/libcublas.so.11: symbol cublasLtGetStatusString version libcublasLt.so.11 not defined in file", "torch", "cuda-library-mismatch", "cublas"),
+    ("/usr/lib/libcudnn_cnn_train.so.8: undefined symbol: _ZN5cudnn3cnn34layerNormFwdEv, version libcudnn_cnn_infer.so.8", "", "cuda-library-mismatch", "cudnn"),
+    (f"libcudnn.so.9: {ABSENT}", "torch", "cuda-library-missing", "libcudnn.so.9"),
+    ("libcublas.so.*[0-9] not found in the system path ['']", "torch", "cuda-library-missing", "libcublas"),
+    (f"libcudart.so.11.0: {ABSENT}", "flash_attn", OTHER, "flash-attn"),
+    (f"libc10_cuda.so: {ABSENT}", "torchaudio", OTHER, "torchaudio"),
+    (f"/lib64/libc.so.6: version `GLIBC_2.32' not found (required by {SITE}/flash_attn_2_cuda.so)", "", "system-library-too-old", "flash-attn needs a newer glibc"),
+    (f"/lib64/libstdc++.so.6: version `CXXABI_1.3.15' not found (required by {SITE}/scipy/a.so)", "", "system-library-too-old", "scipy needs a newer libstdc++"),
+    ("operator torchvision::nms does not exist", "", OTHER, "torchvision"),
+    ("Detected that PyTorch and TorchAudio were compiled with different CUDA versions.", "", OTHER, "torchaudio"),
+    ("numpy.core.multiarray failed to import", "pyarrow", "built-for-numpy-1", "pyarrow"),
+    ("numpy.dtype size changed, may indicate binary incompatibility. Expected 96 from C header, got 88 from PyObject", "sklearn", "built-for-numpy-1", "scikit-learn"),
+]  # fmt: skip
+
+
+def failure(message, package=""):
+    return Failure("ImportError", message, (Frame(f"{package}/__init__.py", 1, "<module>"),) if package else ())
+
+
+@pytest.mark.parametrize(("message", "package", "finding_id", "named"), CASES)
+def test_a_message_is_explained_without_any_versions(message, package, finding_id, named):
+    wrapped = Failure("RuntimeError", "Failed to import transformers.trainer", cause=failure(message, package))
+    found = binary_failure_finding(wrapped, Environment())
+    assert (found.id, found.certainty, named in found.title, bool(found.fixes)) == (finding_id, "confirmed", True, True)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        f"libGL.so.1: {ABSENT}",
+        f"libcuda.so.1: {ABSENT}",
+        f"{SITE}/psycopg2/_psycopg.so: undefined symbol: PQconninfo",
+        "Numpy is not available",
+        "CUDA out of memory",
+    ],
+)
+def test_other_messages_are_left_alone(message):
+    assert binary_failure_finding(failure(message, "cv2"), Environment(packages={"numpy": "1.26.4"})) is None
+
+
+@pytest.mark.parametrize(
+    ("message", "facts"),
+    [
+        ("operator torchvision::nms does not exist", {}),
+        ("operator torchvision::nms does not exist", {"binary_faults": (BinaryFault("torchvision", "torch-backend", "a"),)}),
+        ("No module named 'peft.utils'", {"binary_faults": (), "damage": (Damage("peft", "missing-files", breaks=("peft",)),)}),
+    ],
+)  # fmt: skip
+def test_a_failure_merges_with_the_static_finding(message, facts):
+    environment = Environment(packages={"torch": "2.6.0+cpu", "torchvision": "0.20.1"}, **facts)
+    (static,), seen = findings(environment), binary_failure_finding(failure(message), environment)
+    assert (seen.id, seen.title, seen.fixes) == (static.id, static.title, static.fixes)
+
+
+@given(st.sampled_from(CASES), st.integers(0, 150), st.text(max_size=5), st.text(max_size=5))
+def test_a_garbled_message_gives_only_fixes_that_can_be_installed(case, at, noise, package):
+    found = binary_failure_finding(failure(case[0][:at] + noise + case[0][at:], package), Environment())
+    assert all(Requirement(text).name for fix in (found.fixes if found else ()) for text in (*fix.install, *fix.remove))
