@@ -1,0 +1,1 @@
+"""Scheduler contracts, and the reports of many nodes as one."""
