@@ -1,6 +1,6 @@
 import json
-from contextlib import suppress
 
+import msgspec
 import pytest
 from helpers import DATA, problems, refusal, report, run, settings
 from hypothesis import given
@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 import envdoctor
 from envdoctor.knowledge.hardware import gpu_named
+from envdoctor.model.environment import Environment
 from envdoctor.read.paste import read_paste
+from envdoctor.read.pastes.names import known_package, listed_package
 
 PASTE = """\
 My environment
@@ -73,6 +75,10 @@ def test_a_freeze_never_shows_that_setuptools_is_absent():
         ("rtx3090ti", "8.6", 24576),
         ("Quadro RTX 6000", "7.5", 24576),
         ("NVIDIA RTX 6000 Ada Generation", "8.9", 49152),
+        ("4090", "8.9", 24576),
+        ("NVIDIA GeForce RTX 4090 ...", "8.9", None),
+        ("NVIDIA RTX 6000...", None, None),
+        ("NVIDIA A100-SXM...", "8.0", None),
         ("AMD Instinct MI300X", None, None),
     ],
 )
@@ -99,7 +105,7 @@ def test_gpu_lines(line, names):
     [
         ("It does not work, please help", "nothing was recognised in standard input"),
         ("", "nothing was recognised"),
-        ("peft==0.4.0\nPEFT==0.5.0", "line 2: peft is given as both 0.4.0 and 0.5.0"),
+        ("Run pip install peft==0.5.0 and try torch 2.1", "nothing was recognised"),
         ('{"schema": 1', "cannot be read as an envdoctor report"),
         ('{"schema": 2, "environment": {}}', "its schema is 2"),
         ('{"schema": 1, "environment": {"gpus": 3}}', "gpus"),
@@ -137,7 +143,9 @@ def test_a_stored_report_of_schema_1_still_opens():
     assert problems(answer)["bitsandbytes-fsdp-4bit"] == "error"
 
 
-names = st.from_regex(r"[a-z][a-z0-9]{0,8}(-[a-z0-9]{1,5})?", fullmatch=True).filter(lambda name: name != "python")
+names = st.from_regex(r"[a-z][a-z0-9]{0,8}(-[a-z0-9]{1,5})?", fullmatch=True).filter(
+    lambda name: listed_package(name) and not known_package(name)
+)
 versions = st.from_regex(r"[0-9]{1,3}(\.[0-9]{1,3}){0,2}(\.dev0|rc1|\.post1)?(\+cu12[0-9])?", fullmatch=True)
 
 
@@ -147,11 +155,14 @@ def test_any_freeze_is_read_back(packages, prefix, shout):
     assert read_paste("\n".join(lines), "")["packages"] == packages
 
 
-@given(
-    st.lists(
-        st.sampled_from(["GPU: ", "Python: ", "OS: ", "Driver:", "torch==", "9x", "\n", ","]) | st.text(max_size=6)
-    )
-)
-def test_any_text_gives_facts_or_a_refusal(pieces):
-    with suppress(envdoctor.EnvdoctorError):
-        assert isinstance(read_paste("".join(pieces), ""), dict)
+PIECES = [
+    *["GPU: ", "Python: ", "OS: ", "Driver:", "torch==", "peft ", "Accelerate config: ", "a: {", "Job: peft=", "9x"],
+    *["\n", ",", "0.4", ".*", "2.1.0+cu121", " not installed", "A100", "Package Version", "- ", "+ ", "[conda] "],
+    *["CUDA used to build PyTorch: ", "GPU memory: ", "Successfully installed ", "| 0 T4 On | 0000:00:", "\u0663"],
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=6)))
+def test_any_text_gives_a_valid_environment(pieces):
+    environment = Environment(**read_paste("".join(pieces), ""))
+    assert msgspec.convert(msgspec.to_builtins(environment), Environment) == environment

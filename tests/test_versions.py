@@ -30,6 +30,14 @@ def spelled(release):
         ("2.7.4", "==2.7.4.post1", OUTSIDE),
         ("535.104.05", ">=535.104.5,<535.105", INSIDE),
         ("3.10.12", "<3.9", OUTSIDE),
+        ("0.4.*", "<0.5", INSIDE),
+        ("0.4.*", ">=0.4", INSIDE),
+        ("0.4.*", "==0.4.*", INSIDE),
+        ("0.4.*", "<0.4", OUTSIDE),
+        ("0.4.*", "<0.4.2", AT_BOUND),
+        ("0.4.*", "==0.4.0", AT_BOUND),
+        ("0.4.*", ">0.4.1,<0.4.3", AT_BOUND),
+        ("2.*", ">=2.1,<2.2", AT_BOUND),
         ("latest", ">=1", UNKNOWN),
         ("unknown", "*", INSIDE),
         (None, "*", UNKNOWN),
@@ -49,6 +57,16 @@ def test_a_release_is_on_exactly_one_side_of_a_bound(release, bound, suffix):
 def test_a_pre_release_is_in_doubt_only_at_its_own_release(release, bound, suffix):
     expected = AT_BOUND if release == bound else INSIDE if release > bound else OUTSIDE
     assert place(spelled(release) + suffix, ">=" + spelled(bound)) is expected
+
+
+@given(
+    releases, st.lists(st.tuples(st.sampled_from(["<", "<=", ">", ">=", "==", "!="]), st.integers(0, 5)), min_size=1)
+)
+def test_a_series_is_placed_as_all_its_releases_are(release, clauses):
+    series = spelled(release[:2])
+    bounds = ",".join(f"{sign}{series}.{patch}" for sign, patch in clauses)
+    sides = {place(f"{series}.{patch}", bounds) for patch in range(8)}
+    assert place(f"{series}.*", bounds) is (sides.pop() if len(sides) == 1 else AT_BOUND)
 
 
 @given(st.text())

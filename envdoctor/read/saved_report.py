@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,7 @@ from envdoctor.read.pastes.facts import Facts
 _EMBEDDED = re.compile(r'\{\s*"schema":\s*\d+,\s*"envdoctor":')
 _QUOTING = re.compile(r"^(?:[ \t]*>)+", re.MULTILINE)
 _MOST_TRIED = 8
+_canonical = cache(canonicalize_name)  # thousands of reports may name the same packages
 
 
 class _Saved(msgspec.Struct):
@@ -55,7 +57,7 @@ def read_saved_report(text: str, source: str) -> tuple[Facts, Job]:
         for key, value in msgspec.structs.asdict(environment).items()
         if key in saved.environment and value is not None
     }
-    facts["packages"] = {canonicalize_name(name): version for name, version in environment.packages.items()}
+    facts["packages"] = {_canonical(name): version for name, version in environment.packages.items()}
     if build := environment.torch_build or build_tagged(facts["packages"].get("torch")):
         facts["torch_build"] = build
     return facts, Job(job, {key: saved.job_sources.get(key, source) for key in job}, saved.job_assumed)

@@ -46,8 +46,11 @@ PUBLIC_HOST = re.compile(
 LOCAL_HOSTS = frozenset(("localhost", "127.0.0.1", "0.0.0.0", "None", "null", "<host>", "<ip>"))
 IPV4 = re.compile(r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?![\w+]|\.\w)")
 IPV6 = re.compile(r"(?<![\w:])[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}(?![\w:])")
+# The releases of CUDA's libraries, which prose may give with no name before them. 10.x is a private network.
+CUDA_LIBRARY_VERSION = re.compile(r"(?:[89]|1[1-3])\.[12]?\d\.\d\.\d+(?!:\d|\d)")
+BEFORE_AN_ADDRESS = re.compile(r"(?:\bip|addr\w*|host|endpoint|connect\w* to|@|//|\d:)\W{0,4}$", re.IGNORECASE)
 BEFORE_A_VERSION = re.compile(
-    r"(?:[=<>~!]=|\w[<>]|(?:version|nvidia[_-]|cu(?:da|dnn|blas|fft|rand|solver|sparse|file|pti)|opencv|tensorrt|"
+    r"(?:[=<>~!]=|[\w,][<>]|(?:version|nvidia[_-]|cu(?:da|dnn|blas|fft|rand|solver|sparse|file|pti)|opencv|tensorrt|"
     r"types-|mkl|ninja)[\w-]*['\"]?[ :=(-]{0,20}['\"]?)$",
     re.IGNORECASE,
 )
@@ -68,7 +71,9 @@ HOSTS = (
     ),
     re.compile(rf"(?:srun: error: |slurmstepd-)(?P<name>{_HOST}): (?:task|error)"),
     re.compile(rf" ON (?P<name>{_HOST}) CANCELLED"),
-    re.compile(r"(?:<|\[| of \(|connect to \()(?P<name>[A-Za-z][\w.-]{0,100})(?:><\d+>|\]:\d{4,5}\b|, \d{4,5}\))"),
+    re.compile(
+        r"(?:<(?!ip>)|\[| of \(|connect to \()(?P<name>[A-Za-z][\w.-]{0,100})(?:><\d+>|\]:\d{4,5}\b|, \d{4,5}\))"
+    ),
     re.compile(
         r"(?i:master[_-]addr|main[_-]process[_-]ip|rdzv[_-]endpoint|nodelist|--host(?:name)?)"
         r"(?:['\"]?: |[ =]|', )['\"]?"

@@ -123,6 +123,8 @@ class _Redactor:
         """nvidia-curand 10.3.5.147 has the form of an address, and only what stands before it tells them apart."""
         before = match.string[max(match.start() - 60, 0) : match.start()]
         is_version = match[0] in self._versions or private.BEFORE_A_VERSION.search(before)
+        if not private.BEFORE_AN_ADDRESS.search(before):
+            is_version = is_version or private.CUDA_LIBRARY_VERSION.match(match.string, match.start())
         is_address = all(int(part) < 256 for part in match[0].split(".")) and match[0] not in private.LOCAL_HOSTS
         return "<ip>" if is_address and not is_version else match[0]
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 _LINE_LIMIT = 2000
 # The escape byte may be spelled out, replaced or lost.
 _COLOUR_OR_NUL = re.compile(r"(?:\x1b|\^\[|\\u001b|\\x1b|\\033|\ufffd)\[[\d;]{0,20}m|\[\d[\d;]{0,20}m(?!\])|\x00")
-_LOOKALIKES = {"\uff1a": ":", "\uff0c": ",", "\u3001": ",", "\uff1b": ";", "\uff08": "(", "\uff09": ")", "\uff1d": "="}
-_LOOKALIKES |= {"\u3002": ". ", "\u200b": "", "\ufeff": "", "`": "", "**": "", "\\_": "_", "&nbsp;": " "}
+_LOOKALIKES = {
+    "\uff1a": ":", "\uff0c": ",", "\u3001": ",", "\uff1b": ";", "\uff08": "(", "\uff09": ")", "\uff1d": "=",
+    "\u3002": ". ", "\u00a0": " ", "&nbsp;": " ", "\u200b": "", "\ufeff": "", "`": "", "**": "", "\\_": "_",
+}  # fmt: skip
 _LEAD = re.compile(r"(?:> ?)*(?:([*+•-]|\d{1,2}[.)]) )?(?:[>*+•-] )*")
 _RANK = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?)+")
 _TABLE_ROW = re.compile(r"\| ?([^|:]{1,40}?):? ?\| ?([^|]+?) ?\|")

@@ -21,9 +21,9 @@ _GPU = re.compile(
 )
 _SYSTEM = re.compile(r"\b(?:ubuntu|debian|centos|linux|wsl2?|windows|macos)\b(?: ?\d[\d.]*)?")
 _WORTH_READING = re.compile(r"[a-z][ :=(-]{0,4}v?\d{1,4}\.[\dx*]|\b[abhltv]\d|[\dx ]0[5-9]0|tx")
-_SENTENCE_END = re.compile(r"(?<=[.!?;]) | (?=but |however|although|whereas|while )")
+_SENTENCE_END = re.compile(r"(?<=[^.][.!?;]) (?!\.)| (?=but |however|although|whereas|while )")
 _CLAUSE_END = re.compile(r", ?| (?=\((?:[a-z]+ ){2})| and (?=(?:i|it|we|also|then|now) )")
-_NEGATED_SUCCESS = re.compile(r"(?:n't|\bnot|no longer|stopped|never) work\w*")
+_NEGATED_SUCCESS = re.compile(r"(?:\b(?:does|do|did|is|wo)n'?t|\bnot|no longer|stopped|never) work\w*")
 _HEDGE = re.compile(
     r"\b(?:tr(?:y|ied|ying)(?! to (?!use|install))|work(?:s|ed|ing)|(?:down|up)grad\w+|updat\w+|requir(?!ements)\w+|"
     r"needs?|needed|should|must|suggest\w*|recommend\w*|please|(?:un|re)?install(?:ing)?|before|previous\w*|earlier|"
@@ -34,7 +34,7 @@ _HEDGE = re.compile(
 _OWN_SETUP = re.compile(
     r"\b(?:(?:i|we)(?:'m| am|'re| are)?(?: currently| also| still)? (?:us(?:e|ing)|have|run|running|on)|my|our|"
     r"(?:fail\w*|crash\w*|breaks|broken|happens|occurs|error|bug) (?:with|on|in|under|using))\b|"
-    r"^(?:using|with|running|env\w*|versions?|setup|system|libraries|packages)\b"
+    r"^(?:using|running|env\w*|versions?|setup|system|libraries|packages)\b"
 )
 _FILLER_WORDS = """
 a an and the with on in is are of version versions using installed available info gpu gpus cuda cudnn single one
@@ -44,6 +44,8 @@ _FILLER = frozenset(_FILLER_WORDS.split())
 _PROGRAM_SPEAKS = re.compile(
     r"\w(?:Error|Exception|Warning)\b:|\b(?:WARN(?:ING)?|ERROR|DEBUG)\b|^(?:File \"|raise |[{#$!%])"
 )
+# As in "In PyTorch 2.6, the default changed", which is about nobody's machine.
+_ABOUT_A_RELEASE = re.compile(r"(?:\(\d\) )?(?:in|with|on) (?!.*\b(?:i|my)\b)")
 _UNIT = re.compile(r" ?(?:[mun]?s|sec\w*|[kmg]i?b|it/s|tflops|x)\b")
 _HEADING_OF_OTHERS = re.compile(
     r"\b(?:tr(?:y|ied)(?! to)|worked|suggest\w*|recommend\w*|downgrad\w+|fixed|solved|used to|previous\w*|built for)\b"
@@ -66,14 +68,17 @@ def read_prose(line: Line, claims: Claims) -> bool:
         return False
     found = False
     for sentence in _SENTENCE_END.split(_NEGATED_SUCCESS.sub("fails", text.replace("\u2019", "'"))):
+        general = "," in sentence and _ABOUT_A_RELEASE.match(sentence)
         hedged = own = False  # both carry over to the rest of a list
         for clause in _CLAUSE_END.split(sentence):
             if _HEDGE.search(clause):
                 hedged, own = True, False
             elif _OWN_SETUP.search(clause):
                 hedged, own = False, True
-            if not hedged and (own or _is_bare(clause)):
+            if not hedged and (own or (not general and _is_bare(clause))):
                 found |= _read_clause(clause, claims, own)
+                if (found or own) and (system := _SYSTEM.search(clause)):
+                    read_system(system[0], claims, Trust.TYPED)
     return found
 
 
@@ -110,6 +115,4 @@ def _read_clause(clause: str, claims: Claims, own: bool) -> bool:
         if marked or ((found or own) and re.search(r"\b(?:on|with|an?|using) $|^$", clause[: match.start()])):
             claims.gpus([gpu_named(_model(match))] * int(match[1] or match[2] or match[4] or 1), Trust.TYPED)
             found = True
-    if (found or own) and (system := _SYSTEM.search(clause)):
-        read_system(system[0], claims, Trust.TYPED)
     return found

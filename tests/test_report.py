@@ -1,0 +1,190 @@
+"""envdoctor report, and what it keeps private."""
+
+import html
+import json
+import re
+
+import msgspec
+import pytest
+from helpers import DATA, problems, refusal, report, run, settings
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+import envdoctor
+from envdoctor.knowledge.loader import load_rules
+from envdoctor.model.bug_report import BugReport
+from envdoctor.model.environment import Environment, Gpu
+from envdoctor.model.report import Report
+from envdoctor.read.environment import environment_in
+from envdoctor.render.bug_report import bug_report
+from envdoctor.render.redaction import redacted
+
+HALF = settings(precision="fp16", weights_dtype="fp16", peft="lora")
+TOKEN = "hf_" + "aB3" * 12
+LOG = f"""\
+step 1
+Traceback (most recent call last):
+  File "/home/bvelasco/env/lib/python3.10/site-packages/torch/amp/grad_scaler.py", line 212, in _unscale_grads_
+ValueError: Attempting to unscale FP16 gradients. ``` /scratch/bvelasco/run on 10.20.30.40 with {TOKEN}
+"""
+
+
+def rendered(markdown):
+    """The text that a browser would copy."""
+    page = MarkdownIt("commonmark").enable("table").render(markdown)
+    return html.unescape(re.sub(r"<[^>]*>", "", page))
+
+
+def report_about(environment):
+    nothing = {"job": {}, "job_sources": {}, "job_assumed": (), "findings": (), "probes": (), "unchecked": ()}
+    return Report(envdoctor="1", verdict="ready", environment=environment, **nothing)
+
+
+@pytest.fixture
+def someone(monkeypatch):
+    monkeypatch.setenv("HOME", "/nfs/people/akowal")
+    monkeypatch.setenv("LOGNAME", "akowal")
+    monkeypatch.setattr("platform.node", lambda: "kestrel-07.lab.example.net")
+
+
+def test_a_report_reads_back_however_it_was_copied(venv, machine):
+    machine("Tesla T4,7,5,15360", "Tesla T4,7,5,15360", driver="470.57.02", cuda=11040)
+    venv.add_torch("2.2.2+cu121", "sm_75 sm_80", cuda="12.1").add("peft", "0.11.1", "numpy>=1.17")
+    done = run("report", "--python", venv.python, "--no-probes", *HALF)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert done.stdout.startswith("**envdoctor: broken**")
+    live = venv.report(*HALF)
+    assert problems(live).keys() >= {"driver-too-old", "fp16-adapter-gradients", "unmet-requirement"}
+    assert report("--from", "-", stdin=done.stdout) == live
+
+    page = rendered(done.stdout)
+    whole = environment_in([(done.stdout, "")])
+    quoted = "".join(f"> {line}\r\n" for line in page.splitlines())
+    for copy in (page, quoted, " ".join(page.split()), page.replace(" ", "\u00a0")):
+        assert environment_in([(f"Here you are, with peft 0.1.0:\n{copy}\nThanks!", "")]) == whole
+
+    # A browser does not copy a part that is folded.
+    visible = rendered(re.sub(r"(?s)<details>.*?</details>", "", done.stdout))
+    for copy in (visible, page[:-200]):
+        environment, job = environment_in([(copy, "")])
+        for key in ("python", "platform", "glibc", "driver", "driver_cuda", "gpus", "packages"):
+            assert getattr(environment, key) == getattr(whole[0], key)
+        assert (job, environment.conflicts) == (whole[1], {})
+
+
+@given(st.text(st.sampled_from(list('`<>&@*_|\\" \n~[]a\u00a0\u00e9')), min_size=1))
+def test_any_text_stays_text_and_survives(text):
+    environment = Environment(gpus=(Gpu(f"{text}<b>"),), packages={"torch": "2.1.0"})
+    markdown = bug_report(BugReport(report_about(environment), launch=f"x{text}<b>", log=f"{text}\n<b>\n```\n<b>"))
+    assert "<b>" not in MarkdownIt("commonmark").render(markdown)
+    assert environment_in([(rendered(markdown), "")])[0] == environment
+
+
+def test_a_log_is_explained_and_quoted_without_its_secrets(venv, tmp_path):
+    venv.add_torch("2.3.1+cpu").add("peft", "0.11.1")
+    config = tmp_path / "huggingface" / "accelerate" / "default_config.yaml"
+    config.parent.mkdir(parents=True)
+    config.write_text((DATA / "fsdp.yaml").read_text() + "main_process_ip: headnode4\n")
+    launch = ["DB_URI=plum", "torchrun", "--master_addr=headnode5", "t.py", "--hub_token", "quince"]
+    arguments = ["report", "--python", venv.python, "--no-probes", "--log", "-", *HALF]
+    text = run(*arguments, "--", *launch, stdin=LOG, HOME=tmp_path, WANDB_API_KEY="medlar").stdout
+    assert "` fp16-adapter-gradients `, confirmed" in text.splitlines()[2]
+    assert 'grad_scaler.py", line 212' in text
+    assert "distributed_type: FSDP" in text
+    assert "~/'my env/bin/python'" in text
+    assert re.findall(f"bvelasco|10.20.30|{TOKEN}|plum|quince|medlar|headnode|{tmp_path}", text) == []
+    answer = report(*arguments, stdin=LOG, HOME=tmp_path)
+    assert answer["environment"]["interpreter"] == "~/my env/bin/python"
+    assert re.findall(f"10.20.30|{TOKEN}|{tmp_path}", json.dumps(answer)) == []
+
+
+def test_a_report_where_torch_cannot_be_imported(venv):
+    venv.add_torch("2.3.1+cpu")
+    done = run("report", "--python", venv.python, "--probe", "imports")
+    assert (done.returncode, "| imports | failed |" in done.stdout) == (1, True)
+    assert "- torch version: 2.3.1+cpu" in done.stdout
+
+
+def test_logs_that_tell_nothing(tmp_path):
+    assert "No such file" in refusal("report", "--log", tmp_path / "gone.log")
+    assert "only once" in refusal("report", "--log", "-", "--from", "-")
+    (tmp_path / "fine.log").write_text("all done\n")
+    done = run("report", "--from", "-", "--log", tmp_path / "fine.log", stdin="peft==0.4.0")
+    assert "Gap: no failure was found" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/nfs/people/akowal/venv/bin/python", "~/venv/bin/python"),
+        ("/scratch/akowal/out and akowal/my-model", "/scratch/<user>/out and <user>/my-model"),
+        ("/home/j.doe/x, /Users/jd/y, /data/j.doe", "/home/<user>/x, /Users/<user>/y, /data/<user>"),
+        (r"C:\Users\Ann Lee\venv", r"C:\Users\<user>\venv"),
+        ("on kestrel-07 and kestrel-07.lab.example.net", "on <host> and <host>"),
+        ("(env) bob7@ws-3:~/x$ ls; ws-3 is down", "(env) <user>@<host>:~/x$ ls; <host> is down"),
+        ("gpu12:401:401 [0] NCCL INFO Using ib0:10.3.5.147<0>", "<host>:401:401 [0] NCCL INFO Using ib0:<ip><0>"),
+        ("  host      : n042\nsrun: error: n043: task 1", "  host      : <host>\nsrun: error: <host>: task 1"),
+        ("[headnode]:29500 or fe80::1c2:3ff or 2001:db8::7", "[<host>]:29500 or <ip> or <ip>"),
+        ("2.5 brings 12.4.5.8; ip=11.2.3.4, 11.2.3.5:80", "2.5 brings 12.4.5.8; ip=<ip>, <ip>:80"),
+        ("GPU-1a2b3c4d-1111-2222-3333-444455556666", "GPU-<uuid>"),
+        ("Serial Number   : 1324821083127", "Serial Number   : <serial>"),
+        ("ann@uni.example.edu", "<user>@<host>"),
+        (f"git+https://me:{TOKEN}@github.com/a/b.git@1a2b", "git+https://<secret>@github.com/a/b.git@1a2b"),
+        ("https://u:p@ss@pypi.acme.io/simple?sig=abc&x=1", "https://<secret>@<host>/simple?sig=<secret>&x=<secret>"),
+        ("https://u:a/b@pypi.acme.io/simple", "https://<secret>@<host>/simple"),
+        ("file:///nfs/people/akowal/peft", "file://~/peft"),
+        ("--api-key abc --password='a b' HF_TOKEN=xyz", "--api-key <secret> --password=<secret> HF_TOKEN=<secret>"),
+        (
+            "{'hub_token': 'abc'} Authorization: Bearer abcdefgh1",
+            "{'hub_token': <secret>} Authorization: Bearer <secret>",
+        ),
+        ("AWS_SECRET_ACCESS_KEY=a/b+c ghp_" + "a1" * 18, "AWS_SECRET_ACCESS_KEY=<secret> <secret>"),
+    ],
+)
+def test_planted_secrets(someone, text, expected):
+    assert redacted(text) == expected
+    assert redacted(expected) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nvidia-cublas-cu12 12.4.5.8, cudnn 9.1.0.70, nvidia-curand-cu12==10.3.5.147, needs x>=4.8.0.76,<5.0.0.1",
+        "libcublas.so.12.4.5.8 in nvidia_cudnn_cu12-9.1.0.70.dist-info, driver 535.104.05",
+        "pad_token='</s>' max_new_tokens=20 token=None --tokenizer gpt2 use_auth_token=True",
+        "c10::Error, at::add, ray::Worker at 12:30:45 on 127.0.0.1 or http://localhost:29500",
+        "https://github.com/huggingface/peft/issues/1 git@github.com:huggingface/trl.git trl@main",
+        "Set TMPDIR=/tmp, for the root cause is that the user gave torch a bad token: add one",
+    ],
+)
+@pytest.mark.parametrize("user", ["root", "user", "torch"])
+def test_what_only_looks_private_is_kept(monkeypatch, user, text):
+    monkeypatch.setenv("LOGNAME", user)
+    monkeypatch.setenv("HOME", f"/home/{user}")
+    assert redacted(f"{text} /home/{user}/lib/torch/a.py") == f"{text} ~/lib/torch/a.py"
+
+
+def test_a_user_named_like_a_package_or_a_state_breaks_no_report(monkeypatch):
+    monkeypatch.setenv("LOGNAME", "ready")
+    environment = Environment(packages={"ready": "1.2.3.4", "secret": "1.0"}, variables={"NCCL_P2P_DISABLE": "1"})
+    assert redacted(report_about(environment)) == report_about(environment)
+
+
+def test_only_listed_variables_are_reported():
+    saved = {"schema": 1, "environment": {"variables": {"NCCL_P2P_DISABLE": "1", "MY_PLAN": "plum"}}}
+    answer = report("--from", "-", stdin=json.dumps(saved))
+    assert answer["environment"]["variables"] == {"NCCL_P2P_DISABLE": "1"}
+
+
+def test_no_rule_is_changed_by_redaction(someone):
+    for rule in load_rules(()).values():
+        shown = {"title": rule.title, "why": rule.explanation, "sources": rule.sources, "fixes": rule.fix}
+        assert redacted(shown) == shown
+
+
+def test_the_python_function_is_not_redacted(venv, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    answer = envdoctor.check(python=venv.python, no_probes=True)
+    assert answer.environment.interpreter == str(venv.python)
+    assert str(tmp_path) not in msgspec.json.encode(redacted(answer)).decode()
