@@ -312,5 +312,11 @@ def test_any_jumble_is_read_and_an_excerpt_comes_with_each_failure(lines):
     assert log.failure is None or log.excerpt or not log.failure.message
 
 
+def test_a_failure_among_many_repeated_tracebacks_is_found(tmp_path):
+    half = ("Exception ignored in: <f>\n" + raised("OSError: gone")) * 8000
+    (tmp_path / "log").write_text(half + PLAIN + half)
+    assert read_log(str(tmp_path / "log")).failure.headline == HEADLINE
+
+
 def test_an_endless_chain_keeps_a_bounded_depth():
     assert len(parsed(CAUSED.join([PLAIN] * 1500)).failure.chain()) <= 8

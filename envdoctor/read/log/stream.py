@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import sys
 import time
 from collections import deque
@@ -12,23 +13,19 @@ from pathlib import Path
 from envdoctor.knowledge.files import STDIN, display_name
 from envdoctor.model.errors import EnvdoctorError
 
+GAP = "<lines left out>"
 BLOCK = 2**15  # characters
 _END_BLOCKS = 24  # kept whole, at each end
 _PLACES = 4  # kept for each sign, both of its earliest and of its latest
-_LOOKS_A_BLOCK = 8
 _LINES_A_BLOCK = 2000
 _REMEMBERED = 20_000
-# A substring search is many times faster than a pattern. Each sign has the length of text that tells a repeat.
+# A substring search is many times faster than a pattern, so it goes first. The pattern takes what tells a repeat.
 _SIGNS = {
-    "Traceback": 3000,
-    "Error:": 80,
-    "error:": 80,
-    "Fatal Python": 40,
-    "terminate called": 160,
-    "Assertion ": 60,
-    "NCCL WARN": 40,
-    "core dumped": 11,
-    "oom_kill": 8,
+    "Traceback": re.compile(r"Traceback.{0,40}\n?.{0,200}"),
+    **{
+        sign: re.compile(sign + r".{0,80}")
+        for sign in ("rror:", "Fatal Python", "terminate called", "Assertion ", "NCCL WARN", "core dumped", "oom_kill")
+    },
 }
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
@@ -43,7 +40,10 @@ def telling_lines(path: str, deadline: float) -> list[str]:
             kept = _select(_blocks(file, display_name(path), deadline))  # type: ignore[arg-type]
     except OSError as error:
         raise EnvdoctorError(f"cannot read {display_name(path)}: {error.strerror}") from None
-    return [line for number in sorted(kept) for line in _lines(kept[number])]
+    lines: list[str] = []
+    for number in sorted(kept):
+        lines += [GAP] * (number > 0 and number - 1 not in kept) + _lines(kept[number])
+    return lines
 
 
 def _blocks(file: io.BufferedIOBase, name: str, deadline: float) -> Iterator[str]:
@@ -99,15 +99,13 @@ def _select(blocks: Iterator[str]) -> dict[int, str]:
 
 def _says_something_new(block: str, sign: str, seen: set[int]) -> bool:
     """Is the sign there, followed by words that have not followed it before? Numbers make no difference."""
+    if sign not in block:
+        return False
     if len(seen) > _REMEMBERED:
         seen.clear()
-    known, at = len(seen), block.find(sign)
-    for _ in range(_LOOKS_A_BLOCK):
-        if at < 0:
-            break
-        words = block[at : at + _SIGNS[sign]].partition("Error" if sign == "Traceback" else "\n")[0]
-        seen.add(hash(words.encode(errors="replace").translate(None, b"0123456789")))
-        at = block.find(sign, at + 1)
+    known = len(seen)
+    words = "\0".join(_SIGNS[sign].findall(block)).encode(errors="replace").translate(None, b"0123456789")
+    seen.update(map(hash, words.split(b"\0")))
     return len(seen) > known
 
 

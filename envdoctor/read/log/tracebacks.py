@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.read.log.cleaning import PROGRESS, Line
 from envdoctor.read.log.frames import HEADER, frame_in, shortened
+from envdoctor.read.log.stream import GAP
 
 LONGEST_MESSAGE = 4000
 _MESSAGE_LINES = 60
@@ -36,6 +37,7 @@ _NESTS = re.compile(
 _ENDS_MESSAGE = re.compile(
     r"\s{0,80}(?:```|~~~|\"\"\"$|#{1,4} |\*\*\w|-{20,}$|\+-[-+]|NOTE: If your import|wandb: |srun: |slurmstepd"
     r"|\[?(?:INFO|WARNING|DEBUG)\b|\{'(?:eval_)?loss'|[\w.-]{1,60}==\d\S{0,40}$|[-*] .{1,40} version\b|Package +Version"
+    r"|Exception ignored|--- Logging error|Error in atexit"
     r"|\S{1,300}: \w{0,40}Warning: |(?:\(\S{1,40}\) )?\S{0,80}[$#] \w)"
 )
 _DECORATION = re.compile(r"[\s^~|]*$|\s*\.\.\.|\s*-*> ?\d|\s*\d+(?: |$)|\s*\[Previous line|\s*\(\.\.\.|\s*```")
@@ -83,7 +85,10 @@ class Parser:
     def _take(self, line: Line) -> None:
         text, current = line.text, self._open
         in_frames = current is not None and current.exception is None
-        if HEADER in text:
+        if text == GAP:
+            self._close()
+            self.prose.append(line)
+        elif HEADER in text:
             self._start(line).announced = "".join(re.findall(r"^\s*(\w+) +Traceback", text)).removeprefix("Original")
         elif frame := frame_in(text):
             current = current if current and in_frames else self._start(line)
@@ -194,5 +199,10 @@ def _indent(text: str) -> int:
 
 
 def _is_excuse(text: str) -> bool:
-    """Does this line introduce a traceback that the program goes on after?"""
-    return bool(re.search(r"Exception ignored|--- Logging error|Error in atexit|\bWARN(?:ING)?\b.*:$", text))
+    """Does this line introduce a traceback that the program goes on after?
+
+    One that matters is kept with the block before it, and so never starts at a gap.
+    """
+    return text == GAP or bool(
+        re.search(r"Exception ignored|--- Logging error|Error in atexit|\bWARN(?:ING)?\b.*:$", text)
+    )
