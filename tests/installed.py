@@ -1,12 +1,18 @@
 """Small real installs: shared objects from gcc, and packages with a RECORD."""
 
+import os
 import subprocess
 import sys
 import time
 
-from envdoctor.collect.live import collect
+from msgspec.structs import asdict
+
+from envdoctor.collect.installation import read_installation
+from envdoctor.collect.interpreter import describe
+from envdoctor.collect.toolkit import toolchain
 from envdoctor.diagnose.installs import install_findings
 from envdoctor.knowledge.cache import Cache
+from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 
 
@@ -47,10 +53,13 @@ def install(venv, name, version, files, *requires):
 
 
 def gather(venv, *folders):
-    """A venv is always read through its own cache, so that a stale answer fails the test."""
+    """The files' facts, without the machine's. A venv is read through its own cache, so a stale answer fails."""
     python = getattr(venv, "python", venv)
     cache = Cache(venv.folder.parent / "cache" if python is not venv else None)
-    return collect(str(python), time.monotonic() + 120, cache, [str(folder) for folder in folders])
+    interpreter = describe(str(python), time.monotonic() + 120)
+    facts = asdict(read_installation(str(python), interpreter, [str(folder) for folder in folders], cache))
+    del facts["modules"]
+    return Environment(**facts, packages_complete=True, toolchain=toolchain(interpreter), variables=dict(os.environ))
 
 
 def findings(environment, others=(), **facts):

@@ -40,7 +40,7 @@ def file_damage(package: Contents, interpreter: Interpreter, reach: Reach) -> It
         yield Damage(package.name, "overwritten", tuple(changed[:SHOWN]), len(changed))
 
     foreign = _for_another_python(package, f"{interpreter.abi}{interpreter.abi_flags}")
-    if foreign and (breaks := package.broken_by(foreign, reach)):
+    if foreign and (breaks := package.broken_by(foreign, reach.within(package.top_level))):
         yield Damage(package.name, "other-python", tuple(foreign[:SHOWN]), len(foreign), breaks=breaks)
 
 

@@ -39,6 +39,14 @@ class Reach:
         self._entries = {name: modules for name, modules in _ENTRIES.items() if name in installed}
         self._imports: dict[str, list[str]] = {}
         self._reached: dict[tuple[str, ...], set[str]] = {}
+        self._homes: dict[str, str | None] = {}
+        self._within: Collection[str] | None = None
+
+    def within(self, tops: Collection[str]) -> "Reach":
+        """One that follows imports only through these top-level modules, which is much quicker."""
+        narrow = Reach(self._path, self._entries)
+        narrow._within = tops
+        return narrow
 
     def broken_by(self, modules: Collection[str], package: str = "", own: Collection[str] = ()) -> tuple[str, ...]:
         """The libraries whose import needs one of these modules of a package, whose top-level modules are `own`."""
@@ -81,16 +89,16 @@ class Reach:
                 yield from (f"{base}.{name}" for name in _names(statement["names"]) if name.islower())
 
     def _source(self, module: str) -> str:
-        top, *rest = module.split(".")
-        for folder in self._homes(top):
-            stem = "/".join([folder, top, *rest])
-            return next(filter(os.path.isfile, (f"{stem}/__init__.py", f"{stem}.py")), "")
-        return ""
+        top = module.partition(".")[0]
+        if top not in self._homes:
+            followed = self._path if self._within is None or top in self._within else ()
+            self._homes[top] = next((folder for folder in followed if _file(f"{folder}/{top}")), None)
+        home = self._homes[top]
+        return _file(f"{home}/{module.replace('.', '/')}") if home else ""
 
-    def _homes(self, top: str) -> Iterator[str]:
-        for folder in self._path:
-            if any(map(os.path.isfile, (f"{folder}/{top}/__init__.py", f"{folder}/{top}.py"))):
-                yield folder
+
+def _file(stem: str) -> str:
+    return next(filter(os.path.isfile, (f"{stem}/__init__.py", f"{stem}.py")), "")
 
 
 def _names(text: str) -> list[str]:
