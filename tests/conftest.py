@@ -7,6 +7,7 @@ import platformdirs
 import pytest
 from helpers import DATA, Venv, report
 from hypothesis import settings
+from slurm import started, why_unavailable
 from stacks import JULY_2024, pins, stack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
@@ -94,3 +95,18 @@ def cuda_gpus():
     if not facts["gpus"] or facts["torch_build"]["backend"] != "cuda":
         pytest.skip("no CUDA device")
     return facts["gpus"]
+
+
+@pytest.fixture(scope="module")
+def _slurm_daemons():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with started() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(_slurm_daemons):
+    """A real Slurm with two idle nodes and no hooks. Mark the test `slow`."""
+    _slurm_daemons.reset()
+    return _slurm_daemons
