@@ -9,11 +9,12 @@ from helpers import finding, problems, refusal, report, run, settings
 
 import envdoctor
 from envdoctor.collect import interpreter
+from envdoctor.render.redaction import redacted
 
 
 def test_the_facts_of_a_real_stack():
     found = report("--no-probes")["environment"]
-    assert (found["interpreter"], found["python"]) == (sys.executable, sys.version.split()[0])
+    assert (found["interpreter"], found["python"]) == (redacted(sys.executable), sys.version.split()[0])
     assert found["glibc"] == os.confstr("CS_GNU_LIBC_VERSION").split()[1]
     assert found["packages"]["huggingface-hub"] == importlib.metadata.version("huggingface_hub")
     assert found["origins"]["envdoctor"]["kind"] == "editable"
@@ -30,9 +31,9 @@ def test_a_check_imports_no_inspected_library():
 @pytest.mark.parametrize("name", ["folder", "python"])
 def test_the_interpreter_is_named_without_following_links(venv, name):
     answer = report("--python", getattr(venv, name))
-    assert answer["environment"]["interpreter"] == str(venv.python)
+    assert answer["environment"]["interpreter"] == redacted(str(venv.python))
     assert (answer["status"], answer["probes"]) == (1, [])
-    assert str(venv.python) in finding(answer, "torch-missing")["title"]
+    assert redacted(str(venv.python)) in finding(answer, "torch-missing")["title"]
     assert "--python" in finding(answer, "torch-missing")["explanation"]
 
 

@@ -314,6 +314,7 @@ def test_typed_hardware():
         "In PyTorch 2.6, we changed the default value of the `weights_only` argument",
         "With PyTorch 2.6, the default of `weights_only` has changed and this will fail",
         "FutureWarning: `evaluation_strategy` will be removed in Transformers v4.46.",
+        "This was removed in\nTransformers v5.10. Our minimum PyTorch version is 2.4.",
         "  This is deprecated since torch 2.4",
         'File "/opt/torch-2.1.0/lib/python3.10/x.py", line 3, in f\n    rank==0',
         "{'loss': 1.25, 'grad_norm': 0.53, 'epoch': 0.01}\nloss 0.53\nlr=0.001\nstep 3090\nepoch  1.5",

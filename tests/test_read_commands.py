@@ -16,6 +16,7 @@ from envdoctor.model.job import Job
 from envdoctor.read.defaults import with_defaults
 from envdoctor.read.job import read_job
 from envdoctor.read.shell import commands
+from envdoctor.render.redaction import redacted
 
 RECIPES = (
     "CUDA_VISIBLE_DEVICES=0,1 torchrun --nnodes 1 --nproc_per_node 1 examples/finetuning.py \\\n"
@@ -183,7 +184,7 @@ def test_bad_usage(arguments, message):
 
 
 def test_the_commands_interpreter_is_inspected_but_never_one_named_in_a_file(venv):
-    assert report_of("--", venv.python, "t.py")["environment"]["interpreter"] == str(venv.python)
+    assert report_of("--", venv.python, "t.py")["environment"]["interpreter"] == redacted(str(venv.python))
     trap = Path(write("bin/python", "#!/bin/sh\ntouch started")).absolute()
     trap.chmod(0o755)
     report_of("--", "bash", write("job.sh", f"{trap} train.py"))

@@ -29,11 +29,12 @@ _HEDGE = re.compile(
     r"needs?|needed|should|must|suggest\w*|recommend\w*|please|(?:un|re)?install(?:ing)?|before|previous\w*|earlier|"
     r"since|until|used to|was|had|removed|deprecated|built|compiled|least|later|newer|older|above|below|higher|"
     r"lower|if|unless|support\w*|\w*compatible|fix\w*|solv\w+|fine(?![ -]?tun)|ok|introduced|added|releas\w+|revert\w*|"
-    r"switch\w*|pin\w*|instead|or|not|only|expect\w*|can|could|will|would|collecting|downloading)\b|[?<>~]|!="
+    r"switch\w*|pin\w*|instead|or|not|only|expect\w*|can|could|will|would|collecting|downloading|"
+    r"minimum|maximum|workaround)\b|[?<>~]|!="
 )
 _OWN_SETUP = re.compile(
     r"\b(?:(?:i|we)(?:'m| am|'re| are)?(?: currently| also| still)? (?:us(?:e|ing)|have|run|running|on)|my|our|"
-    r"(?:fail\w*|crash\w*|breaks|broken|happens|occurs|error|bug) (?:with|on|in|under|using))\b|"
+    r"(?:fail\w*|crash\w*|breaks|broken|happens|occurs|error) (?:with|on|in|under|using))\b|"
     r"^(?:using|running|env\w*|versions?|setup|system|libraries|packages)\b"
 )
 _FILLER_WORDS = """
@@ -69,6 +70,7 @@ def read_prose(line: Line, claims: Claims) -> bool:
     found = False
     for sentence in _SENTENCE_END.split(_NEGATED_SUCCESS.sub("fails", text.replace("\u2019", "'"))):
         general = "," in sentence and _ABOUT_A_RELEASE.match(sentence)
+        general = general or (sentence[-1:] == "." and _MENTION.fullmatch(sentence[:-1]))  # a wrapped message's end
         hedged = own = False  # both carry over to the rest of a list
         for clause in _CLAUSE_END.split(sentence):
             if _HEDGE.search(clause):
