@@ -1,0 +1,68 @@
+"""envdoctor fix"""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from msgspec.structs import replace
+
+from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many
+from envdoctor.cli.shared import takes_request
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.pipeline import Request
+from envdoctor.render.progress import live_progress
+
+if TYPE_CHECKING:
+    from envdoctor.model.plan import Repair
+    from envdoctor.repair.flow import Repairer
+
+Keep = Annotated[Many, typer.Option("--keep", metavar="PKG", help="Leave this package as it is.")]
+Verify = Annotated[bool, typer.Option("--verify", help="Try the plan in a throwaway overlay.")]
+Apply = Annotated[bool, typer.Option("--apply", help="Verify, ask, install, and go back if that fails.")]
+Yes = Annotated[bool, typer.Option("--yes", help="With --apply, do not ask.")]
+
+
+@takes_request()
+def fix(
+    request: Request,
+    keep: Keep = None,
+    verify: Verify = False,
+    apply: Apply = False,
+    yes: Yes = False,
+    fail_on: FailOnOption = FailOn.error,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Plan the smallest change of packages that cures what check finds. Only --apply changes anything."""
+    from envdoctor.render.plan import plan_json, plan_markdown, write_plan
+    from envdoctor.repair.flow import repairing
+
+    with repairing(request, keep or [], verify=verify, apply=apply) as repairer:
+        with live_progress() as progress:
+            repair = repairer.plan(progress)
+        if apply and repair.plan.changes and repair.plan.verified:
+            repair = _applied(repairer, repair, yes)
+    if output_format is Format.text:
+        write_plan(repair, sys.stdout)
+    else:
+        sys.stdout.write(plan_json(repair) if output_format is Format.json else plan_markdown(repair))
+    raise typer.Exit(repair.exit_status(fail_on.value))
+
+
+def _applied(repairer: "Repairer", repair: "Repair", yes: bool) -> "Repair":
+    from envdoctor.render.plan import write_plan, write_undo
+
+    try:
+        repairer.refuse_foreign_packages(repair.plan)
+    except EnvdoctorError:
+        write_plan(repair, sys.stderr)
+        raise
+    if not yes:
+        write_plan(repair, sys.stderr)
+        print("Apply this plan? [y/N] ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.readline() if sys.stdin else ""
+        if not answer:
+            raise EnvdoctorError("nobody answered, so nothing was changed; give --yes to apply without being asked")
+        if answer.strip().lower() not in ("y", "yes"):
+            return replace(repair, plan=replace(repair.plan, outcome="declined"))
+    with live_progress() as progress:
+        return repairer.apply(repair.plan, progress, lambda undo: write_undo(undo, repair.report, sys.stderr))

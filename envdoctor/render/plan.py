@@ -1,0 +1,157 @@
+"""A plan, for a terminal, in Markdown and as JSON."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from rich.text import Text
+
+from envdoctor.model.environment import Environment
+from envdoctor.model.plan import Change, Plan, Repair
+from envdoctor.model.report import Report
+from envdoctor.render.commands import _windows_line, commands
+from envdoctor.render.json_report import json_text
+from envdoctor.render.markdown import code, escaped, fenced, finding_lines
+from envdoctor.render.plain import printable
+from envdoctor.render.redaction import redacted
+from envdoctor.render.summary import facts, fix_line, verdict_line
+from envdoctor.render.terminal import Page, marked, write_fixes
+
+_HEADINGS = ("Package", "Before", "After")
+
+
+def command_line(words: list[str], environment: Environment) -> str:
+    return _windows_line(words) if environment.platform == "windows" else shlex.join(words)
+
+
+def plan_commands(plan: Plan, environment: Environment) -> list[str]:
+    python, uv = environment.interpreter or "python", environment.installer == "uv"
+    conda = {name for name, origin in environment.origins.items() if origin.kind == "conda"}
+
+    def pip(verb: str, *arguments: str) -> list[str]:
+        return ["uv", "pip", verb, "--python", python, *arguments] if uv else [python, "-m", "pip", verb, *arguments]
+
+    def by_conda(texts: Sequence[str]) -> list[str]:
+        return [text for text in texts if re.split(r"[^\w.-]", text)[0] in conda]
+
+    install, remove = ([text for text in texts if text not in by_conda(texts)] for texts in (plan.install, plan.remove))
+    # Only a whole resolution may do without the installer's own, which could otherwise replace torch.
+    options = ["--no-deps"] if plan.resolved and environment.packages_complete else []
+    if plan.resolved and any(change.before == change.after for change in plan.changes):
+        options = ["--no-deps", "--force-reinstall"]
+    options += ["--upgrade"] * (not plan.resolved)
+    options += ["--extra-index-url", plan.index_url] if plan.index_url else []
+    options += ["--index-strategy", "unsafe-best-match"] if plan.index_url and uv else []
+    lines = [pip("uninstall", *["-y"] * (not uv), *remove)] * bool(remove)
+    lines += [pip("install", *options, *install)] * bool(install)
+    if lines and not uv and environment.lacks("pip"):
+        lines.insert(0, [python, "-m", "ensurepip"])
+    prefix = re.sub(r"([/\\]bin)?[/\\][^/\\]*$", "", environment.interpreter or "")
+    for verb, texts in (("install", by_conda(plan.install)), ("remove", by_conda(plan.remove))):
+        specs = [re.sub(r"^torch\b(?!-)", "pytorch", text.partition("+")[0]) for text in texts]
+        lines = [["conda", verb, *["--prefix", prefix] * bool(prefix), *specs]] * bool(specs) + lines
+    return [command_line(line, environment) for line in lines]
+
+
+def _cells(change: Change) -> tuple[str, str, str]:
+    after = f"{change.after} again" if change.before == change.after else change.after
+    return change.package, change.before or "-", after or "removed"
+
+
+def _conclusion(repair: Repair) -> tuple[str, str]:
+    """A word for the plan's state, and what follows it."""
+    plan, report = repair.plan, repair.report
+    errors = sum(finding.severity == "error" for finding in plan.remaining)
+    left = f" {errors} error{'s' * (errors > 1)} left, listed above." if errors else ""
+    if plan.outcome == "applied":
+        return "applied", f"the environment is now {report.verdict}: {verdict_line(report)}"
+    if plan.outcome != "planned":
+        return plan.outcome, "the environment is as it was."
+    if not plan.changes:
+        if plan.remaining:
+            return "no plan", f"no change of packages was found that helps.{left}"
+        return "nothing to fix", verdict_line(report)
+    if not plan.resolved:
+        return "unresolved", f"these are ranges, and are unverified. Nothing was changed.{left}"
+    if plan.verified:
+        return "verified", f"the plan passed the check in a throwaway overlay. Nothing was changed.{left}"
+    return "unverified", f"nothing was changed. `envdoctor fix --verify` tries a plan in the environment itself.{left}"
+
+
+def write_plan(repair: Repair, stream: TextIO) -> None:
+    page, plan, environment = Page(stream), repair.plan, repair.report.environment
+    for label, value in facts(repair.report):
+        page.line(Text(f"{label:<11}", "bold"), value)
+    if plan.changes:
+        page.line()
+        _write_table(page, plan.changes)
+    if plan.changes and plan.outcome in ("planned", "declined"):
+        page.line()
+        for command in plan_commands(plan, environment):
+            page.line("  ", command, "green", wrap=False)
+    for fix in plan.manual:
+        page.line()
+        page.line(Text("also     ", "bold"), fix_line(fix))
+        for command in commands(fix, environment):
+            page.line(" " * 11, command, "green", wrap=False)
+    for finding in plan.remaining:
+        page.line()
+        page.line(marked(finding.severity, 9), f"Not cured by a change of packages: {finding.title} [{finding.id}]")
+        write_fixes(page, finding.fixes, environment)
+    if plan.conflicts or plan.notes or plan.undo:
+        page.line()
+    for label, texts in (("conflict", plan.conflicts), ("note", plan.notes)):
+        for text in texts:
+            page.line(Text(f"{label:<9}", "bold"), text)
+    if plan.undo:
+        page.line(Text("undo     ", "bold"), command_line(list(plan.undo), environment), wrap=False)
+    word, rest = _conclusion(repair)
+    page.line()
+    page.line(Text(f"{word}: ", "bold"), rest, wrap=False)
+
+
+def _write_table(page: Page, changes: Sequence[Change]) -> None:
+    rows = [_HEADINGS, *(tuple(map(printable, _cells(change))) for change in changes)]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    heading, *leads = ("".join(map(str.ljust, row, widths)) for row in rows)
+    page.line(Text(f"{heading}Why", "bold"))
+    for lead, change in zip(leads, changes, strict=True):
+        page.line(lead, "; ".join(change.why))
+
+
+def write_undo(undo: Sequence[str], report: Report, stream: TextIO) -> None:
+    line = command_line(list(undo), report.environment)
+    print(f"If this is cut short, go back with: {printable(line)}", file=stream, flush=True)
+
+
+def plan_json(repair: Repair) -> str:
+    both = json.loads(json_text(repair))
+    return json.dumps(both["report"] | {"plan": both["plan"]}, indent=2) + "\n"
+
+
+def plan_markdown(repair: Repair) -> str:
+    return "\n".join(_markdown_lines(redacted(repair))) + "\n"
+
+
+def _markdown_lines(repair: Repair) -> Iterator[str]:
+    plan, report = repair.plan, repair.report
+    word, rest = _conclusion(repair)
+    yield f"**envdoctor fix: {word}**: {escaped(rest)}"
+    if plan.changes:
+        yield from ("", f"| {' | '.join(_HEADINGS)} | Why |", "| --- | --- | --- | --- |")
+        yield from (f"| {' | '.join(map(escaped, (*_cells(each), '; '.join(each.why))))} |" for each in plan.changes)
+        yield from ("", *fenced("\n".join(plan_commands(plan, report.environment)), "sh"))
+    points = [
+        *(
+            f"Also: {' '.join([escaped(fix_line(f)), *map(code, commands(f, report.environment))])}"
+            for f in plan.manual
+        ),
+        *(f"Conflict: {escaped(text)}" for text in plan.conflicts),
+        *(f"Note: {escaped(text)}" for text in plan.notes),
+        *[f"Undo: {code(command_line(list(plan.undo), report.environment))}"] * bool(plan.undo),
+    ]
+    yield from ["", *(f"- {point}" for point in points)] if points else []
+    for finding in plan.remaining:
+        yield from finding_lines(finding, report)

@@ -1,0 +1,64 @@
+"""Saves what is needed to go back: the very files, so that going back needs no index and restores local edits too."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import platformdirs
+
+from envdoctor.collect.interpreter import Interpreter
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.plan import Plan
+from envdoctor.repair.files import files_of
+from envdoctor.repair.holdings import Holdings, own_folders
+
+
+def install_folder(interpreter: Interpreter) -> Path:
+    """Raises where fix may not install."""
+    if interpreter.externally_managed:
+        raise EnvdoctorError("the system manages this Python, so --apply will not change it; use a virtual environment")
+    folders = [Path(each) for each in own_folders(interpreter) if each != interpreter.user_folder]
+    if not folders:
+        raise EnvdoctorError(f"found no site-packages in {interpreter.prefix} to install into")
+    if not all(map(_is_writable, folders)):
+        raise EnvdoctorError(f"{folders[0]} is read-only, so --apply cannot change it; --verify needs no write access")
+    return folders[0]
+
+
+def _is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)  # root may write anywhere
+
+
+def refuse_foreign_packages(plan: Plan, holdings: Holdings, interpreter: Interpreter) -> None:
+    for name in (change.package for change in plan.changes if change.package in holdings.packages):
+        origin, folder = holdings.environment.origins.get(name), holdings.packages[name].folder
+        if origin and origin.kind == "conda":
+            raise EnvdoctorError(f"{name} belongs to conda, so --apply will not overwrite it; run the plan's commands")
+        if folder == interpreter.user_folder or folder not in own_folders(interpreter):
+            raise EnvdoctorError(f"{name} is in {folder}, which --apply does not change; run the plan's commands")
+
+
+def save(plan: Plan, incoming: list[str], interpreter: Interpreter) -> Path:
+    """The folder that holds the files and the script that puts them back."""
+    site = install_folder(interpreter)
+    arriving = [Path(os.path.normpath(site / path)) for path in incoming]
+    leaving = files_of([change.package for change in plan.changes], interpreter, own_folders(interpreter))
+    saved = sorted({*leaving, *(path for path in arriving if path.is_file())})
+    manifest = {"site": str(site), "saved": list(map(str, saved)), "incoming": list(map(str, arriving))}
+    home, folder = platformdirs.user_state_path("envdoctor") / "undo", None
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=home))
+        (folder / "files").mkdir()
+        for number, path in enumerate(saved):
+            shutil.copy2(path, folder / "files" / str(number), follow_symlinks=False)
+        (folder / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8")
+        shutil.copy(Path(__file__).with_name("restore.py"), folder)
+    except OSError as error:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise EnvdoctorError(f"cannot save the present packages in {home}, so nothing was changed: {error}") from None
+    return folder

@@ -1,0 +1,173 @@
+"""The whole of fix: check, plan, try the plan in an overlay, apply it."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envdoctor.collect.interpreter import describe
+from envdoctor.knowledge.loader import load_rules
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.finding import Finding
+from envdoctor.model.plan import Plan, Repair
+from envdoctor.model.report import Report
+from envdoctor.pipeline import Progress, Request, run_check
+from envdoctor.repair import backup
+from envdoctor.repair.cures import cures_of
+from envdoctor.repair.describe import plan_of, plan_of_ranges
+from envdoctor.repair.holdings import take_stock
+from envdoctor.repair.judge import Judge, problems, same
+from envdoctor.repair.overlay import build_overlay
+from envdoctor.repair.resolver import Resolver
+from envdoctor.repair.restore import restore
+from envdoctor.repair.search import Search
+from envdoctor.repair.uv import NoUv, Uv, UvFailed
+
+_MOST_TRIALS = 5
+
+
+@contextmanager
+def repairing(request: Request, keep: list[str], *, verify: bool, apply: bool) -> Iterator["Repairer"]:
+    if (verify or apply) and request.pastes:
+        raise EnvdoctorError("--verify and --apply need the environment itself, and cannot go with --from")
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="envdoctor-fix-", ignore_cleanup_errors=True)
+    except OSError as error:
+        raise EnvdoctorError(f"fix needs a temporary folder; set TMPDIR ({error})") from None
+    with folder as scratch:
+        yield Repairer(request, keep, Path(scratch), verify=verify or apply, apply=apply)
+
+
+class Repairer:
+    def __init__(self, request: Request, keep: list[str], scratch: Path, *, verify: bool, apply: bool) -> None:
+        self._request, self._verify, self._trials = request, verify, count(1)
+        self._deadline = time.monotonic() + request.timeout
+        self._report = run_check(request if request.pastes else replace(request, no_probes=True, probes=()))
+        environment = self._report.environment
+        self._python = "" if request.pastes else environment.interpreter or ""
+        self._interpreter = describe(self._python, self._deadline) if self._python else None
+        if apply and self._interpreter:
+            backup.install_folder(self._interpreter)
+        self._holdings = take_stock(environment, self._interpreter, keep)
+        self._uv = Uv(self._interpreter and self._interpreter.prefix, scratch, self._deadline)
+        self._incoming: dict[tuple[str, ...], list[str]] = {}
+
+    def plan(self, progress: Progress) -> Repair:
+        # A trial runs the probes anyway, and behind a known error they would show little.
+        if not (self._request.pastes or self._request.no_probes or (self._verify and self._curable_errors())):
+            self._report = self._check(self._python, progress)
+        if not problems(self._report.findings):
+            return Repair(self._report, Plan(verified=self._verify and self._passes(self._report)))
+        progress("Looking for the smallest change")
+        rules = load_rules(self._request.rule_folders, self._request.cache)
+        judge, resolver = Judge(self._report, rules, self._request.ignored), Resolver(self._holdings, self._uv)
+        search = Search(self._report, self._holdings, judge, resolver, guess=self._verify)
+        found = problems(self._report.findings)
+        try:
+            candidate = search.best(self._deadline)
+        except NoUv as error:
+            if self._verify:
+                raise
+            return Repair(self._report, plan_of_ranges(found, self._holdings, str(error)))
+        plan = plan_of(candidate, search.obstacles, self._holdings)
+        if not candidate.changes:
+            unresolved = search.unreachable and plan_of_ranges(found, self._holdings, search.unreachable)
+            return Repair(self._report, unresolved or replace(plan, remaining=tuple(found)))
+        return Repair(self._report, self._verified(search, progress) if self._verify else plan)
+
+    def _verified(self, search: Search, progress: Progress) -> Plan:
+        """The best plan that a trial bears out, or else the last that was tried."""
+        tried: list[Plan] = []
+        while len(tried) < _MOST_TRIALS and (not tried or time.monotonic() < self._deadline):
+            candidate = search.best(self._deadline)
+            if not candidate.changes:
+                break
+            plan = plan_of(candidate, search.obstacles, self._holdings)
+            try:
+                report = self._trial(plan, progress)
+            except UvFailed as error:
+                search.exclude(candidate.changes)
+                tried.append(replace(plan, notes=(*plan.notes, f"The trial could not be installed: {error}")))
+                continue
+            left = problems(report.findings)
+            gaps = [f"In the trial, {gap}." for gap in report.unchecked]
+            gaps += ["No probe was run: the trial judged the installed files alone."] * (not report.probes)
+            passed = self._passes(report)
+            tried.append(replace(plan, verified=passed, remaining=tuple(left), notes=(*plan.notes, *gaps)))
+            news = [each for each in left if not any(same(each, known) for known in candidate.problems)]
+            if not any(each.severity == "error" or self._is_curable(each) for each in news):
+                break
+            search.learn(report, candidate.changes)
+        proven = [plan for plan in tried if plan.verified]
+        return min(proven, key=lambda plan: len(plan.remaining)) if proven else tried[-1]
+
+    def _trial(self, plan: Plan, progress: Progress) -> Report:
+        assert self._interpreter
+        number = next(self._trials)
+        progress(f"Trial {number}: {' '.join((*plan.install, *(f'no {name}' for name in plan.remove)))}")
+        folder = self._uv.scratch / f"trial-{number}"
+        try:
+            overlay = build_overlay(plan, self._python, self._interpreter, folder, self._uv)
+            self._incoming[plan.install] = overlay.incoming
+            return self._check(overlay.python, lambda message: progress(f"Trial {number}: {message}"), once=True)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def refuse_foreign_packages(self, plan: Plan) -> None:
+        assert self._interpreter
+        backup.refuse_foreign_packages(plan, self._holdings, self._interpreter)
+
+    def apply(self, plan: Plan, progress: Progress, announce: Callable[[tuple[str, ...]], None]) -> Repair:
+        """`announce` is given the command that goes back, before anything changes."""
+        assert self._interpreter and plan.verified
+        self._deadline = self._uv.deadline = time.monotonic() + self._request.timeout  # the question took its time
+        saved = backup.save(plan, self._incoming[plan.install], self._interpreter)
+        undo = (self._python, "-I", "-S", str(saved / "restore.py"))
+        announce(undo)
+        try:
+            progress("Installing")
+            self._uv.uninstall(self._python, plan.remove)
+            self._uv.install(self._python, plan.install, plan.index_url)
+            report = self._check(self._python, progress)
+            if self._passes(report):
+                left = tuple(problems(report.findings))
+                return Repair(report, replace(plan, outcome="applied", undo=undo, remaining=left))
+            errors = [each.title for each in report.findings if each.severity == "error"]
+            failure = f"The check failed after installing: {'; '.join(errors or report.unchecked)}"
+        except (UvFailed, EnvdoctorError) as error:
+            failure = f"Installing failed: {error}"
+        except BaseException:  # a signal, too
+            _go_back(saved)
+            raise
+        _go_back(saved)
+        return Repair(self._report, replace(plan, outcome="restored", notes=(*plan.notes, failure)))
+
+    def _check(self, python: str, progress: Progress, *, once: bool = False) -> Report:
+        request, left = self._request, max(self._deadline - time.monotonic(), 1.0)
+        return run_check(replace(request, python=python, timeout=left, no_cache=once or request.no_cache), progress)
+
+    def _is_curable(self, finding: Finding) -> bool:
+        return any(cures_of(finding, self._holdings))
+
+    def _curable_errors(self) -> list[Finding]:
+        return [each for each in self._report.findings if each.severity == "error" and self._is_curable(each)]
+
+    def _passes(self, report: Report) -> bool:
+        """No probe hangs, and no error is left but old ones that only a setting or an administrator can cure."""
+        apart = [each for each in self._report.findings if each.fixes and not self._is_curable(each)]
+        errors = [each for each in report.findings if each.severity == "error"]
+        hangs = any(probe.status == "timeout" for probe in report.probes)
+        return not hangs and all(any(same(error, each) for each in apart) for error in errors)
+
+
+def _go_back(saved: Path) -> None:
+    try:
+        restore(saved)
+    except OSError as error:
+        raise EnvdoctorError(f"could not restore the packages ({error}); run {saved / 'restore.py'}") from None
+    shutil.rmtree(saved, ignore_errors=True)

@@ -1,0 +1,228 @@
+"""From cures to exact versions: the nearest releases that meet every declared requirement, moving the least else."""
+
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envdoctor.collect.requirements import TRAINING_LIBRARIES
+from envdoctor.model.versions import parse_version
+from envdoctor.repair.cures import Cure, is_met
+from envdoctor.repair.holdings import Holdings, goes_with_torch
+from envdoctor.repair.stubs import write_stub
+from envdoctor.repair.uv import Uv, UvFailed
+
+_ROOT = "the-plan"
+_MOST_PASSES = 6
+_SOURCE_ONLY = ("deepspeed",)  # of all others only wheels are taken: building runs code, and may take hours
+_PLATFORMS = {"linux": "x86_64-manylinux_2_28", "windows": "windows", "macos": "macos"}
+
+
+class Collision(Exception):
+    """No versions meet all the constraints."""
+
+
+class Unreachable(Exception):
+    """The index gave no answer, or has nothing of a package."""
+
+
+class Solution(NamedTuple):
+    changes: dict[str, str | None]  # None removes; the installed version reinstalls
+    asked_by: dict[str, tuple[str, ...]]
+
+
+class Resolver:
+    def __init__(self, holdings: Holdings, uv: Uv) -> None:
+        self._holdings, self._uv, self._serial = holdings, uv, count()
+
+    def solve(self, cures: Sequence[Cure]) -> Solution:
+        installed = self._holdings.environment.packages
+        wanted, removed = merged(cures), {name for cure in cures for name in cure.removed}
+        if both := removed & wanted.keys():
+            raise Collision(f"{min(both)} is to be both installed and removed")
+        if len(indexes := {cure.index_url for cure in cures if cure.index_url}) > 1:
+            raise Collision(f"builds from different indexes are asked for: {', '.join(sorted(indexes))}")
+        again = {each.name for cure in cures if cure.reinstall for each in cure.wanted}
+        moving = {
+            name
+            for name, each in wanted.items()
+            if not (each.specifier and is_met(each, installed.get(name))) and name not in self._holdings.kept
+            if not (name in again and name in installed and is_met(each, installed[name]))
+        }
+        solution = self._loosening(wanted, moving, removed, min(indexes, default=None)) if moving else Solution({}, {})
+        changes = {name: installed[name] for name in again if self._holdings.version(name)} | solution.changes
+        for name in removed:
+            askers = [*solution.asked_by.get(name, ()), *self._deprived({name: None}, {*changes, *removed})]
+            if askers:
+                raise Collision(f"{askers[0]} requires {name}")
+        gone = {name: None for name in removed if name in installed}
+        return Solution({**changes, **gone}, solution.asked_by)
+
+    def _loosening(
+        self, wanted: dict[str, Requirement], moving: set[str], removed: set[str], index: str | None
+    ) -> Solution:
+        """First with the other training libraries held, then without; what no index installed goes last."""
+        holdings = self._holdings
+        present = holdings.packages.keys() - moving - removed
+        fixed = {name for name in present if name in holdings.kept or holdings.version(name) is None}
+        fixed |= {name for name in present if goes_with_torch(name) and "torch" not in moving}
+        fixed |= {"torch"} & present
+        special = present & holdings.environment.origins.keys()
+        libraries = present & set(TRAINING_LIBRARIES)
+        problem = ""
+        for held in dict.fromkeys(map(frozenset, (fixed | special | libraries, fixed | special, fixed))):
+            try:
+                return self._nearest(wanted, moving, held, removed, index)
+            except UvFailed as error:
+                problem = str(error)
+                if "No solution found" not in problem or "network was disabled" in problem:
+                    raise Unreachable(problem) from None
+        for name in sorted(moving):
+            try:
+                self._uv.pip("compile", [name], index, "--no-deps", *self._options)
+            except UvFailed as error:
+                if re.search("not found in the|no versions of", str(error)):
+                    raise Unreachable(f"no index or wheelhouse in reach has {name}") from None
+        raise Collision(self._in_plain_words(problem, fixed))
+
+    def _nearest(
+        self,
+        wanted: dict[str, Requirement],
+        moving: set[str],
+        held: frozenset[str],
+        removed: set[str],
+        index: str | None,
+    ) -> Solution:
+        """uv takes the lowest release of a direct requirement and the highest of any other, so upgrades are direct."""
+        holdings = self._holdings
+        rising = {name: line for name in sorted(moving) if (line := self._as_upgrade(wanted[name]))}
+        others = [str(wanted[name]) for name in sorted(moving - rising.keys())]
+        limits = [f"{name}{each.specifier}" for name, each in wanted.items() if name not in held]
+        limits += [f"{name}>={holdings.version(name)}" for name in moving if self._is_refresh(wanted[name])]
+        for _ in range(_MOST_PASSES):
+            versions, asked_by = self._compile(list(rising.values()), others, limits, held, moving, index)
+            changes: dict[str, str | None] = {
+                name: str(version)
+                for name, version in versions.items()
+                if name not in held and version != holdings.version(name)
+                if name in moving or name in holdings.packages or holdings.environment.lacks(name)
+            }
+            dragged_up = {
+                name: f"{name}>={before.public}"
+                for name in changes.keys() - moving - rising.keys()
+                if (before := holdings.version(name)) and versions[name] > before
+            }
+            deprived = list(self._deprived(changes, {*versions, *removed, *held}))
+            if not (dragged_up or deprived):
+                return Solution(changes, asked_by)
+            others += deprived
+            rising |= {} if deprived else dragged_up
+        raise UvFailed("No solution found that settles: each change asks for further ones")
+
+    def _is_refresh(self, wanted: Requirement) -> bool:
+        version = self._holdings.version(wanted.name)
+        return not wanted.specifier and version is not None and not version.local
+
+    def _as_upgrade(self, wanted: Requirement) -> str | None:
+        before = self._holdings.version(wanted.name)
+        if before is None:
+            has_floor = any(each.operator in (">", ">=") for each in wanted.specifier)
+            return str(wanted) if has_floor and not self._holdings.environment.lacks(wanted.name) else None
+        ceilings = [each for each in wanted.specifier if each.operator not in (">", ">=", "!=")]
+        bounds = [parse_version(each.version.removesuffix(".*")) for each in ceilings]
+        if not wanted.specifier or any(bound is None or bound <= before for bound in bounds):
+            return None
+        return f"{wanted},>={before.public}"
+
+    def _deprived(self, changes: dict[str, str | None], settled: Collection[str]) -> Iterator[str]:
+        """The other packages that would lose something which they require."""
+        for name in self._holdings.packages:
+            needs = [] if name in settled else [n for n in self._holdings.met_needs(name) if n.name in changes]
+            if any(not (after := changes[n.name]) or not n.specifier.contains(after, prereleases=True) for n in needs):
+                yield name
+
+    def _compile(
+        self,
+        direct: list[str],
+        indirect: list[str],
+        limits: list[str],
+        held: frozenset[str],
+        moving: set[str],
+        index: str | None,
+    ) -> tuple[dict[str, Version], dict[str, tuple[str, ...]]]:
+        holdings, uv = self._holdings, self._uv
+        pinned = {name: version for name in sorted(held) if (version := holdings.version(name))}
+        # A held package is a stub without requirements, so that nothing is looked up for it. They hold as constraints.
+        stubs = [f"{name} @ {write_stub(uv.scratch / 'held', name, v).as_uri()}" for name, v in pinned.items()]
+        needs = {f"{need.name}{need.specifier}" for name in held for need in holdings.met_needs(name)}
+        uv.file("constraints.txt", [*stubs, *limits, *sorted(needs)])
+        root = write_stub(uv.scratch / str(next(self._serial)), _ROOT, Version("0"), indirect)
+        lines = [
+            f"--find-links {self._installed}",
+            "--constraint constraints.txt",
+            *direct,
+            f"{_ROOT} @ {root.as_uri()}",
+        ]
+        preferred = [f"{name}=={v}" for name in holdings.packages.keys() - moving if (v := holdings.version(name))]
+        options = ["--output-file", uv.file("pins.txt", preferred), "--resolution", "lowest-direct"]
+        unknown = held - pinned.keys() | {"torch"} - moving - holdings.packages.keys()
+        if unknown:
+            options += ["--override", uv.file("unknown.txt", [f"{name}; sys_platform == 'none'" for name in unknown])]
+        answer = uv.pip("compile", lines, index, *options, *self._options)
+        found = re.findall(r"^([\w.-]+)(?:\[.*\])?(?:==(\S+)| @ \S+)(?:.*# via (.*))?", answer, re.MULTILINE)
+        versions = {str(canonicalize_name(name)): Version(version) for name, version, _ in found if version}
+        askers = {name: [each for each in via.split(", ") if each in versions] for name, _, via in found}
+        return versions, {name: tuple(each) for name, each in askers.items()}
+
+    @cached_property
+    def _installed(self) -> str:
+        folder = self._uv.scratch / "installed"
+        folder.mkdir(exist_ok=True)
+        for name, holding in self._holdings.packages.items():
+            if holding.version:
+                write_stub(folder, name, holding.version, holding.declared)
+        return folder.as_uri()
+
+    @cached_property
+    def _options(self) -> list[str]:
+        environment, markers = self._holdings.environment, self._holdings.markers
+        options = ["--no-header", "--annotation-style", "line", "--only-binary", ":all:"]
+        options += [word for name in _SOURCE_ONLY for word in ("--no-binary", name)]
+        if "implementation_name" in markers and environment.interpreter:  # a live one
+            return [*options, "--python", environment.interpreter]
+        platform = _PLATFORMS[environment.platform or "linux"]
+        platform = platform.replace("x86_64", "aarch64") if environment.machine == "aarch64" else platform
+        python = ["--python-version", markers["python_full_version"]] if "python_full_version" in markers else []
+        return [*options, "--python", sys.executable, "--python-platform", platform, *python]
+
+    def _in_plain_words(self, problem: str, fixed: set[str]) -> str:
+        """uv speaks of the stubs, and does not know whose requirement a constraint is."""
+        holdings = self._holdings
+        text = problem.partition("dependencies: ")[2].removeprefix("cause: ").partition(" hint:")[0] or problem
+        text = re.sub(rf"{_ROOT}(==0)?", "the plan", text)
+        named = set(re.findall(r"[a-z][\w-]*", text))
+        stays = [
+            f"{name} {holdings.environment.packages[name]} stays"
+            + (f", because {holdings.kept[name]}" if name in holdings.kept else "")
+            + "".join(f", and requires {need.name}{need.specifier}" for need in needs)
+            for name in sorted(fixed)
+            if (needs := [n for n in holdings.met_needs(name) if n.specifier and n.name in named]) or name in named
+        ]
+        return " ".join([text, *(f"{each}." for each in stays)])
+
+
+def merged(cures: Sequence[Cure]) -> dict[str, Requirement]:
+    """One requirement for each package."""
+    wanted: dict[str, Requirement] = {}
+    for each in (each for cure in cures for each in cure.wanted):
+        total = wanted.setdefault(each.name, Requirement(each.name))
+        total.specifier = SpecifierSet(str(total.specifier & each.specifier))
+        total.extras |= each.extras
+    return wanted
