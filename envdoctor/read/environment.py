@@ -7,8 +7,7 @@ from envdoctor.knowledge.files import display_name, read_text
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
-from envdoctor.read.paste import Facts, parse_paste
-from envdoctor.read.saved_report import read_saved_report
+from envdoctor.read.saved_report import Facts, read_saved_report
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 
@@ -56,6 +55,8 @@ def _read(text: str, source: str) -> tuple[Facts, Job]:
             if '"schema"' in text:
                 raise
             refusal = error  # unless it is a log that starts with a line of JSON
+    from envdoctor.read.paste import parse_paste  # its patterns are slow to compile
+
     paste = parse_paste(text, source)
     if paste.recognised:
         return paste.facts, paste.job

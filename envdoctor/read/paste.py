@@ -6,7 +6,7 @@ from typing import NamedTuple
 from envdoctor.model.job import Job
 from envdoctor.read.pastes.banners import read_banner
 from envdoctor.read.pastes.claims import Claims, Trust
-from envdoctor.read.pastes.facts import Facts, facts_of
+from envdoctor.read.pastes.facts import facts_of
 from envdoctor.read.pastes.gpus import NvidiaSmi
 from envdoctor.read.pastes.job import JobLines
 from envdoctor.read.pastes.labels import Labels
@@ -14,7 +14,7 @@ from envdoctor.read.pastes.lines import plain_lines
 from envdoctor.read.pastes.listings import Listings
 from envdoctor.read.pastes.names import UNKNOWN_VERSION
 from envdoctor.read.pastes.prose import ceiling_under, read_prose
-from envdoctor.read.saved_report import embedded_report
+from envdoctor.read.saved_report import Facts, embedded_report
 
 __all__ = ["UNKNOWN_VERSION", "Facts", "Paste", "parse_paste", "read_paste"]
 

@@ -15,7 +15,8 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job, Value, parse_fact
 from envdoctor.model.report import SCHEMA
-from envdoctor.read.pastes.facts import Facts
+
+Facts = dict[str, Any]  # some of an Environment's fields
 
 _EMBEDDED = re.compile(r'\{\s*"schema":\s*\d+,\s*"envdoctor":')
 _QUOTING = re.compile(r"^(?:[ \t]*>)+", re.MULTILINE)

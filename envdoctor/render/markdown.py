@@ -7,11 +7,12 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.render.commands import commands
 from envdoctor.render.plain import printable
-from envdoctor.render.redaction import redacted
 from envdoctor.render.summary import facts, fix_line, not_exercised, verdict_line
 
 
 def markdown(report: Report) -> str:
+    from envdoctor.render.redaction import redacted  # its patterns are slow to compile
+
     return "\n".join(_lines(redacted(report))) + "\n"
 
 

@@ -1,7 +1,5 @@
 """From the claims of a paste to an Environment's fields."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from envdoctor.knowledge.hardware import build_tagged
@@ -10,8 +8,7 @@ from envdoctor.model.versions import could_be_same
 from envdoctor.read.pastes.claims import Claims, settle
 from envdoctor.read.pastes.gpus import settle_gpus
 from envdoctor.read.pastes.names import NOT_INSTALLED, UNKNOWN_VERSION
-
-Facts = dict[str, Any]  # some of an Environment's fields
+from envdoctor.read.saved_report import Facts
 
 _WHOLE_FREEZE_HAS = {"torch", "filelock", "typing-extensions", "sympy", "networkx", "jinja2"}
 
