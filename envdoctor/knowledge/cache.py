@@ -30,13 +30,21 @@ def _stamp(path: str) -> Stamp:
 
 
 @cache
-def _own_code() -> list[Stamp]:
+def own_code() -> str:
     """Another envdoctor may give another answer."""
-    return stamps(sorted(Path(__file__).parent.parent.glob("**/*.py")))
+    files: list[str] = []
+    for folder, inner, names in os.walk(Path(__file__).parent.parent):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        files += [f"{folder}/{name}" for name in names if name.endswith(".py")]
+    return digest(ascii(stamps(sorted(files))))
+
+
+def digest(key: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(key, enc_hook=str, order="sorted")).hexdigest()[:32]
 
 
 class _Entry(msgspec.Struct):
-    code: list[Stamp]
+    code: str
     stamps: list[Stamp]
     answer: msgspec.Raw
 
@@ -54,23 +62,22 @@ class Cache(NamedTuple):
         """The answer for a key, for as long as the files that `compute` says it read stay as they are."""
         if self.folder is None:
             return compute()[0]
-        digest = hashlib.sha256(msgspec.json.encode([__file__, key], enc_hook=str, order="sorted")).hexdigest()
-        path = self.folder / topic / digest[:32]
+        path = self.folder / topic / digest([__file__, key])
         with suppress(OSError, msgspec.DecodeError):
             entry = msgspec.msgpack.decode(path.read_bytes(), type=_Entry)
-            if entry.code == _own_code() and entry.stamps == stamps(stamp[0] for stamp in entry.stamps):
+            if entry.code == own_code() and entry.stamps == stamps(stamp[0] for stamp in entry.stamps):
                 return msgspec.msgpack.decode(entry.answer, type=kind)
         answer, read = compute()
         with suppress(OSError, UnicodeError):
-            entry = _Entry(_own_code(), stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
-            _write(path, msgspec.msgpack.encode(entry))
+            entry = _Entry(own_code(), stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
+            write_whole(path, msgspec.msgpack.encode(entry))
         return answer
 
 
 NO_CACHE = Cache(None)
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
     """All or nothing, since many tasks may share one home folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{os.urandom(8).hex()}")

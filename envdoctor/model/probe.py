@@ -30,3 +30,4 @@ class ProbeResult(Struct, frozen=True, kw_only=True):
     failure: Failure | None = None
     caveats: tuple[Failure, ...] = ()  # failures that did not stop it, and are only warnings
     experiment: Experiment | None = None
+    cached: bool = False  # it is an earlier run's result, and so are its seconds

@@ -2,20 +2,22 @@
 
 import tempfile
 import time
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import msgspec
 
 from envdoctor.collect.child import Child
 from envdoctor.knowledge.shipped import shipped_folder
+from envdoctor.model.environment import Environment
+from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 from envdoctor.rehearse.plan import Step
 from envdoctor.rehearse.remains import death, frames_in
-from envdoctor.rehearse.variables import worker_variables
-
-Target = Literal["gpu", "cpu", "any"]  # `any`: NVML cannot say, so torch decides
+from envdoctor.rehearse.target import Target, target_of
+from envdoctor.rehearse.variables import gpu_names, worker_variables
 
 
 class Site(NamedTuple):
@@ -25,6 +27,18 @@ class Site(NamedTuple):
     scratch: str
     target: Target
     gpus: list[str]
+
+
+@contextmanager
+def site_for(environment: Environment) -> Iterator[Site]:
+    assert environment.interpreter
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="envdoctor-", ignore_cleanup_errors=True)
+    except OSError as error:
+        raise EnvdoctorError(f"probes need a temporary folder; set TMPDIR or use --no-probes ({error})") from None
+    with folder as scratch:
+        target = target_of(environment)
+        yield Site(environment.interpreter, scratch, target, gpu_names(len(environment.gpus or ()) * (target == "gpu")))
 
 
 class Worker:
@@ -38,6 +52,7 @@ class Worker:
         self._child: Child | None = None
         self._started = self._deadline = 0.0
         self.device = f"cuda:{gpu}" if site.target == "gpu" else "cpu"
+        self.lasting = False  # would the last probe give the same result again, and was that no failure?
 
     def __enter__(self) -> "Worker":
         return self
@@ -69,6 +84,7 @@ class Worker:
                 "model_config": job.model.config if job.model else None,
                 "target": self.site.target,
                 "gpus": self.site.gpus,
+                "scratch": self.site.scratch,
                 "folder": tempfile.mkdtemp(dir=self.site.scratch),
                 "seconds": deadline - self._started,
             }
@@ -77,6 +93,7 @@ class Worker:
     def finish(self, step: Step) -> ProbeResult:
         """The result of the probe that was begun."""
         fields = self._answers()
+        self.lasting = fields.pop("lasting", False) and not fields.get("caveats")
         if used_gpu := fields.pop("on_gpu", False):
             self.device = f"cuda:{self._gpu}"
         # Whatever went wrong may have poisoned the CUDA context or left a module half imported.

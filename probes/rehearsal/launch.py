@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ..support.models import release
-from ..support.trial import Outcome, Skip, Trial, WrongResult, installed
+from ..support.trial import Outcome, Trial, WrongResult, installed
 
 _NAMES = {"ddp": "DDP", "fsdp": "FSDP", "fsdp2": "FSDP2", "deepspeed": "DeepSpeed"}
 _OF_RANKS = ("distributed", "zero_stage", "processes", "cpu_ram_efficient_loading")
@@ -129,8 +129,6 @@ def _raise_first_failure(ranks: int, status: int) -> None:
     if crashed:
         raise WrongResult(f"rank {crashed[0]} crashed at {_stack(crashed[0])}")
     for outcome in outcomes:
-        if outcome["status"] == "skipped":
-            raise Skip(outcome["detail"])
         if outcome["status"] != "passed":
             raise Outcome(outcome)
     if len(outcomes) < ranks:

@@ -16,6 +16,7 @@ import time
 from typing import Any, TextIO
 
 from .failure import describe
+from .loaded import note_loaded
 from .trial import Outcome, Skip, Trial
 
 _BUSY_GPU = re.compile(
@@ -61,14 +62,23 @@ def _listen(orders: TextIO, requests: queue.Queue[dict[str, Any]]) -> None:
     os._exit(1)
 
 
+def _noted(trial: Trial) -> bool:
+    """May the result be kept?"""
+    try:
+        note_loaded(trial.request["scratch"])
+    except OSError:
+        return False
+    return True
+
+
 def attempt(module: str, trial: Trial) -> dict[str, object]:
     try:
         probe = importlib.import_module(f"..{module}", __package__)
-        return {"status": "passed", "detail": probe.run(trial)}
+        return {"status": "passed", "detail": probe.run(trial), "lasting": _noted(trial)}
     except Outcome as outcome:
         return outcome.fields
     except Skip as skip:
-        return {"status": "skipped", "detail": str(skip)}
+        return {"status": "skipped", "detail": str(skip), "lasting": _noted(trial)}
     except BaseException as error:  # some libraries call sys.exit() when they cannot load
         failure = describe(error)
         if _BUSY_GPU.search(json.dumps(failure)):

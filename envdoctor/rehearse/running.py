@@ -1,0 +1,99 @@
+"""Runs probes within the time limit, and looks into a failure."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from envdoctor.diagnose.failures import is_explained
+from envdoctor.knowledge.rule import Rules
+from envdoctor.model.environment import Environment
+from envdoctor.model.job import Job
+from envdoctor.model.probe import ProbeResult, Status
+from envdoctor.rehearse.experiments import investigate
+from envdoctor.rehearse.plan import Step
+from envdoctor.rehearse.worker import Site, Worker
+
+Progress = Callable[[str], None]
+_USUAL_LIMIT_SECONDS = 60.0
+_PATCHING_FRAMEWORKS = ("unsloth", "axolotl")
+
+
+class Run(NamedTuple):
+    results: list[ProbeResult]
+    lasting: list[ProbeResult]  # the new ones that may be kept
+
+
+def run_in_turn(
+    steps: list[Step], earlier: list[ProbeResult], job: Job, site: Site, deadline: float, progress: Progress
+) -> Run:
+    """The run goes on from the `earlier` results, which were kept, and includes them."""
+    patience = max(_USUAL_LIMIT_SECONDS, (deadline - time.monotonic()) / 5)
+    results, lasting = list(earlier), []
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Worker(site, gpu)) for gpu in range(len(site.gpus) or 1)]
+        for number, step in enumerate(steps, start=1):
+            progress(f"Probe {number} of {len(steps)}: {step.name}")
+            left = deadline - time.monotonic()
+            if obstacle := _obstacle(step, results, workers[0].device):
+                results.append(_not_run(step, workers[0], "skipped", _reason(obstacle)))
+                lasting += results[-1:] if obstacle in (*earlier, *lasting) else []
+            elif left <= 0:
+                results.append(_not_run(step, workers[0], "timeout", "--timeout was reached first"))
+            else:
+                if step.spec.with_a_job and job.facts.get("framework") in _PATCHING_FRAMEWORKS:
+                    workers[0].stop()  # these must be imported before the libraries that they patch
+                # A hang must leave time for the other probes, unless all of them wait for this one.
+                limit = left if number in (1, len(steps)) else min(left / 2, patience)
+                used = workers if step.spec.each_gpu else workers[:1]
+                results += _run(step, used, job, time.monotonic() + limit)
+                lasting += results[-len(used) :] if all(worker.lasting for worker in used) else []
+    return Run(results, lasting)
+
+
+def with_experiment(
+    results: list[ProbeResult],
+    steps: list[Step],
+    environment: Environment,
+    job: Job,
+    rules: Rules,
+    site: Site,
+    deadline: float,
+    progress: Progress,
+) -> list[ProbeResult]:
+    """One failure is worth the time: the job's own if there is one, as it can be taken apart, else the first."""
+    for step in sorted(steps, key=lambda step: not step.spec.with_a_job):
+        for result in results:
+            wrong = result.name == step.name and result.needed and result.status in ("failed", "timeout")
+            if wrong and not is_explained(result, rules, environment, job):
+                experiment = investigate(step, result, job, site, environment.user_site, deadline, progress)
+                return [replace(each, experiment=experiment) if each is result else each for each in results]
+    return results
+
+
+def _run(step: Step, workers: list[Worker], job: Job, deadline: float) -> list[ProbeResult]:
+    for worker in workers:
+        worker.begin(step, job, deadline)
+    results = [worker.finish(step) for worker in workers]
+    for worker in workers[1:]:
+        worker.stop()
+    return results
+
+
+def _obstacle(step: Step, results: list[ProbeResult], device: str) -> ProbeResult | None:
+    for result in results:
+        if result.name in step.spec.after and result.device in (device, "cpu") and result.status != "passed":
+            return result
+    return None
+
+
+def _reason(obstacle: ProbeResult) -> str:
+    if obstacle.status == "skipped":
+        return obstacle.detail
+    return f"{obstacle.name} {'failed' if obstacle.status == 'failed' else 'timed out'}"
+
+
+def _not_run(step: Step, worker: Worker, status: Status, reason: str) -> ProbeResult:
+    return ProbeResult(name=step.name, status=status, device=worker.device, detail=reason, needed=step.needed)
