@@ -177,7 +177,15 @@ def test_a_copy_from_outside_matters_only_if_it_hides_another_release(
 def test_a_stray_module_on_pythonpath(env, tmp_path, monkeypatch):
     (tmp_path / "peft.py").write_text("")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert summary(gather(env)) == {"local-file-shadows-library": "error"}
+    assert [(each.id, each.severity) for each in findings(gather(env, tmp_path))] == [
+        ("local-file-shadows-library", "error")
+    ]
+
+
+def test_a_search_path_that_is_not_utf_8(env, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.fsdecode(b"/caf\xe9:"), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", os.fsdecode(b"/caf\xe9"))
+    assert gather(env).packages["peft"] == "0.15.0"
 
 
 @pytest.mark.parametrize(
@@ -218,4 +226,5 @@ def test_a_real_accelerate_that_is_half_removed(tmp_path):
         shutil.copytree(folder, tmp_path / folder.name, ignore=shutil.ignore_patterns("utils", "__pycache__"))
     answer = report("--python", python, "--no-probes", PYTHONPATH=tmp_path)
     assert problems(answer)["files-missing"] == "error"
+    assert "name-missing" not in problems(answer)
     assert answer["findings"][0]["title"] == "accelerate 0.31.0 has lost some of its files"

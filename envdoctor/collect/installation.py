@@ -36,10 +36,12 @@ def read_installation(executable: str, interpreter: Interpreter, folders: Sequen
 
         return survey(executable, interpreter)
 
-    key = executable, interpreter, [os.environ.get(name) for name in _SEARCH_VARIABLES]
+    key = ascii([executable, interpreter, *map(os.environ.get, _SEARCH_VARIABLES)])  # a path need not be UTF-8
     found = cache.remembered("installation", key, Installation, afresh)
     local = () if interpreter.safe_path else _local_damage(found, interpreter, folders, cache)
-    return replace(found, damage=(*local, *found.damage))
+    # The script's folder may be on PYTHONPATH as well.
+    known = {(each.package, each.kind) for each in found.damage}
+    return replace(found, damage=(*(each for each in local if (each.package, each.kind) not in known), *found.damage))
 
 
 def _local_damage(

@@ -73,7 +73,8 @@ class Linker:
 
     def _within(self, folders: Iterable[str], name: str) -> Iterator[str]:
         for folder in folders:
-            self.consulted.add(folder)
+            # An empty entry means the working directory, which changes all the time.
+            self.consulted.add(folder if folder.startswith("/") else f"{folder}/{name}")
             yield f"{folder}/{name}"
 
     def _first(self, paths: Iterable[str]) -> Elf | None:

@@ -28,6 +28,14 @@ def install_findings(environment: Environment, job: Job, others: Sequence[Findin
     return [*damage_findings(replace(environment, damage=damage), job, [*compiled, *others]), *compiled]
 
 
+def with_install_findings(environment: Environment, job: Job, others: Sequence[Finding]) -> list[Finding]:
+    """Both, less the names that are missing only because their files are."""
+    own = install_findings(environment, job, others)
+    lost = [each.title.partition(" has ")[0] for each in own if (each.id, each.severity) == ("files-missing", "error")]
+    effects = [each for each in others if any(f"{package} lacks" in each.title for package in lost)]
+    return [*own, *(each for each in others if each not in effects)]
+
+
 def _under_its_rule(finding: Finding, others: Sequence[Finding]) -> Finding:
     """A rule named PACKAGE-ID is this finding for one package. The two merge, and the rule keeps its id."""
     rule_id = f"{finding.title.partition(' ')[0]}-{finding.id}"

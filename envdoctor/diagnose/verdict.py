@@ -38,7 +38,7 @@ def all_findings(
         *(finding for finding in rule_findings(rules, environment, job) if finding.id not in settled),
         *requirements.requirement_findings(installs.without_explained_requirements(environment)),
     ]
-    return merge([*installs.install_findings(environment, job, found), *found])
+    return merge(installs.with_install_findings(environment, job, found))
 
 
 def without_ignored(findings: list[Finding], ignored: Collection[str]) -> list[Finding]:
