@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.comparable import Subject
 from envdoctor.diagnose.differences import compare
@@ -42,7 +43,8 @@ def run_diff(inputs: Sequence[str], request: Request, progress: Callable[[str], 
         subjects[name] = Subject(environment, settings.over(job))
 
     def judge(subject: Subject) -> list[Finding]:
-        findings = verdict.all_findings(rules, subject.environment, subject.job, [], False, others=[])
+        fit = check_compatibility(subject.environment, subject.job, (), rules, request.cache, deadline, live=False)
+        findings = verdict.all_findings(rules, subject.environment, subject.job, [], False, others=fit.findings)
         return verdict.without_ignored(findings, request.ignored)
 
     return compare(subjects, judge)

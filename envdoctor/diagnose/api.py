@@ -66,7 +66,7 @@ def finding_of(group: Sequence[Break], environment: Environment, facts: Facts) -
         id=kind,
         severity=severity,
         certainty="known" if severity == "error" else "likely",
-        title=words.title(first, span, environment),
+        title=words.title(first, _provider_span(group[:1], environment), environment),
         explanation=words.EXPLANATIONS[kind],
         evidence=tuple(evidence),
         fixes=tuple(_fixes(group, span, environment, facts)),

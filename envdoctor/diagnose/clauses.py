@@ -10,7 +10,7 @@ from envdoctor.knowledge.rule import GpuCondition, TorchCondition, When
 from envdoctor.knowledge.validation import alternatives, is_range
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.job import Job, Value, parse_fact, spell
-from envdoctor.model.versions import Placement, place
+from envdoctor.model.versions import Placement, place, series_of
 
 _ORDER_DOUBT = "CUDA may number these mixed GPUs differently; CUDA_DEVICE_ORDER=PCI_BUS_ID makes it certain"
 
@@ -60,7 +60,8 @@ def _version(
         wanted = "installed" if ranges == ("*",) else " or ".join(ranges)
         return Clause(kind, None, f"{name} is {wanted}", name)
     at_bound = Placement.INSIDE not in places and Placement.AT_BOUND in places
-    doubt = f"{name} {version} is a pre-release, so it may lie on either side of the change" if at_bound else None
+    inexact = "a whole series" if series_of(version) else "a pre-release"
+    doubt = f"{name} {version} is {inexact}, so it may lie on either side of the change" if at_bound else None
     return Clause(kind, places != {Placement.OUTSIDE}, f"{name} {version} is installed", name, doubt)
 
 

@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.api_failures import api_failure_finding
+from envdoctor.diagnose.binary_failures import binary_failure_finding
+from envdoctor.diagnose.model_types import model_type_failure_finding
 from envdoctor.diagnose.requirements import requirement_behind
 from envdoctor.diagnose.rules import already_done, finding_of
 from envdoctor.diagnose.symptoms import Match, matching_rules
@@ -18,7 +21,12 @@ _FRAMES_SHOWN = 6
 
 Explainer = Callable[[Failure, Environment], Finding | None]
 # Causes that are computed and need no rule, best first. A finding that is not `likely` counts as confirmed.
-EXPLAINERS: tuple[Explainer, ...] = (requirement_behind,)
+EXPLAINERS: tuple[Explainer, ...] = (
+    binary_failure_finding,
+    model_type_failure_finding,
+    api_failure_finding,
+    requirement_behind,
+)
 
 
 def explanations(

@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose import requirements
+from envdoctor.diagnose.api_words import IDS as COMPUTED_IDS
 from envdoctor.diagnose.conditions import judge
 from envdoctor.diagnose.failures import as_probed
 from envdoctor.knowledge.rule import Rule, Rules
@@ -44,11 +45,17 @@ def absorb(leading: list[Finding], others: Iterable[Finding]) -> list[Finding]:
 def _same_cause(kept: Finding, other: Finding) -> bool:
     if (kept.id, kept.title) == (other.id, other.title):
         return True
+    if kept.id in COMPUTED_IDS and other.id in COMPUTED_IDS:  # a probe or log shows one break of the same two libraries
+        return "confirmed" in (kept.certainty, other.certainty) and _moved(kept) == _moved(other) != set()
     return other.id == requirements.ID and kept.severity != "info" and bool(_cures(kept) & _cures(other))
 
 
 def _cures(finding: Finding) -> set[str]:
     return {canonicalize_name(Requirement(text).name) for fix in finding.fixes[:1] for text in fix.install}
+
+
+def _moved(finding: Finding) -> set[str]:
+    return {canonicalize_name(Requirement(text).name) for fix in finding.fixes for text in fix.install}
 
 
 def _join(kept: Finding, other: Finding) -> Finding:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from envdoctor.diagnose import gpu, installs, libraries, memory, requirements
+from envdoctor.diagnose.conflicts import conflict_findings
 from envdoctor.diagnose.failures import failure_findings
 from envdoctor.diagnose.merge import merge, settled_rules
 from envdoctor.diagnose.rules import rule_findings
@@ -33,6 +34,7 @@ def all_findings(
         *libraries.library_findings(environment, job),
         *gpu.gpu_findings(environment, probes, require_gpu),
         *memory.memory_findings(environment, job),
+        *conflict_findings(environment),
         *others,
         *failure_findings(probes, rules, environment, job),
         *(finding for finding in rule_findings(rules, environment, job) if finding.id not in settled),

@@ -18,8 +18,8 @@ DYNAMIC = "__getattr__"  # a module or class with this entry has names that its 
 class Offer(Struct, frozen=True, array_like=True, omit_defaults=True):
     """A name in a module, or a class's member under `Class.member`."""
 
-    # A `hint` is an alias whose target need not be loaded: it may stand for a placeholder, or be for type checkers.
-    kind: Literal["value", "alias", "hint", "function", "class", "dataclass"] = "value"
+    # `lazy` is an alias whose target is imported only when the name is asked for.
+    kind: Literal["value", "alias", "lazy", "function", "class", "dataclass"] = "value"
     targets: tuple[str, ...] = ()  # what an alias stands for, or a class's bases
     keywords: tuple[str, ...] = ()
 

@@ -82,6 +82,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     torch_build: TorchBuild | None = None
     packages: dict[str, str] = {}
     packages_complete: bool = False
+    absent: tuple[str, ...] = ()  # what a partial paste says is not installed
     origins: dict[str, Origin] = {}
     unmet_requirements: tuple[UnmetRequirement, ...] = ()
     binary_faults: tuple[BinaryFault, ...] | None = None
@@ -103,4 +104,4 @@ class Environment(Struct, frozen=True, kw_only=True):
     def lacks(self, package: str) -> bool:
         """Is the package certainly absent?"""
         would_be_listed = self.packages_complete and (self.interpreter is not None or package not in _FREEZE_OMITS)
-        return would_be_listed and package not in self.packages
+        return (would_be_listed or package in self.absent) and package not in self.packages

@@ -21,6 +21,7 @@ _FAILING = {
 class Report(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     envdoctor: str
+    data_date: str | None = None  # of the shipped record of releases
     verdict: Verdict
     environment: Environment
     job: dict[str, Value]

@@ -41,6 +41,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
             environment.nvcc and f"nvcc {environment.nvcc}",
             environment.cuda_home and f"CUDA_HOME={environment.cuda_home}",
         ),
+        "Data": report.data_date and f"releases up to {report.data_date}",
     }
     yield from ((label, value) for label, value in rows.items() if value)
     for source in dict.fromkeys(report.job_sources.values()):

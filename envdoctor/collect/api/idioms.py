@@ -109,6 +109,8 @@ def compare(sign: str, left: Value, right: Value) -> Guard:
         return left is right if is_constant(left) and isinstance(right, bool | None) else MAYBE
     if isinstance(right, InstalledVersion) and not isinstance(left, InstalledVersion):
         return compare(_MIRRORED.get(sign, sign), right, left)
+    if isinstance(left, InstalledVersion) and right == "N/A" and sign in ("==", "!="):
+        return left.module if sign == "!=" else negated(left.module)
     if isinstance(left, InstalledVersion) and left.parsed and sign in _OPERATORS:
         bound = _parsed(".".join(map(str, right)) if isinstance(right, tuple) else right)
         return f"{left.module}{sign}{bound.public}" if isinstance(bound, Version) else MAYBE

@@ -111,7 +111,7 @@ class SourceLibrary:
             if not path.rpartition("/")[2].startswith(("modular_", "convert_")):
                 home = path.removesuffix(".py").replace("/", ".")
                 for name in self.exported_by(path):
-                    yield name, Offer("alias", (f"{home}.{name}",)) if _NEVER_A_PLACEHOLDER.search(path) else Offer()
+                    yield name, Offer("lazy", (f"{home}.{name}",)) if _NEVER_A_PLACEHOLDER.search(path) else Offer()
 
     def exported_by(self, path: str) -> list[str]:
         content = self.source.files.read(path)

@@ -3,7 +3,6 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 from envdoctor.collect.api.source import Function, Parsed
 from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, STARS, Offer
@@ -19,7 +18,6 @@ _TRANSPARENT = re.compile(
     r"staticmethod|classmethod|abstractmethod|contextmanager|lru_cache|cache|no_grad|inference_mode|deprecate_kwarg"
     r"|\w*docstring\w*|requires|dataclass|override|set_module"
 )
-_Alias = Literal["alias", "hint"]
 
 
 def dotted(node: ast.expr) -> str:
@@ -44,7 +42,7 @@ def imported_from(statement: ast.ImportFrom, package: str) -> str:
 def read_surface(parsed: Parsed, module: str, package: str, *, has_stub: bool = False) -> dict[str, Offer]:
     reader = _Reader(parsed, module, package)
     surface: dict[str, Offer] = {}
-    for name, offer in reader.offers(parsed.statements, "alias", False):
+    for name, offer in reader.offers(parsed.statements):
         earlier = surface.get(name, offer)
         if name == STARS:
             offer = Offer("alias", tuple(dict.fromkeys(earlier.targets + offer.targets)))
@@ -66,38 +64,43 @@ class _Reader:
     def __init__(self, parsed: Parsed, module: str, package: str) -> None:
         self._parsed, self._module, self._package = parsed, module, package
         self.lazy = any(each in parsed.text for each in _LAZY)
+        # transformers and TRL serve a placeholder for what they list under a condition that does not hold.
+        self._conditional = {
+            node.value
+            for statement in (parsed.statements if self.lazy else ())
+            if isinstance(statement, ast.Try) and not _needs_only_torch(statement)
+            for node in ast.walk(statement)
+            if isinstance(node, ast.Constant)
+        }
 
-    def offers(self, statements: Iterable[ast.stmt], alias: _Alias, for_types: bool) -> Iterator[tuple[str, Offer]]:
+    def offers(self, statements: Iterable[ast.stmt], on_demand: bool = False) -> Iterator[tuple[str, Offer]]:
         for statement in statements:
             match statement:
                 case ast.Import():
                     for each in statement.names:
                         target = each.name if each.asname else each.name.partition(".")[0]
-                        yield each.asname or target, Offer(alias, (target,))
+                        yield each.asname or target, Offer("alias", (target,))
                 case ast.ImportFrom():
                     origin = imported_from(statement, self._package)
                     for each in statement.names:
                         target = origin if each.name == STARS else f"{origin}.{each.name}"
-                        yield each.asname or each.name, Offer(alias, (target,))
+                        lazy = on_demand and each.name not in self._conditional
+                        yield each.asname or each.name, Offer("lazy" if lazy else "alias", (target,))
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
                     yield statement.name, _function(statement)
                 case ast.ClassDef():
                     yield from self._class(statement)
-                case ast.If() if any(
-                    dotted(each).endswith("TYPE_CHECKING")
-                    for each in getattr(statement.test, "values", [statement.test])
-                ):
-                    # A lazy module tells type checkers what it will load on demand.
-                    yield from self.offers(statement.body, "alias" if self.lazy else "hint", True)
-                    yield from self.offers(statement.orelse, alias, for_types)
-                case ast.Try() if for_types and _needs_only_torch(statement):
-                    yield from self.offers(statement.orelse, alias, for_types)
+                case ast.If() if _is_for_type_checkers(statement.test):
+                    yield from self.offers(statement.body, self.lazy)  # a lazy module tells them what it will load
+                    yield from self.offers(statement.orelse)
+                case ast.Try() if on_demand and _needs_only_torch(statement):
+                    yield from self.offers(statement.orelse, on_demand)
                 case _:
                     yield from ((name, Offer()) for name in _assigned(statement))
-                    yield from self.offers(_inner(statement), "hint" if for_types else alias, for_types)
+                    yield from self.offers(_inner(statement))
 
     def _class(self, definition: ast.ClassDef) -> Iterator[tuple[str, Offer]]:
-        members = dict(self.offers(definition.body, "hint", False))
+        members = dict(self.offers(definition.body))
         for method in definition.body:
             if isinstance(method, Function):
                 text = self._parsed.unparsed_body(method) or ast.unparse(method)
@@ -111,10 +114,16 @@ class _Reader:
         else:
             if _added_keywords(definition) or definition.keywords:  # a decorator or metaclass may do anything
                 members.setdefault("__new__", Offer())
+            if any(not dotted(each.value).endswith("ABCMeta") for each in definition.keywords):
+                members.setdefault(DYNAMIC, Offer())
             yield definition.name, Offer("class", bases)
         for name, offer in members.items():
             if "." not in name:
                 yield f"{definition.name}.{name}", offer if offer.kind == "function" else Offer()
+
+
+def _is_for_type_checkers(test: ast.expr) -> bool:
+    return any(dotted(each).endswith("TYPE_CHECKING") for each in getattr(test, "values", [test]))
 
 
 def _needs_only_torch(statement: ast.Try) -> bool:

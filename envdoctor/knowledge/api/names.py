@@ -68,12 +68,12 @@ def _in_module(libraries: Libraries, module: str, name: str, submodule_first: bo
         return Found(module, name)
     if offer is None:
         return _among_stars(libraries, module, name, depth)
-    if offer.kind not in ("alias", "hint"):
+    if offer.kind not in ("alias", "lazy"):
         return Found(module, name, offer)
     answer = look_up(libraries, offer.targets[0], depth=depth + 1)
     if isinstance(answer, Missing):  # the module that makes the alias is to blame, and has a step that says so
         return Found(module, name)
-    return answer._replace(loaded=()) if offer.kind == "hint" and isinstance(answer, Found) else answer
+    return answer._replace(loaded=()) if offer.kind == "alias" and isinstance(answer, Found) else answer
 
 
 def _among_stars(libraries: Libraries, module: str, name: str, depth: int) -> Answer:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
-from envdoctor.knowledge.api.names import Answer, Elsewhere, Found, Libraries, Missing, keywords, look_up
+from envdoctor.knowledge.api.names import Answer, Found, Libraries, Missing, keywords, look_up
 from envdoctor.model.api import ANY_KEYWORD, Step, top
 from envdoctor.model.environment import Environment
 from envdoctor.model.guards import reasons
@@ -84,6 +84,4 @@ class Stack:
         if "." not in atom:
             return True
         answer = self.look_up(atom.lstrip("@"), False)
-        if isinstance(answer, Elsewhere) or (isinstance(answer, Missing) and not answer.evident):
-            return None
-        return isinstance(answer, Found)
+        return not isinstance(answer, Missing) or (False if answer.evident else None)

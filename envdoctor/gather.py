@@ -1,0 +1,117 @@
+"""From what was asked to what is checked: the environment, the job, and what reading them has found."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envdoctor.compatibility import check_compatibility
+from envdoctor.knowledge.cache import Cache
+from envdoctor.knowledge.files import display_name, read_text
+from envdoctor.knowledge.rule import Rules
+from envdoctor.model.api import Script
+from envdoctor.model.environment import Environment
+from envdoctor.model.failure import Log
+from envdoctor.model.finding import Finding
+from envdoctor.model.job import Job
+from envdoctor.read.dialects.accelerate import default_config_path
+from envdoctor.read.settings import read_settings
+
+Progress = Callable[[str], None]
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    python: str | None = None
+    pastes: tuple[str, ...] = ()
+    job_files: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    no_probes: bool = False
+    probes: tuple[str, ...] = ()
+    require_gpu: bool = False
+    timeout: float
+    no_cache: bool = False
+    rule_folders: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+
+    @property
+    def cache(self) -> Cache:
+        return Cache.of_user(not self.no_cache)
+
+
+class Gathered(NamedTuple):
+    environment: Environment
+    job: Job
+    findings: list[Finding]  # about the job's files, and how the libraries fit
+    gaps: list[str]
+    scripts: Sequence[Script] = ()
+    data_date: str | None = None
+
+
+def gather(request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None) -> Gathered:
+    here = request.python is not None if log else not request.pastes  # does the job run on this machine?
+    settings = read_settings(request.settings)
+    has_default_config = here and os.path.isfile(default_config_path())  # noqa: PTH113 - never raises
+    if request.job_files or request.command or has_default_config or settings.facts.keys() & {"model", "processes"}:
+        environment, job, findings, gaps, scripts, _ = _with_job_files(
+            request, settings, rules, deadline, progress, log
+        )
+    else:
+        environment, told = _environment(request, request.python, ["."], deadline, progress, log)
+        job, findings, gaps, scripts = settings.over(told), [], [], ()
+    progress("Reading the libraries")
+    fit = check_compatibility(environment, job, scripts, rules, request.cache, deadline, live=here)
+    return Gathered(fit.environment, job, [*fit.findings, *findings], [*gaps, *fit.gaps], scripts, fit.data_date)
+
+
+def _with_job_files(
+    request: Request, settings: Job, rules: Rules, deadline: float, progress: Progress, log: Log | None
+) -> Gathered:
+    # The readers take longer to import than a check without them takes to run.
+    from envdoctor.collect.api.script import read_script_needs
+    from envdoctor.collect.api.settings import read_settings_needs
+    from envdoctor.collect.launch_interpreter import launch_interpreter
+    from envdoctor.collect.vocabulary import read_vocabulary
+    from envdoctor.diagnose.configs import config_findings
+    from envdoctor.read.defaults import with_defaults
+    from envdoctor.read.job import read_job
+
+    here = request.python is not None if log else not request.pastes
+    reading = read_job(request.job_files, request.command, settings, here=here)
+    python = request.python if request.python is not None or not here else launch_interpreter(reading.launch)
+    # Python looks beside the script first, and in the working directory only if there is no script.
+    as_module = reading.launch is not None and "m" in reading.launch.flags
+    folders = [str(Path(name).parent) for name, _ in reading.scripts if not as_module] or ["."]
+    environment, told = _environment(request, python, folders, deadline, progress, log)
+    job, setup = with_defaults(replace(reading, job=reading.job.over(told)), environment.packages)
+    vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
+    scripts = [read_script_needs(name, tree) for name, tree in reading.scripts]
+    scripts += read_settings_needs(setup.trainer, reading.scripts, job)
+    return Gathered(
+        environment, job, config_findings(setup, job, environment, vocabulary, rules), [*reading.gaps], scripts
+    )
+
+
+def _environment(
+    request: Request, python: str | None, folders: Sequence[str], deadline: float, progress: Progress, log: Log | None
+) -> tuple[Environment, Job]:
+    """The environment, and the job that a paste or the log tells of."""
+    if request.pastes or (log and python is None):
+        from envdoctor.read.environment import environment_in
+
+        texts = ((read_text(path), display_name(path)) for path in request.pastes)
+        environment, job = environment_in(each for each in texts if not log or each[0].strip())
+    else:
+        from envdoctor.collect.interpreter import find_interpreter
+        from envdoctor.collect.live import collect
+
+        progress("Gathering facts")
+        environment, job = collect(find_interpreter(python), deadline, request.cache, folders), Job()
+    if log is None:
+        return environment, job
+    from envdoctor.read.log.facts import with_log_facts
+
+    return with_log_facts(log, environment, job)
