@@ -21,6 +21,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     install: tuple[str, ...] = ()
     remove: tuple[str, ...] = ()
     verified: bool = False
+    trials: int = 0  # overlays that were tried
     resolved: bool = True  # False: no index was in reach, and `install` holds ranges
     index_url: str | None = None  # where torch's build is, beside the user's own indexes
     changes: tuple[Change, ...] = ()

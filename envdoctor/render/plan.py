@@ -77,6 +77,8 @@ def _conclusion(repair: Repair) -> tuple[str, str]:
         return "unresolved", f"these are ranges, and are unverified. Nothing was changed.{left}"
     if plan.verified:
         return "verified", f"the plan passed the check in a throwaway overlay. Nothing was changed.{left}"
+    if plan.trials:
+        return "unverified", f"no plan passed its trial; this is the last that was tried. Nothing was changed.{left}"
     return "unverified", f"nothing was changed. `envdoctor fix --verify` tries a plan in the environment itself.{left}"
 
 

@@ -25,7 +25,7 @@ from envdoctor.repair.judge import Judge, problems, same
 from envdoctor.repair.overlay import build_overlay
 from envdoctor.repair.resolver import Resolver
 from envdoctor.repair.restore import restore
-from envdoctor.repair.search import Search
+from envdoctor.repair.search import Candidate, Search
 from envdoctor.repair.uv import NoUv, Uv, UvFailed
 
 _MOST_TRIALS = 5
@@ -47,25 +47,26 @@ class Repairer:
     def __init__(self, request: Request, keep: list[str], scratch: Path, *, verify: bool, apply: bool) -> None:
         self._request, self._verify, self._trials = request, verify, count(1)
         self._deadline = time.monotonic() + request.timeout
-        self._report = run_check(request if request.pastes else replace(request, no_probes=True, probes=()))
+        self._probing = not (request.pastes or request.no_probes)
+        self._report = run_check(replace(request, no_probes=True, probes=()) if self._probing else request)
+        self._rules = load_rules(request.rule_folders, request.cache)
         environment = self._report.environment
         self._python = "" if request.pastes else environment.interpreter or ""
         self._interpreter = describe(self._python, self._deadline) if self._python else None
         if apply and self._interpreter:
             backup.install_folder(self._interpreter)
         self._holdings = take_stock(environment, self._interpreter, keep)
-        self._uv = Uv(self._interpreter and self._interpreter.prefix, scratch, self._deadline)
+        self._uv = Uv(self._interpreter.prefix if self._interpreter else None, scratch, self._deadline)
         self._incoming: dict[tuple[str, ...], list[str]] = {}
 
     def plan(self, progress: Progress) -> Repair:
         # A trial runs the probes anyway, and behind a known error they would show little.
-        if not (self._request.pastes or self._request.no_probes or (self._verify and self._curable_errors())):
+        if self._probing and not (self._verify and any(map(self._is_sure_to_need_a_change, self._report.findings))):
             self._report = self._check(self._python, progress)
         if not problems(self._report.findings):
             return Repair(self._report, Plan(verified=self._verify and self._passes(self._report)))
         progress("Looking for the smallest change")
-        rules = load_rules(self._request.rule_folders, self._request.cache)
-        judge, resolver = Judge(self._report, rules, self._request.ignored), Resolver(self._holdings, self._uv)
+        judge, resolver = Judge(self._report, self._rules, self._request.ignored), Resolver(self._holdings, self._uv)
         search = Search(self._report, self._holdings, judge, resolver, guess=self._verify)
         found = problems(self._report.findings)
         try:
@@ -78,14 +79,14 @@ class Repairer:
         if not candidate.changes:
             unresolved = search.unreachable and plan_of_ranges(found, self._holdings, search.unreachable)
             return Repair(self._report, unresolved or replace(plan, remaining=tuple(found)))
-        return Repair(self._report, self._verified(search, progress) if self._verify else plan)
+        return Repair(self._report, self._verified(candidate, search, progress) if self._verify else plan)
 
-    def _verified(self, search: Search, progress: Progress) -> Plan:
+    def _verified(self, candidate: Candidate, search: Search, progress: Progress) -> Plan:
         """The best plan that a trial bears out, or else the last that was tried."""
         tried: list[Plan] = []
-        while len(tried) < _MOST_TRIALS and (not tried or time.monotonic() < self._deadline):
-            candidate = search.best(self._deadline)
-            if not candidate.changes:
+        while len(tried) < _MOST_TRIALS:
+            candidate = search.best(self._deadline) if tried else candidate
+            if not candidate.changes or (tried and time.monotonic() > self._deadline):
                 break
             plan = plan_of(candidate, search.obstacles, self._holdings)
             try:
@@ -104,7 +105,7 @@ class Repairer:
                 break
             search.learn(report, candidate.changes)
         proven = [plan for plan in tried if plan.verified]
-        return min(proven, key=lambda plan: len(plan.remaining)) if proven else tried[-1]
+        return replace(min(proven, key=lambda plan: len(plan.remaining)) if proven else tried[-1], trials=len(tried))
 
     def _trial(self, plan: Plan, progress: Progress) -> Report:
         assert self._interpreter
@@ -154,8 +155,9 @@ class Repairer:
     def _is_curable(self, finding: Finding) -> bool:
         return any(cures_of(finding, self._holdings))
 
-    def _curable_errors(self) -> list[Finding]:
-        return [each for each in self._report.findings if each.severity == "error" and self._is_curable(each)]
+    def _is_sure_to_need_a_change(self, finding: Finding) -> bool:
+        a_probe_may_clear_it = finding.id in self._rules and self._rules[finding.id].settled_by_probe
+        return finding.severity == "error" and self._is_curable(finding) and not a_probe_may_clear_it
 
     def _passes(self, report: Report) -> bool:
         """No probe hangs, and no error is left but old ones that only a setting or an administrator can cure."""

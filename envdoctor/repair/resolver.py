@@ -1,28 +1,19 @@
 """From cures to exact versions: the nearest releases that meet every declared requirement, moving the least else."""
 
-import re
-import sys
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
-from itertools import count
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from envdoctor.collect.requirements import TRAINING_LIBRARIES
 from envdoctor.model.versions import parse_version
 from envdoctor.repair.cures import Cure, is_met
 from envdoctor.repair.holdings import Holdings, goes_with_torch
-from envdoctor.repair.stubs import write_stub
+from envdoctor.repair.index import Index
 from envdoctor.repair.uv import Uv, UvFailed
 
-_ROOT = "the-plan"
 _MOST_PASSES = 6
-_SOURCE_ONLY = ("deepspeed",)  # of all others only wheels are taken: building runs code, and may take hours
-_PLATFORMS = {"linux": "x86_64-manylinux_2_28", "windows": "windows", "macos": "macos"}
 
 
 class Collision(Exception):
@@ -40,7 +31,7 @@ class Solution(NamedTuple):
 
 class Resolver:
     def __init__(self, holdings: Holdings, uv: Uv) -> None:
-        self._holdings, self._uv, self._serial = holdings, uv, count()
+        self._holdings, self._index = holdings, Index(holdings, uv)
 
     def solve(self, cures: Sequence[Cure]) -> Solution:
         installed = self._holdings.environment.packages
@@ -85,12 +76,9 @@ class Resolver:
                 if "No solution found" not in problem or "network was disabled" in problem:
                     raise Unreachable(problem) from None
         for name in sorted(moving):
-            try:
-                self._uv.pip("compile", [name], index, "--no-deps", *self._options)
-            except UvFailed as error:
-                if re.search("not found in the|no versions of", str(error)):
-                    raise Unreachable(f"no index or wheelhouse in reach has {name}") from None
-        raise Collision(self._in_plain_words(problem, fixed))
+            if self._index.lacks(name, index):
+                raise Unreachable(f"no index or wheelhouse in reach has {name}")
+        raise Collision(self._index.in_plain_words(problem, fixed))
 
     def _nearest(
         self,
@@ -107,7 +95,7 @@ class Resolver:
         limits = [f"{name}{each.specifier}" for name, each in wanted.items() if name not in held]
         limits += [f"{name}>={holdings.version(name)}" for name in moving if self._is_refresh(wanted[name])]
         for _ in range(_MOST_PASSES):
-            versions, asked_by = self._compile(list(rising.values()), others, limits, held, moving, index)
+            versions, asked_by = self._index.compile(list(rising.values()), others, limits, held, moving, index)
             changes: dict[str, str | None] = {
                 name: str(version)
                 for name, version in versions.items()
@@ -147,75 +135,6 @@ class Resolver:
             needs = [] if name in settled else [n for n in self._holdings.met_needs(name) if n.name in changes]
             if any(not (after := changes[n.name]) or not n.specifier.contains(after, prereleases=True) for n in needs):
                 yield name
-
-    def _compile(
-        self,
-        direct: list[str],
-        indirect: list[str],
-        limits: list[str],
-        held: frozenset[str],
-        moving: set[str],
-        index: str | None,
-    ) -> tuple[dict[str, Version], dict[str, tuple[str, ...]]]:
-        holdings, uv = self._holdings, self._uv
-        pinned = {name: version for name in sorted(held) if (version := holdings.version(name))}
-        # A held package is a stub without requirements, so that nothing is looked up for it. They hold as constraints.
-        stubs = [f"{name} @ {write_stub(uv.scratch / 'held', name, v).as_uri()}" for name, v in pinned.items()]
-        needs = {f"{need.name}{need.specifier}" for name in held for need in holdings.met_needs(name)}
-        uv.file("constraints.txt", [*stubs, *limits, *sorted(needs)])
-        root = write_stub(uv.scratch / str(next(self._serial)), _ROOT, Version("0"), indirect)
-        lines = [
-            f"--find-links {self._installed}",
-            "--constraint constraints.txt",
-            *direct,
-            f"{_ROOT} @ {root.as_uri()}",
-        ]
-        preferred = [f"{name}=={v}" for name in holdings.packages.keys() - moving if (v := holdings.version(name))]
-        options = ["--output-file", uv.file("pins.txt", preferred), "--resolution", "lowest-direct"]
-        unknown = held - pinned.keys() | {"torch"} - moving - holdings.packages.keys()
-        if unknown:
-            options += ["--override", uv.file("unknown.txt", [f"{name}; sys_platform == 'none'" for name in unknown])]
-        answer = uv.pip("compile", lines, index, *options, *self._options)
-        found = re.findall(r"^([\w.-]+)(?:\[.*\])?(?:==(\S+)| @ \S+)(?:.*# via (.*))?", answer, re.MULTILINE)
-        versions = {str(canonicalize_name(name)): Version(version) for name, version, _ in found if version}
-        askers = {name: [each for each in via.split(", ") if each in versions] for name, _, via in found}
-        return versions, {name: tuple(each) for name, each in askers.items()}
-
-    @cached_property
-    def _installed(self) -> str:
-        folder = self._uv.scratch / "installed"
-        folder.mkdir(exist_ok=True)
-        for name, holding in self._holdings.packages.items():
-            if holding.version:
-                write_stub(folder, name, holding.version, holding.declared)
-        return folder.as_uri()
-
-    @cached_property
-    def _options(self) -> list[str]:
-        environment, markers = self._holdings.environment, self._holdings.markers
-        options = ["--no-header", "--annotation-style", "line", "--only-binary", ":all:"]
-        options += [word for name in _SOURCE_ONLY for word in ("--no-binary", name)]
-        if "implementation_name" in markers and environment.interpreter:  # a live one
-            return [*options, "--python", environment.interpreter]
-        platform = _PLATFORMS[environment.platform or "linux"]
-        platform = platform.replace("x86_64", "aarch64") if environment.machine == "aarch64" else platform
-        python = ["--python-version", markers["python_full_version"]] if "python_full_version" in markers else []
-        return [*options, "--python", sys.executable, "--python-platform", platform, *python]
-
-    def _in_plain_words(self, problem: str, fixed: set[str]) -> str:
-        """uv speaks of the stubs, and does not know whose requirement a constraint is."""
-        holdings = self._holdings
-        text = problem.partition("dependencies: ")[2].removeprefix("cause: ").partition(" hint:")[0] or problem
-        text = re.sub(rf"{_ROOT}(==0)?", "the plan", text)
-        named = set(re.findall(r"[a-z][\w-]*", text))
-        stays = [
-            f"{name} {holdings.environment.packages[name]} stays"
-            + (f", because {holdings.kept[name]}" if name in holdings.kept else "")
-            + "".join(f", and requires {need.name}{need.specifier}" for need in needs)
-            for name in sorted(fixed)
-            if (needs := [n for n in holdings.met_needs(name) if n.specifier and n.name in named]) or name in named
-        ]
-        return " ".join([text, *(f"{each}." for each in stays)])
 
 
 def merged(cures: Sequence[Cure]) -> dict[str, Requirement]:
