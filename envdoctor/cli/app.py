@@ -1,45 +1,35 @@
 """The entry point: the commands, and what every one of them does about errors and signals."""
 
 import io
+import os
 import signal
 import sys
-import traceback
-from typing import Annotated
+from collections.abc import Callable
+from importlib import import_module
 
-import typer
-
-from envdoctor import __version__
-from envdoctor.cli import check, diff, explain, report, rules
+from envdoctor.cli.quick import quickly_parsed
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.plain import printable
 
-_OWN_OPTIONS = ("--help", "-h", "--version")
+_OWN_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
+_COMMANDS = ("check", "explain", "report", "diff")  # each is the function of its name in the module of its name
 _TAKE_A_LAUNCH = ("check", "explain", "report")
 
-app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
-app.command()(check.check)
-app.command()(explain.explain)
-app.command()(report.report)
-app.command()(diff.diff)
-app.add_typer(rules.app, name="rules")
+
+def _command(name: str) -> Callable[..., None]:
+    command: Callable[..., None] = getattr(import_module(f"envdoctor.cli.{name}"), name)
+    return command
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"envdoctor {__version__}")
-        raise typer.Exit
+def _dispatch(arguments: list[str], launch: tuple[str, ...]) -> None:
+    name, *words = arguments
+    completing = "_ENVDOCTOR_COMPLETE" in os.environ
+    if name in _COMMANDS and not completing and (given := quickly_parsed(_command(name), words)) is not None:
+        _command(name)(launch=launch, **given)
+    else:
+        from envdoctor.cli.typer_app import typer_app
 
-
-@app.callback()
-def envdoctor(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
-    """Will a PyTorch / Hugging Face fine-tune run in this environment, and if not, what cures it?
-
-    With no command, runs check; `envdoctor check --help` lists its options.
-    """
+        typer_app(map(_command, _COMMANDS), launch)(arguments, prog_name="envdoctor")
 
 
 def _leave(number: int, _frame: object) -> None:
@@ -73,12 +63,15 @@ def main() -> None:
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
         arguments.insert(0, "check")
     try:
-        arguments, command = _split_off_command(arguments)
-        app(arguments, prog_name="envdoctor", obj=command)
+        _dispatch(*_split_off_command(arguments))
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has what it wanted, as `| head` has
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + 13)
     except EnvdoctorError as error:
         print(f"envdoctor: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except Exception:  # or Python would exit 1, which means findings
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         print("envdoctor: this is a fault in envdoctor, not in your environment. Please report it.", file=sys.stderr)
         sys.exit(2)

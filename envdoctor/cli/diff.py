@@ -3,17 +3,13 @@
 import sys
 from typing import Annotated
 
-import typer
-
-from envdoctor.cli.options import Format, FormatOption
+from envdoctor.cli.options import Argument, Format, FormatOption
 from envdoctor.cli.shared import PROBE_OPTIONS, takes_request
 from envdoctor.pipeline import Request
 from envdoctor.render.json_report import json_text
 from envdoctor.render.progress import live_progress
 
-Inputs = Annotated[
-    list[str], typer.Argument(metavar="A B...", help="Reports, pastes, interpreters or environment folders.")
-]
+Inputs = Annotated[list[str], Argument(metavar="A B...", help="Reports, pastes, interpreters or environment folders.")]
 
 
 @takes_request(without=("python", "pastes", "job_files", *PROBE_OPTIONS))
@@ -33,4 +29,4 @@ def diff(request: Request, inputs: Inputs, output_format: FormatOption = Format.
         sys.stdout.write(json_text(comparison, keep_host=True))  # an input is often named after its machine
     else:
         sys.stdout.write(comparison_markdown(comparison))
-    raise typer.Exit(int(bool(comparison.differences)))
+    sys.exit(int(bool(comparison.differences)))

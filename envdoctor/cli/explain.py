@@ -2,9 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
-
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
+from envdoctor.cli.options import Argument, FailOn, FailOnOption, Format, FormatOption
 from envdoctor.cli.shared import PROBE_OPTIONS, finish, takes_request
 from envdoctor.pipeline import Request, run_explain
 from envdoctor.render.progress import live_progress

@@ -1,9 +1,18 @@
 """Options, declared once for every command that takes them."""
 
 from enum import Enum
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from typer import Option
+
+class Option(NamedTuple):
+    flag: str
+    help: str
+    metavar: str | None = None
+
+
+class Argument(NamedTuple):
+    metavar: str
+    help: str
 
 
 class FailOn(str, Enum):
@@ -38,5 +47,5 @@ Timeout = Annotated[float, Option("--timeout", metavar="S", help="Seconds for th
 NoCache = Annotated[bool, Option("--no-cache", help="Reuse nothing from earlier runs.")]
 RuleFolders = Annotated[Many, Option("--rules", metavar="DIR", help="A folder of your own rules.")]
 Ignored = Annotated[Many, Option("--ignore", metavar="ID", help="Leave out the finding with this id.")]
-FailOnOption = Annotated[FailOn, Option("--fail-on", case_sensitive=False, help="What makes the exit status 1.")]
-FormatOption = Annotated[Format, Option("--format", case_sensitive=False, help="The form of the report.")]
+FailOnOption = Annotated[FailOn, Option("--fail-on", help="What makes the exit status 1.")]
+FormatOption = Annotated[Format, Option("--format", help="The form of the report.")]

@@ -3,15 +3,13 @@
 import sys
 from typing import Annotated
 
-import typer
-
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
+from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Option
 from envdoctor.cli.shared import finish, takes_request
 from envdoctor.pipeline import Request
 from envdoctor.render.progress import live_progress
 
 Log = Annotated[
-    str | None, typer.Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin.")
+    str | None, Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin.")
 ]
 
 
@@ -31,4 +29,4 @@ def report(
     if output_format is not Format.markdown:
         finish(bug.report, output_format, fail_on)
     sys.stdout.write(bug_report(bug))
-    raise typer.Exit(bug.report.exit_status(fail_on.value))
+    sys.exit(bug.report.exit_status(fail_on.value))

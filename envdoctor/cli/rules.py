@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from envdoctor.cli.options import RuleFolders
 from envdoctor.diagnose.examples import rule_problems
 from envdoctor.knowledge.loader import load_folder, load_rules
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.render.rules import write_rule, write_rule_list
+
+RuleFolders = Annotated[list[str] | None, typer.Option("--rules", metavar="DIR", help="A folder of your own rules.")]
 
 app = typer.Typer(help="List, show and test rules.")
 

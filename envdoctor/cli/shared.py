@@ -3,25 +3,20 @@
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
-
-import typer
+from typing import Any, NoReturn, TextIO
 
 from envdoctor import _DEFAULT_TIMEOUT
 from envdoctor.cli import options
 from envdoctor.cli.options import FailOn, Format
 from envdoctor.model.report import Report
 from envdoctor.pipeline import Request
-from envdoctor.render.json_report import json_text
-from envdoctor.render.markdown import markdown
-from envdoctor.render.terminal import write_report
 
 Command = Callable[..., None]
 PROBE_OPTIONS = ("no_probes", "probes", "require_gpu")
 
 
 def _request(
-    context: typer.Context,
+    launch: tuple[str, ...],
     python: options.Python = None,
     pastes: options.Pastes = None,
     job_files: options.JobFiles = None,
@@ -46,37 +41,51 @@ def _request(
         no_cache=no_cache,
         rule_folders=tuple(rule_folders or ()),
         ignored=tuple(ignored or ()),
-        command=context.obj or (),
+        command=launch,
     )
 
 
 def takes_request(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
     """Gives a command check's options in place of its parameter `request`, which they fill.
 
-    Typer learns a command's options from its signature alone, so that is what has to be shared.
+    A command's options are read from its signature alone, so that is what has to be shared.
     """
 
     def decorate(command: Command) -> Command:
-        shared = {name: each for name, each in inspect.signature(_request).parameters.items() if name not in without}
+        declared = inspect.signature(_request).parameters
+        shared = {name: each for name, each in declared.items() if name not in ("launch", *without)}
         own = {name: each for name, each in inspect.signature(command).parameters.items() if name != "request"}
 
-        def with_options(**given: Any) -> None:
-            request = _request(**{name: given[name] for name in shared})
+        def with_options(launch: tuple[str, ...], **given: Any) -> None:
+            request = _request(launch, **{name: given[name] for name in shared})
             command(request=request, **{name: given[name] for name in own})
 
         parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (shared | own).values()]
         with_options.__name__, with_options.__doc__ = command.__name__, command.__doc__
-        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
         with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         return with_options
 
     return decorate
 
 
+def write(report: Report, output_format: Format, stream: TextIO) -> None:
+    # Each renderer has imports of its own that the others need not wait for.
+    if output_format is Format.text:
+        from envdoctor.render.terminal import write_report
+
+        write_report(report, stream)
+    elif output_format is Format.json:
+        from envdoctor.render.json_report import json_text
+
+        stream.write(json_text(report))
+    else:
+        from envdoctor.render.markdown import markdown
+
+        stream.write(markdown(report))
+
+
 def finish(report: Report, output_format: Format, fail_on: FailOn) -> NoReturn:
     """Print the report, and exit with its status."""
-    if output_format is Format.text:
-        write_report(report, sys.stdout)
-    else:
-        sys.stdout.write(json_text(report) if output_format is Format.json else markdown(report))
-    raise typer.Exit(report.exit_status(fail_on.value))
+    write(report, output_format, sys.stdout)
+    sys.stdout.flush()
+    sys.exit(report.exit_status(fail_on.value))

@@ -4,16 +4,17 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.text import Text
-
 
 @contextmanager
 def live_progress() -> Iterator[Callable[[str], None]]:
-    console = Console(stderr=True)
     if not sys.stderr.isatty():
         yield lambda _: None
-    elif console.no_color or console.is_dumb_terminal:
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    if console.no_color or console.is_dumb_terminal:
         yield lambda message: print(message, file=sys.stderr, flush=True)
     else:
         with console.status("", spinner="line") as status:
