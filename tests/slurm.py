@@ -94,7 +94,13 @@ class Slurm:
     def batch(self, script, *options, **variables):
         """Run a shell script as a batch job to its end. The answer has `returncode` and `stdout`, with stderr in it."""
         job = self.submit(script, *options, **variables)
-        wait_until(lambda: self.job(job)["JobState"] not in ("PENDING", "RUNNING", "COMPLETING"), 300)
+
+        def ended():
+            state = self.job(job)
+            assert "held" not in state["Reason"], f"a Prolog failed: {self.drained()}"
+            return state["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
+
+        wait_until(ended, 300)
         status, _, killed_by = self.job(job)["ExitCode"].partition(":")
         return subprocess.CompletedProcess(job, int(status) or -int(killed_by), self.output(job))
 
