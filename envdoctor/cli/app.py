@@ -12,8 +12,8 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.plain import printable
 
 _OWN_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
-_COMMANDS = ("check", "explain", "report", "diff")  # each is the function of its name in the module of its name
-_TAKE_A_LAUNCH = ("check", "explain", "report")
+_COMMANDS = ("check", "explain", "report", "diff", "fix")  # each is the function of its name in the module of its name
+_TAKE_A_LAUNCH = ("check", "explain", "report", "fix")
 
 
 def _command(name: str) -> Callable[..., None]:

@@ -3,10 +3,9 @@
 import sys
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from msgspec.structs import replace
 
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many
+from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
 from envdoctor.cli.shared import takes_request
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.pipeline import Request
@@ -16,10 +15,10 @@ if TYPE_CHECKING:
     from envdoctor.model.plan import Repair
     from envdoctor.repair.flow import Repairer
 
-Keep = Annotated[Many, typer.Option("--keep", metavar="PKG", help="Leave this package as it is.")]
-Verify = Annotated[bool, typer.Option("--verify", help="Try the plan in a throwaway overlay.")]
-Apply = Annotated[bool, typer.Option("--apply", help="Verify, ask, install, and go back if that fails.")]
-Yes = Annotated[bool, typer.Option("--yes", help="With --apply, do not ask.")]
+Keep = Annotated[Many, Option("--keep", metavar="PKG", help="Leave this package as it is.")]
+Verify = Annotated[bool, Option("--verify", help="Try the plan in a throwaway overlay.")]
+Apply = Annotated[bool, Option("--apply", help="Verify, ask, install, and go back if that fails.")]
+Yes = Annotated[bool, Option("--yes", help="With --apply, do not ask.")]
 
 
 @takes_request()
@@ -45,7 +44,8 @@ def fix(
         write_plan(repair, sys.stdout)
     else:
         sys.stdout.write(plan_json(repair) if output_format is Format.json else plan_markdown(repair))
-    raise typer.Exit(repair.exit_status(fail_on.value))
+    sys.stdout.flush()
+    sys.exit(repair.exit_status(fail_on.value))
 
 
 def _applied(repairer: "Repairer", repair: "Repair", yes: bool) -> "Repair":

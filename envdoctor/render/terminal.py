@@ -77,6 +77,8 @@ def write_report(report: Report, stream: TextIO) -> None:
     for gap in unchecked:
         page.line(Text("note     ", "bold"), gap)
     page.line()
+    if any(fix.install or fix.remove for each in report.findings if each.severity != "info" for fix in each.fixes):
+        page.line("", "`envdoctor fix` plans the smallest change of packages that cures this.", wrap=False)
     page.line(marked(report.verdict) + ": ", verdict_line(report), wrap=False)
 
 

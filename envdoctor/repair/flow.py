@@ -26,6 +26,7 @@ from envdoctor.repair.overlay import build_overlay
 from envdoctor.repair.resolver import Resolver
 from envdoctor.repair.restore import restore
 from envdoctor.repair.search import Candidate, Search
+from envdoctor.repair.spool import rereadable
 from envdoctor.repair.uv import NoUv, Uv, UvFailed
 
 _MOST_TRIALS = 5
@@ -40,7 +41,7 @@ def repairing(request: Request, keep: list[str], *, verify: bool, apply: bool) -
     except OSError as error:
         raise EnvdoctorError(f"fix needs a temporary folder; set TMPDIR ({error})") from None
     with folder as scratch:
-        yield Repairer(request, keep, Path(scratch), verify=verify or apply, apply=apply)
+        yield Repairer(rereadable(request, Path(scratch)), keep, Path(scratch), verify=verify or apply, apply=apply)
 
 
 class Repairer:
@@ -66,7 +67,10 @@ class Repairer:
         if not problems(self._report.findings):
             return Repair(self._report, Plan(verified=self._verify and self._passes(self._report)))
         progress("Looking for the smallest change")
-        judge, resolver = Judge(self._report, self._rules, self._request.ignored), Resolver(self._holdings, self._uv)
+        judge, resolver = (
+            Judge(self._report, self._rules, self._request, self._deadline),
+            Resolver(self._holdings, self._uv),
+        )
         search = Search(self._report, self._holdings, judge, resolver, guess=self._verify)
         found = problems(self._report.findings)
         try:

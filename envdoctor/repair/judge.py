@@ -1,15 +1,17 @@
 """What would be found in an environment that had other versions, without installing them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose import verdict
+from envdoctor.gather import Request, gather
 from envdoctor.knowledge.cache import NO_CACHE
 from envdoctor.knowledge.hardware import build_tagged
 from envdoctor.knowledge.rule import Rules
+from envdoctor.model.api import Script
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
 from envdoctor.model.report import Report
@@ -30,9 +32,13 @@ def same(one: Finding, other: Finding) -> bool:
 
 
 class Judge:
-    def __init__(self, report: Report, rules: Rules, ignored: tuple[str, ...]) -> None:
-        self._rules, self._ignored = rules, ignored
+    def __init__(self, report: Report, rules: Rules, request: Request, deadline: float) -> None:
+        self._rules, self._ignored = rules, request.ignored
         self._job = Job(report.job, report.job_sources, frozenset(report.job_assumed))
+        self._scripts: Sequence[Script] = ()
+        if request.job_files or request.command:  # a report does not hold what the job's own code needs
+            gathered = gather(request, rules, deadline, lambda _: None)
+            self._job, self._scripts = gathered.job, gathered.scripts
         # What was read from the installed files says nothing of other releases.
         self._environment = replace(
             report.environment, unmet_requirements=(), binary_faults=None, damage=(), bitsandbytes_cuda=None
@@ -55,7 +61,9 @@ class Judge:
                 origins={name: origin for name, origin in before.origins.items() if name not in changes},
                 torch_build=build_tagged(changes["torch"]) if "torch" in changes else before.torch_build,
             )
-            computed = check_compatibility(environment, self._job, (), self._rules, NO_CACHE, math.inf, live=False)
+            computed = check_compatibility(
+                environment, self._job, self._scripts, self._rules, NO_CACHE, math.inf, live=False
+            )
             findings = verdict.all_findings(self._rules, environment, self._job, [], False, computed.findings)
             self._verdicts[key] = problems(verdict.without_ignored(findings, self._ignored))
         return self._verdicts[key]
