@@ -72,9 +72,12 @@ def _of_paste(
     environment: Environment, job: Job, facts: Mapping[str, str], scripts: Sequence[Script], rules: Rules
 ) -> Compatibility:
     from envdoctor.diagnose.model_types import model_type_finding
+    from envdoctor.diagnose.recorded_requirements import unmet_on_record
     from envdoctor.diagnose.unrecorded import unrecorded_gaps
     from envdoctor.knowledge.api.recorded import follow_recorded
 
+    if environment.interpreter is None:  # a saved report has its own
+        environment = replace(environment, unmet_requirements=tuple(unmet_on_record(environment)))
     judged = _judge(follow_recorded(environment, facts, scripts), environment, facts)
     findings = _under_rules(judged, rules, environment, job)
     findings += filter(None, [model_type_finding(facts.get("model_type", ""), environment)])

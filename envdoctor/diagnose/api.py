@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from envdoctor.diagnose import api_words as words
-from envdoctor.diagnose.api_ranges import Span, installed_position, nearest_span, provider_of, span_without
+from envdoctor.diagnose.api_ranges import (
+    Span,
+    installed_position,
+    nearest_span,
+    provider_of,
+    span_not_asking,
+    span_without,
+)
 from envdoctor.knowledge.api.catalogue import history
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.recorded import recorded_stack
@@ -133,6 +140,8 @@ def _other_way(group: Sequence[Break], environment: Environment, facts: Facts, u
         span = span_without(first.consumer, fails, environment, upward)
         if span or (upward and at < len(known.versions)):
             return [span.fix()] if span else []
+    if first.step.kind != "refusal" and (span := span_not_asking(first, environment, upward)):
+        return [span.fix()]
     # The record does not show this break, so it cannot say where it ends.
     bound = f"{'>' if upward else '<'}{version.partition('+')[0].removesuffix('.*')}" if version else ""
     if not (bound or upward):

@@ -13,7 +13,7 @@ from envdoctor.diagnose.api_messages import steps_behind
 from envdoctor.diagnose.api_ranges import provider_of
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
-from envdoctor.knowledge.api.recorded import recorded_stack
+from envdoctor.knowledge.api.recorded import recorded_stack, steps_like
 from envdoctor.knowledge.api.stack import version_of
 from envdoctor.model.api import SCRIPT, Break, Step, top
 from envdoctor.model.environment import Environment
@@ -88,11 +88,17 @@ def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Br
             len(served) == len(known.versions) and not known.is_newer(version)
         ):
             continue  # this release has it, so something else is wrong
+        if step.seen and positions and recorded_stack(environment, {}).failure(Step("import", _owner(step))):
+            continue  # this release has no such class, so the message is about another
         lacking = next((at for at in (*positions, *range(len(known.versions))) if at not in served), None)
         missing = None if lacking is None else recorded_stack(environment, {}, {module: lacking}).failure(step)
         spelled = f"{step.target}({step.keyword}=)" if step.keyword else step.target
         path = missing.path if missing and not step.keyword and step.kind == "module" else spelled
         yield Break(_node(link, step, environment), step, provider, path, ())
+
+
+def _owner(step: Step) -> str:
+    return step.target if step.keyword else step.target.rpartition(".")[0]
 
 
 def _is_a_package(module: str, link: Failure) -> bool:
@@ -123,18 +129,4 @@ def _caller(link: Failure, provider: str) -> str | None:
 
 
 def _on_record(step: Step) -> list[str]:
-    """The nodes of which some release takes such a step."""
-    last = step.keyword or step.target.rpartition(".")[2]
-    return [
-        node
-        for library in sorted(layout().followed)
-        if (known := history(library))
-        for node, raw in known.nodes.items()
-        if last.encode() in bytes(raw)
-        if any(_is_alike(step, theirs) for _, theirs in known.steps(node))
-    ]
-
-
-def _is_alike(step: Step, other: Step) -> bool:
-    names = {each.target.rpartition(".")[2] for each in (step, other)}
-    return top(step.target) == top(other.target) and step.keyword == other.keyword and len(names) == 1
+    return [node for library in sorted(layout().followed) for node, _, _ in steps_like(step, library)]

@@ -32,14 +32,17 @@ def steps_behind(message: str) -> Iterator[Step]:
     elif match := _REMOVED_FROM_NUMPY.search(message):
         yield Step("attribute", f"numpy.{match[1]}")
     elif match := _NO_MEMBER.search(message):
-        yield from (Step("attribute", f"{home}.{match[3]}") for home in _homes(match[1] or match[2]))
+        yield from (Step("attribute", f"{home}.{match[3]}", seen=True) for home in _homes(match[1] or match[2]))
     elif match := _NO_KEYWORD.search(message):
         owner, function, keyword = match.groups()
         if owner:
             method = f".{function}" * (function != "__init__")
-            yield from (Step("keyword", home + method, keyword=keyword) for home in _homes(owner))
+            yield from (Step("keyword", home + method, keyword=keyword, seen=True) for home in _homes(owner))
         else:  # before Python 3.10 the message names no class
-            yield from (Step("keyword", path, keyword=keyword) for path in _takers(function, keyword))
+            yield from (
+                Step("keyword", path, keyword=keyword, seen=True)
+                for path in sorted(_takers(function, keyword), key=_is_inner)
+            )
 
 
 def _libraries() -> list[str]:
@@ -54,6 +57,11 @@ def _homes(name: str) -> Iterator[str]:
             [module for module in known.modules_mentioning(name) if name in known.names(module).offers] if known else []
         )
         yield from (f"{module}.{name}" for module in sorted(modules, key=len)[:_MOST_HOMES])
+
+
+def _is_inner(path: str) -> bool:
+    """Is it other than a config, a trainer or the like, which people make themselves?"""
+    return not path.endswith(("Config", "Arguments", "Trainer", "Accelerator"))
 
 
 def _takers(function: str, keyword: str) -> Iterator[str]:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from envdoctor.knowledge.api.catalogue import History, history
 from envdoctor.knowledge.api.layout import layout
-from envdoctor.knowledge.api.recorded import serving
-from envdoctor.knowledge.api.stack import version_of
-from envdoctor.model.api import Step, top
+from envdoctor.knowledge.api.recorded import recorded_stack, serving, steps_like
+from envdoctor.knowledge.api.stack import Stack, split_atom, version_of
+from envdoctor.model.api import Break, Step, top
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
+from envdoctor.model.guards import atoms
 from envdoctor.model.versions import parse_version
 
 
@@ -43,7 +44,7 @@ def installed_position(known: History, version: str | None) -> int | None:
     return len(known.versions) if known.is_newer(version) else -1
 
 
-def provider_of(step: Step, environment: Environment) -> tuple[str, list[int]]:
+def provider_of(step: Step, environment: Environment) -> tuple[str, Sequence[int]]:
     """The library whose release decides whether a step fails, and its releases that serve. TRL inherits keywords."""
     for module in (top(step.target), *["transformers"] * (top(step.target) == "trl")):
         known, served = history(module), serving(step, module, environment)
@@ -86,3 +87,32 @@ def span_without(module: str, fails: Callable[[int], bool], environment: Environ
         return Span(module, releases[cured], None, True)
     end = releases[cured + 1] if cured + 1 < len(releases) else str(version_of(module, environment)).partition("+")[0]
     return Span(module, None, end.removesuffix(".*"), False)
+
+
+def span_not_asking(found: Break, environment: Environment, upward: bool) -> Span | None:
+    """From the record's steps alone: the releases after the last that asks for the thing, or before the first."""
+    known, served = history(found.consumer), provider_of(found.step, environment)[1]
+    provider = history(found.provider)
+    if known is None or provider is None:
+        return None
+    # Guards are judged beside a release that lacks it, at the end where the trouble lies.
+    lacking = [at for at in range(len(provider.versions)) if at not in served]
+    instead = {} if version_of(found.provider, environment) or not lacking else {found.provider: lacking[-upward]}
+    stack = recorded_stack(environment, {}, instead)
+    ends = [
+        end
+        for _, runs, step in steps_like(found.step, found.consumer)
+        if _may_run(step, stack) and stack.failure(step)
+        for end in runs
+    ]
+    releases, at = known.index.releases, installed_position(known, version_of(found.consumer, environment))
+    if ends and upward and (-1 if at is None else at) < max(ends) < len(releases):
+        return Span(found.consumer, releases[max(ends)], None, True)
+    if ends and not upward and 0 < min(ends) <= (len(releases) if at is None else at):
+        return Span(found.consumer, None, releases[min(ends)], False)
+    return None
+
+
+def _may_run(step: Step, stack: Stack) -> bool:
+    """It did run, so whatever optional package it asks about was there."""
+    return stack.reasons(step) is not None or not any(split_atom(atom)[1] for atom in atoms(step.guard))

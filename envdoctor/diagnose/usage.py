@@ -14,9 +14,9 @@ _WITH_DATASETS = ("datasets", "pyarrow", "pandas")
 _ON_SIGHT = {
     "torchvision": ">=4.46",  # only beside pillow
     "pillow": "*",
-    "scipy": "*",
-    "scikit-learn": "<5.6",
-    "torchao": ">=4.46",
+    "scipy": ">=4.46",
+    "scikit-learn": "<5.21",
+    "torchao": ">=4.45",
     "apex": "<4.53",
     "flash-attn": ">=4.34,<4.54",  # only where torch sees a GPU
 }

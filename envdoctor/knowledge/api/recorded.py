@@ -1,13 +1,16 @@
 """An environment's versions as a stack, from the shipped record alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
-from envdoctor.knowledge.api.catalogue import Release, history
+from envdoctor.knowledge.api.catalogue import Release, Runs, history
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.stack import Stack, version_of
 from envdoctor.knowledge.api.walk import follow_job
-from envdoctor.model.api import Library, Reach, Script, Step
+from envdoctor.model.api import Library, Reach, Script, Step, top
 from envdoctor.model.environment import Environment
+
+_FLAVOURS = ("-headless", "-nightly", "-cpu", "-gpu", "-rocm", "-windows", "-slim", "-simd", "-macos")
 
 
 def recorded_stack(
@@ -38,9 +41,6 @@ def recorded_stack(
     return Stack(library, version, present, facts)
 
 
-_FLAVOURS = ("-headless", "-nightly", "-cpu", "-gpu", "-rocm", "-windows", "-slim", "-simd", "-macos")
-
-
 def follow_recorded(environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script]) -> Reach:
     """Where a version stands for several releases, only what fails at both ends of them."""
     reach = follow_job(recorded_stack(environment, facts), scripts)
@@ -56,8 +56,27 @@ def follow_recorded(environment: Environment, facts: Mapping[str, str], scripts:
     return reach
 
 
-def serving(step: Step, module: str, environment: Environment) -> list[int]:
+def serving(step: Step, module: str, environment: Environment) -> tuple[int, ...]:
     """The releases of a library with which a step would not fail."""
-    count = len(known.index.releases) if (known := history(module)) else 0
-    stacks = (recorded_stack(environment, {}, {module: position}) for position in range(count))
-    return [position for position, stack in enumerate(stacks) if stack.failure(step) is None]
+    bases = tuple(
+        (name, environment.packages[name]) for name in ("transformers", "trl") if name in environment.packages
+    )
+    return _serving(Step(step.kind, step.target, keyword=step.keyword, seen=step.seen), module, bases)
+
+
+@cache
+def _serving(step: Step, module: str, bases: tuple[tuple[str, str], ...]) -> tuple[int, ...]:
+    """Of the other libraries only those matter whose classes are inherited from."""
+    count, environment = len(known.versions) if (known := history(module)) else 0, Environment(packages=dict(bases))
+    return tuple(at for at in range(count) if recorded_stack(environment, {}, {module: at}).failure(step) is None)
+
+
+def steps_like(step: Step, library: str) -> Iterator[tuple[str, Runs, Step]]:
+    """The recorded steps of a library that ask the same of the same provider, each with its node and releases."""
+    name = step.target.removesuffix(".__init__").rpartition(".")[2]
+    for node, raw in known.nodes.items() if (known := history(library)) else ():
+        if known and (step.keyword or name).encode() in bytes(raw):
+            for runs, other in known.steps(node):
+                same_name = other.target.removesuffix(".__init__").rpartition(".")[2] == name
+                if same_name and (top(other.target), other.keyword) == (top(step.target), step.keyword):
+                    yield node, runs, other

@@ -6,7 +6,7 @@ from functools import cache
 
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.names import Answer, Found, Libraries, Missing, keywords, look_up
-from envdoctor.model.api import ANY_KEYWORD, Step, top
+from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, Step, top
 from envdoctor.model.environment import Environment
 from envdoctor.model.guards import reasons
 from envdoctor.model.versions import Placement, place
@@ -38,8 +38,8 @@ class Stack:
         self._truth = cache(self._truth_of)
 
     def reasons(self, step: Step) -> tuple[str, ...] | None:
-        """The atoms by which the step is taken, or None if it is not. A refusal may rest on no assumption."""
-        return reasons(step.guard, self._certain if step.kind == "refusal" else self._expected)
+        """The atoms by which the step is taken, or None if it is not."""
+        return reasons(step.guard, self._expected)
 
     def failure(self, step: Step) -> Missing | None:
         """What another library lacks for the step."""
@@ -49,19 +49,25 @@ class Stack:
         answer = self.look_up(step.target, step.kind == "module")
         if step.kind == "module" and isinstance(answer, Missing):
             return answer._replace(evident=True)
+        if step.seen and step.kind == "attribute" and step.target.split(".")[-2][:1].isupper():
+            spelled_out = isinstance(answer, Found) and not answer.name.endswith(DYNAMIC)
+            return None if spelled_out else Missing(step.target)
         if step.kind != "keyword" or not isinstance(answer, Found):
             return answer if isinstance(answer, Missing) else None
         if answer.offer.kind == "value" or not answer.name:
-            return None
-        refused = keywords(self.libraries, answer).isdisjoint((step.keyword, ANY_KEYWORD))
+            return Missing(step.target) if step.seen else None
+        refused = keywords(self.libraries, answer).isdisjoint((step.keyword, *[ANY_KEYWORD] * (not step.seen)))
         return Missing(f"{step.target}({step.keyword}=)") if refused else None
 
     def _look_up(self, path: str, module: bool) -> Answer:
         return look_up(self.libraries, path, module=module)
 
-    def _certain(self, atom: str) -> bool:
+    def is_certain(self, atom: str) -> bool:
         truth = self._truth(atom.lstrip("!"))
-        if truth is None and (atom in layout().usual or atom.startswith("!job:")):
+        module, bounds = split_atom(atom)
+        if truth is None and self.present(module) is None and module in layout().usual and not bounds:
+            return not atom.startswith("!")
+        if truth is None and atom.startswith("job:", 1):  # a fact that nobody gave is at its default
             return True
         return truth is (not atom.startswith("!"))
 
@@ -69,7 +75,7 @@ class Stack:
         """A package that a partial paste does not list is taken to be absent, unless nearly everybody has it."""
         module, bounds = split_atom(atom)
         unlisted = self.present(module) is None and module not in layout().usual
-        return self._certain(atom) or (atom.startswith("!") and unlisted and not bounds)
+        return self.is_certain(atom) or (atom.startswith("!") and unlisted and not bounds)
 
     def _truth_of(self, atom: str) -> bool | None:
         if atom.startswith("job:"):

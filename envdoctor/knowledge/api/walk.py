@@ -80,7 +80,7 @@ class _Walk:
         if step.kind == "run":
             self.run(step.target, route)
         elif step.kind == "refusal":
-            if blamed := _blamed(reasons):
+            if (blamed := _blamed(reasons)) and self._stack.is_certain(blamed):
                 provider = split_atom(blamed)[0]
                 self._note(Break(node, step, provider, blamed, route, reasons, self.condition))
         elif missing := self._stack.failure(step):

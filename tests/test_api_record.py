@@ -1,0 +1,270 @@
+"""The shipped record of releases: pastes, users' scripts and logs judged by it."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from stacks import pins, stack
+
+import envdoctor
+from envdoctor.knowledge.api.catalogue import history, recorded_libraries
+from envdoctor.knowledge.shipped import shipped_folder
+
+FREEZE = (
+    "torch==2.6.0 filelock==3.18.0 typing-extensions==4.13.0 sympy==1.13.1 networkx==3.4 jinja2==3.1.6 fsspec==2025.3.0"
+)
+WORKING = "transformers==4.51.3 peft==0.15.2 accelerate==1.6.0 trl==0.17.0"
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(packages, log=None, **options):
+        (tmp_path / "paste.txt").write_text("\n".join(packages.split()) or "Python version: 3.11")
+        if log is None:
+            return envdoctor.check(from_=tmp_path / "paste.txt", **options)
+        (tmp_path / "log.txt").write_text(log)
+        return envdoctor.explain(tmp_path / "log.txt", from_=tmp_path / "paste.txt", **options)
+
+    return check
+
+
+def errors(report, severity="error"):
+    return [finding for finding in report.findings if finding.severity == severity]
+
+
+def ways(finding):
+    return [
+        " ".join(fix.install) or " ".join(f"-{name}" for name in fix.remove) or fix.summary for fix in finding.fixes
+    ]
+
+
+@pytest.mark.parametrize(
+    ("packages", "title", "fixes"),
+    [
+        (
+            "peft==0.17.1 transformers==5.0.0",
+            "peft 0.17.1 imports HybridCache from transformers, which dropped it in 5.0.0",
+            ["peft>=0.18.0", "transformers>=4.44.0,<5.0.0"],
+        ),
+        (
+            "peft==0.17.1 transformers==4.55.4 accelerate==0.31.0",
+            "peft 0.17.1 imports clear_device_cache from accelerate.utils.memory, which has it only from 0.32.0",
+            ["accelerate>=0.32.0", "peft<0.15.0"],
+        ),
+        (
+            "transformers==4.37.2 accelerate==1.0.0",
+            "transformers 4.37.2 passes dispatch_batches= to Accelerator of accelerate, which dropped it in 1.0.0",
+            ["transformers>=4.38.0", "accelerate<1.0.0"],
+        ),
+        (
+            "transformers==4.51.3 datasets==2.14.5 pyarrow==21.0.0",
+            "datasets 2.14.5 uses PyExtensionType of pyarrow, which dropped it in 21.0.0",
+            ["datasets>=2.14.7", "pyarrow<21.0.0"],
+        ),
+        (
+            "transformers==4.51.3 accelerate==0.25.0",
+            "transformers 4.51.3 refuses accelerate 0.25.0: it wants accelerate>=0.26.0",
+            ["accelerate>=0.26.0", "transformers<4.45.0"],
+        ),
+    ],
+)
+def test_a_break_is_named_with_both_ways_out(check, packages, title, fixes):
+    finding = errors(check(packages))[0]
+    assert (finding.title, ways(finding)) == (title, fixes)
+
+
+@pytest.mark.parametrize(
+    "packages",
+    [
+        WORKING,
+        "peft==0.18.0 transformers==5.0.0",
+        "peft==0.17.1 transformers==4.57.6",
+        "transformers==4.55.4 accelerate==1.10.0 "
+        + FREEZE
+        + " numpy==2.2.0 huggingface-hub==0.34.4 tokenizers==0.21.4 "
+        "safetensors==0.6.2 regex==2025.7.34 requests==2.32.4 pyyaml==6.0.2 packaging==25.0 tqdm==4.67.1 psutil==7.0.0 "
+        "urllib3==2.5.0",  # it names TensorFlow classes that are only placeholders
+    ],
+)
+def test_releases_that_fit_get_no_error(check, packages):
+    assert errors(check(packages)) == []
+
+
+def test_only_what_the_job_reaches_is_an_error(check):
+    packages = "transformers==4.45.2 accelerate==1.0.0 trl==0.12.2"
+    assert errors(check(packages, set={"framework": "transformers"})) == errors(check(packages)) == []
+    assert "if framework=trl" in {note.evidence[0] for note in errors(check(packages), "info")}
+    assert ways(errors(check(packages, set={"framework": "trl"}))[0]) == ["transformers>=4.46.0", "trl<0.12.0"]
+
+
+def test_a_package_that_breaks_the_job_by_being_installed_can_be_removed(check):
+    (finding,) = errors(check("peft==0.19.1 transformers==5.12.0 torchao==0.6.1"))
+    assert "version-refused" in (finding.id, *finding.also)
+    assert "-torchao" in ways(finding)
+    assert errors(check("peft==0.19.1 transformers==5.12.0 torchao==0.6.1", set={"peft": "none"})) == []
+
+
+def test_a_version_beyond_the_record_is_unknown(check):
+    report = check("peft==0.17.1 transformers==99.0.0")
+    assert (report.verdict, errors(report)) == ("incomplete", [])
+    assert "transformers 99.0.0" in report.unchecked[0]
+    assert report.data_date in report.unchecked[0]
+
+
+def test_a_development_build_fails_only_if_both_neighbours_do(check):
+    assert errors(check("peft==0.17.1 transformers==5.0.0.dev0")) == []
+    assert errors(check("peft==0.17.1 transformers==5.1.0.dev0"))[0].id == "name-missing"
+
+
+def test_a_paste_is_held_to_declared_requirements(check):
+    (finding,) = errors(check("trl==0.17.0 datasets==2.20.0"), "warning")
+    assert (finding.id, ways(finding)) == ("unmet-requirement", ["datasets>=3.0.0"])
+
+
+SCRIPT = """\
+from transformers import Trainer, TrainingArguments
+{imports}
+
+def main():
+    options = dict(output_dir="out", evaluation_strategy="steps")
+    {condition}
+        Trainer(model=None, args=TrainingArguments(**options)).train()
+
+if __name__ == "__main__":
+    main()
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    def script(imports="", condition="if True:", text=SCRIPT):
+        (tmp_path / "train.py").write_text(text.format(imports=imports, condition=condition))
+        return tmp_path / "train.py"
+
+    return script
+
+
+def test_a_script_with_a_dropped_keyword(check, script):
+    assert errors(check("transformers==4.50.3", job=script())) == []
+    (finding,) = errors(check("transformers==4.52.0", job=script()))
+    assert finding.title.endswith(
+        "evaluation_strategy= to TrainingArguments of transformers, which dropped it in 4.51.0"
+    )
+    assert ways(finding) == [
+        f"Write eval_strategy= in place of evaluation_strategy= in {script()}, line 7",
+        "transformers<4.51.0",
+    ]
+
+
+def test_a_line_that_may_not_run_is_a_warning_and_a_guarded_one_nothing(check, script):
+    report = check("transformers==4.52.0", job=script(condition="if input():"))
+    assert (errors(report), [each.id for each in errors(report, "warning")]) == ([], ["keyword-unknown"])
+    guarded = script(
+        "import transformers\nfrom packaging.version import parse",
+        'if parse(transformers.__version__) < parse("4.46"):',
+    )
+    assert "keyword-unknown" not in {each.id for each in check("transformers==4.52.0", job=guarded).findings}
+
+
+def test_a_script_with_a_dropped_import_and_modules_of_its_own(check, script):
+    path = script("import my_helpers\nfrom transformers import AdamW")
+    (finding,) = errors(check("transformers==4.50.3", job=path))
+    assert "imports AdamW from transformers, which dropped it in 4.50.0" in finding.title
+
+
+def test_an_inherited_keyword_is_laid_to_the_library_that_dropped_it(check, script):
+    path = script(text="from trl import SFTConfig\nSFTConfig('out', evaluation_strategy='no')")
+    (finding,) = errors(check("transformers==4.52.4 trl==0.18.0", job=path))
+    assert ways(finding)[1] == "transformers<4.51.0"
+
+
+def test_a_flag_that_the_scripts_parser_will_refuse(check, script):
+    text = "from transformers import HfArgumentParser, Trainer, TrainingArguments\n"
+    text += "(args,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()\nTrainer(args=args)"
+    command = f"python {script(text=text)} --evaluation_strategy steps --my_own 1 --bf16"
+    assert [each.id for each in errors(check("transformers==4.52.0", command=command))] == ["keyword-unknown"]
+
+
+def test_a_config_with_a_dropped_setting(check, tmp_path):
+    (tmp_path / "sft.yaml").write_text("model_name_or_path: a/b\ndataset_name: c\nmax_seq_length: 512\noutput_dir: o")
+    report = check("transformers==4.54.0 trl==0.20.0", command=f"trl sft --config {tmp_path}/sft.yaml")
+    (finding,) = errors(report, "warning")
+    assert ways(finding)[0].startswith("Write max_length= in place of max_seq_length=")
+
+
+def traceback(file, message):
+    return f'Traceback (most recent call last):\n  File "/env/site-packages/{file}", line 1, in <module>\n{message}'
+
+
+@pytest.mark.parametrize(
+    ("packages", "log", "fixes"),
+    [
+        (
+            "trl==0.7.10",
+            traceback("trl/core.py", "ImportError: cannot import name 'top_k_top_p_filtering' from 'transformers'"),
+            ["trl>=0.8.0", "transformers<4.39.0"],
+        ),
+        ("", "ImportError: cannot import name 'cached_download' from 'huggingface_hub'", ["huggingface-hub<0.26.0"]),
+        ("", "TypeError: __init__() got an unexpected keyword argument 'use_rslora'", ["peft>=0.8.0"]),
+        ("", "TypeError: LoraConfig.__init__() got an unexpected keyword argument 'use_dora'", ["peft>=0.9.0"]),
+        ("", "ModuleNotFoundError: No module named 'transformers.cache_utils'", ["transformers>=4.36.0"]),
+        ("", "AttributeError: module 'torch.library' has no attribute 'register_fake'", ["torch>=2.4.0"]),
+        (
+            "",
+            "AttributeError: 'Accelerator' object has no attribute 'parallelism_config'",
+            ["accelerate>=1.10.0"],
+        ),
+        (
+            "transformers==4.49.0",
+            "ValueError: The checkpoint you are trying to load has model type `gemma3` but Transformers does not "
+            "recognize this architecture.",
+            ["transformers>=4.50.0"],
+        ),
+        (
+            "",
+            traceback("transformers/models/auto/configuration_auto.py", "KeyError: 'mistral'"),
+            ["transformers>=4.34.0"],
+        ),
+        (
+            "",
+            "ImportError: tokenizers>=0.19,<0.20 is required for a normal functioning of this module, but found "
+            "tokenizers==0.21.0.",
+            ["tokenizers<0.20,>=0.19"],
+        ),
+    ],
+)
+def test_a_log_is_explained_with_no_rule(check, packages, log, fixes):
+    assert set(fixes) <= set(ways(check(packages, log).findings[0])[:2])
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "ImportError: cannot import name 'Trainer' from 'transformers'",
+        "ImportError: cannot import name 'Tariner' from 'transformers'",
+        "ModuleNotFoundError: No module named 'my_helpers'",
+        "TypeError: train() got an unexpected keyword argument 'my_option'",
+    ],
+)
+def test_the_record_blames_no_package_without_cause(check, log):
+    assert not any(fix.install for fix in check("transformers==4.51.3", log).findings[0].fixes[:1])
+
+
+def test_the_record_stays_within_its_size():
+    assert 0 < sum(path.stat().st_size for path in (shipped_folder("rules") / "data" / "api").iterdir()) < 5_000_000
+
+
+@given(st.sampled_from(sorted(recorded_libraries())), st.data())
+def test_a_release_stands_for_itself_and_its_series_for_a_run_that_holds_it(module, data):
+    known = history(module)
+    position = data.draw(st.integers(0, len(known.versions) - 1))
+    version = known.versions[position]
+    assert known.positions(f"{version}+local") == range(position, position + 1)
+    assert position in known.positions(f"{version.major}.{version.minor}.*")
+
+
+@pytest.mark.slow
+def test_installed_source_the_record_and_a_real_run_agree_on_one_finding():
+    python = stack(*pins("5.0.0", "0.17.1", "1.12.0"))
+    (read,), (run,) = errors(envdoctor.check(python=python, no_probes=True)), errors(envdoctor.check(python=python))
+    assert read.title == run.title == "peft 0.17.1 imports HybridCache from transformers, which dropped it in 5.0.0"
+    assert (read.certainty, run.certainty) == ("known", "confirmed")
