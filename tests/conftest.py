@@ -39,6 +39,8 @@ def _no_settings_of_the_developer(monkeypatch, tmp_path, request):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     for name in ("NO_COLOR", "FORCE_COLOR", "CUDA_DEVICE_ORDER", "VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.startswith(("SLURM_", "PBS_", "KUBERNETES_"))]:
+        monkeypatch.delenv(name)
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
@@ -65,10 +67,11 @@ def nvml_folder(compiler, tmp_path_factory):
 def machine(nvml_folder, monkeypatch):
     """Gives this test a driver and GPUs; data/nvml.c has the notation."""
 
-    def install(*gpus, driver="550.54.15", cuda=12040, init=0):
+    def install(*gpus, driver="550.54.15", cuda=12040, init=0, health=""):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_folder), prepend=os.pathsep)
-        for name, value in {"GPUS": ";".join(gpus), "DRIVER": driver, "CUDA": cuda, "INIT": init}.items():
+        described = {"GPUS": ";".join(gpus), "DRIVER": driver, "CUDA": cuda, "INIT": init, "HEALTH": health}
+        for name, value in described.items():
             monkeypatch.setenv(f"NVML_{name}", str(value))
 
     return install

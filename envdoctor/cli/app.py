@@ -12,8 +12,9 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.plain import printable
 
 _OWN_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
-_COMMANDS = ("check", "explain", "report", "diff", "fix")  # each is the function of its name in the module of its name
-_TAKE_A_LAUNCH = ("check", "explain", "report", "fix")
+# Each is the function of its name in the module of its name.
+_COMMANDS = ("check", "explain", "report", "diff", "fix", "prologue")
+_TAKE_A_LAUNCH = ("check", "explain", "report", "fix", "prologue")
 
 
 def _command(name: str) -> Callable[..., None]:
@@ -62,6 +63,14 @@ def main() -> None:
     arguments = sys.argv[1:]
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
         arguments.insert(0, "check")
+    if arguments[0] == "prologue":  # a scheduler gives exit statuses meanings of its own
+        from envdoctor.cli.hook import serve_hook
+
+        serve_hook(arguments[1:], lambda words: _run(["prologue", *words]))
+    _run(arguments)
+
+
+def _run(arguments: list[str]) -> None:
     try:
         _dispatch(*_split_off_command(arguments))
         sys.stdout.flush()

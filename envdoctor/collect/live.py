@@ -11,8 +11,10 @@ from envdoctor.collect.host_memory import host_memory_mib
 from envdoctor.collect.installation import read_installation
 from envdoctor.collect.interpreter import describe
 from envdoctor.collect.nvml import start_nvml, with_gpus
+from envdoctor.collect.shortages import shortages
 from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment, System
+from envdoctor.model.health import NodeHealth
 
 _SYSTEMS: dict[str, System] = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 # Without persistence mode a healthy driver takes a second or so for each GPU.
@@ -41,6 +43,7 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
             externally_managed=interpreter.externally_managed,
             user_site=interpreter.user_site,
             host_memory_mib=host_memory_mib(),
+            health=NodeHealth(shortages=shortages()),
             nvcc=toolkit.nvcc_version(nvml_seconds, cache),
             cuda_home=toolkit.cuda_home(),
             compat_driver=toolkit.compat_driver(),

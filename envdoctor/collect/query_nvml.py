@@ -1,15 +1,19 @@
 """Run as a child, since any NVML call can hang. Each answer is printed at once, so a hang loses only the rest."""
 
+import ctypes
 import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 import pynvml
 
 _UNKNOWN = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION)
+_FATAL = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_HARDWARE_SLOWDOWN = 0x8
 
 
 def say(**message: object) -> None:
@@ -38,12 +42,62 @@ def cuda_level() -> int | None:
     return None
 
 
+def reading(*functions: str, of: tuple[object, ...]) -> Any:
+    """The first answer that any of them gives. A query that fails says nothing of health, unless it says so."""
+    for function in functions:
+        try:
+            if (answer := ask(function, *of)) is not None:
+                return answer
+        except pynvml.NVMLError as error:
+            if error.value in _FATAL:
+                raise
+    return None
+
+
+def clock_events(handle: object) -> int | None:
+    functions = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+    events: int | None = reading(*functions, of=(handle,))
+    if events and events & _HARDWARE_SLOWDOWN:  # also set for a moment whenever the clocks change
+        time.sleep(0.1)
+        events &= reading(*functions, of=(handle,)) or 0
+    return events
+
+
+def fabric(handle: object) -> tuple[int, int] | None:
+    for form in ("V", ""):
+        if structure := getattr(pynvml, f"c_nvmlGpuFabricInfo{form}_t", None):
+            info = structure()
+            if reading(f"nvmlDeviceGetGpuFabricInfo{form}", of=(handle, ctypes.byref(info))) is not None:
+                return info.state, info.status
+    return None
+
+
+def processes(handle: object) -> list[tuple[int, int | None]]:
+    found = reading("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2", of=(handle,))
+    return [(each.pid, each.usedGpuMemory and each.usedGpuMemory // 2**20) for each in found or ()]
+
+
+def readings(handle: object) -> dict[str, object]:
+    recent = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
+    rows = reading("nvmlDeviceGetRemappedRows", of=(handle,))
+    mig = reading("nvmlDeviceGetMigMode", of=(handle,))
+    return {
+        "ecc_errors": reading("nvmlDeviceGetTotalEccErrors", of=(handle, *recent)),
+        "remap_pending": rows and bool(rows[2]),
+        "remap_failed": rows and bool(rows[3]),
+        "clock_events": clock_events(handle),
+        "fabric": fabric(handle),
+        "mig": mig and bool(mig[0]),
+    }
+
+
 def describe(handle: object) -> dict[str, object]:
     memory = ask("nvmlDeviceGetMemoryInfo", handle)
     return {
         "name": ask("nvmlDeviceGetName", handle),
         "uuid": ask("nvmlDeviceGetUUID", handle),
         "memory_mib": (memory.total // 2**20 or None) if memory else None,  # unified memory reads as zero
+        "processes": processes(handle),
     }
 
 
@@ -53,11 +107,13 @@ def device(index: int) -> dict[str, object]:
         slots = range(ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0)
         slices = [ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
         return describe(handle) | {
+            "index": index,
             "capability": ask("nvmlDeviceGetCudaComputeCapability", handle),
             "slices": [describe(each) for each in slices if each is not None],
+            "readings": readings(handle),
         }
     except pynvml.NVMLError as error:
-        return {"error": error.value}
+        return {"index": index, "error": error.value}
 
 
 def leave_with_parent() -> None:

@@ -6,6 +6,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 
+class Readings(Struct, frozen=True):
+    """A GPU's health as NVML gives it. None: the query is not supported."""
+
+    ecc_errors: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    clock_events: int | None = None
+    fabric: tuple[int, int] | None = None  # state and status
+    mig: bool | None = None
+
+
 class Device(Struct, frozen=True):
     """A GPU or a MIG slice, as NVML lists it."""
 
@@ -15,6 +26,14 @@ class Device(Struct, frozen=True):
     capability: tuple[int, int] | None = None
     slices: tuple["Device", ...] = ()
     error: int | None = None
+    index: int = 0  # a slice has its GPU's, and its GPU's readings
+    is_slice: bool = False
+    readings: Readings = Readings()
+    processes: tuple[tuple[int, int | None], ...] = ()  # pid and MiB
+
+    @property
+    def compute_capability(self) -> str | None:
+        return ".".join(map(str, self.capability)) if self.capability else None
 
 
 def visible_devices(devices: list[Device], variable: str | None) -> list[Device]:
@@ -34,7 +53,11 @@ def visible_devices(devices: list[Device], variable: str | None) -> list[Device]
 
 def _as_cuda_sees(device: Device) -> Device:
     """A partitioned GPU stands for its first slice."""
-    return replace(device.slices[0], capability=device.capability) if device.slices else device
+    return _slice_of(device, device.slices[0]) if device.slices else device
+
+
+def _slice_of(device: Device, piece: Device) -> Device:
+    return replace(piece, capability=device.capability, index=device.index, readings=device.readings, is_slice=True)
 
 
 def _select(devices: list[Device], entry: str) -> tuple[object, Device] | None:
@@ -46,7 +69,7 @@ def _select(devices: list[Device], entry: str) -> tuple[object, Device] | None:
     else:
         matches = []
     exact = [
-        (piece.uuid, replace(piece, capability=device.capability))
+        (piece.uuid, _slice_of(device, piece))
         for device in devices
         for piece in device.slices
         if entry.startswith("MIG-") and (piece.uuid or "").startswith(entry)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from envdoctor.diagnose import gpu, installs, libraries, memory, requirements
+from envdoctor.diagnose import gpu, health, installs, libraries, memory, requirements
 from envdoctor.diagnose.conflicts import conflict_findings
 from envdoctor.diagnose.failures import failure_findings
 from envdoctor.diagnose.merge import merge, settled_rules
@@ -33,6 +33,7 @@ def all_findings(
     found = [
         *libraries.library_findings(environment, job),
         *gpu.gpu_findings(environment, probes, require_gpu),
+        *health.health_findings(environment, job),
         *memory.memory_findings(environment, job),
         *conflict_findings(environment),
         *others,

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envdoctor.model.health import NodeHealth
 from envdoctor.model.installs import BinaryFault, Damage, Toolchain
 
 System = Literal["linux", "windows", "macos"]
@@ -76,6 +77,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     gpus_hidden: int = 0  # by CUDA_VISIBLE_DEVICES
     gpu_order_uncertain: bool = False
     nvml_problem: NvmlProblem | None = None
+    health: NodeHealth | None = None
     nvcc: str | None = None
     cuda_home: str | None = None
     variables: dict[str, str] | None = None
