@@ -116,7 +116,7 @@ def test_root_touches_nothing_of_a_users(machine, tmp_path):
     assert (
         noted == "envdoctor: ignored in slurm-prolog: --all-nodes, the options about an interpreter, a job or rules\n"
     )
-    assert os.listdir(home) == ["bin"]
+    assert list(home.iterdir()) == [home / "bin"]
 
 
 @pytest.mark.parametrize(

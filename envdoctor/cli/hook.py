@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import NoReturn
 
 from envdoctor.cluster import hooks
@@ -61,7 +62,7 @@ def serve_hook(words: list[str], run: Callable[[list[str]], None]) -> NoReturn:
 def _value(flag: str, options: list[str]) -> str | None:
     """Read by hand, since it is needed even when the rest of the command line is wrong."""
     spelt_out = [part for word in options for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    values = [value for word, value in zip(spelt_out, spelt_out[1:], strict=False) if word == flag]
+    values = [value for word, value in pairwise(spelt_out) if word == flag]
     return values[-1] if values else None
 
 

@@ -60,16 +60,12 @@ def _names_a_job(request: Request) -> bool:
 
 
 def _check_all_nodes(request: Request, hook: Hook, fail_on: FailOn, output_format: Format) -> None:
-    from envdoctor.cli.all_nodes import all_nodes
+    from envdoctor.cluster.all_nodes import check_all_nodes
 
-    try:
-        all_nodes(request, fail_on, output_format)
-    except SystemExit as leaving:
-        if leaving.code != 1:
-            raise
-    if hook is hooks.KUBERNETES:
+    status = check_all_nodes(request, output_format.value, fail_on.value)
+    if status == 1 and hook is hooks.KUBERNETES:
         hooks.leave_termination_message("envdoctor: the job is stopped; the report is in the first node's log")
-    sys.exit(STOP)
+    sys.exit(STOP if status == 1 else status)
 
 
 def _check_node(request: Request, drain: bool, fail_on: FailOn, output_format: Format) -> bool:

@@ -84,5 +84,5 @@ def _termination_log() -> str:
 def leave_termination_message(text: str) -> None:
     """For the Pod's status. The kubelet provides the file, so it is never created."""
     whole_characters = text.encode(errors="backslashreplace")[:_TERMINATION_BYTES].decode(errors="ignore")
-    with suppress(OSError), open(os.open(_termination_log(), os.O_WRONLY | os.O_TRUNC), "wb") as file:
+    with suppress(OSError), os.fdopen(os.open(_termination_log(), os.O_WRONLY | os.O_TRUNC), "wb") as file:
         file.write(whole_characters.encode())
