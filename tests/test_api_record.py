@@ -206,6 +206,21 @@ def traceback(file, message):
         ("", "ImportError: cannot import name 'cached_download' from 'huggingface_hub'", ["huggingface-hub<0.26.0"]),
         ("", "TypeError: __init__() got an unexpected keyword argument 'use_rslora'", ["peft>=0.8.0"]),
         ("", "TypeError: LoraConfig.__init__() got an unexpected keyword argument 'use_dora'", ["peft>=0.9.0"]),
+        ("transformers==5.9.0", "cannot import name 'HybridCache' from 'transformers'", ["peft>=0.18.0"]),
+        ("", "ImportError: cannot import name 'clear_device_cache'", ["accelerate>=0.32.0"]),
+        (
+            "unsloth==2025.1.1 gguf==0.9.1",
+            traceback("unsloth/save.py", "ImportError: cannot import name 'Writer' from 'gguf'"),
+            ["unsloth>2025.1.1", "gguf>0.9.1"],
+        ),
+        (
+            "transformers==4.51.3",
+            traceback(
+                "transformers/trainer.py",
+                "ImportError: cannot import name 'is_peft_available' from 'transformers.utils'",
+            ),
+            ["transformers==4.51.3"],
+        ),
         ("", "ModuleNotFoundError: No module named 'transformers.cache_utils'", ["transformers>=4.36.0"]),
         ("", "AttributeError: module 'torch.library' has no attribute 'register_fake'", ["torch>=2.4.0"]),
         (

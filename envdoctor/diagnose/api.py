@@ -31,7 +31,7 @@ def api_findings(breaks: Iterable[Break], environment: Environment, facts: Facts
     """One for each pair of libraries and each mistake of a script, with its first break, as the job meets them."""
     groups: dict[tuple[str, ...], list[Break]] = {}
     for found in breaks:
-        if _is_credible(found, environment) and not _only_an_extra(found):
+        if _is_credible(found, environment) and not _only_an_extra(found, facts):
             own = (found.missing,) if found.consumer == SCRIPT else ()
             groups.setdefault((found.consumer, found.provider, *own), []).append(found)
     return [
@@ -52,9 +52,14 @@ def _is_credible(found: Break, environment: Environment) -> bool:
     return bool(served) or (found.evident and is_new and found.consumer != SCRIPT)
 
 
-def _only_an_extra(found: Break) -> bool:
-    """That 4-bit loading would need bitsandbytes is no news to somebody who has not asked for it."""
-    return found.provider in _BYSTANDERS and words.finding_id(found) == words.DEPENDENCY_MISSING and bool(found.route)
+def _only_an_extra(found: Break, facts: Facts) -> bool:
+    """That 4-bit loading needs bitsandbytes is no news, and to a job that asks for it another check says so."""
+    is_absent = found.provider in _BYSTANDERS and words.finding_id(found) == words.DEPENDENCY_MISSING
+    return is_absent and (bool(found.condition) or _is_asked_for(found.provider, facts))
+
+
+def _is_asked_for(module: str, facts: Facts) -> bool:
+    return not set(facts.values()).isdisjoint(_NEEDED_FOR.get(module, ()))
 
 
 def finding_of(group: Sequence[Break], environment: Environment, facts: Facts) -> Finding:
@@ -102,7 +107,8 @@ def _fixes(group: Sequence[Break], span: Span | None, environment: Environment, 
     first, kind = group[0], words.finding_id(group[0])
     provider = layout().distribution_of(first.provider)
     if kind == words.DEPENDENCY_MISSING:
-        ways, upward = [Fix(f"Install {provider}", install=(provider,))], True
+        wanted = provider + layout().only_in.get(first.provider, "")
+        ways, upward = [Fix(f"Install {wanted}", install=(wanted,))], True
     elif kind == words.VERSION_REFUSED:
         wanted = provider + words.demanded(first)
         ways = [Fix(f"Use {wanted}", install=(wanted,) * (first.provider != "python"))]
@@ -110,7 +116,8 @@ def _fixes(group: Sequence[Break], span: Span | None, environment: Environment, 
     else:
         ways, upward = [span.fix()] if span else [], not (span and span.upward)
     if first.consumer == SCRIPT:
-        yield from [_edit(first, environment), *ways] if upward and kind != words.DEPENDENCY_MISSING else ways
+        is_gone = upward and kind in (words.NAME_MISSING, words.KEYWORD_UNKNOWN)
+        yield from [_edit(first, environment), *ways] if is_gone else ways
         return
     other_way = _other_way(group, environment, facts, upward)
     # Going forward keeps what has been mended since.
@@ -118,7 +125,7 @@ def _fixes(group: Sequence[Break], span: Span | None, environment: Environment, 
         [*other_way, *ways] if upward and kind in (words.NAME_MISSING, words.KEYWORD_UNKNOWN) else [*ways, *other_way]
     )
     for module in dict.fromkeys((*first.route[1:], *(atom for atom in first.reasons if atom == first.provider))):
-        if module in _BYSTANDERS and set(facts.values()).isdisjoint(_NEEDED_FOR.get(module, ())):
+        if module in _BYSTANDERS and not _is_asked_for(module, facts):
             name = layout().distribution_of(module)
             yield Fix(f"Remove {name}, if the job does not use it", remove=(name,))
 
@@ -143,7 +150,7 @@ def _other_way(group: Sequence[Break], environment: Environment, facts: Facts, u
     if first.step.kind != "refusal" and (span := span_not_asking(first, environment, upward)):
         return [span.fix()]
     # The record does not show this break, so it cannot say where it ends.
-    bound = f"{'>' if upward else '<'}{version.partition('+')[0].removesuffix('.*')}" if version else ""
+    bound = words.beyond(">" if upward else "<", version)
     if not (bound or upward):
         return []
     return [Fix(f"Try {'a newer' if upward else 'an older'} {name}", install=(name + bound,))]

@@ -9,11 +9,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.diagnose import api_words as words
 from envdoctor.diagnose.api import finding_of
+from envdoctor.diagnose.api_callers import SOME_CODE, caller, demander, on_record
 from envdoctor.diagnose.api_messages import steps_behind
 from envdoctor.diagnose.api_ranges import provider_of
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
-from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
-from envdoctor.knowledge.api.recorded import recorded_stack, steps_like
+from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.api.recorded import recorded_stack
 from envdoctor.knowledge.api.stack import version_of
 from envdoctor.model.api import SCRIPT, Break, Step, top
 from envdoctor.model.environment import Environment
@@ -34,9 +35,6 @@ _DEMANDS = [
         r"\b[Rr]equires? `?(?P<name>[\w-]+)`? (?:version )?(?:>=|≥) ?`?v?(?P<least>\d[\d.]*\d)",
     )
 ]
-_PLUMBING = re.compile(
-    r"import_utils\.py|utils/(?:deprecation|versions|_validators|_contextlib)\.py|^<frozen|importlib/"
-)
 
 
 def api_failure_finding(failure: Failure, environment: Environment) -> Finding | None:
@@ -46,7 +44,7 @@ def api_failure_finding(failure: Failure, environment: Environment) -> Finding |
             finding = finding_of([found], environment, {})
             settled = words.finding_id(found) == words.VERSION_REFUSED or version_of(found.provider, environment)
             if settled or environment.lacks(layout().distribution_of(found.provider)):
-                return finding
+                return replace(finding, certainty="likely") if found.node == SOME_CODE else finding
             hint = f"the installed version of {layout().distribution_of(found.provider)} would settle it"
             return replace(finding, certainty="likely", evidence=(*finding.evidence, hint))
     return None
@@ -67,7 +65,7 @@ def _refusals(message: str, link: Failure, environment: Environment) -> Iterator
             installed = version_of(module, environment)
             is_package = installed or module in recorded_libraries() or "is required for a normal" in message
             if is_package and place(installed, str(wanted.specifier)) is not Placement.INSIDE:
-                node = _caller(link, module) or "a library"
+                node = caller(link, module) or SOME_CODE
                 yield Break(node, Step("refusal", link.exception), module, f"!{module}{wanted.specifier}", ())
 
 
@@ -75,8 +73,8 @@ def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Br
     for step in steps_behind(message):
         provider = top(step.target)
         if step.target == provider:
-            if _is_a_package(provider, link) and not version_of(provider, environment):
-                yield Break(_node(link, step, environment), step, provider, provider, ())
+            if _is_a_package(step, link, environment) and not recorded_stack(environment, {}).present(provider):
+                yield Break(demander(link, step, environment), step, provider, provider, ())
             continue
         module, served = provider_of(step, environment)
         known = history(module)
@@ -94,39 +92,15 @@ def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Br
         missing = None if lacking is None else recorded_stack(environment, {}, {module: lacking}).failure(step)
         spelled = f"{step.target}({step.keyword}=)" if step.keyword else step.target
         path = missing.path if missing and not step.keyword and step.kind == "module" else spelled
-        yield Break(_node(link, step, environment), step, provider, path, ())
+        yield Break(demander(link, step, environment), step, provider, path, ())
 
 
 def _owner(step: Step) -> str:
     return step.target if step.keyword else step.target.rpartition(".")[0]
 
 
-def _is_a_package(module: str, link: Failure) -> bool:
+def _is_a_package(step: Step, link: Failure, environment: Environment) -> bool:
     """Otherwise it may be a file of the user's, and a package of that name a stranger's."""
-    well_known = module in recorded_libraries() | layout().tested | layout().distributions.keys()
-    by_a_library = bool(link.frames) and top(link.frames[-1].file.replace("/", ".")) in layout().followed
-    return module not in STANDARD_LIBRARY and (
-        well_known or (by_a_library and _on_record(Step("module", module)) != [])
-    )
-
-
-def _node(link: Failure, step: Step, environment: Environment) -> str:
-    """Where the demand came from: by the traceback, or else by what the record says of the installed libraries."""
-    if caller := _caller(link, top(step.target)):
-        return caller
-    nodes = [] if link.frames else _on_record(step)
-    listed = [node for node in nodes if version_of(top(node), environment)]
-    return next(iter(listed or nodes), f"{SCRIPT}:your code")
-
-
-def _caller(link: Failure, provider: str) -> str | None:
-    frames = [frame for frame in link.frames if top(frame.file.replace("/", ".")) != provider]
-    for frame in [*(each for each in reversed(frames) if not _PLUMBING.search(each.file)), *frames[-1:]]:
-        module = frame.file.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
-        if "/" in frame.file and re.fullmatch(r"\w[\w.]*", module) and top(module) not in STANDARD_LIBRARY:
-            return module if frame.function.startswith("<") else f"{module}:{frame.function}"
-    return None
-
-
-def _on_record(step: Step) -> list[str]:
-    return [node for library in sorted(layout().followed) for node, _, _ in steps_like(step, library)]
+    well_known = step.target in recorded_libraries() | layout().tested | layout().distributions.keys()
+    node = caller(link, step.target)
+    return well_known or bool(node and top(node) in map(top, on_record(step, environment)))

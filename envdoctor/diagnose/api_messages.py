@@ -11,6 +11,7 @@ from envdoctor.model.failure import Failure
 
 _PATH, _QUOTE = r"\w+(?:\.\w+){0,12}", "['\"‘’`]?"  # noqa: RUF001 - pasted text has curly quotes
 _NO_NAME = re.compile(rf"cannot import name {_QUOTE}(\w+){_QUOTE} from {_QUOTE}({_PATH})")
+_NO_NAME_ANYWHERE = re.compile(rf"cannot import name {_QUOTE}(\w+)\b(?!{_QUOTE} from)")
 _NO_MODULE = re.compile(rf"No module named {_QUOTE}({_PATH})|No package metadata was found for ([\w-]+)")
 _NO_ATTRIBUTE = re.compile(rf"module {_QUOTE}({_PATH}){_QUOTE} has no attribute {_QUOTE}(\w+)")
 _REMOVED_FROM_NUMPY = re.compile(r"`np\.(\w+)` was removed in the NumPy")
@@ -25,6 +26,8 @@ def steps_behind(message: str) -> Iterator[Step]:
     """The steps that could have failed with a message, the likeliest first."""
     if match := _NO_NAME.search(message):
         yield Step("import", f"{match[2]}.{match[1]}")
+    elif match := _NO_NAME_ANYWHERE.search(message):
+        yield from (Step("import", target) for target in _imported_as(match[1]))
     elif match := _NO_MODULE.search(message):
         yield Step("module", match[1] or layout().module_of(match[2]))
     elif match := _NO_ATTRIBUTE.search(message):
@@ -47,6 +50,15 @@ def steps_behind(message: str) -> Iterator[Step]:
 
 def _libraries() -> list[str]:
     return [*(name for name in _SEARCHED if history(name)), *sorted(recorded_libraries().difference(_SEARCHED))]
+
+
+def _imported_as(name: str) -> dict[str, None]:
+    histories = filter(None, map(history, sorted(layout().followed)))
+    nodes = (
+        (known, node) for known in histories for node, raw in known.nodes.items() if f'.{name}"'.encode() in bytes(raw)
+    )
+    steps = (step for known, node in nodes for _, step in known.steps(node))
+    return {step.target: None for step in steps if step.kind == "import" and step.target.endswith(f".{name}")}
 
 
 def _homes(name: str) -> Iterator[str]:

@@ -54,13 +54,16 @@ def provider_of(step: Step, environment: Environment) -> tuple[str, Sequence[int
 
 
 def nearest_span(module: str, served: Collection[int], environment: Environment) -> Span | None:
-    """Of the releases that serve, the run next above the installed one, or else the one next below."""
+    """Of the releases that serve, the run nearest to the installed one, or else the newest."""
     known = history(module)
     if known is None or not served:
         return None
     releases, at = known.index.releases, installed_position(known, version_of(module, environment))
     above = [position for position in served if at is not None and position > at]
-    first = last = min(above) if above else max(served)
+    below = [position for position in served if position not in above]
+    if above and below and at is not None and at - max(below) < min(above) - at:
+        above = []
+    first = last = min(above) if above else max(below)
     while first - 1 in served:
         first -= 1
     while last + 1 in served:

@@ -1,12 +1,7 @@
 """From one failure to its possible causes. Failed probes and logs both come through here."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
-from envdoctor.diagnose.api_failures import api_failure_finding
-from envdoctor.diagnose.binary_failures import binary_failure_finding
-from envdoctor.diagnose.model_types import model_type_failure_finding
 from envdoctor.diagnose.requirements import requirement_behind
 from envdoctor.diagnose.rules import already_done, finding_of
 from envdoctor.diagnose.symptoms import Match, matching_rules
@@ -19,22 +14,13 @@ from envdoctor.model.job import Job
 UNEXPLAINED = "unexplained-failure"
 _FRAMES_SHOWN = 6
 
-Explainer = Callable[[Failure, Environment], Finding | None]
-# Causes that are computed and need no rule, best first. A finding that is not `likely` counts as confirmed.
-EXPLAINERS: tuple[Explainer, ...] = (
-    binary_failure_finding,
-    model_type_failure_finding,
-    api_failure_finding,
-    requirement_behind,
-)
-
 
 def explanations(
     failure: Failure, rules: Rules, environment: Environment, job: Job, *, last_resorts: bool = True
 ) -> list[Finding]:
     """Each possible cause as an error, best first. The caller adds where the failure was seen.
 
-    Computed causes stand before a rule that rests on unknown versions, and after one that does not.
+    A confirmed rule comes first, then what is computed down to a release, other rules, guesses, and general advice.
     """
     matches = matching_rules(rules, failure, environment, job)
     matches = [match for match in matches if not _all_tried(rules[match.rule_id], environment)]
@@ -42,16 +28,35 @@ def explanations(
     # A symptom that needs general advice is common to many causes, so it says nothing for a rule that no fact meets.
     guesses = [match for match in matches if general and match.judgement.open and not match.judgement.met]
     matches = [match for match in matches if match not in (*general, *guesses)]
+    specific = len(matches)
     if last_resorts:
         matches += [*general, *(match for match in guesses if match not in general)]
     by_rule = [_of_rule(match, rules, environment, common=bool(general)) for match in matches]
     computed = [
         replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")
-        for explainer in EXPLAINERS
-        if (finding := explainer(failure, environment))
+        for finding in _computed(failure, environment)
     ]
+    sure = [finding for finding in computed if finding.certainty == "confirmed" or _names_a_release(finding)]
     leading = int(bool(matches) and by_rule[0].certainty == "confirmed")
-    return [*by_rule[:leading], *computed, *by_rule[leading:]]
+    unsure = [finding for finding in computed if finding not in sure]
+    return [*by_rule[:leading], *sure, *by_rule[leading:specific], *unsure, *by_rule[max(specific, leading) :]]
+
+
+def _names_a_release(finding: Finding) -> bool:
+    return any(">=" in text or "<" in text for fix in finding.fixes[:1] for text in fix.install)
+
+
+def _computed(failure: Failure, environment: Environment) -> list[Finding]:
+    """Causes that need no rule, best first. One that is not `likely` counts as confirmed."""
+    # A check in which nothing fails need not wait for these imports.
+    from envdoctor.diagnose.api_failures import api_failure_finding
+    from envdoctor.diagnose.api_guesses import api_guess
+    from envdoctor.diagnose.binary_failures import binary_failure_finding
+    from envdoctor.diagnose.model_types import model_type_failure_finding
+
+    explainers = (binary_failure_finding, model_type_failure_finding, api_failure_finding, requirement_behind)
+    found = [finding for explainer in explainers if (finding := explainer(failure, environment))]
+    return found or list(filter(None, [api_guess(failure, environment)]))
 
 
 def _all_tried(rule: Rule, environment: Environment) -> bool:

@@ -72,7 +72,9 @@ def _digest(wanted: Sequence[Step] | None) -> str:
     code = [ROOT / "envdoctor/collect/api" / f"{name}.py" for name in _READERS]
     code += [ROOT / "envdoctor/knowledge/api/names.py", ROOT / "tools/api/reading.py"]
     trees = [ast.dump(ast.parse(path.read_bytes())) for path in code]
-    settings = msgspec.structs.replace(layout(), renamed={}, usual=frozenset())  # these play no part in reading
+    settings = msgspec.structs.replace(
+        layout(), renamed={}, only_in={}, usual=frozenset()
+    )  # these play no part in reading
     return hashlib.sha256(msgspec.json.encode([trees, settings, wanted], order="sorted")).hexdigest()[:16]
 
 

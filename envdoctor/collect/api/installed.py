@@ -7,7 +7,7 @@ from urllib.request import url2pathname
 
 from envdoctor.collect.api.library import SourceLibrary
 from envdoctor.collect.api.source import Folder, Source
-from envdoctor.knowledge.api.layout import STANDARD_LIBRARY
+from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.stack import Stack, version_of
 from envdoctor.knowledge.api.walk import follow_job
 from envdoctor.model.api import Library, Reach, Script
@@ -43,7 +43,7 @@ def _stack(sources: list[Source], environment: Environment, facts: Mapping[str, 
     def present(module: str) -> bool | None:
         if any(source.has_module(module) for source in sources):
             return True
-        # Import hooks can serve what no folder holds. setuptools is known to have dropped pkg_resources.
-        return None if version_of(module, environment) and module != "pkg_resources" else False
+        # Import hooks can serve what no folder holds.
+        return None if version_of(module, environment) and module not in layout().only_in else False
 
     return Stack(library, lambda module: version_of(module, environment), present, facts)

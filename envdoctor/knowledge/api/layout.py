@@ -23,6 +23,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     usual: frozenset[str]
     tested: frozenset[str]
     distributions: dict[str, str]
+    only_in: dict[str, str]
     instances: dict[str, str]
     flags: dict[str, tuple[str, ...]]
     renamed: dict[str, str]

@@ -9,6 +9,7 @@ from envdoctor.knowledge.api.stack import Stack, version_of
 from envdoctor.knowledge.api.walk import follow_job
 from envdoctor.model.api import Library, Reach, Script, Step, top
 from envdoctor.model.environment import Environment
+from envdoctor.model.versions import Placement, place
 
 _FLAVOURS = ("-headless", "-nightly", "-cpu", "-gpu", "-rocm", "-windows", "-slim", "-simd", "-macos")
 
@@ -31,7 +32,7 @@ def recorded_stack(
     def present(module: str) -> bool | None:
         distribution = layout().distribution_of(module)
         if module in changed or distribution in environment.packages:
-            return True
+            return place(version(module) or "", layout().only_in.get(module, "*")) is not Placement.OUTSIDE
         # One module may come in several flavours, such as opencv-python-headless or torch_xla's.
         flavoured = module not in layout().usual and any(
             name.startswith(f"{distribution}-") and name.endswith(_FLAVOURS) for name in environment.packages

@@ -1,0 +1,54 @@
+"""Who made the demand that a failure shows."""
+
+import re
+
+from envdoctor.knowledge.api.catalogue import covers, history
+from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
+from envdoctor.knowledge.api.recorded import steps_like
+from envdoctor.knowledge.api.stack import version_of
+from envdoctor.model.api import SCRIPT, Step, top
+from envdoctor.model.environment import Environment
+from envdoctor.model.failure import Failure, Frame
+
+USERS_CODE, SOME_CODE = f"{SCRIPT}:your code", f"{SCRIPT}:some code"
+_PLUMBING = re.compile(r"import_utils\.py|utils/(?:deprecation|versions|_validators|_contextlib)\.py|importlib/")
+_MOST_USED = ("peft", "transformers", "accelerate", "trl", "bitsandbytes", "datasets", "deepspeed")
+
+
+def library_of(frame: Frame) -> str | None:
+    """None for a file of the user's or of Python's."""
+    first, slash, _ = frame.file.partition("/")
+    return first if slash and first.isidentifier() and first not in STANDARD_LIBRARY else None
+
+
+def caller(link: Failure, provider: str) -> str | None:
+    """The node nearest to the failure that lies outside the provider, if that is in a library."""
+    frames = [frame for frame in link.frames if library_of(frame) != provider and not frame.file.startswith("<frozen")]
+    telling = [frame for frame in frames if not _PLUMBING.search(frame.file)] or frames
+    if not telling or not library_of(frame := telling[-1]):
+        return None
+    module = frame.file.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
+    return module if frame.function.startswith("<") else f"{module}:{frame.function}"
+
+
+def demander(link: Failure, step: Step, environment: Environment) -> str:
+    """By the traceback, or else by what the record says of the libraries that may be installed."""
+    if node := caller(link, top(step.target)):
+        return node
+    if any(library_of(frame) is None and not frame.file.startswith("<frozen") for frame in link.frames):
+        return USERS_CODE
+    suspects = on_record(step, environment)
+    listed = [node for node in suspects if version_of(top(node), environment)]
+    return next(iter(listed or suspects), SOME_CODE)
+
+
+def on_record(step: Step, environment: Environment) -> list[str]:
+    """The nodes that take such a step, less those of libraries that are absent or whose installed release does not."""
+    nodes = []
+    for library in (*_MOST_USED, *sorted(layout().followed.difference(_MOST_USED))):
+        known = None if environment.lacks(layout().distribution_of(library)) else history(library)
+        positions = known.positions(version_of(library, environment)) if known else ()
+        for node, runs, _ in steps_like(step, library) if known else ():
+            if not positions or any(covers(runs, position) for position in positions):
+                nodes.append(node)
+    return nodes
