@@ -1,6 +1,6 @@
 """Rebuilds broken environments, runs `envdoctor fix --apply` in each, and then a real fine-tune.
 
-    python -m benchmarks.fix ROWS WORKLOAD RESULTS [--count 30] [--skip 0]
+    python -m benchmarks.fix ROWS WORKLOAD RESULTS [--count 30] [--skip 0] [--no-probes]
 
 ROWS has a JSON object a line, with `id`, `packages` and `works`. Its broken rows are taken in order, one at a time.
 WORKLOAD is a LoRA fine-tune that exits with 0 if it works. RESULTS is added to, so a run can be stopped and resumed.
@@ -36,7 +36,7 @@ def rebuild(packages, folder):
     return python
 
 
-def measure(row, workload):
+def measure(row, workload, probes):
     with tempfile.TemporaryDirectory(prefix="envdoctor-benchmark-") as home:
         python = rebuild(row["packages"], Path(home, "venv"))
         variables = os.environ | VARIABLES | {"TMPDIR": home, "XDG_STATE_HOME": home, "HF_HOME": home}
@@ -44,6 +44,7 @@ def measure(row, workload):
         trainer = "framework=trl trainer=sft" if "trl" in row["packages"] else "framework=transformers"
         job = [f"--set={fact}" for fact in f"{JOB} {trainer}".split()]
         options = ["--python", python, "--apply", "--yes", "--timeout", "1800", "--format", "json", *job]
+        options += [] if probes else ["--no-probes"]
         fixed = subprocess.run([*COMMAND, "fix", *options], capture_output=True, text=True, env=variables, cwd=home)
         ran = subprocess.run([python, workload], capture_output=True, text=True, env=variables, cwd=home)
     plan = json.loads(fixed.stdout)["plan"] if fixed.stdout else {"error": fixed.stderr[-2000:]}
@@ -70,12 +71,13 @@ def main():
         parser.add_argument(name, type=Path)
     parser.add_argument("--count", type=int, default=30)
     parser.add_argument("--skip", type=int, default=0)
+    parser.add_argument("--no-probes", action="store_true", help="quicker, but fix learns nothing from running code")
     options = parser.parse_args()
     rows = [row for row in lines_of(options.rows) if not row["works"]][options.skip :][: options.count]
     results = {each["id"]: each for each in lines_of(options.results)}
     for row in rows:
         if row["id"] not in results:
-            results[row["id"]] = measure(row, options.workload.absolute())
+            results[row["id"]] = measure(row, options.workload.absolute(), not options.no_probes)
             with options.results.open("a") as file:
                 print(json.dumps(results[row["id"]]), file=file)
         result = results[row["id"]]

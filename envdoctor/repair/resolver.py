@@ -111,7 +111,9 @@ class Resolver:
             if not (dragged_up or deprived):
                 return Solution(changes, asked_by)
             others += deprived
-            rising |= {} if deprived else dragged_up
+            if not deprived:  # what is settled must not give way to the lowest release of what it drags along
+                limits += [f"{name}=={versions[name]}" for name in {*moving, *rising} & versions.keys()]
+                rising |= dragged_up
         raise UvFailed("No solution found that settles: each change asks for further ones")
 
     def _is_refresh(self, wanted: Requirement) -> bool:

@@ -17,6 +17,7 @@ from envdoctor.repair.lessons import Lesson, lessons_from
 from envdoctor.repair.resolver import Collision, Resolver, Solution, Unreachable
 
 _MOST_RESOLUTIONS = 60  # in one search
+_PER_PROBLEM = 0.05  # little, since a package that moves anyway may cure it at no cost
 
 
 class Choice(NamedTuple):
@@ -88,10 +89,7 @@ class Search:
                 continue
             children = [(child, given_up) for child in self._children(candidate, pending[0])]
             for child, lost in (*children, (candidate, (*given_up, pending[0]))):
-                hopeless = [each for each in child.problems if each not in self._pending(child, lost)]
-                *losses, cost = self._rank(child, hopeless)
-                outlook = 0.5 * (len(child.problems) - len(hopeless))
-                heapq.heappush(queue, ((*losses, cost + outlook), next(order), child, lost))
+                heapq.heappush(queue, (self._prospect(child, lost), next(order), child, lost))
                 if self._is_acceptable(child, start):
                     best = min(best, child, key=lambda each: self._rank(each, each.problems))
         return best
@@ -103,6 +101,16 @@ class Search:
             if is_worth_a_change(finding) and not any(same(finding, each) for each in given_up)
             if any(cures_of(finding, self._holdings))
         ]
+
+    def _prospect(self, candidate: Candidate, given_up: tuple[Finding, ...]) -> tuple[float, ...]:
+        """The best rank that further cures could reach. What is only dragged along now may then stay after all."""
+        pending = self._pending(candidate, given_up)
+        rank = self._rank(candidate, [each for each in candidate.problems if each not in pending])
+        if not pending:
+            return rank
+        asked = {name for choice in candidate.choices for name in choice.cure.names}
+        sure = {name: version for name, version in candidate.changes.items() if name in asked}
+        return *rank[:-1], size(sure, self._holdings) + _PER_PROBLEM * len(pending)
 
     def _rank(self, candidate: Candidate, left: list[Finding]) -> tuple[float, ...]:
         """torch moves for an error, never for a warning."""
