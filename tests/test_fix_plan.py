@@ -122,12 +122,16 @@ def test_a_broken_pip_config_is_named_but_not_quoted(tmp_path, monkeypatch):
         pip_settings(None)
 
 
-def test_with_no_index_in_reach_the_ranges_are_given(shop):
+@pytest.mark.parametrize("offline", [False, True])
+def test_with_no_index_in_reach_the_ranges_are_given(shop, monkeypatch, offline):
+    if offline:
+        monkeypatch.setenv("UV_OFFLINE", "1")
+        monkeypatch.delenv("PIP_NO_INDEX")
     shop.install("alpha 1.0")
     shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=2")
     done = run(*shop.arguments)
     assert done.returncode == 1
-    assert f"{shlex.quote(str(shop.venv.python))} -m pip install --upgrade 'alpha>=2'" in done.stdout
+    assert f"{shlex.quote(str(shop.venv.python))} -m pip install 'alpha>=2'" in done.stdout
     assert done.stdout.splitlines()[-1].startswith("unresolved:")
 
 

@@ -39,9 +39,8 @@ def plan_commands(plan: Plan, environment: Environment) -> list[str]:
     install, remove = ([text for text in texts if text not in by_conda(texts)] for texts in (plan.install, plan.remove))
     # Only a whole resolution may do without the installer's own, which could otherwise replace torch.
     options = ["--no-deps"] if plan.resolved and environment.packages_complete else []
-    if plan.resolved and any(change.before == change.after for change in plan.changes):
+    if any(change.before == change.after for change in plan.changes):
         options = ["--no-deps", "--force-reinstall"]
-    options += ["--upgrade"] * (not plan.resolved)
     options += ["--extra-index-url", plan.index_url] if plan.index_url else []
     options += ["--index-strategy", "unsafe-best-match"] if plan.index_url and uv else []
     lines = [pip("uninstall", *["-y"] * (not uv), *remove)] * bool(remove)

@@ -49,7 +49,11 @@ def plan_of_ranges(findings: Sequence[Finding], holdings: Holdings, reason: str)
         choices += sorted(ways, key=lambda way: "torch" in way.cure.names)[:1]
     wanted = merged([choice.cure for choice in choices])
     removed = {name: None for choice in choices for name in choice.cure.removed if name not in wanted}
-    after = {name: str(each.specifier) or "newest" for name, each in wanted.items()} | removed
+    again = {name for choice in choices if choice.cure.reinstall for name in choice.cure.names}
+    for name, each in wanted.items():
+        if not each.specifier and (version := holdings.version(name)):  # or the installer would leave it as it is
+            each.specifier &= f"=={version}" if name in again else f">{version.public}"
+    after = {name: str(each.specifier).removeprefix("==") or "any" for name, each in wanted.items()} | removed
     changes = [Change(n, holdings.environment.packages.get(n), after[n], _titles(n, choices)) for n in after]
     return Plan(
         install=tuple(map(str, wanted.values())),

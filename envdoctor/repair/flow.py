@@ -23,7 +23,7 @@ from envdoctor.repair.describe import plan_of, plan_of_ranges
 from envdoctor.repair.holdings import take_stock
 from envdoctor.repair.judge import Judge, problems, same
 from envdoctor.repair.overlay import build_overlay
-from envdoctor.repair.resolver import Resolver
+from envdoctor.repair.resolver import Resolver, Unreachable
 from envdoctor.repair.restore import restore
 from envdoctor.repair.search import Candidate, Search
 from envdoctor.repair.spool import rereadable
@@ -67,21 +67,19 @@ class Repairer:
         if not problems(self._report.findings):
             return Repair(self._report, Plan(verified=self._verify and self._passes(self._report)))
         progress("Looking for the smallest change")
-        judge, resolver = (
-            Judge(self._report, self._rules, self._request, self._deadline),
-            Resolver(self._holdings, self._uv),
-        )
+        judge = Judge(self._report, self._rules, self._request, self._deadline)
+        resolver = Resolver(self._holdings, self._uv)
         search = Search(self._report, self._holdings, judge, resolver, guess=self._verify)
         found = problems(self._report.findings)
         try:
             candidate = search.best(self._deadline)
-        except NoUv as error:
-            if self._verify:
+        except (NoUv, Unreachable) as error:
+            if self._verify and isinstance(error, NoUv):
                 raise
             return Repair(self._report, plan_of_ranges(found, self._holdings, str(error)))
         plan = plan_of(candidate, search.obstacles, self._holdings)
         if not candidate.changes:
-            unresolved = search.unreachable and plan_of_ranges(found, self._holdings, search.unreachable)
+            unresolved = search.not_on_offer and plan_of_ranges(found, self._holdings, search.not_on_offer)
             return Repair(self._report, unresolved or replace(plan, remaining=tuple(found)))
         return Repair(self._report, self._verified(candidate, search, progress) if self._verify else plan)
 
@@ -89,7 +87,10 @@ class Repairer:
         """The best plan that a trial bears out, or else the last that was tried."""
         tried: list[Plan] = []
         while len(tried) < _MOST_TRIALS:
-            candidate = search.best(self._deadline) if tried else candidate
+            try:
+                candidate = search.best(self._deadline) if tried else candidate
+            except Unreachable:
+                break
             if not candidate.changes or (tried and time.monotonic() > self._deadline):
                 break
             plan = plan_of(candidate, search.obstacles, self._holdings)

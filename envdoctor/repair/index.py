@@ -88,7 +88,7 @@ class Index:
     def in_plain_words(self, problem: str, fixed: set[str]) -> str:
         """uv speaks of the stubs, and does not know whose requirement a constraint is."""
         holdings = self._holdings
-        text = problem.partition("dependencies: ")[2].removeprefix("cause: ").partition(" hint:")[0] or problem
+        text = re.sub(r"^No solution found when resolving dependencies:?( cause:)? | hint:.*", "", problem)
         text = re.sub(rf"{_ROOT}(==0)?", "the plan", text)
         named = set(re.findall(r"[a-z][\w-]*", text))
         stays = [

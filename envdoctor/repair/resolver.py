@@ -1,5 +1,6 @@
 """From cures to exact versions: the nearest releases that meet every declared requirement, moving the least else."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,14 +15,19 @@ from envdoctor.repair.index import Index
 from envdoctor.repair.uv import Uv, UvFailed
 
 _MOST_PASSES = 6
+_NO_ANSWER = re.compile("Failed to (fetch|read)|Request failed|network was disabled|the time ran out")
 
 
 class Collision(Exception):
     """No versions meet all the constraints."""
 
 
+class NotOnOffer(Collision):
+    """No index in reach has a package at all."""
+
+
 class Unreachable(Exception):
-    """The index gave no answer, or has nothing of a package."""
+    """The user's own index gives no answer."""
 
 
 class Solution(NamedTuple):
@@ -73,11 +79,11 @@ class Resolver:
                 return self._nearest(wanted, moving, held, removed, index)
             except UvFailed as error:
                 problem = str(error)
-                if "No solution found" not in problem or "network was disabled" in problem:
-                    raise Unreachable(problem) from None
+                if _NO_ANSWER.search(problem):
+                    raise (NotOnOffer if index else Unreachable)(problem) from None
         for name in sorted(moving):
             if self._index.lacks(name, index):
-                raise Unreachable(f"no index or wheelhouse in reach has {name}")
+                raise NotOnOffer(f"no index or wheelhouse in reach has {name}")
         raise Collision(self._index.in_plain_words(problem, fixed))
 
     def _nearest(

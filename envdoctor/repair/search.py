@@ -14,7 +14,7 @@ from envdoctor.repair.cures import Cure, cures_of, objection
 from envdoctor.repair.holdings import Holdings, goes_with_torch
 from envdoctor.repair.judge import Changes, Judge, changed, same
 from envdoctor.repair.lessons import Lesson, lessons_from
-from envdoctor.repair.resolver import Collision, Resolver, Solution, Unreachable
+from envdoctor.repair.resolver import Collision, NotOnOffer, Resolver, Solution
 
 _MOST_RESOLUTIONS = 60  # in one search
 _PER_PROBLEM = 0.05  # little, since a package that moves anyway may cure it at no cost
@@ -46,7 +46,7 @@ def size(changes: Changes, holdings: Holdings) -> float:
     for name, version in changes.items():
         before, after = holdings.version(name), parse_version(version)
         weight = 1.0 if name in (*TRAINING_LIBRARIES, "numpy") else 0.4
-        total += weight + 2 * (name in holdings.environment.origins) + 1.5 * (after is None)
+        total += weight + 2 * (name in holdings.environment.origins) + 3 * (after is None)
         if before and after:
             steps = 30 if before.major != after.major else abs(before.minor - after.minor)
             total += weight * (0.5 * (after < before) + min(steps, 30) / 100)
@@ -58,9 +58,9 @@ class Search:
         self._holdings, self._judge, self._resolver, self._guess = holdings, judge, resolver, guess
         self._lessons: list[Lesson] = []
         self._tried: list[Changes] = []
-        self._solutions: dict[frozenset[Cure], Solution | Collision | Unreachable] = {}
+        self._solutions: dict[frozenset[Cure], Solution | Collision] = {}
         self.obstacles: list[tuple[Finding, str]] = []
-        self.unreachable: str | None = None
+        self.not_on_offer: str | None = None
         self.learn(report, {})
 
     def learn(self, report: Report, changes: Changes) -> None:
@@ -71,12 +71,9 @@ class Search:
     def exclude(self, changes: Changes) -> None:
         self._tried.append(changes)
 
-    def untouched(self) -> Candidate:
-        return self._candidate((), Solution({}, {}))
-
     def best(self, deadline: float) -> Candidate:
         """The untouched environment, if nothing improves on it."""
-        best = start = self.untouched()
+        best = start = self._candidate((), Solution({}, {}))
         order, limit = count(), len(self._solutions) + _MOST_RESOLUTIONS
         queue: list[tuple[tuple[float, ...], int, Candidate, tuple[Finding, ...]]] = [((), 0, start, ())]
         while queue:
@@ -138,15 +135,15 @@ class Search:
             elif outcome.changes != parent.changes:
                 yield self._candidate((*parent.choices, Choice(finding, fix, cure)), outcome)
 
-    def _solve(self, cures: list[Cure]) -> Solution | Collision | Unreachable:
+    def _solve(self, cures: list[Cure]) -> Solution | Collision:
         key = frozenset(cures)
         if key not in self._solutions:
             try:
                 self._solutions[key] = self._resolver.solve(cures)
             except Collision as error:
                 self._solutions[key] = error
-            except Unreachable as error:
-                self._solutions[key], self.unreachable = error, self.unreachable or str(error)
+                if isinstance(error, NotOnOffer):
+                    self.not_on_offer = self.not_on_offer or str(error)
         return self._solutions[key]
 
     def _candidate(self, choices: tuple[Choice, ...], solution: Solution) -> Candidate:
