@@ -13,8 +13,8 @@ from envdoctor.render.plain import printable
 
 _OWN_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 # Each is the function of its name in the module of its name.
-_COMMANDS = ("check", "explain", "report", "diff", "fix", "prologue")
-_TAKE_A_LAUNCH = ("check", "explain", "report", "fix", "prologue")
+_COMMANDS = ("check", "explain", "report", "diff", "fix", "prologue", "run")
+_TAKE_A_LAUNCH = ("check", "explain", "report", "fix", "prologue", "run")
 
 
 def _command(name: str) -> Callable[..., None]:

@@ -5,17 +5,21 @@ import shutil
 from pathlib import Path
 
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.read.choosers import ENVIRONMENT_MANAGERS
 from envdoctor.read.command import COMMAND
 from envdoctor.read.launchers import Launch
-
-_OWN_ENVIRONMENT = ("poetry", "pdm", "pixi", "conda", "mamba", "micromamba", "singularity", "apptainer", "docker")
 
 
 def launch_interpreter(launch: Launch | None) -> str | None:
     """None where the command does not tell. One named inside a file is data, and is never started."""
+    if launch and launch.container:
+        raise EnvdoctorError(
+            f"{launch.container} starts the job in a container, which this machine's Python says nothing about; "
+            "run envdoctor inside it, or name the environment with --python or --from"
+        )
     if launch is None or launch.source != COMMAND or "$" in launch.program:
         return None
-    if wrapper := next((each for each in launch.wrappers if each in _OWN_ENVIRONMENT), None):
+    if wrapper := next((each for each in launch.wrappers if each in ENVIRONMENT_MANAGERS), None):
         raise EnvdoctorError(
             f"{wrapper} chooses the job's environment, which envdoctor cannot see; name it with --python"
         )

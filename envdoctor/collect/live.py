@@ -48,6 +48,7 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
             cuda_home=toolkit.cuda_home(),
             compat_driver=toolkit.compat_driver(),
             variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
+            modules=tuple(filter(None, os.environ.get("LOADEDMODULES", "").split(":"))),
             torch_build=installed.torch_build,
             packages=packages,
             packages_complete=True,

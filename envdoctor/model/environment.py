@@ -81,6 +81,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     nvcc: str | None = None
     cuda_home: str | None = None
     variables: dict[str, str] | None = None
+    modules: tuple[str, ...] | None = None  # loaded with Lmod or Environment Modules
     torch_build: TorchBuild | None = None
     packages: dict[str, str] = {}
     packages_complete: bool = False

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from envdoctor.knowledge.files import read_text
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.read import slurm
+from envdoctor.read.choosers import CONTAINER_PROGRAMS, ENVIRONMENT_MANAGERS, activation_in, container_in
 from envdoctor.read.launchers import Launch, reader_for
 from envdoctor.read.paths import locate
 from envdoctor.read.shell import ASSIGNMENT, Variables, commands
@@ -22,9 +24,9 @@ _WRAPPERS = (
     *SCHEDULERS,
     *_SHELLS,
     *("env", "exec", "eval", "time", "timeout", "nohup", "nice", "stdbuf", "numactl", "taskset", "mpirun", "mpiexec"),
-    *("uv", "poetry", "pdm", "pixi", "conda", "mamba", "micromamba", "singularity", "apptainer", "docker", "envdoctor"),
+    *("uv", *ENVIRONMENT_MANAGERS, *CONTAINER_PROGRAMS, "envdoctor"),
 )
-_RUN_WITH_A_VERB = ("uv", "poetry", "pdm", "pixi", "conda", "mamba", "micromamba", "envdoctor")
+_RUN_WITH_A_VERB = ("uv", *ENVIRONMENT_MANAGERS, "envdoctor")
 # Wrappers' flags whose value may well be named like a launcher: `conda run -n axolotl`.
 _NAMING_FLAGS = ("-n", "--name", "-p", "--prefix", "--python", "--with", "--extra", "--group", "-J", "--job-name", "-e")
 _ALLOCATION = re.compile(r"--(?:gres[= ]gpu|gpus-per-node)[=: ](?:[\w.-]+:)?(\d{1,4})(?![\w:])")
@@ -36,14 +38,25 @@ _EXPECTED = "python, torchrun, accelerate launch, deepspeed, axolotl train, llam
 
 def read_command(words: Sequence[str]) -> Launch:
     """A single word with spaces in it is a whole command line."""
-    search = _Search()
-    if len(words) == 1 and not locate(words[0]):
-        launch = search.in_text(words[0], COMMAND, {}, 0)
-    else:
-        launch = search.in_words(list(words), COMMAND, {}, 0)
+    launch = _Search().in_command(words)
     if launch is None:
         raise EnvdoctorError(f"no launch was recognised in `{' '.join(words)[:200]}`. Expected {_EXPECTED}.")
     return launch
+
+
+def other_environment(words: Sequence[str]) -> str | None:
+    """What gives a command an environment that cannot be seen from here, whether or not its launch is recognised."""
+    search, launch = _Search(), None
+    with suppress(EnvdoctorError):
+        launch = search.in_command(words)
+    if launch is None:
+        return container_in(words) or search.chooser
+    managers = [each for each in launch.wrappers if each in ENVIRONMENT_MANAGERS]
+    # An interpreter that a file names is never started.
+    its_own = launch.source != COMMAND and (
+        not {"/", "$"}.isdisjoint(launch.program) or "PATH" in launch.variables or "uv" in launch.wrappers
+    )
+    return launch.container or launch.activation or next(iter(managers), launch.source if its_own else None)
 
 
 def find_launch(text: str, name: str) -> Launch | None:
@@ -59,22 +72,35 @@ def read_shell_script(text: str, name: str) -> Launch:
 class _Search:
     def __init__(self) -> None:
         self.followed = 0  # scripts may start one another without end
+        self.chooser: str | None = None  # of an environment, on any line that was passed
+
+    def in_command(self, words: Sequence[str]) -> Launch | None:
+        if len(words) == 1 and not locate(words[0]):
+            return self.in_text(words[0], COMMAND, {}, 0)
+        return self.in_words(list(words), COMMAND, {}, 0)
 
     def in_text(self, text: str, source: str, variables: Variables, depth: int) -> Launch | None:
-        found, folder = [], ""
+        found, folder, activation = [], "", None
         variables = slurm.exported_by_header(text) | variables  # sbatch's own flags outrank the header
         for words in commands(text, source, variables):
             if words[0] == "cd" and len(words) == 2 and "$" not in words[1]:
                 folder = str(PurePath(folder, words[1]))
             elif launch := self.in_words(words, source, variables, depth):
-                found.append(replace(launch, folder=str(PurePath(folder, launch.folder))))
+                where = str(PurePath(folder, launch.folder))
+                found.append(replace(launch, folder=where, activation=launch.activation or activation))
+            else:
+                activation = activation or activation_in(words)
+                self.chooser = self.chooser or activation
         # Around the training there is often a download, a merge or an evaluation.
         launch = max(found, key=_likeness_to_training, default=None)
         directives = " ".join(re.findall(r"(?m)^#(?:SBATCH|PBS) [^#\n]*", text))
+        if container := container_in([word for word in directives.split() if word.startswith("--")]):
+            self.chooser, launch = container, launch and replace(launch, container=container)
         return _wrapped(launch, "sbatch", directives) if launch and directives else launch
 
     def in_words(self, words: list[str], source: str, variables: Variables, depth: int) -> Launch | None:
         wrappers: list[str] = []
+        self.chooser = self.chooser or container_in(words)
         for index, word in enumerate(words):
             name = PurePath(word).name
             if wrappers and words[index - 1] in _NAMING_FLAGS:
@@ -84,13 +110,14 @@ class _Search:
             if assignment := ASSIGNMENT.fullmatch(word):
                 variables = variables | {assignment[1]: assignment[3]}
             elif name in _WRAPPERS:
+                self.chooser = self.chooser or (name if name in ENVIRONMENT_MANAGERS else None)
                 if name in _RUN_WITH_A_VERB and "run" not in words[index + 1 : index + 6]:
                     return None  # `uv pip install deepspeed`
                 wrappers.append(name)
             elif launch := self._starting_at(words, index, wrappers, source, variables, depth):
                 for wrapper in wrappers:
                     launch = _wrapped(launch, wrapper, " ".join(words[:index]))
-                return launch
+                return replace(launch, container=launch.container or container_in(words[:index]))
             elif reader_for(word) or not (wrappers or word.startswith("$")):
                 return None
         return None

@@ -22,6 +22,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     positional: tuple[str, ...] = ()
     program: str = ""  # as typed
     wrappers: tuple[str, ...] = ()  # srun, uv and the like
+    container: str | None = None  # the program or option that starts it in one
+    activation: str | None = None  # an earlier line of its script that may change the environment
     variables: dict[str, str] = {}
     folder: str = ""  # where it runs
     gpus_allocated: int | None = None  # on each node

@@ -31,7 +31,8 @@ def run_in_turn(
 ) -> Run:
     """The run goes on from the `earlier` results, which were kept, and includes them."""
     patience = max(_USUAL_LIMIT_SECONDS, (deadline - time.monotonic()) / 5)
-    results, lasting = list(earlier), []
+    results = list(earlier)
+    lasting: list[ProbeResult] = []
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(site, gpu)) for gpu in range(len(site.gpus) or 1)]
         for number, step in enumerate(steps, start=1):

@@ -65,6 +65,11 @@ class Worker:
             self._child.kill()
         self._child = None
 
+    def interrupt(self) -> None:
+        """From any thread: the probe that is running ends as if it had crashed."""
+        if child := self._child:
+            child.terminate()
+
     def run(self, step: Step, job: Job, deadline: float) -> ProbeResult:
         self.begin(step, job, deadline)
         return self.finish(step)

@@ -42,6 +42,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
             environment.cuda_home and f"CUDA_HOME={environment.cuda_home}",
         ),
         "Data": report.data_date and f"releases up to {report.data_date}",
+        "Modules": _joined(*environment.modules or ()),
     }
     yield from ((label, value) for label, value in rows.items() if value)
     for source in dict.fromkeys(report.job_sources.values()):
@@ -116,4 +117,6 @@ def verdict_line(report: Report) -> str:
     names = {probe.name for probe in passed}
     others = Counter(probe.status for probe in report.probes if probe.status != "passed")
     rest = "".join(f", {count} {status}{' (ignored)' * (status == 'failed')}" for status, count in others.items())
-    return f"{len(names)} probe{'s' * (len(names) != 1)} passed on {where}{rest}."
+    cached = {probe.name for probe in passed if probe.cached}
+    reused = " (cached)" if cached == names else f" ({len(cached)} cached)"
+    return f"{len(names)} probe{'s' * (len(names) != 1)} passed on {where}{reused * bool(cached)}{rest}."

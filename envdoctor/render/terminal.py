@@ -55,7 +55,8 @@ def write_report(report: Report, stream: TextIO) -> None:
         page.line()
     width = max([10, *(len(probe.name) for probe in report.probes)]) + 2
     for probe in report.probes:
-        ran = f"{probe.device:<7}{probe.seconds:4.1f}s  " if probe.status != "skipped" else " " * 14
+        took = "cached " if probe.cached else f"{probe.seconds:4.1f}s  "
+        ran = f"{probe.device:<7}{took}" if probe.status != "skipped" else " " * 14
         page.line(
             marked(probe.status, 9) + f"{probe.name:<{width}}{ran}",
             _shortened(probe.detail),
@@ -65,7 +66,7 @@ def write_report(report: Report, stream: TextIO) -> None:
     for finding in report.findings:
         if finding.severity != "info":
             page.line()
-            _write_finding(page, finding, report)
+            write_finding(page, finding, report)
     notes = [finding for finding in report.findings if finding.severity == "info"]
     # An incomplete verdict names the first gap itself, and beside an error gaps are only noise.
     unchecked = report.unchecked[1:] if report.verdict == "incomplete" else report.unchecked
@@ -86,7 +87,7 @@ def _shortened(detail: str) -> str:
     return detail if len(detail) <= _LONGEST_DETAIL else f"{detail[:_LONGEST_DETAIL]}..."
 
 
-def _write_finding(page: Page, finding: Finding, report: Report) -> None:
+def write_finding(page: Page, finding: Finding, report: Report) -> None:
     page.line(marked(finding.severity, 9), f"{finding.title} [{finding.id}, {finding.certainty}]", "bold")
     page.line("  Why    ", finding.explanation)
     for index, evidence in enumerate(finding.evidence):

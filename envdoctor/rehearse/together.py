@@ -1,0 +1,37 @@
+"""This node's rank of the probe that all nodes run together."""
+
+import select
+import threading
+from typing import NamedTuple
+
+from envdoctor.knowledge.probes import ProbeSpec
+from envdoctor.model.environment import Environment
+from envdoctor.model.job import Job
+from envdoctor.model.probe import ProbeResult
+from envdoctor.rehearse.plan import Step
+from envdoctor.rehearse.worker import Worker, site_for
+
+NAME = "all-reduce"
+
+
+class Rank(NamedTuple):
+    rank: int
+    ranks: int
+    host: str
+    port: int
+    on_gpu: bool
+    one_machine: bool
+
+
+def run_together(environment: Environment, rank: Rank, deadline: float, called_off: int) -> ProbeResult:
+    """It is given up once the descriptor `called_off` can be read: a rank that has lost its peers may only hang."""
+    with site_for(environment) as site, Worker(site if rank.on_gpu else site._replace(target="cpu")) as worker:
+        step = Step(NAME, ProbeSpec(order=0), needed=True)
+        worker.begin(step, Job(options=rank._asdict()), deadline)
+
+        def watch() -> None:
+            select.select([called_off], [], [])
+            worker.interrupt()
+
+        threading.Thread(target=watch, daemon=True).start()
+        return worker.finish(step)
