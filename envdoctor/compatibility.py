@@ -49,21 +49,25 @@ def check_compatibility(
     path = environment.interpreter, os.environ.get("PYTHONPATH"), environment.user_site
     key = (path, environment.packages, environment.origins, facts, scripts)
     try:
-        judged = cache.remembered("api", key, _Judged, lambda: _read_installed(environment, facts, scripts, deadline))
+        judged = cache.remembered(
+            "api", key, _Judged, lambda: _read_installed(environment, facts, scripts, deadline, cache)
+        )
     except TimeoutError:
         return Compatibility(environment, [], ["the libraries' source was not read: the time ran out"], None)
+    except RecursionError:
+        return Compatibility(environment, [], ["the libraries' source was not read: it is nested too deeply"], None)
     environment = replace(environment, imported=judged.imported)
     return Compatibility(environment, _under_rules(judged, rules, environment, job), [], judged.data_date)
 
 
 def _read_installed(
-    environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script], deadline: float
+    environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script], deadline: float, cache: Cache
 ) -> tuple[_Judged, set[str]]:
     from envdoctor.collect.api.installed import follow_installed
     from envdoctor.collect.interpreter import describe
 
     path = describe(environment.interpreter or "", deadline).path
-    reach, read = follow_installed(path, environment, facts, scripts, deadline)
+    reach, read = follow_installed(path, environment, facts, scripts, deadline, cache)
     data = shipped_folder("rules") / "data"
     return _judge(reach, environment, facts), read | {str(data / "api"), str(data / "api-layout.toml")}
 

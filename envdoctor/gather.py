@@ -48,27 +48,34 @@ class Gathered(NamedTuple):
     findings: list[Finding]  # about the job's files, and how the libraries fit
     gaps: list[str]
     scripts: Sequence[Script] = ()
+    here: bool = False  # is the environment this machine's?
     data_date: str | None = None
 
 
 def gather(request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None) -> Gathered:
+    return with_compatibility(gather_facts(request, rules, deadline, progress, log), rules, request.cache, deadline)
+
+
+def with_compatibility(gathered: Gathered, rules: Rules, cache: Cache, deadline: float) -> Gathered:
+    environment, job, findings, gaps, scripts, here, _ = gathered
+    fit = check_compatibility(environment, job, scripts, rules, cache, deadline, live=here)
+    return Gathered(fit.environment, job, [*fit.findings, *findings], [*gaps, *fit.gaps], scripts, here, fit.data_date)
+
+
+def gather_facts(
+    request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None
+) -> Gathered:
     here = request.python is not None if log else not request.pastes  # does the job run on this machine?
     settings = read_settings(request.settings)
     has_default_config = here and os.path.isfile(default_config_path())  # noqa: PTH113 - never raises
     if request.job_files or request.command or has_default_config or settings.facts.keys() & {"model", "processes"}:
-        environment, job, findings, gaps, scripts, _ = _with_job_files(
-            request, settings, rules, deadline, progress, log
-        )
-    else:
-        environment, told = _environment(request, request.python, ["."], deadline, progress, log)
-        job, findings, gaps, scripts = settings.over(told), [], [], ()
-    progress("Reading the libraries")
-    fit = check_compatibility(environment, job, scripts, rules, request.cache, deadline, live=here)
-    return Gathered(fit.environment, job, [*fit.findings, *findings], [*gaps, *fit.gaps], scripts, fit.data_date)
+        return _with_job_files(request, settings, here, rules, deadline, progress, log)
+    environment, told = _environment(request, request.python, ["."], deadline, progress, log)
+    return Gathered(environment, settings.over(told), [], [], here=here)
 
 
 def _with_job_files(
-    request: Request, settings: Job, rules: Rules, deadline: float, progress: Progress, log: Log | None
+    request: Request, settings: Job, here: bool, rules: Rules, deadline: float, progress: Progress, log: Log | None
 ) -> Gathered:
     # The readers take longer to import than a check without them takes to run.
     from envdoctor.collect.api.script import read_script_needs
@@ -79,7 +86,6 @@ def _with_job_files(
     from envdoctor.read.defaults import with_defaults
     from envdoctor.read.job import read_job
 
-    here = request.python is not None if log else not request.pastes
     reading = read_job(request.job_files, request.command, settings, here=here)
     python = request.python if request.python is not None or not here else launch_interpreter(reading.launch)
     # Python looks beside the script first, and in the working directory only if there is no script.
@@ -90,9 +96,8 @@ def _with_job_files(
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     scripts = [read_script_needs(name, tree) for name, tree in reading.scripts]
     scripts += read_settings_needs(setup.trainer, reading.scripts, job)
-    return Gathered(
-        environment, job, config_findings(setup, job, environment, vocabulary, rules), [*reading.gaps], scripts
-    )
+    findings = config_findings(setup, job, environment, vocabulary, rules)
+    return Gathered(environment, job, findings, [*reading.gaps], scripts, here)
 
 
 def _environment(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from envdoctor import __version__
 from envdoctor.diagnose import verdict
-from envdoctor.gather import Gathered, gather
+from envdoctor.gather import Gathered, gather, gather_facts, with_compatibility
 from envdoctor.gather import Progress as Progress
 from envdoctor.gather import Request as Request
 from envdoctor.knowledge.files import STDIN
@@ -22,16 +22,22 @@ def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
     deadline = time.monotonic() + request.timeout
     _refuse_contradictions(request)
     rules = load_rules(request.rule_folders, request.cache)
-    gathered = gather(request, rules, deadline, progress)
-    environment, job = gathered.environment, gathered.job
+    facts = gather_facts(request, rules, deadline, progress)
 
     probes: list[ProbeResult] = []
-    if not (request.pastes or request.no_probes or environment.lacks("torch")):
+    if request.pastes or request.no_probes or facts.environment.lacks("torch"):
+        progress("Reading the libraries")
+        gathered = with_compatibility(facts, rules, request.cache, deadline)
+    else:
+        from envdoctor.rehearse.background import in_background
         from envdoctor.rehearse.supervisor import rehearse
 
-        stated = job.without_assumptions()
-        probes = rehearse(environment, stated, request.probes, rules, deadline, progress, request.cache)
+        reading = in_background(lambda: with_compatibility(facts, rules, request.cache, deadline))
+        stated = facts.job.without_assumptions()
+        probes = rehearse(facts.environment, stated, request.probes, rules, deadline, progress, request.cache)
+        gathered = reading()
 
+    environment, job = gathered.environment, gathered.job
     findings = verdict.all_findings(rules, environment, job, probes, request.require_gpu, others=gathered.findings)
     return _report(request, gathered, findings, probes, verdict.gaps(environment, probes, request.require_gpu))
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from envdoctor.collect.api.installed import follow_installed
 from envdoctor.collect.api.source import Parsed, parse
 from envdoctor.collect.api.surface import read_surface
+from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.model import guards
 from envdoctor.model.environment import Environment
 
@@ -168,9 +169,9 @@ def site(tmp_path):
     return tmp_path
 
 
-def missing(site, deadline=float("inf")):
+def missing(site, deadline=float("inf"), cache=NO_CACHE):
     environment = Environment(python="3.11.0", packages={"accelerate": "1.2.0", "peft": "9.0", "trl": "9.0"})
-    return [each.missing for each in follow_installed([str(site)], environment, {}, (), deadline)[0].breaks]
+    return [each.missing for each in follow_installed([str(site)], environment, {}, (), deadline, cache)[0].breaks]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -244,3 +245,13 @@ def test_simplified_guards_mean_the_same(formula):
         values = dict(zip("abc", truths, strict=True))
         found = guards.reasons(built(formula), lambda atom, values=values: values[atom[-1]] != atom.startswith("!"))
         assert (found is not None) == worked_out(formula, values)
+
+
+def test_the_cache_follows_the_files_and_one_that_cannot_be_written_does_no_harm(site, tmp_path_factory):
+    (site / "peft" / "mapping.py").write_text("from accelerate.core import Gone")
+    cache, blocked = Cache(tmp_path_factory.mktemp("cache")), Cache(site / "peft" / "mapping.py")
+    assert missing(site, cache=cache) == missing(site, cache=blocked) == ["accelerate.core.Gone"]
+    # With no time to read anything, the answer can only come from the cache.
+    assert missing(site, deadline=0, cache=cache) == ["accelerate.core.Gone"]
+    (site / "accelerate" / "core.py").write_text("Accelerator = Settings = helper = Gone = 1")
+    assert missing(site, cache=cache) == []

@@ -60,18 +60,29 @@ class Cache(NamedTuple):
         self, topic: str, key: object, kind: type[Answer], compute: Callable[[], tuple[Answer, Iterable[str | Path]]]
     ) -> Answer:
         """The answer for a key, for as long as the files that `compute` says it read stay as they are."""
-        if self.folder is None:
-            return compute()[0]
-        path = self.folder / topic / digest([__file__, key])
-        with suppress(OSError, msgspec.DecodeError):
-            entry = msgspec.msgpack.decode(path.read_bytes(), type=_Entry)
-            if entry.code == own_code() and entry.stamps == stamps(stamp[0] for stamp in entry.stamps):
-                return msgspec.msgpack.decode(entry.answer, type=kind)
+        if kept := self.recall(topic, key, kind):
+            return kept[0]
         answer, read = compute()
-        with suppress(OSError, UnicodeError):
-            entry = _Entry(own_code(), stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
-            write_whole(path, msgspec.msgpack.encode(entry))
+        self.keep(topic, key, answer, read)
         return answer
+
+    def recall(self, topic: str, key: object, kind: type[Answer]) -> tuple[Answer, list[str]] | None:
+        """A kept answer and the files that it rests on, unless one of them has changed."""
+        with suppress(OSError, msgspec.DecodeError):
+            if self.folder:
+                entry = msgspec.msgpack.decode(
+                    (self.folder / topic / digest([__file__, key])).read_bytes(), type=_Entry
+                )
+                read = [stamp[0] for stamp in entry.stamps]
+                if entry.code == own_code() and entry.stamps == stamps(read):
+                    return msgspec.msgpack.decode(entry.answer, type=kind), read
+        return None
+
+    def keep(self, topic: str, key: object, answer: object, read: Iterable[str | Path]) -> None:
+        with suppress(OSError, UnicodeError):
+            if self.folder:
+                entry = _Entry(own_code(), stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
+                write_whole(self.folder / topic / digest([__file__, key]), msgspec.msgpack.encode(entry))
 
 
 NO_CACHE = Cache(None)

@@ -44,7 +44,7 @@ class Library(Protocol):
 
     def has_module(self, module: str) -> bool: ...
 
-    def surface(self, module: str) -> Surface | None:
+    def surface(self, module: str, /) -> Surface | None:
         """None if the module is compiled, unreadable or not on record."""
 
     def steps(self, node: str) -> Sequence[Step]: ...

@@ -6,39 +6,50 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from envdoctor.collect.api.library import SourceLibrary
+from envdoctor.collect.api.notes import NotedLibrary, Notes
 from envdoctor.collect.api.source import Folder, Source
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.stack import Stack, version_of
 from envdoctor.knowledge.api.walk import follow_job
+from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.model.api import Library, Reach, Script
 from envdoctor.model.environment import Environment
 
 
 def follow_installed(
-    path: Sequence[str], environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script], deadline: float
+    path: Sequence[str],
+    environment: Environment,
+    facts: Mapping[str, str],
+    scripts: Sequence[Script],
+    deadline: float,
+    cache: Cache = NO_CACHE,
 ) -> tuple[Reach, set[str]]:
     """With the files and folders that the answer rests on. Raises TimeoutError."""
-    read: set[str] = set()
     checkouts = [
         url2pathname(urlsplit(origin.url or "").path) + inside
         for origin in environment.origins.values()
         if origin.kind == "editable"
         for inside in ("/src", "")
     ]
+    notes, earlier = cache.recall("source", (path, checkouts), dict[str, Notes]) or ({}, [])
+    read = set(earlier)
     sources = [Source(Folder(folder, read, deadline)) for folder in (*path, *checkouts) if folder]
     collecting = gc.isenabled()
     gc.disable()  # syntax trees are many small objects, and looking for cycles among them would double the time
     try:
-        return follow_job(_stack(sources, environment, facts), scripts), read
+        reach = follow_job(_stack(sources, notes, environment, facts), scripts)
     finally:
         if collecting:
             gc.enable()
+    if len(read) > len(earlier):
+        cache.keep("source", (path, checkouts), notes, read)
+    return reach, read
 
 
-def _stack(sources: list[Source], environment: Environment, facts: Mapping[str, str]) -> Stack:
+def _stack(sources: list[Source], notes: dict[str, Notes], environment: Environment, facts: Mapping[str, str]) -> Stack:
     def library(module: str) -> Library | None:
         source = next((each for each in sources if module not in STANDARD_LIBRARY and each.file(module)), None)
-        return SourceLibrary(module, source) if source else None
+        return NotedLibrary(SourceLibrary(module, source), notes.setdefault(module, Notes())) if source else None
 
     def present(module: str) -> bool | None:
         if any(source.has_module(module) for source in sources):
