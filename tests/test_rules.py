@@ -1,11 +1,22 @@
+import ast
+import io
+import re
+import runpy
+from pathlib import Path
+
 import pytest
 from helpers import DATA, finding, problems, refusal, report, run, settings
 
+import envdoctor
+from envdoctor.diagnose import api_words
 from envdoctor.diagnose.examples import example_problems
+from envdoctor.diagnose.ids import BUILT_IN, unknown_id_notes
 from envdoctor.diagnose.patterns import slow_input
 from envdoctor.knowledge.loader import load_rules
+from envdoctor.render.rules import write_rule_list
 
 SHIPPED = load_rules()
+ROOT = Path(__file__).parent.parent
 SITE_RULE = """\
 schema = 1
 title = "Our scratch disks corrupt [bold]Arrow[/bold] files"
@@ -48,11 +59,25 @@ def judged(paste, *arguments, **facts):
     return report("--from", "-", *arguments, *settings(**facts), stdin=paste.replace(" ", "\n"))
 
 
-@pytest.mark.parametrize("rule_id", SHIPPED)
-def test_a_shipped_rule_meets_its_examples_and_has_sources_and_a_fix(rule_id):
-    assert list(example_problems(SHIPPED[rule_id])) == []
-    assert SHIPPED[rule_id].sources
-    assert SHIPPED[rule_id].fix
+def test_every_shipped_rule_meets_its_examples():
+    assert [f"{rule_id}: {problem}" for rule_id, rule in SHIPPED.items() for problem in example_problems(rule)] == []
+
+
+def test_every_shipped_rule_has_sources_and_a_fix():
+    assert [rule_id for rule_id, rule in SHIPPED.items() if not (rule.sources and rule.fix)] == []
+
+
+def test_the_catalogue_is_up_to_date():
+    written = (ROOT / "docs" / "catalogue.md").read_text(encoding="utf-8")
+    is_current = written == runpy.run_path(ROOT / "tools" / "catalogue.py")["page"]()  # a diff this long is slow
+    assert is_current, "run: python -m tools.catalogue"
+
+
+def test_the_catalogue_has_one_whole_row_for_each_rule():
+    lines = (ROOT / "docs" / "catalogue.md").read_text(encoding="utf-8").splitlines()
+    rows = [re.split(r"(?<!\\)\|", line) for line in lines if line.startswith("| [")]
+    assert sorted(re.search(r"\[(.+?)\]", cells[1])[1] for cells in rows) == sorted(SHIPPED)
+    assert {len(cells) for cells in rows} == {8}
 
 
 def test_no_shipped_pattern_is_slow():
@@ -116,6 +141,43 @@ def test_fp16_lora_evaluation(peft, expected):
 
 def test_the_newest_stack_has_no_hazard_to_mention():
     assert report("--no-probes")["findings"] == []
+
+
+@pytest.fixture
+def mentioned(tmp_path):
+    def check(paste, **facts):
+        (tmp_path / "paste").write_text(paste.replace(" ", "\n"))
+        return {each.id: each.severity for each in envdoctor.check(from_=tmp_path / "paste", set=facts).findings}
+
+    return check
+
+
+@pytest.mark.parametrize("facts", [{}, {"peft": "lora", "quantization": "4bit", "precision": "bf16"}])
+@pytest.mark.parametrize(
+    "paste",
+    [
+        "transformers==5.0.0 peft==0.18.1",
+        "transformers==4.52.4 peft==0.15.2 bitsandbytes==0.46.0",
+        "torch==2.6.0 transformers==4.51.3 peft==0.15.2 accelerate==1.6.0 bitsandbytes==0.45.5",
+    ],
+)
+def test_a_partial_paste_brings_no_guess_at_an_old_package_or_an_unusual_machine(mentioned, paste, facts):
+    assert mentioned(paste, **facts).keys().isdisjoint(SHIPPED)
+
+
+def test_an_unlisted_torch_may_be_the_newest(mentioned):
+    assert mentioned("transformers==4.46.3", resume=True)["resume-weights-only"] == "info"
+
+
+@pytest.mark.parametrize(
+    ("paste", "facts"),
+    [
+        ("transformers==5.0.0 bitsandbytes==0.45.5", {"quantization": "8bit"}),
+        ("peft==0.19.1 torchao==0.10.0", {"peft": "lora"}),
+    ],
+)
+def test_a_refused_version_is_one_error(mentioned, paste, facts):
+    assert list(mentioned(paste, **facts).values()).count("error") == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -182,3 +244,51 @@ def test_rules_list_and_show(site):
 
 def test_a_missing_folder_is_refused(tmp_path):
     assert "not a folder" in refusal("--rules", tmp_path / "gone")
+
+
+def test_a_terminal_gets_a_list_that_fits_and_a_hint():
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    write_rule_list(SHIPPED, screen := Terminal())
+    text = re.sub(r"\x1b\[[\d;]*m", "", screen.getvalue())
+    assert max(map(len, text.splitlines())) <= 120
+    assert f"{len(SHIPPED)} rules." in text
+
+
+@pytest.mark.parametrize(
+    ("ignored", "notes"),
+    [
+        (["driver-too-old", "unmet-requirement"], []),
+        (["driver-to-old"] * 2, ["no finding has the id 'driver-to-old'; did you mean 'driver-too-old'?"]),
+        (["NAME_MISSING"], ["no finding has the id 'NAME_MISSING'; did you mean 'name-missing'?"]),
+        (["\x1b[2J"], ["no finding has the id '\\x1b[2J'"]),
+    ],
+)
+def test_an_unknown_id_gets_a_note(ignored, notes):
+    assert unknown_id_notes(ignored, SHIPPED) == notes
+
+
+def ids_in(tree):
+    """Those given to Finding; where one is looked up, all that look like ids, less the kinds that choose among them."""
+    nodes = list(ast.walk(tree))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Finding"]
+    given = [keyword.value for call in calls for keyword in call.keywords if keyword.arg == "id"]
+    texts = given if all(isinstance(node, ast.Constant) for node in given) else nodes
+    return {
+        node.value
+        for node in texts
+        if isinstance(node, ast.Constant) and re.fullmatch(r"[a-z]\w*(-\w+)+", str(node.value))
+    }
+
+
+def test_the_built_in_ids_are_those_in_the_source():
+    kinds = {
+        "cuda-major", "cuda-missing", "cuda-runtime", "cuda-shadowed", "cuda-symbols", "cxx-abi", "hidden-copy",
+        "local-file", "missing-files", "no-driver", "numpy-1", "other-python", "pip-and-conda", "system-library",
+        "torch-backend", "torch-symbols", "two-records",
+    }  # fmt: skip
+    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "envdoctor").rglob("*.py"))
+    found = set().union(*(ids_in(ast.parse(source)) for source in sources if "Finding(" in source))
+    assert (found - kinds) | {*api_words.IDS, "unmet-requirement-elsewhere"} == BUILT_IN

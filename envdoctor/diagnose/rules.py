@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from envdoctor.diagnose.clauses import Clause
 from envdoctor.diagnose.conditions import Judgement, judge
 from envdoctor.diagnose.torch_fit import matching_torch
-from envdoctor.knowledge.rule import Rule, RuleFix, Rules
+from envdoctor.knowledge.rule import Rule, RuleFix, Rules, When
+from envdoctor.knowledge.validation import alternatives
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Certainty, Finding, Fix, Severity
 from envdoctor.model.job import Job, parse_fact
 from envdoctor.model.versions import Placement, place
 
 _IN_EVERY_STACK = ("torch", "transformers", "peft", "accelerate")
+_NEWEST = "9999"
 
 
 def rule_findings(rules: Rules, environment: Environment, job: Job) -> Iterator[Finding]:
@@ -36,7 +39,7 @@ def _worth_a_mention(rule: Rule, judgement: Judgement, job: Job) -> bool:
     """An undecided rule is mentioned only when something known points at it; otherwise all of them would be."""
     if not job.facts.keys() >= set(rule.quiet_without):
         return False
-    if any(clause.kind == "package" and clause.subject not in _IN_EVERY_STACK for clause in judgement.open):
+    if not all(clause.kind == "job" or _a_fresh_install_meets(clause, rule.when) for clause in judgement.open):
         return False
     curable = {canonicalize_name(Requirement(text).name) for fix in rule.fix for text in (*fix.install, *fix.remove)}
     only_job_is_open = all(clause.kind == "job" for clause in judgement.open)
@@ -45,6 +48,15 @@ def _worth_a_mention(rule: Rule, judgement: Judgement, job: Job) -> bool:
         or (only_job_is_open and clause.kind in ("hardware", "job") and not clause.doubt)
         for clause in judgement.met
     )
+
+
+def _a_fresh_install_meets(clause: Clause, when: When) -> bool:
+    """An unlisted torch may well be the newest. That it is an old one, or the machine unusual, is too idle a guess."""
+    if clause.kind != "package" or clause.subject not in _IN_EVERY_STACK:
+        return False
+    ranges = [each for name, each in when.packages.items() if canonicalize_name(name) == clause.subject]
+    newest_fits = any(place(_NEWEST, bounds) is Placement.INSIDE for each in ranges for bounds in alternatives(each))
+    return newest_fits or any(_a_fresh_install_meets(clause, branch) for branch in when.any)
 
 
 def finding_of(

@@ -11,12 +11,17 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.job import spell
 from envdoctor.render.terminal import Page, marked, write_fixes
 
+_ID_COLUMN = 36  # most ids fit; the few longer ones push their own title along
+
 
 def write_rule_list(rules: Rules, stream: TextIO) -> None:
+    """One line a rule, for grep. A terminal gets wrapped titles and a closing hint."""
     page = Page(stream)
-    width = max(map(len, rules)) + 2
     for rule_id, rule in sorted(rules.items()):
-        page.line(marked(rule.severity, 9) + rule_id.ljust(width), rule.title, wrap=False)
+        page.line(marked(rule.severity, 9) + f"{rule_id:<{_ID_COLUMN}}  ", rule.title, wrap=stream.isatty())
+    if stream.isatty():
+        page.line()
+        page.line(text=f"{len(rules)} rules. Find some: envdoctor rules | grep WORD. Read one: envdoctor rules show ID")
 
 
 def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:
@@ -27,9 +32,10 @@ def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:
     ]
     rows = [
         ("Why", rule.explanation),
-        ("When", " and ".join([*_conditions(rule.when), *["its symptom is seen"] * rule.needs_symptom])),
-        ("Unless", " and ".join(_conditions(rule.unless or When()))),
+        ("When", " and ".join([*conditions(rule.when), *["its symptom is seen"] * rule.needs_symptom])),
+        ("Unless", " and ".join(conditions(rule.unless or When()))),
         *(("Sign", symptom) for symptom in symptoms),
+        ("Rank", "after any other explanation of its symptom" * rule.last_resort),
         ("Basis", rule.basis),
         ("Probe", f"{rule.probe}, whose pass clears it" if rule.settled_by_probe else rule.probe),
     ]
@@ -41,7 +47,8 @@ def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:
         page.line("  Source ", source)
 
 
-def _conditions(when: When) -> Iterator[str]:
+def conditions(when: When) -> Iterator[str]:
+    """Each in words."""
     values = {
         **when.packages,
         "python": when.python,
@@ -57,4 +64,4 @@ def _conditions(when: When) -> Iterator[str]:
             yield f"{name} is {' or '.join(map(spell, alternatives(value)))}".replace(" is *", " is installed")
     yield from (f"{name} is absent" for name in when.absent)
     if when.any:
-        yield "(" + "; or ".join(" and ".join(_conditions(branch)) for branch in when.any) + ")"
+        yield "(" + "; or ".join(" and ".join(conditions(branch)) for branch in when.any) + ")"
