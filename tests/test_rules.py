@@ -12,7 +12,8 @@ from envdoctor.diagnose import api_words
 from envdoctor.diagnose.examples import example_problems
 from envdoctor.diagnose.ids import BUILT_IN, unknown_id_notes
 from envdoctor.diagnose.patterns import slow_input
-from envdoctor.knowledge.loader import load_rules
+from envdoctor.knowledge.loader import load_folder, load_rules
+from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.rules import write_rule_list
 
 SHIPPED = load_rules()
@@ -222,9 +223,12 @@ def test_a_sites_rule_replaces_a_shipped_one(site):
     ],
 )
 def test_a_malformed_rule_is_refused_with_file_and_key(site, right, wrong, key):
-    message = refusal("rules", "test", site(SITE_RULE.replace(right, wrong)))
-    assert "site-datasets.toml" in message
-    assert key in message
+    with pytest.raises(EnvdoctorError, match=f"site-datasets.toml.*{re.escape(key)}"):
+        load_folder(site(SITE_RULE.replace(right, wrong)))
+
+
+def test_rules_test_refuses_a_malformed_rule(site):
+    assert "site-datasets.toml" in refusal("rules", "test", site(SITE_RULE.replace("[when]", "[wehn]")))
 
 
 def test_rules_test_finds_an_example_that_does_not_hold(site):
