@@ -11,6 +11,7 @@ from envdoctor.collect.api.statements import Statements
 from envdoctor.collect.api.surface import dotted, read_surface
 from envdoctor.collect.api.values import UNKNOWN, Instance, Named, Value, either
 from envdoctor.knowledge.api import names
+from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.names import Answer, Found
 from envdoctor.model.api import DYNAMIC, STARS, Offer, Step, Surface
 
@@ -19,6 +20,7 @@ _EXPORTED = re.compile(rb"^__all__ \+?= \[([^\]]*)", re.MULTILINE)
 _NEVER_A_PLACEHOLDER = re.compile(r"/auto/(?:configuration|modeling|processing|tokenization)_auto")
 _CONTAINERS = ("Optional", "Union")
 _DEEPEST_TEST = 8
+_TREES_KEPT = 60
 
 
 class SourceLibrary:
@@ -73,9 +75,12 @@ class SourceLibrary:
         return self._outcomes[key]
 
     def parsed(self, path: str) -> Parsed | None:
-        if path not in self._parsed:
-            self._parsed[path] = parse(self.source.files.read(path))
-        return self._parsed[path]
+        """Syntax trees are large, so only the latest few are kept."""
+        parsed = self._parsed.pop(path) if path in self._parsed else parse(self.source.files.read(path))
+        self._parsed[path] = parsed
+        if len(self._parsed) > (_TREES_KEPT if self.name in layout().followed else 0):
+            del self._parsed[next(iter(self._parsed))]
+        return parsed
 
     def _only_this(self, name: str) -> "SourceLibrary | None":
         return self if name == self.name else None
@@ -123,6 +128,7 @@ class SourceLibrary:
             scope = self._scopes[module] = Scope(self, module, self._package(module), {"__name__": module})
             if (path := self.source.file(module)) and (parsed := self.parsed(path)):
                 Statements(scope, annotations=True).run(parsed.statements)
+                self._parsed.pop(path, None)  # few modules are asked for their functions too
         return self._scopes[module]
 
     def _run(self, module: str, name: str, given: tuple[Sequence[Value], Mapping[str, Value]] | None) -> Outcome | None:

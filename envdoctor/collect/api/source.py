@@ -78,7 +78,8 @@ class Parsed(NamedTuple):
 
 def parse(content: bytes) -> Parsed | None:
     """None for what this Python cannot parse."""
-    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n") + "\n"
+    # Libraries' names are ASCII, and a single emoji would make the whole text take four times the memory.
+    text = content.decode("ascii", "ignore").replace("\r\n", "\n") + "\n"
     bodies: list[str] = []
 
     def set_aside(function: re.Match[str]) -> str:
