@@ -57,7 +57,7 @@ def broken(venv):
         (PROLOG, "mistyped", False, "slurm-prolog"),
         (TASK, "slurm", True, "slurm-task-prolog"),
         (TASK | {"SLURM_TASK_PID": "{pid}"}, None, False, "none"),
-        ({"SLURM_SCRIPT_CONTEXT": "prolog_srun"}, None, False, "slurm-srun-prolog"),
+        ({"SLURM_SCRIPT_CONTEXT": "prolog_srun"}, None, False, "none"),
         ({"SLURM_SCRIPT_CONTEXT": "prolog_slurmctld"}, None, True, "slurmctld"),
         (PBS, None, False, "pbs"),
         (PBS | {"PBS_ENVIRONMENT": "PBS_BATCH"}, None, False, "none"),

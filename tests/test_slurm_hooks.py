@@ -127,3 +127,16 @@ def test_a_job_script_is_not_taken_for_the_task_prolog_that_ran_before_it(slurm,
     command = quoted(*COMMAND, "prologue", "--python", venv.add_torch("2.6.0+cpu").python, "--no-probes")
     done = slurm.batch(f"echo $SLURM_SCRIPT_CONTEXT; {command}")
     assert done.stdout.startswith("prolog_task\nPython ")
+
+
+def test_an_srun_prolog_stops_its_step_for_a_finding_only(slurm, venv, tmp_path):
+    def step(*options):
+        hook = tmp_path / "srun-prolog"
+        hook.write_text(f"#!/bin/sh\nexec {quoted(*COMMAND, 'prologue', '--python', venv.python, *options)}\n")
+        hook.chmod(0o755)
+        return slurm.command("srun", f"--prolog={hook}", "echo", "trained")
+
+    stopped, mistyped = step(), step("--no-probs")
+    assert "srun prolog failed" in stopped.stderr  # though Slurm 22.05's srun may still exit 0
+    assert "the job is stopped: torch is not installed" in stopped.stdout
+    assert (mistyped.returncode, mistyped.stdout) == (0, "trained\n")

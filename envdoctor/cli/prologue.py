@@ -32,8 +32,9 @@ def prologue(
 ) -> None:
     """Check from a scheduler's hook: Slurm's Prolog or TaskProlog, a PBS prologue, a Kubernetes init container.
 
-    In a hook that runs as root it checks the node alone, and fails only with --drain. A fault in envdoctor itself
-    stops no job. Unless --timeout is given, it ends within 8 s in a Prolog, 20 s in PBS and 120 s in a TaskProlog.
+    In a hook that runs as root it checks the node alone, and fails only with --drain.
+
+    A fault in envdoctor stops no job. By default it ends within 8 s in a Prolog, 20 s in PBS and 120 s in a TaskProlog.
     """
     hook = hooks.choose_hook(scheduler, drain)
     if not 0 < request.timeout < float("inf"):

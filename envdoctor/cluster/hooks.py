@@ -2,9 +2,9 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
+from envdoctor.collect.allotment import lineage, process_name
 from envdoctor.model.errors import unknown_name
 
 
@@ -58,7 +58,7 @@ def choose_hook(name: str | None, drain: bool) -> Hook:
 
 def recognise() -> Hook:
     hook = _BY_SLURM_CONTEXT.get(os.environ.get("SLURM_SCRIPT_CONTEXT", ""))
-    if hook and (hook.node_only or not _task_has_started()):
+    if hook and not _only_inherited(hook):
         return hook
     if "PBS_JOBDIR" in os.environ and "PBS_ENVIRONMENT" not in os.environ:  # a job has both
         return PBS
@@ -68,12 +68,13 @@ def recognise() -> Hook:
     return BY_HAND
 
 
-def _task_has_started() -> bool:
-    """A task inherits SLURM_SCRIPT_CONTEXT from its TaskProlog. Until that has ended, its process is a slurmstepd."""
+def _only_inherited(hook: Hook) -> bool:
+    """SLURM_SCRIPT_CONTEXT stays set in the task that a hook ran before."""
+    if hook is SLURM_SRUN_PROLOG:
+        return "srun" not in map(process_name, lineage())
     pid = os.environ.get("SLURM_TASK_PID", "")
-    if pid.isdigit() and os.environ.get("SLURM_SCRIPT_CONTEXT") == "prolog_task":
-        with suppress(OSError):
-            return not Path("/proc", pid, "comm").read_bytes().startswith(b"slurmstepd")
+    if hook is SLURM_TASK_PROLOG and pid.isdecimal():  # until its TaskProlog has ended, a task is still a slurmstepd
+        return process_name(int(pid)) not in ("slurmstepd", "")
     return False
 
 

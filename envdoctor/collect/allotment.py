@@ -39,7 +39,7 @@ def _count(variable: str) -> int:
 
 def belongs_here(pid: int, job: str | None) -> bool:
     """Is the process one of this job's, one that started us, or a daemon of the machine?"""
-    if pid in _lineage() or _read(pid, "comm").startswith(_DAEMONS):
+    if pid in lineage() or process_name(pid).startswith(_DAEMONS):
         return True
     if job is None:
         return False
@@ -48,7 +48,12 @@ def belongs_here(pid: int, job: str | None) -> bool:
     return not {f"SLURM_JOB_ID={job}", f"PBS_JOBID={job}"}.isdisjoint(_read(pid, "environ").split("\0"))
 
 
-def _lineage() -> list[int]:
+def process_name(pid: int) -> str:
+    return _read(pid, "comm").strip()
+
+
+def lineage() -> list[int]:
+    """This process, and those that started it."""
     pids = [os.getpid()]
     while parent := re.search(r"^PPid:\s*([1-9]\d*)", _read(pids[-1], "status"), re.MULTILINE):
         pids.append(int(parent[1]))

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import struct
 import sys
 import threading
 import time
@@ -14,6 +15,7 @@ import pynvml
 _UNKNOWN = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION)
 _FATAL = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _HARDWARE_SLOWDOWN = 0x8
+_FABRIC_V1, _FABRIC_V2 = struct.Struct("16x i 4x B 3x"), struct.Struct("20x i 4x B 7x")  # status and state
 
 
 def say(**message: object) -> None:
@@ -64,11 +66,13 @@ def clock_events(handle: object) -> int | None:
 
 
 def fabric(handle: object) -> tuple[int, int] | None:
-    for form in ("V", ""):
-        if structure := getattr(pynvml, f"c_nvmlGpuFabricInfo{form}_t", None):
-            info = structure()
-            if reading(f"nvmlDeviceGetGpuFabricInfo{form}", of=(handle, ctypes.byref(info))) is not None:
-                return info.state, info.status
+    """Laid out as in nvml.h, since the binding's own structures are wrong up to 12.560 at least."""
+    for function, layout in (("nvmlDeviceGetGpuFabricInfoV", _FABRIC_V2), ("nvmlDeviceGetGpuFabricInfo", _FABRIC_V1)):
+        info = ctypes.create_string_buffer(_FABRIC_V2.size)
+        struct.pack_into("I", info, 0, 2 << 24 | _FABRIC_V2.size)  # the version, which the first form overwrites
+        if reading(function, of=(handle, info)) is not None:
+            status, state = layout.unpack_from(info)
+            return state, status
     return None
 
 

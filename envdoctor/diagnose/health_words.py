@@ -21,7 +21,7 @@ _WORDS = {
     "gpu-missing": _Words(
         "A GPU that the scheduler gave the job is missing",
         "The driver has fewer GPUs than the job was promised, so a process that reaches for the missing one fails.",
-        "Use another node, and have this one checked: nvidia-smi -L lists the GPUs that it has",
+        "Leave CUDA_VISIBLE_DEVICES as the scheduler sets it; if it is, have the node checked (nvidia-smi -L)",
     ),
     "gpu-needs-reset": _Words("A GPU needs a reset", "The driver refuses all work on it until then.", _RESET),
     "gpu-memory-fault": _Words(

@@ -4,7 +4,7 @@
  *   NVML_GPUS                name,major,minor,MiB,error,MIG slices;...  An error of -1 hangs; 0 MiB is unsupported.
  *   NVML_HEALTH              GPU:reading=value ...  A query whose reading is not given is unsupported. They are
  *                            ecc, lifetime_ecc, remap (1 pending, 2 failed), clocks, clocks_later, fabric,
- *                            fabric_status, mig, pid with pid_mib and pid_slice, and error, which all then return.
+ *                            fabric_status, old_driver, mig, pid with pid_mib and pid_slice, and error for all.
  */
 #include <signal.h>
 #include <stdint.h>
@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { SUCCESS, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, FUNCTION_NOT_FOUND = 13 };
 typedef struct { char name[96], uuid[96]; int major, minor, mib, error, slices; } Device;
 static Device gpus[16], slices[16][7];
 static unsigned count;
@@ -88,6 +88,13 @@ int nvmlDeviceGetGpuFabricInfo(Device *gpu, Fabric *fabric) {
     given(gpu, "fabric_status", &result);
     fabric->state = state, fabric->status = result;
     return status;
+}
+typedef struct { unsigned version; Fabric fabric; unsigned health; } FabricV2;
+int nvmlDeviceGetGpuFabricInfoV(Device *gpu, FabricV2 *info) {
+    long old;
+    if (given(gpu, "old_driver", &old)) return FUNCTION_NOT_FOUND;
+    if (info->version != (2 << 24 | sizeof *info)) abort();
+    return nvmlDeviceGetGpuFabricInfo(gpu, &info->fabric);
 }
 int nvmlDeviceGetMigMode(Device *gpu, unsigned *current, unsigned *pending) {
     long on = 1;
