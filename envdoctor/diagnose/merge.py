@@ -10,24 +10,33 @@ from envdoctor.diagnose import requirements
 from envdoctor.diagnose.api_words import IDS as COMPUTED_IDS
 from envdoctor.diagnose.conditions import judge
 from envdoctor.diagnose.failures import as_probed
+from envdoctor.diagnose.ids import BUILT_IN
 from envdoctor.knowledge.rule import Rule, Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, importance, worst
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 
+# A rule that moves the same packages as one of these says the same. A missing name is told by its symptom instead.
+_RESTATE_RULES = {"version-refused", "dependency-missing", "bitsandbytes-library-missing"}
+
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
     """The findings, most important first, with those that share a cause joined."""
     merged: list[Finding] = []
-    # Requirements go last, so that a rule which cures one keeps its id.
-    for finding in sorted(findings, key=lambda each: (each.id == requirements.ID, importance(each))):
+    places: list[int] = []
+    # What is computed is taken last, so that a rule with the same cure keeps its id.
+    last = {requirements.ID: 2} | dict.fromkeys(_RESTATE_RULES, 1)
+    for place, finding in sorted(enumerate(findings), key=lambda each: (last.get(each[1].id, 0), importance(each[1]))):
         twin = next((index for index, kept in enumerate(merged) if _same_cause(kept, finding)), None)
         if twin is None:
             merged.append(finding)
+            places.append(place)
         elif finding.severity != "info":
             merged[twin] = _join(merged[twin], finding)
-    return sorted(merged, key=importance)
+    return [
+        each[1] for each in sorted(zip(places, merged, strict=True), key=lambda each: (importance(each[1]), each[0]))
+    ]
 
 
 def absorb(leading: list[Finding], others: Iterable[Finding]) -> list[Finding]:
@@ -47,6 +56,10 @@ def _same_cause(kept: Finding, other: Finding) -> bool:
         return True
     if kept.id in COMPUTED_IDS and other.id in COMPUTED_IDS:  # a probe or log shows one break of the same two libraries
         return "confirmed" in (kept.certainty, other.certainty) and _moved(kept) == _moved(other) != set()
+    rules = [each for each in (kept, other) if each.id not in BUILT_IN]
+    if len(rules) == 1 and {kept.id, other.id} & _RESTATE_RULES and "info" not in (kept.severity, other.severity):
+        computed = other if rules[0] is kept else kept
+        return bool(_moved(computed)) and _moved(computed) <= _moved(rules[0])
     return other.id == requirements.ID and kept.severity != "info" and bool(_cures(kept) & _cures(other))
 
 

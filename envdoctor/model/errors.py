@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_MOST_LISTED = 40
+
 
 class EnvdoctorError(Exception):
     """envdoctor cannot do its job with what it was given. The message says why."""
@@ -13,5 +15,5 @@ def unknown_name(kind: str, name: str, choices: Iterable[str]) -> EnvdoctorError
 
     names = list(choices)
     nearest = difflib.get_close_matches(name, names, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
-    return EnvdoctorError(f"unknown {kind} {name!r}. {hint}")
+    choose = f" Choose from: {', '.join(names)}." * (len(names) <= _MOST_LISTED)
+    return EnvdoctorError(f"unknown {kind} {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else choose))

@@ -1,1 +1,1 @@
-"""Regenerates rules/data/api/ from the published releases: `python -m tools.api`."""
+"""Regenerates rules/data/api/ from the published releases: `python -m tools.api --index URL`."""

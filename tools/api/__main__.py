@@ -33,7 +33,7 @@ _IN_PART = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.api", description=__doc__)
-    parser.add_argument("--index", default=os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple"))
+    parser.add_argument("--index", required=True, metavar="URL", help="a package index's simple API, as pip takes it")
     parser.add_argument("--work", type=Path, default=platformdirs.user_cache_path("envdoctor-tools"))
     parser.add_argument("--output", type=Path, default=ROOT / "rules" / "data" / "api")
     parser.add_argument("--since", default=_SINCE, metavar="DATE")
