@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Value, spell
 from envdoctor.model.report import Report
@@ -34,6 +36,7 @@ def check(
     `command` is what follows `--`: a command line, or its words. It is read, never run.
     Raises EnvdoctorError where the command would exit with status 2.
     """
+    from envdoctor.notebook import for_caller, kernel_interpreter
     from envdoctor.pipeline import Request, run_check
 
     request = Request(
@@ -49,8 +52,10 @@ def check(
         rule_folders=_several(rules),
         ignored=_several(ignore),
         command=_several(command),
-    )
-    return run_check(request)
+    ).in_project()
+    if request.python is None and not (request.pastes or request.command):
+        request = replace(request, python=kernel_interpreter())
+    return for_caller(run_check(request), request.ignored)
 
 
 def explain(
@@ -70,6 +75,7 @@ def explain(
 
     The other arguments are those of `check`. Raises EnvdoctorError if the log holds no failure.
     """
+    from envdoctor.notebook import for_caller
     from envdoctor.pipeline import Request, run_explain
 
     request = Request(
@@ -82,8 +88,8 @@ def explain(
         rule_folders=_several(rules),
         ignored=_several(ignore),
         command=_several(command),
-    )
-    return run_explain(os.fspath(log), request)
+    ).in_project(with_job=False)
+    return for_caller(run_explain(os.fspath(log), request), request.ignored)
 
 
 def _settings(given: Mapping[str, Value] | str | Iterable[str]) -> tuple[str, ...]:

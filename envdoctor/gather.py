@@ -9,15 +9,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envdoctor.compatibility import check_compatibility
+from envdoctor.diagnose.crashes import crash_finding, guarded
 from envdoctor.knowledge.cache import Cache
 from envdoctor.knowledge.files import display_name, read_text
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
 from envdoctor.model.environment import Environment
+from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Log
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
 from envdoctor.read.dialects.accelerate import default_config_path
+from envdoctor.read.project import read_project
 from envdoctor.read.settings import read_settings
 
 Progress = Callable[[str], None]
@@ -41,6 +44,17 @@ class Request(Struct, frozen=True, kw_only=True):
     def cache(self) -> Cache:
         return Cache.of_user(not self.no_cache)
 
+    def in_project(self, *, with_job: bool = True) -> "Request":
+        """With the project's settings. Its job is for this machine, and gives way to one that is named."""
+        project = read_project()
+        with_job = with_job and not (self.job_files or self.command or self.pastes)
+        return replace(
+            self,
+            ignored=(*project.ignore, *self.ignored),
+            rule_folders=(*project.rules, *self.rule_folders),
+            job_files=project.job if with_job else self.job_files,
+        )
+
 
 class Gathered(NamedTuple):
     environment: Environment
@@ -58,7 +72,12 @@ def gather(request: Request, rules: Rules, deadline: float, progress: Progress, 
 
 def with_compatibility(gathered: Gathered, rules: Rules, cache: Cache, deadline: float) -> Gathered:
     environment, job, findings, gaps, scripts, here, _ = gathered
-    fit = check_compatibility(environment, job, scripts, rules, cache, deadline, live=here)
+    try:
+        fit = check_compatibility(environment, job, scripts, rules, cache, deadline, live=here)
+    except EnvdoctorError:
+        raise
+    except Exception as error:
+        return gathered._replace(findings=[*findings, crash_finding("how the libraries fit", error)])
     return Gathered(fit.environment, job, [*fit.findings, *findings], [*gaps, *fit.gaps], scripts, here, fit.data_date)
 
 
@@ -96,7 +115,7 @@ def _with_job_files(
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     scripts = [read_script_needs(name, tree) for name, tree in reading.scripts]
     scripts += read_settings_needs(setup.trainer, reading.scripts, job)
-    findings = config_findings(setup, job, environment, vocabulary, rules)
+    findings = guarded("the configs", lambda: config_findings(setup, job, environment, vocabulary, rules))
     return Gathered(environment, job, findings, [*reading.gaps], scripts, here)
 
 

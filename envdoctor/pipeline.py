@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from envdoctor import __version__
 from envdoctor.diagnose import verdict
+from envdoctor.diagnose.crashes import crash_gaps
 from envdoctor.gather import Gathered, gather, gather_facts, with_compatibility
 from envdoctor.gather import Progress as Progress
 from envdoctor.gather import Request as Request
@@ -64,7 +65,8 @@ def run_explain(path: str, request: Request, progress: Progress = lambda _: None
 def _report(
     request: Request, gathered: Gathered, findings: list[Finding], probes: list[ProbeResult], gaps: list[str]
 ) -> Report:
-    findings, unchecked = verdict.without_ignored(findings, request.ignored), [*gathered.gaps, *gaps]
+    findings = verdict.without_ignored(findings, request.ignored)
+    unchecked = [*gathered.gaps, *gaps, *crash_gaps(findings)]
     job = gathered.job
     return Report(
         envdoctor=__version__,

@@ -29,6 +29,7 @@ def report(*arguments, **options):
     done = run(*arguments, "--format", "json", **options)
     assert done.returncode in (0, 1), done.stderr
     assert done.stderr == ""
+    assert "check-crashed" not in done.stdout, done.stdout
     return json.loads(done.stdout) | {"status": done.returncode}
 
 

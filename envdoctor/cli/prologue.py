@@ -21,7 +21,7 @@ Drain = Annotated[bool, Option("--drain", help="In a hook that runs as root, fai
 AllNodes = Annotated[bool, Option("--all-nodes", help="Check every node of the job, and the nodes together.")]
 
 
-@takes_request()
+@takes_request(project=False)
 def prologue(
     request: Request,
     scheduler: Scheduler = None,
@@ -63,7 +63,7 @@ def _names_a_job(request: Request) -> bool:
 def _check_all_nodes(request: Request, hook: Hook, fail_on: FailOn, output_format: Format) -> None:
     from envdoctor.cluster.all_nodes import check_all_nodes
 
-    status = check_all_nodes(request, output_format.value, fail_on.value)
+    status = check_all_nodes(request.in_project(), output_format.value, fail_on.value)
     if status == 1 and hook is hooks.KUBERNETES:
         hooks.leave_termination_message("envdoctor: the job is stopped; the report is in the first node's log")
     sys.exit(STOP if status == 1 else status)
@@ -82,6 +82,7 @@ def _check_node(request: Request, drain: bool, fail_on: FailOn, output_format: F
 
 
 def _check_job(request: Request, hook: Hook, fail_on: FailOn, output_format: Format) -> bool:
+    request = request.in_project()  # not in a hook that runs as root: a user can write that file
     report = run_check(request)
     in_task = hook is hooks.SLURM_TASK_PROLOG
     if in_task and report.environment.lacks("torch") and not _names_a_job(request):

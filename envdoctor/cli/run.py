@@ -22,7 +22,7 @@ _GRACE_SECONDS = 5.0
 _EXPLAINING_SECONDS = 60.0
 
 
-@takes_request()
+@takes_request(project=False)
 def run(request: Request, fail_on: FailOnOption = FailOn.error, output_format: FormatOption = Format.text) -> None:
     """Check a job, start it unless it would fail, and explain its failure: `envdoctor run -- torchrun train.py`.
 
@@ -62,7 +62,7 @@ def _check(request: Request, fail_on: FailOn, output_format: Format) -> tuple[bo
         from envdoctor.render.summary import verdict_line
 
         with live_progress() as progress:
-            report = check_before(request, progress)
+            report = check_before(request.in_project(), progress)
         refused = bool(report.exit_status(fail_on.value))
         with suppress(OSError):
             if output_format is Format.text and report.verdict in ("ready", "incomplete") and not refused:

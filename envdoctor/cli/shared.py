@@ -8,8 +8,11 @@ from typing import Any, NoReturn, TextIO
 from envdoctor import _DEFAULT_TIMEOUT
 from envdoctor.cli import options
 from envdoctor.cli.options import FailOn, Format
+from envdoctor.diagnose.ids import unknown_id_notes
+from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.report import Report
 from envdoctor.pipeline import Request
+from envdoctor.render.plain import printable
 
 Command = Callable[..., None]
 PROBE_OPTIONS = ("no_probes", "probes", "require_gpu")
@@ -45,10 +48,11 @@ def _request(
     )
 
 
-def takes_request(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+def takes_request(*, without: tuple[str, ...] = (), project: bool = True) -> Callable[[Command], Command]:
     """Gives a command check's options in place of its parameter `request`, which they fill.
 
     A command's options are read from its signature alone, so that is what has to be shared.
+    Without `project`, the command decides for itself whether pyproject.toml may be read.
     """
 
     def decorate(command: Command) -> Command:
@@ -58,6 +62,9 @@ def takes_request(*, without: tuple[str, ...] = ()) -> Callable[[Command], Comma
 
         def with_options(launch: tuple[str, ...], **given: Any) -> None:
             request = _request(launch, **{name: given[name] for name in shared})
+            if project:
+                request = request.in_project(with_job="probes" not in without)
+                _note_unknown_ids(request)
             command(request=request, **{name: given[name] for name in own})
 
         parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (shared | own).values()]
@@ -66,6 +73,12 @@ def takes_request(*, without: tuple[str, ...] = ()) -> Callable[[Command], Comma
         return with_options
 
     return decorate
+
+
+def _note_unknown_ids(request: Request) -> None:
+    if request.ignored:
+        for note in unknown_id_notes(request.ignored, load_rules(request.rule_folders, request.cache)):
+            print(f"envdoctor: {printable(note)}", file=sys.stderr)
 
 
 def write(report: Report, output_format: Format, stream: TextIO) -> None:

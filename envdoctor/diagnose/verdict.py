@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from envdoctor.diagnose import gpu, health, installs, libraries, memory, requirements
 from envdoctor.diagnose.conflicts import conflict_findings
+from envdoctor.diagnose.crashes import crash_finding, guarded
 from envdoctor.diagnose.failures import failure_findings
 from envdoctor.diagnose.merge import merge, settled_rules
 from envdoctor.diagnose.rules import rule_findings
@@ -30,18 +31,25 @@ def all_findings(
     others: list[Finding],
 ) -> list[Finding]:
     settled = settled_rules(rules, probes, environment, job)
+    unexplained = installs.without_explained_requirements(environment)
     found = [
-        *libraries.library_findings(environment, job),
-        *gpu.gpu_findings(environment, probes, require_gpu),
-        *health.health_findings(environment, job),
-        *memory.memory_findings(environment, job),
+        *guarded("the libraries", lambda: libraries.library_findings(environment, job)),
+        *guarded("the GPUs", lambda: gpu.gpu_findings(environment, probes, require_gpu)),
+        *guarded("the node's health", lambda: health.health_findings(environment, job)),
+        *guarded("memory", lambda: memory.memory_findings(environment, job)),
         *conflict_findings(environment),
         *others,
         *failure_findings(probes, rules, environment, job),
-        *(finding for finding in rule_findings(rules, environment, job) if finding.id not in settled),
-        *requirements.requirement_findings(installs.without_explained_requirements(environment)),
+        *guarded(
+            "the rules", lambda: (each for each in rule_findings(rules, environment, job) if each.id not in settled)
+        ),
+        *guarded("the requirements", lambda: requirements.requirement_findings(unexplained)),
     ]
-    return merge(installs.with_install_findings(environment, job, found))
+    try:
+        found = installs.with_install_findings(environment, job, found)
+    except Exception as error:
+        found.append(crash_finding("the installed files", error))
+    return merge(found)
 
 
 def without_ignored(findings: list[Finding], ignored: Collection[str]) -> list[Finding]:

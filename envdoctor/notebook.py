@@ -1,0 +1,68 @@
+"""What a caller in Python needs beyond the command: a report that prints, and word of a kernel that is out of date."""
+
+import io
+import sys
+from typing import Any
+
+from msgspec.structs import asdict
+
+from envdoctor.diagnose.verdict import verdict, without_ignored
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.report import Report
+from envdoctor.model.versions import could_be_same
+
+_LIBRARIES = (
+    "torch",
+    "transformers",
+    "peft",
+    "accelerate",
+    "trl",
+    "datasets",
+    "bitsandbytes",
+    "huggingface_hub",
+    "numpy",
+)
+
+
+class PrintableReport(Report, frozen=True, kw_only=True):
+    def __str__(self) -> str:
+        from envdoctor.render.terminal import write_report
+
+        write_report(self, text := io.StringIO())
+        return text.getvalue().rstrip()
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:  # how IPython shows a cell's value
+        printer.text(str(self))
+
+
+def kernel_interpreter() -> str | None:
+    return sys.executable if "ipykernel" in sys.modules else None
+
+
+def for_caller(report: Report, ignored: tuple[str, ...]) -> Report:
+    findings = [*without_ignored(_out_of_date(report.environment), ignored), *report.findings]
+    changed: dict[str, Any] = {"findings": tuple(findings), "verdict": verdict(findings, list(report.unchecked))}
+    return PrintableReport(**asdict(report) | changed)
+
+
+def _out_of_date(environment: Environment) -> list[Finding]:
+    if environment.interpreter != sys.executable:
+        return []
+    stale = []
+    for module in _LIBRARIES:
+        loaded = getattr(sys.modules.get(module), "__dict__", {}).get("__version__")  # and wake no lazy module
+        installed = environment.packages.get(module.replace("_", "-"))
+        if isinstance(loaded, str) and installed and not could_be_same(str(loaded), installed):
+            stale.append(f"{module} {loaded} is loaded, and {installed} is installed")
+    finding = Finding(
+        id="restart-needed",
+        severity="error",
+        certainty="known",
+        title="This Python has loaded other versions than those now installed",
+        explanation="What is imported from now on comes from the new files, and is mixed with the old code in memory. "
+        "The rest of this report is about the installed versions.",
+        evidence=tuple(stale),
+        fixes=(Fix("Restart the kernel or runtime"),),
+    )
+    return [finding] if stale else []
