@@ -1,41 +1,59 @@
-"""Times envdoctor beside two yardsticks on the stack of the running interpreter, and prints a Markdown table."""
+"""Times envdoctor beside two yardsticks, and prints a Markdown table.
+
+`speed.py [PYTHON]` inspects that interpreter's stack, or else its own.
+"""
 
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
-RUNS = 5
-BIN = Path(sys.executable).parent
-ENVDOCTOR = str(BIN / "envdoctor")
-PASTE = "torch==2.3.1+cu121\ntransformers==4.42.4\nbitsandbytes==0.41.1\nGPU: Tesla T4\n"
-ACCELERATE_ENV, BARE_IMPORT = "`accelerate env`", "a bare import of torch, Trainer, peft and bitsandbytes"
+RUNS = int(os.environ.get("RUNS", 5))
+PYTHON = sys.argv[1] if sys.argv[1:] else sys.executable
+ENVDOCTOR = str(Path(sys.executable).with_name("envdoctor"))
+PASTE = "torch==2.3.1+cu121\ntransformers==4.42.4\npeft==0.11.1\naccelerate==0.31.0\nGPU: Tesla T4\n"
+LOG = """Traceback (most recent call last):
+  File "/env/site-packages/torch/amp/grad_scaler.py", line 260, in _unscale_grads_
+ValueError: Attempting to unscale FP16 gradients.
+"""
+ACCELERATE_ENV, BARE_IMPORT = "`accelerate env`", "a bare import"
+YARDSTICKS = {
+    ACCELERATE_ENV: [str(Path(PYTHON).with_name("accelerate")), "env"],
+    BARE_IMPORT: [PYTHON, "-c", "import torch, peft, bitsandbytes; from transformers import Trainer"],
+}
 COMMANDS = {
-    ACCELERATE_ENV: ([str(BIN / "accelerate"), "env"], None),
-    BARE_IMPORT: ([sys.executable, "-c", "import torch, peft, bitsandbytes; from transformers import Trainer"], None),
-    "`envdoctor`": ([ENVDOCTOR], BARE_IMPORT),
-    "`envdoctor --no-probes`": ([ENVDOCTOR, "--no-probes"], ACCELERATE_ENV),
-    "`envdoctor --from -`": ([ENVDOCTOR, "--from", "-"], ACCELERATE_ENV),
+    "--no-cache": BARE_IMPORT,
+    "--no-probes --no-cache": ACCELERATE_ENV,
+    "--no-probes": ACCELERATE_ENV,
+    "--from -": ACCELERATE_ENV,
+    "explain -": ACCELERATE_ENV,
 }
 
 
 def seconds(command: list[str]) -> float:
     started = time.perf_counter()
-    subprocess.run(command, input=PASTE, text=True, capture_output=True, check=True)
+    done = subprocess.run(command, input=PASTE + LOG, text=True, capture_output=True)
+    assert done.returncode in (0, int("explain" in command)), done.stdout + done.stderr
     return time.perf_counter() - started
 
 
 def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    # Interleaved, so that a busy moment falls on all alike. The first round only warms the caches.
-    rounds = [{name: seconds(command) for name, (command, _) in COMMANDS.items()} for _ in range(RUNS + 1)][1:]
-    medians = {name: statistics.median(each[name] for each in rounds) for name in COMMANDS}
+    own = {words: [ENVDOCTOR, *words.split(), *["--python", PYTHON] * (not words.endswith("-"))] for words in COMMANDS}
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+        # Interleaved, so that a busy moment falls on all alike. The first round only warms the caches.
+        rounds = [{name: seconds(command) for name, command in (YARDSTICKS | own).items()} for _ in range(RUNS + 1)][1:]
+    medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
     print("| Command | Seconds | Ratio |\n| --- | --- | --- |")
-    for name, (_, yardstick) in COMMANDS.items():
-        ratio = f"{medians[name] / medians[yardstick]:.2f} x {yardstick}" if yardstick else ""
-        print(f"| {name} | {medians[name]:.2f} | {ratio} |")
+    for name in YARDSTICKS:
+        print(f"| {name} | {medians[name]:.2f} | |")
+    for words, yardstick in COMMANDS.items():
+        print(
+            f"| `envdoctor {words}` | {medians[words]:.2f} | {medians[words] / medians[yardstick]:.2f} x {yardstick} |"
+        )
 
 
 if __name__ == "__main__":
