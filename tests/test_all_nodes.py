@@ -175,7 +175,7 @@ def test_on_slurm_run_passes_a_warning_signal_on_once(slurm, tmp_path):
         wait_until(lambda number=number: "up\n" in slurm.output(number))
         slurm.command("scancel", "--signal=USR1", *scope, number)
         wait_until(lambda number=number: slurm.job(number)["JobState"] == "FAILED")
-        assert (slurm.job(number)["ExitCode"], slurm.output(number).count("saving")) == ("3:0", 1)
+        assert (slurm.job(number)["ExitCode"], slurm.output(number).count("saving\n")) == ("3:0", 1)
 
 
 def test_the_odd_one_of_64_is_named():

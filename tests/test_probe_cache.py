@@ -135,6 +135,7 @@ def test_the_driver_and_gpu_model_count_and_which_gpu_does_not(stack, machine, m
     a100, h100 = "NVIDIA A100,8,0,40960,0,0", "NVIDIA H100,9,0,81920,0,0"
 
     def cached(gpu, visible, driver):
+        monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
         machine(gpu, gpu, driver=driver)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         return stack.check().cached
@@ -207,6 +208,7 @@ def test_a_holder_that_hangs_is_waited_for_only_until_the_deadline(tmp_path):
     assert not (tmp_path / "lock").exists()
 
 
+@pytest.mark.slow
 def test_a_cached_run_of_a_real_torch_starts_no_worker_though_probes_were_skipped(tmp_path):
     python = torch_environment(tmp_path / "env")
     first = envdoctor.check(python=python).probes

@@ -28,7 +28,7 @@ def check_before(request: Request, progress: Callable[[str], None]) -> Report:
     try:
         return run_check(request, progress)
     except EnvdoctorError as error:
-        unread = f"the launch command was not read: {error}"
+        unread = f"the launch command was not read: {str(error).partition(' in `')[0]}"
     # What the options say, and the environment, can still be checked.
     python = request.python if named else _interpreter_of(request)
     report = run_check(replace(request, command=(), python=python), progress)

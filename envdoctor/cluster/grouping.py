@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from envdoctor.diagnose.comparable import Subject
 from envdoctor.diagnose.differences import Judge, compare
-from envdoctor.model.comparison import Comparison, grouped
+from envdoctor.model.comparison import Comparison, Difference, grouped
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import Job
 from envdoctor.model.nodes import NodeFinding, NodeGroup, some_of
@@ -47,7 +47,7 @@ def findings_of(reports: Mapping[str, Report], comparison: Comparison) -> Iterat
     for holders in found.values():
         yield on_nodes(holders[0][1], list(dict.fromkeys(name for name, _ in holders)))
     if telling := [each for each in comparison.differences if each.fact.removesuffix(" commit") in _MUST_MATCH]:
-        odd = {name for each in telling for value in each.values[:-1] for name in value.inputs}
+        odd = {name for each in telling for name in _odd_ones(each)}
         finding = Finding(
             id="nodes-differ",
             severity="warning",
@@ -57,6 +57,13 @@ def findings_of(reports: Mapping[str, Report], comparison: Comparison) -> Iterat
             fixes=(Fix("Give every node the same environment, or leave the odd ones out (sbatch --exclude)"),),
         )
         yield on_nodes(finding, [name for name in reports if name in odd])
+
+
+def _odd_ones(difference: Difference) -> list[str]:
+    """With no value that is the commonest, all of them."""
+    *rare, common = difference.values
+    odd = rare if len(common.inputs) > len(rare[-1].inputs) else difference.values
+    return [name for value in odd for name in value.inputs]
 
 
 def gaps_of(reports: Mapping[str, Report]) -> Iterator[str]:

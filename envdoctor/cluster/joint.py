@@ -19,8 +19,9 @@ _AMONG_THE_OTHERS = ("joining the other nodes", "in the all-reduce", "in the tra
 
 
 def silent_nodes(nodes: Sequence[Node]) -> list[Node]:
-    # Once a rank has given up, the others are not waited for.
+    # Once a rank has given up or is lost, the others are not waited for.
     called_off = any(node.tried and node.tried.status in ("failed", "skipped") for node in nodes)
+    called_off |= any(node.joined and node.connection is None for node in nodes)
     waited_for = (node for node in nodes if node.connection is None or not called_off or not node.checked)
     return [node for node in waited_for if not node.checked or (node.joined and not node.tried)]
 

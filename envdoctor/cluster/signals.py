@@ -15,6 +15,11 @@ _PASSED_ON = (*_FATAL, signal.SIGCONT, signal.SIGTSTP, signal.SIGURG, signal.SIG
 _WITNESS_SECONDS = 0.2
 
 
+def _mortal() -> None:
+    for number in _FATAL:
+        signal.signal(number, signal.SIG_DFL)
+
+
 class _Witness:
     """An idle process beside the job. A signal that kills it too was sent to all, and the job has it already.
 
@@ -30,7 +35,9 @@ class _Witness:
         nowhere = subprocess.DEVNULL
         with suppress(OSError):
             command = ["/bin/sh", "-c", "ulimit -c 0; read nothing"]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere)
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, preexec_fn=_mortal
+            )
 
     def saw(self, number: int) -> bool:
         if process := self._process:
@@ -42,6 +49,7 @@ class _Witness:
 
     def stop(self) -> None:
         if self._process:
+            self._process.kill()
             self._process.communicate()
         self._process = None
 
@@ -58,9 +66,11 @@ class Forwarder:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         self._listen([number for number in before if before[number] is not signal.SIG_IGN] + [signal.SIGCHLD])
+        self._witness = _Witness()
         try:
             yield
         finally:
+            self._witness.stop()
             signal.set_wakeup_fd(-1)
             for number, handler in before.items():
                 signal.signal(number, handler)
@@ -71,7 +81,7 @@ class Forwarder:
 
     def until_it_ends(self, job: "subprocess.Popen[bytes]", on_resize: Callable[[], None]) -> int:
         self._listen(list(_PASSED_ON))  # the job may handle what it inherited as ignored
-        witness = _Witness()
+        witness = self._witness
         while (status := job.poll()) is None:
             number = os.read(self._wakes, 1)[0]
             self.received.append(number)
@@ -82,7 +92,6 @@ class Forwarder:
                     job.send_signal(number)
             if number == signal.SIGTSTP:
                 self._stop_with_it()
-        witness.stop()
         os.set_blocking(self._wakes, False)
         with suppress(BlockingIOError):
             self.received += os.read(self._wakes, 2**16)
