@@ -54,6 +54,8 @@ def diagnosed(machine, monkeypatch):
         (T4, "0:ecc=1", {"gpu-memory-fault": "error"}),
         (A10, "0:ecc=1 0:remap=1", {"gpu-memory-fault": "error"}),
         (H100, "0:ecc=1 0:remap=0", {"gpu-memory-fault": "error"}),
+        (H100, "0:ecc=1", {"gpu-memory-fault": "error"}),
+        (f"{H100},0,2", "0:ecc=1", {"gpu-memory-fault-contained": "warning"}),
         (H100, "0:ecc=1 0:remap=1", {"gpu-memory-fault-contained": "warning"}),
         (H100, "0:ecc=1 0:remap=2", {"gpu-row-remap-failed": "error"}),
         (H100, "0:clocks=0x8", {"gpu-slowdown": "warning"}),

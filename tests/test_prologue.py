@@ -141,6 +141,7 @@ def test_outside_a_hook_the_statuses_are_checks(broken):
     assert (status, said) == (2, "envdoctor: unknown scheduler 'slrum'. Did you mean 'slurm'?\n")
 
 
+@pytest.mark.slow
 def test_a_hung_driver_is_reported_and_never_drains(machine, tmp_path):
     machine(T4, HUNG)
     options = ["--drain", "--require-gpu", "--fail-on", "warning", "--timeout", "4"]

@@ -40,10 +40,10 @@ def gpu_health(examined: list[Device], own: list[Device], job: str | None) -> It
             occupants=tuple(Occupant(pid, mib) for pid, mib in pids.items() if not belongs_here(pid, job)),
         )
         if health != GpuHealth(index=index):
-            known = None if readings.remap_pending is None else "pending" if readings.remap_pending else "fine"
+            hidden = readings.mig and readings.remap_pending is None
             yield replace(
                 health,
-                remap=health.remap or known,
+                remap=health.remap or ("pending" if readings.remap_pending else "hidden" if hidden else None),
                 compute_capability=device.compute_capability,
                 memory_mib=(mine or [device])[0].memory_mib,
             )

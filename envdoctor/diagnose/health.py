@@ -49,7 +49,7 @@ def _hardware(gpu: GpuHealth) -> Iterator[_Sign]:
         yield "gpu-row-remap-failed", "error", "the failure flag is set"
     elif gpu.ecc_errors:
         seen = f"{gpu.ecc_errors} uncorrected ECC error{'s' * (gpu.ecc_errors > 1)} since the driver was loaded"
-        if _contains_errors(gpu) and gpu.remap != "fine":  # pending, or unknown under MIG
+        if _contains_errors(gpu) and gpu.remap in ("pending", "hidden"):
             yield "gpu-memory-fault-contained", "warning", seen
         else:
             yield "gpu-memory-fault", "error", seen

@@ -20,7 +20,7 @@ class GpuHealth(Struct, frozen=True, omit_defaults=True, kw_only=True):
     memory_mib: int | None = None
     needs_reset: bool = False
     ecc_errors: int = 0  # uncorrected, since the driver was loaded
-    remap: Literal["fine", "pending", "failed"] | None = None
+    remap: Literal["pending", "failed", "hidden"] | None = None  # MIG hides it
     slowdown: tuple[str, ...] = ()
     fabric: str | None = None  # why it has not joined the NVLink fabric
     mig: Literal["empty", "slice"] | None = None  # empty: MIG is on, and there is no instance to use
