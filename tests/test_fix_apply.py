@@ -56,6 +56,7 @@ def test_the_overlay_really_hides_what_goes(shop):
     assert fingerprint(shop.venv.folder) == before
 
 
+@pytest.mark.slow
 def test_a_trial_that_cannot_be_installed_is_no_proof(shop):
     shop.offer("fresh 1.0", files={"fresh-1.0.data/nowhere/file": ""})
     before = fingerprint(shop.venv.folder)
@@ -77,7 +78,7 @@ def test_apply_installs_and_its_undo_command_goes_back(shop):
     assert fingerprint(shop.venv.folder) == before
 
 
-@pytest.mark.parametrize(("answer", "status"), [("n\n", 1), ("", 2)])
+@pytest.mark.parametrize(("answer", "status"), [("n\n", 1), pytest.param("", 2, marks=pytest.mark.slow)])
 def test_apply_needs_a_yes(shop, answer, status):
     before = fingerprint(shop.venv.folder)
     assert run(*shop.arguments, "--apply", stdin=answer).returncode == status
@@ -99,7 +100,7 @@ def test_a_failed_apply_is_restored(shop, failing):
     assert fingerprint(shop.venv.folder) == before
 
 
-@pytest.mark.parametrize("killed", [True, False])
+@pytest.mark.parametrize("killed", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_after_a_kill_the_printed_command_restores_and_other_signals_need_none(shop, killed):
     # The new release holds up the check that follows the install, for as long as envdoctor lives.
     mark = shop.folder / "installed"
@@ -118,6 +119,7 @@ def test_after_a_kill_the_printed_command_restores_and_other_signals_need_none(s
     assert fingerprint(shop.venv.folder) == before
 
 
+@pytest.mark.slow
 def test_apply_refuses_what_is_not_its_to_change(shop):
     interpreter = describe(str(shop.venv.python), time.monotonic() + 300)
     with pytest.raises(EnvdoctorError, match="the system manages this Python"):

@@ -122,7 +122,7 @@ def test_a_broken_pip_config_is_named_but_not_quoted(tmp_path, monkeypatch):
         pip_settings(None)
 
 
-@pytest.mark.parametrize("offline", [False, True])
+@pytest.mark.parametrize("offline", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_with_no_index_in_reach_the_ranges_are_given(shop, monkeypatch, offline):
     if offline:
         monkeypatch.setenv("UV_OFFLINE", "1")

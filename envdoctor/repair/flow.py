@@ -120,7 +120,7 @@ class Repairer:
         try:
             overlay = build_overlay(plan, self._python, self._interpreter, folder, self._uv)
             self._incoming[plan.install] = overlay.incoming
-            return self._check(overlay.python, lambda message: progress(f"Trial {number}: {message}"), once=True)
+            return self._check(overlay.python, lambda message: progress(f"Trial {number}: {message}"))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -153,9 +153,9 @@ class Repairer:
         _go_back(saved)
         return Repair(self._report, replace(plan, outcome="restored", notes=(*plan.notes, failure)))
 
-    def _check(self, python: str, progress: Progress, *, once: bool = False) -> Report:
-        request, left = self._request, max(self._deadline - time.monotonic(), 1.0)
-        return run_check(replace(request, python=python, timeout=left, no_cache=once or request.no_cache), progress)
+    def _check(self, python: str, progress: Progress) -> Report:
+        left = max(self._deadline - time.monotonic(), 1.0)
+        return run_check(replace(self._request, python=python, timeout=left), progress)
 
     def _is_curable(self, finding: Finding) -> bool:
         return any(cures_of(finding, self._holdings))
