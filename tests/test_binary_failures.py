@@ -30,7 +30,18 @@ CASES = [
     ("Detected that PyTorch and TorchAudio were compiled with different CUDA versions.", "", OTHER, "torchaudio"),
     ("numpy.core.multiarray failed to import", "pyarrow", "built-for-numpy-1", "pyarrow"),
     ("numpy.dtype size changed, may indicate binary incompatibility. Expected 96 from C header, got 88 from PyObject", "sklearn", "built-for-numpy-1", "scikit-learn"),
+    ("/src/vllm/_C.abi3.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSsb", "", OTHER, "vllm"),
+    (".../libtorchcodec_core6.so: undefined symbol: torch_dtype_float4_e2m1fn_x2", "", OTHER, "torchcodec"),
+    ("undefined symbol: _ZN3c104cuda9SetDeviceEi", "", OTHER, "A compiled package"),
+    ("undefined symbol ncclCommResume", "", "cuda-library-mismatch", "nccl"),
+    ("DLL load failed while importing flash_attn_2_cuda: The specified procedure could not be found.", "", OTHER, "flash-attn"),
+    ("[WinError 127] The specified procedure could not be found", "torchaudio", OTHER, "torchaudio"),
+    ("Could not infer dtype of numpy.float32", "", "built-for-numpy-1", "torch"),
 ]  # fmt: skip
+OLD_STRING, NEW_STRING = (
+    "_ZN3c105ErrorC2ENS_14SourceLocationESs",
+    "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcEE",
+)
 
 
 def failure(message, package=""):
@@ -70,6 +81,32 @@ def test_a_failure_merges_with_the_static_finding(message, facts):
     environment = Environment(packages={"torch": "2.6.0+cpu", "torchvision": "0.20.1"}, **facts)
     (static,), seen = findings(environment), binary_failure_finding(failure(message), environment)
     assert (seen.id, seen.title, seen.fixes) == (static.id, static.title, static.fixes)
+
+
+@pytest.mark.parametrize(
+    ("message", "packages", "ways_out"),
+    [
+        (f"flash_attn_2_cuda.so: undefined symbol: {OLD_STRING}", {"torch": "2.7.0", "flash-attn": "2.7.4.post1"}, ["flash-attn>=2.8.0", "torch<2.7"]),
+        (f"flash_attn_2_cuda.so: undefined symbol: {NEW_STRING}", {"torch": "2.6.0", "flash-attn": "2.8.3"}, ["flash-attn==2.7.4.post1", "torch>=2.7"]),
+        ("undefined symbol: _ZN3c104cuda9SetDeviceEi", {"torch": "2.3.0", "flash-attn": "2.5.7"}, ["flash-attn>=2.5.8", "torch==2.2.*"]),
+        ("Could not load libtorchcodec", {"torch": "2.8.0", "torchcodec": "0.8.1"}, ["torchcodec==0.7.*", "torch==2.9.*"]),
+        ("operator torchvision::nms does not exist", {"torch": "2.5.*", "torchvision": "0.19.1"}, ["torchvision==0.20.0", "torch==2.4.1"]),
+    ],
+)  # fmt: skip
+def test_either_the_extension_or_torch_can_move(message, packages, ways_out):
+    found = binary_failure_finding(failure(message), Environment(packages=packages))
+    assert [fix.install[0] for fix in found.fixes[:2]] == ways_out
+
+
+def test_torchcodec_beside_its_own_torch_is_not_blamed():
+    environment = Environment(packages={"torch": "2.13.0", "torchcodec": "0.12.0"})
+    assert binary_failure_finding(failure("Could not load libtorchcodec"), environment) is None
+
+
+def test_a_missing_nccl_symbol_beside_two_wheels_removes_the_older():
+    environment = Environment(packages={"nvidia-nccl-cu12": "2.29.3", "nvidia-nccl-cu13": "2.29.7"})
+    found = binary_failure_finding(failure("undefined symbol: ncclCommResume"), environment)
+    assert (found.severity, found.fixes[0].remove) == ("error", ("nvidia-nccl-cu12",))
 
 
 @given(st.sampled_from(CASES), st.integers(0, 150), st.text(max_size=5), st.text(max_size=5))

@@ -1,3 +1,4 @@
+# ruff: noqa: E501 - messages are kept whole
 """envdoctor explain: from a log to its cause and fix."""
 
 import json
@@ -22,6 +23,7 @@ RULES = {
     "behind": ("", "Assertion `gadget < 3` failed", [""]),
     "two-cures": ("", "the sprocket slipped", ['install = ["peft>=0.5"]', 'install = ["trl>=0.9"]']),
     "nan-in-zork": ('[when]\npackages = { zork = "<2" }', "loss is nan", ['install = ["zork>=2"]']),
+    "unpack-in-zork": ('[when]\npackages = { zork = "<2" }', "too many values to unpack", ['install = ["zork>=2"]']),
     "only-warned": ("", "the widget sleeps", [""]),
 }
 
@@ -133,6 +135,43 @@ def test_the_launch_line_gives_job_facts_and_its_files_are_not_read(explain, lau
     (tmp_path / "train.py").write_text("from peft import LoraConfig\nLoraConfig()")
     job = explain(f"{launch}\n\n\n\n{UNSCALE}", set={"precision": "fp16"}).job
     assert (job["quantization"], job["precision"], "peft" in job) == ("4bit", "fp16", False)
+
+
+def test_a_narrow_rule_with_a_common_symptom_needs_a_fact(explain):
+    unpack = "ValueError: too many values to unpack (expected 2)"
+    assert causes(explain(unpack)) == [("unexplained-failure", "confirmed")]
+    assert causes(explain(unpack, "zork==1.0"))[0] == ("unpack-in-zork", "confirmed")
+    assert causes(explain("{'loss': nan}")) == [("loss-not-finite", "likely")]
+
+
+@pytest.mark.parametrize(
+    ("log", "versions", "expected"),
+    [
+        ("the gears went round and round", "", ("unexplained-failure", "confirmed")),
+        ("mixed torch.Tensor and DTensor", "transformers==5.0.0", ("dtensor-beside-plain-tensor", "likely")),
+        ("ImportError: cannot import name 'log'", "deepspeed==0.14.0\ntorch==2.4.0a0", ("deepspeed-elastic-imports", "likely")),
+        ("optimizer got an Empty Parameter-List!", "", ("nothing-to-optimize", "likely")),
+        ("name \u2018PeftModel\u2019 is not defined", "trl==0.5.0", ("trl-needs-undeclared-peft", "likely")),
+        ("ValueError: optimizer got a gear list", "", ("unexplained-failure", "confirmed")),
+    ],
+)  # fmt: skip
+def test_a_message_as_people_quote_it(explain, log, versions, expected):
+    assert causes(explain(log, versions or None))[0] == expected
+
+
+def test_a_cut_traceback_is_explained_only_by_a_rule_that_applies_in_full(explain):
+    error = ", line 1, in f\nTypeError: argument of type 'NoneType' is not iterable"
+    cut, own = f'  File "/e/site-packages/transformers/a.py"{error}', f'  File "train.py"{error}'
+    assert causes(explain(cut, "transformers==4.52.4\ntorch==2.4.0"))[0] == ("parallel-styles-unset", "likely")
+    assert causes(explain(cut, "transformers==4.52.4"))[0][0] == "unexplained-failure"
+    assert causes(explain(own, "transformers==4.52.4\ntorch==2.4.0"))[0][0] == "unexplained-failure"
+
+
+def test_an_error_in_the_versions_leads_an_unknown_failure_unless_that_is_in_the_users_code(explain):
+    versions, error = "torch==2.2.2\nnumpy==2.0.0", ", line 1, in f\nKeyError: 'zork'"
+    in_library = explain(f'  File "/e/site-packages/torch/a.py"{error}', versions)
+    assert causes(in_library) == [("built-for-numpy-1", "likely"), ("unexplained-failure", "confirmed")]
+    assert explain(f'  File "train.py"{error}', versions).findings[0].id == "unexplained-failure"
 
 
 def test_paths_give_the_python_and_the_platform(explain):

@@ -95,9 +95,9 @@ def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, s
     torch = named("torch", environment) if "torch" in environment.packages else "this torch"
     return (
         OTHER_TORCH,
-        f"{package} is not built for {torch}",
+        f"{package or 'A compiled package'} is not built for {torch}",
         f"{_why_unfit(fault, first)} A compiled extension loads only beside the torch that it was built for.",
-        cures.matching_build(fault.package, environment),
+        cures.matching_build(fault.package, environment, first),
     )
 
 

@@ -4,7 +4,7 @@ import re
 
 from packaging.utils import canonicalize_name
 
-from envdoctor.knowledge.extensions import FOR_NUMPY_2, pairing_of, release_for
+from envdoctor.knowledge.extensions import FLASH_ATTENTION_FOR_TORCH, FOR_NUMPY_2, pairing_of, release_for
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.installs import Place
@@ -13,6 +13,7 @@ from envdoctor.model.versions import numbers, parse_version
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "xformers")
 _NOT_ON_PYPI = ("apex", "flash-attn-3")
+_NEW_ABI_26 = ((2, 6), "cu126")  # the one build before 2.7 with the new std::string
 
 
 def named(package: str, environment: Environment) -> str:
@@ -53,16 +54,21 @@ def reinstall(package: str, environment: Environment) -> Fix:
     return Fix(f"Reinstall {named(package, environment)}", install=install, reinstall=True, index_url=index)
 
 
-def matching_build(package: str, environment: Environment) -> tuple[Fix, ...]:
-    """For a package that is built for another torch."""
+def matching_build(package: str, environment: Environment, symbol: str = "") -> tuple[Fix, ...]:
+    """For a package that is built for another torch: move the package, move torch, or do without."""
+    if not package:
+        rebuild = Fix("Reinstall or rebuild the compiled package that the traceback ends in, against your torch")
+        return rebuild, *_matching_torch(package, environment, symbol)
     torch, tag = environment.packages.get("torch", ""), _torch_tag(environment)
     release = None if _is_conda("torch", environment) else release_for(package, torch)
     target = named("torch", environment) if torch else "your torch"
     remove = Fix(f"Remove {package}, if the job does not need it", remove=names(package))
-    if environment.backend == "cpu" and package not in ("torchvision", "torchaudio", "torchao"):
+    if environment.backend == "cpu" and package not in ("torchvision", "torchaudio", "torchcodec", "torchao"):
         return remove, Fix(f"Install a CUDA build of torch, then the {package} made for it")
     if _is_conda("torch", environment):
         first = Fix(f"Install {package} with conda, from the channel that torch came from")
+    elif release and package == "torchcodec":
+        first = Fix(f"Install torchcodec {release}, which is built for {target}", install=(f"{package}=={release}.*",))
     elif release:
         local = f"+{tag}" if tag and package != "xformers" else ""
         first = Fix(
@@ -73,7 +79,9 @@ def matching_build(package: str, environment: Environment) -> tuple[Fix, ...]:
         )
     elif package in _FROM_TORCH_INDEX:
         first = Fix(f"Install {package} and torch together, from one index", install=(package, "torch"))
-    elif package in ("vllm", "torchao"):
+    elif package == "vllm":
+        first = Fix("Reinstall vllm with the torch that it pins", install=(package,), reinstall=True)
+    elif package in ("torchao", "torchcodec"):
         first = Fix(f"Install the release of {package} that is made for {target}")
     elif package in _NOT_ON_PYPI:
         first = Fix(f"Build {package} again from its source, against {target}")
@@ -81,14 +89,57 @@ def matching_build(package: str, environment: Environment) -> tuple[Fix, ...]:
         forced = "FLASH_ATTENTION_FORCE_BUILD=TRUE " * (package == "flash-attn")
         command = f"{forced}pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir --no-binary"
         first = Fix(f"Build {package} against {target}: {command} :all: {' '.join(names(package))}")
-    fixes = [first, remove]
-    if package == "flash-attn":
-        fixes[1] = Fix("Remove flash-attn and use torch's own attention", remove=(package,), set={"attention": "sdpa"})
-    pairing = pairing_of(package, environment.packages.get(package, ""))
-    if pairing and torch and not pairing.suits(torch):
-        wanted = f"torch{'>=' if pairing.or_newer else '=='}{pairing.torch}"
-        fixes.append(Fix(f"Install the torch that {named(package, environment)} is built for", install=(wanted,)))
-    return tuple(fixes)
+    if package != "flash-attn":
+        return first, *_matching_torch(package, environment, symbol), remove
+    remove = Fix("Remove flash-attn and use torch's own attention", remove=(package,), set={"attention": "sdpa"})
+    # Its installer fetches the wheel for the torch that it finds, unless pip reuses the one that it cached.
+    again = Fix("Reinstall flash-attn with --no-build-isolation --no-cache-dir", install=(package,), reinstall=True)
+    wheel, other_torch = _flash_attention_wheel(environment, symbol), _matching_torch(package, environment, symbol)
+    # A wheel takes a minute to install, and a build an hour.
+    return *(wheel or (again,)), *other_torch, first, remove
+
+
+def has_old_strings(symbol: str) -> bool:
+    """Is it a C++ name with the std::string that torch's wheels had up to 2.6?"""
+    return "__cxx11" not in symbol and bool(re.search("RK?Ss|ESs", symbol))
+
+
+def _matching_torch(package: str, environment: Environment, symbol: str) -> tuple[Fix, ...]:
+    torch, version = environment.packages.get("torch", ""), environment.packages.get(package, "")
+    series = numbers(torch)[:2]
+    summary = f"Install the torch that {named(package, environment) or 'it'} is built for"
+    if (pairing := pairing_of(package, version)) and not (torch and pairing.suits(torch)):
+        wanted = f"torch=={pairing.torch}" + ".*" * (pairing.torch.count(".") == 1)
+        return (Fix(summary, install=(f"torch>={pairing.torch}" if pairing.or_newer else wanted,)),)
+    if (tagged := re.search(r"\+.*torch(\d+\.\d+)", version)) and numbers(tagged[1]) != series:
+        return (Fix(summary, install=(f"torch=={tagged[1]}.*",)),)
+    if has_old_strings(symbol) and (not series or series >= (2, 7) or (series, _torch_tag(environment)) == _NEW_ABI_26):
+        summary = "Install a torch with the old C++ ABI: 2.6 for CUDA 12.4 (cu124), or older"
+        return (Fix(summary, install=("torch<2.7",), reinstall=True, index_url=f"{_TORCH_INDEX}/cu124"),)
+    if "__cxx11" in symbol and (0,) < series < (2, 7) and (series, _torch_tag(environment)) != _NEW_ABI_26:
+        return (Fix("Install a torch with the new C++ ABI", install=("torch>=2.7",)),)
+    if package == "flash-attn" and version:
+        served = [each for each, first in FLASH_ATTENTION_FOR_TORCH.items() if numbers(first) <= numbers(version)]
+        if served and series > numbers(served[-1]):
+            return (
+                Fix(f"Go back to torch {served[-1]}, which it has wheels for", install=(f"torch=={served[-1]}.*",)),
+            )
+    return ()
+
+
+def _flash_attention_wheel(environment: Environment, symbol: str) -> tuple[Fix, ...]:
+    """Another release, whose published wheel fits this torch."""
+    version, series = (numbers(environment.packages.get(name, ""))[:3] for name in ("flash-attn", "torch"))
+    how = "with --no-build-isolation"
+    # https://github.com/Dao-AILab/flash-attention/issues/1717
+    if "__cxx11" in symbol and series < (2, 7) and (version >= (2, 8) or not version):
+        summary = f"Install flash-attn 2.7.4.post1 {how}: the wheels of 2.8 fail on torch before 2.7"
+        return (Fix(summary, install=("flash-attn==2.7.4.post1",), reinstall=True),)
+    first = FLASH_ATTENTION_FOR_TORCH.get(".".join(map(str, series[:2])))
+    if first and (0,) < version < numbers(first)[:3]:
+        summary = f"Install flash-attn {first} {how}: it is the first with wheels for this torch"
+        return (Fix(summary, install=(f"flash-attn>={first}",)),)
+    return ()
 
 
 def numpy_cures(package: str | None, environment: Environment) -> tuple[Fix, ...]:

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose.binaries import fault_finding
+from envdoctor.diagnose.binary_cures import has_old_strings
+from envdoctor.diagnose.binary_versions import two_generations, version_faults
 from envdoctor.diagnose.damage import damage_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
@@ -15,7 +17,10 @@ from envdoctor.model.installs import TORCH_DEVICE_LIBRARY, TORCH_SYMBOL, BinaryF
 from envdoctor.model.versions import numbers
 
 _LONGEST_MESSAGE = 4000
-_UNDEFINED = re.compile(r"(?<!\S)(?P<file>\S+): (?:undefined symbol: |symbol (?=\S+ version ))(?P<symbol>\w+)")
+_UNDEFINED = re.compile(
+    r"(?:(?<!\S)(?P<file>\S+): )?(?:undefined symbol:? [`'\"]?|symbol (?=\S+ version )|Symbol not found: _)"
+    r"(?P<symbol>\w+)"
+)
 _NOT_FOUND = re.compile(
     r"(?<![\w.+-])(lib[\w.+-]+?)(?:: cannot open shared object file|\.\*\[0-9\] not found in the system path)"
 )
@@ -29,10 +34,16 @@ _NO_OPERATORS = re.compile(
 )
 _OTHER_CUDA = re.compile(r"PyTorch and (torchvision|TorchAudio) were compiled with different CUDA")
 _NOT_LOADED = re.compile(r"Could not load this library: (\S+)")
+_NOT_LOADED_ON_WINDOWS = re.compile(r"DLL load failed while importing (\w+): The specified procedure|WinError 127\]")
 _NUMPY_1 = re.compile(
     r"compiled using NumPy 1\.x cannot be run in|numpy\.core\.multiarray failed to import|_ARRAY_API not found"
     r"|numpy\.dtype size changed, may indicate binary incompatibility\. Expected 96 from C header, got 88"
-    r"|^Numpy is not available"
+    r"|numpy\.dtype size changed, may indicate binary incompatibility\.?$|compiled against ABI version 0x1000009"
+)
+# A torch that could not load NumPy goes on without it, and then takes an array for any other object.
+_TORCH_WITHOUT_NUMPY = re.compile(
+    r"^Numpy is not available|Failed to initialize NumPy: (?!No module)"
+    r"|Could not infer dtype of numpy\.(?:float|int|bool)"
 )
 # Modules, and libraries at the top of site-packages, that are not named after their distribution.
 _DISTRIBUTIONS = {
@@ -40,6 +51,8 @@ _DISTRIBUTIONS = {
     "sklearn": "scikit-learn", "torio": "torchaudio", "selective_scan_cuda": "mamba-ssm", "cv2": "opencv-python",
     "causal_conv1d": "causal-conv1d", "transformer_engine": "transformer-engine", "awq_": "autoawq-kernels",
 }  # fmt: skip
+# Known by name in any path, as in a source tree, and suspected when the message has no path.
+_EXTENSIONS = ("flash-attn", "vllm", "xformers", "torchcodec", "torchaudio", "torchvision", "torchao", "deepspeed")
 
 
 def binary_failure_finding(failure: Failure, environment: Environment) -> Finding | None:
@@ -49,6 +62,11 @@ def binary_failure_finding(failure: Failure, environment: Environment) -> Findin
             finding = damage_finding(damage, environment, "error")
         elif fault := next(_faults(link, environment), None):
             finding = fault_finding(_as_read(fault, environment), environment, "error", ())
+            if fault.kind == "cuda-symbols":
+                twins = (
+                    each for each in two_generations(environment) if f"-{cuda_wheel_of(fault.needs[0])}-" in each.title
+                )
+                finding = replace(next(twins, finding), severity="error")
         else:
             continue
         return replace(finding, certainty="confirmed", evidence=(*finding.evidence, link.headline))
@@ -61,32 +79,42 @@ def _faults(failure: Failure, environment: Environment) -> Iterator[BinaryFault]
         owner = _owner(match["file"] or "") or importer
         yield BinaryFault(owner, "system-library", "", (match["version"],), found=match["library"])
     if match := _UNDEFINED.search(message):
-        owner, symbol = _owner(match["file"]) or importer, match["symbol"]
+        file, symbol = match["file"] or "", match["symbol"]
+        owner = _owner(file) or importer
         # cuDNN's parts call one another by C++ names.
-        symbol = "cudnn" if symbol.startswith("_ZN5cudnn") or "libcudnn_" in match["file"] else symbol
+        symbol = "cudnn" if symbol.startswith("_ZN5cudnn") or "libcudnn_" in file else symbol
         if cuda_wheel_of(symbol):
             yield BinaryFault("torch" if owner in ("", "nvidia") else owner, "cuda-symbols", "", (symbol,))
-        elif TORCH_SYMBOL.match(symbol) and owner not in ("", "torch"):
+        elif TORCH_SYMBOL.match(symbol) and owner != "torch":
+            suspects = [name for name in _EXTENSIONS if name in environment.packages]
+            owner = owner or (suspects[0] if len(suspects) == 1 and not file else "")
             yield BinaryFault(owner, "cxx-abi" if _other_abi(symbol, environment) else "torch-symbols", "", (symbol,))
     if match := _NOT_FOUND.search(message):
         yield from _library_faults(match[1], importer)
+    if match := _NOT_LOADED_ON_WINDOWS.search(message):
+        owners = (_distribution(match[1] or ""), importer)
+        yield from (BinaryFault(owner, "torch-symbols", "") for owner in owners if owner in _EXTENSIONS)
     if _NO_OPERATORS.search(message):
         yield BinaryFault("torchvision", "torch-symbols", "")
     if match := _OTHER_CUDA.search(message):
         yield BinaryFault(match[1].lower(), "cuda-major", "")
     if (match := _NOT_LOADED.search(message)) and (owner := _owner(match[1])) in ("torchaudio", "torchvision"):
         yield BinaryFault(owner, "torch-symbols", "")
-    if _NUMPY_1.search(message) and numbers(environment.packages.get("numpy", "2")) >= (2,):
-        in_torch = message.startswith("Numpy is not available")
+    if "libtorchcodec" in message:  # it also says so when FFmpeg is missing
+        yield from (fault for fault, _ in version_faults(environment) if fault.package == "torchcodec")
+    in_torch = bool(_TORCH_WITHOUT_NUMPY.search(message))
+    if (in_torch or _NUMPY_1.search(message)) and numbers(environment.packages.get("numpy", "2")) >= (2,):
         if not (in_torch and (environment.lacks("numpy") or numbers(environment.packages.get("torch", "")) >= (2, 3))):
-            yield BinaryFault("torch" if in_torch else _importer(failure, skipped=("numpy",)), "numpy-1", "")
+            outdated = (fault.package for fault, _ in version_faults(environment) if fault.kind == "numpy-1")
+            owner = "torch" if in_torch else _importer(failure, skipped=("numpy",)) or next(outdated, "")
+            yield BinaryFault(owner, "numpy-1", "")
 
 
 def _library_faults(library: str, importer: str) -> Iterator[BinaryFault]:
     extension = importer not in ("", "torch", "bitsandbytes")
-    if extension and TORCH_DEVICE_LIBRARY.fullmatch(library):
-        # Before 2.0 torch split its CUDA library in two, and what was built then still asks for the halves.
-        split = library.startswith(("libtorch_cuda_cu.", "libtorch_cuda_cpp."))
+    # Before 2.0 torch split its CUDA library in two, and what was built then still asks for the halves.
+    split = library.startswith(("libtorch_cuda_cu.", "libtorch_cuda_cpp."))
+    if (extension or (split and not importer)) and TORCH_DEVICE_LIBRARY.fullmatch(library):
         yield BinaryFault(importer, "torch-symbols" if split else "torch-backend", "", (library,))
     elif cuda_wheel_of(library):
         # torch loads its own runtime first, so an extension that finds none wants another.
@@ -108,7 +136,7 @@ def _other_abi(symbol: str, environment: Environment) -> bool:
     torch = numbers(environment.packages.get("torch", ""))[:2]
     if "__cxx11" in symbol:
         return (0,) < torch <= (2, 5)
-    return torch >= (2, 7) and bool(re.search("RK?Ss|ESs", symbol))
+    return torch >= (2, 7) and has_old_strings(symbol)
 
 
 def _owner(path: str) -> str:
@@ -116,9 +144,12 @@ def _owner(path: str) -> str:
     below = re.split(r"(?:site|dist)-packages[/\\]", path)
     if len(below) > 1 and "/nvidia/" in below[-1]:
         return "nvidia"
-    if len(below) == 1 and not path.rpartition("/")[2].startswith(tuple(_DISTRIBUTIONS)):
-        return ""
-    return _distribution(below[-1] if len(below) > 1 else path.rpartition("/")[2])
+    if len(below) > 1:
+        return _distribution(below[-1])
+    names = (
+        _distribution(part.removeprefix("lib").partition("_core")[0]) for part in reversed(re.split(r"[/\\]", path))
+    )
+    return next((name for name in names if name in (*_EXTENSIONS, *_DISTRIBUTIONS.values(), "torch")), "")
 
 
 def _distribution(relative: str) -> str:

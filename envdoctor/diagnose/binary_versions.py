@@ -15,7 +15,7 @@ from envdoctor.model.installs import BinaryFault, BinaryKind, cuda_wheel_of
 from envdoctor.model.job import Job
 from envdoctor.model.versions import numbers, parse_version
 
-_COMPANIONS = ("torchvision", "torchaudio", "xformers", "flash-attn")
+_COMPANIONS = ("torchvision", "torchaudio", "torchcodec", "xformers", "flash-attn")
 # Their wheels for each CUDA release put a library of one name into one folder. The others can lie side by side.
 _SHARED_FILES = re.compile(r"nvidia-(cudnn|nccl|cusparselt|nvshmem)-cu\d+")
 
@@ -25,7 +25,7 @@ def version_findings(environment: Environment, job: Job) -> Iterator[Finding]:
         severity, reason = severity_of(fault, environment, job)
         # Pastes are put together from several commands, and people build these packages themselves.
         yield replace(fault_finding(fault, environment, severity, (evidence, reason)), certainty="likely")
-    yield from _two_generations(environment)
+    yield from two_generations(environment)
 
 
 def version_faults(environment: Environment) -> Iterator[tuple[BinaryFault, str]]:
@@ -47,7 +47,8 @@ def version_faults(environment: Environment) -> Iterator[tuple[BinaryFault, str]
 
 
 def _other_release(package: str, environment: Environment) -> tuple[BinaryKind, str] | None:
-    version, torch = environment.packages[package], parse_version(environment.packages.get("torch"))
+    version = environment.packages[package]
+    torch = parse_version(environment.packages.get("torch", "").removesuffix(".*"))
     if torch is None or torch.is_prerelease:
         return None
     if tagged := re.search(r"\+.*torch(\d+\.\d+)", version):
@@ -74,7 +75,7 @@ def _other_cuda(package: str, environment: Environment, files_read: bool) -> tup
     return ("cuda-major", evidence) if ours[:1] != theirs[:1] and not files_read else None
 
 
-def _two_generations(environment: Environment) -> Iterator[Finding]:
+def two_generations(environment: Environment) -> Iterator[Finding]:
     wheels: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for name, version in environment.packages.items():
         if match := _SHARED_FILES.fullmatch(name):
@@ -87,8 +88,16 @@ def _two_generations(environment: Environment) -> Iterator[Finding]:
         if kept := next((name for name in twins if numbers(name) == cuda), None):
             others = tuple(name for twin in twins if twin != kept for name in names(twin))
             fix = replace(reinstall(kept, environment), summary=f"Keep only {kept}, and reinstall it", remove=others)
-        else:
-            fix = Fix(f"Remove {' and '.join(twins)}, then install the one that torch requires")
+            fixes: tuple[Fix, ...] = (fix,)
+        else:  # the older one is usually left from an earlier torch
+            fixes = tuple(
+                replace(
+                    reinstall(kept, environment),
+                    summary=f"If torch is built for CUDA {numbers(kept)[0]}, keep only {kept}, and reinstall it",
+                    remove=tuple(name for twin in twins if twin != kept for name in names(twin)),
+                )
+                for kept in sorted(twins, key=numbers, reverse=True)
+            )
         yield Finding(
             id="two-cuda-generations",
             severity="warning",
@@ -96,5 +105,5 @@ def _two_generations(environment: Environment) -> Iterator[Finding]:
             title=f"{' and '.join(twins)} overwrite each other",
             explanation="They install the same files, so torch gets whichever came last, and removing one takes both.",
             evidence=tuple(f"{named(name, environment)} is installed" for name in twins),
-            fixes=(fix,),
+            fixes=fixes,
         )

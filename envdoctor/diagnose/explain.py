@@ -30,7 +30,7 @@ def explanations(
     matches = [match for match in matches if match not in (*general, *guesses)]
     specific = len(matches)
     if last_resorts:
-        matches += [*general, *(match for match in guesses if match not in general)]
+        matches += general
     by_rule = [_of_rule(match, rules, environment, common=bool(general)) for match in matches]
     computed = [
         replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")

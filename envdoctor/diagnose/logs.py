@@ -1,10 +1,12 @@
 """Findings from a log."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
-from envdoctor.diagnose.explain import explanations, unexplained
+from envdoctor.diagnose.explain import UNEXPLAINED, explanations, unexplained
 from envdoctor.diagnose.merge import absorb
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
@@ -27,6 +29,8 @@ def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, sta
         # Ranks that fail in the root's wake each do so in their own way, so only what is known is worth a finding.
         found = _seen(explanations(other, rules, environment, job)[:1], f"also in {log.source}: {other.root.headline}")
         findings += [each for each in found if each.id not in {kept.id for kept in findings}]
+    if log.failure and findings[0].id == UNEXPLAINED and not log.survived:
+        findings = [*_suspects(log.failure, static)[:1], *findings]
     if log.survived:
         findings = [replace(each, severity="warning") if each.severity == "error" else each for each in findings]
     return absorb(findings, [finding for finding in static if finding.severity != "info"])
@@ -51,6 +55,27 @@ def _of_root(log: Log, rules: Rules, environment: Environment, job: Job) -> list
     finding = unexplained(failure, where, _UNKNOWN)
     handled = [f"beside it: {clue.root.headline}" for clue in log.clues[:1] if clue.exception]
     return [replace(finding, evidence=(*finding.evidence, *handled))]
+
+
+def _suspects(failure: Failure, static: list[Finding]) -> list[Finding]:
+    """What the facts alone hold against the environment, where nothing else explains a failure."""
+    told = " ".join(f"{link.message} {' '.join(frame.file for frame in link.frames)}" for link in failure.chain())
+    words = set(re.findall(r"[a-z0-9]+", told.lower()))
+
+    def is_named(finding: Finding) -> bool:
+        changed = [Requirement(text).name for fix in finding.fixes[:1] for text in (*fix.install, *fix.remove)]
+        return any(words.issuperset(re.split(r"[-_.]", name.lower())) for name in changed)
+
+    in_own_code = any("/" not in frame.file for frame in failure.root.frames[-1:])
+    of_import = failure.root.exception in ("ImportError", "ModuleNotFoundError")
+    errors = [each for each in static if each.severity == "error" and (of_import or not in_own_code)]
+    warnings = [each for each in static if each.severity == "warning" and of_import and is_named(each)]
+    doubt = f"if it is what lies behind {failure.root.headline}"
+    return [
+        replace(each, severity="error", certainty="likely", evidence=(doubt, *each.evidence))
+        for each in sorted([*errors, *warnings], key=lambda each: not is_named(each))
+        if each.fixes
+    ]
 
 
 def _runners_up(found: list[Finding]) -> Iterator[Finding]:

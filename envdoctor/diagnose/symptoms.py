@@ -1,14 +1,15 @@
 """Which rules explain a failure, and which of them best?"""
 
 import re
-from collections.abc import Iterator, Set
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence, Set
+from functools import cache, lru_cache
+from typing import Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose.clauses import Clause
 from envdoctor.diagnose.conditions import Judgement, judge
+from envdoctor.diagnose.likeness import likeness
 from envdoctor.diagnose.rules import already_done
 from envdoctor.knowledge.rule import Rule, Rules, Symptom
 from envdoctor.model.environment import Environment
@@ -25,6 +26,17 @@ _VERSION_MET, _OTHER_MET, _MET_AT_MOST = 2.0, 1.0, 4.0
 _UNKNOWN, _UNKNOWN_BUT_PLAUSIBLE = -0.75, -0.25  # the second for job facts, and packages in the traceback
 _NOTHING_KNOWN = -1.0  # it has conditions, and not one is known to hold
 _CURE_ALREADY_THERE = -3.0
+_CUT_SHORT = -20.0  # behind every match of a whole message
+
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")  # forums curl them
+# Lazy modules raise this in place of whatever went wrong, so its type says nothing.
+_LAZY_IMPORT = re.compile(r"Failed to import \S+ because of the following error[^:]{0,60}: ?(.+)")
+# What Python and torch say of any number of bugs.
+_STOCK_MESSAGE = re.compile(
+    r"values to unpack|'NoneType' (?:object )?is not|index out of range|division by zero"
+    r"|maximum recursion|illegal memory access|must match the size of tensor|to be on the same device"
+    r"|is invalid for input of size|shapes cannot be multiplied"
+)
 
 
 class Match(NamedTuple):
@@ -44,22 +56,42 @@ class _Place(NamedTuple):
     line: str | None = None
 
 
+class _Fit(NamedTuple):
+    points: float
+    line: str | None
+    needs: Literal["nothing", "a fact", "a version", "all facts"] = "nothing"
+    unseen: str | None = None  # what a fuller traceback would have to show
+
+
 def matching_rules(rules: Rules, failure: Failure, environment: Environment, job: Job) -> list[Match]:
     """The rules whose symptom matches and which the facts do not rule out, best first."""
     places = list(_places(failure))
     involved = {canonicalize_name(frame.file.partition("/")[0]) for link in failure.chain() for frame in link.frames}
     found = []
     for rule_id, rule in rules.items():
-        fits = [(*fit, place.line) for symptom in rule.symptom for place in places if (fit := _fit(symptom, place))]
+        fits = [fit for symptom in rule.symptom for place in places if (fit := _fit(symptom, place))]
+        fits = fits or list(_pieces(rule, places))
         if not fits or (judgement := judge(rule.when, environment, job, rule.unless)).truth is False:
             continue
-        points, unseen, line = max(fits, key=lambda fit: (not fit[1], fit[0]))
-        if unseen:
-            if not any(clause.kind == "package" for clause in judgement.met):
-                continue
-            judgement = Judgement(None, judgement.met, (*judgement.open, Clause("traceback", None, unseen)))
-        found.append(Match(rule_id, judgement, points + _facts_points(rule, judgement, environment, involved), line))
+        if not (fits := [fit for fit in fits if _is_supported(fit, judgement)]):
+            continue
+        fit = max(fits, key=lambda fit: (not fit.unseen, fit.points))
+        if fit.unseen:
+            judgement = Judgement(None, judgement.met, (*judgement.open, Clause("traceback", None, fit.unseen)))
+        points = fit.points + _facts_points(rule, judgement, environment, involved)
+        found.append(Match(rule_id, judgement, points, fit.line))
     return sorted(found, key=lambda match: -match.points)
+
+
+def _is_supported(fit: _Fit, judgement: Judgement) -> bool:
+    """The less of a symptom is seen, the more the facts must say."""
+    has_version = any(clause.kind == "package" for clause in judgement.met)
+    return {
+        "nothing": True,
+        "a fact": bool(judgement.met) or not judgement.open,
+        "a version": has_version,
+        "all facts": has_version and bool(judgement.truth),
+    }[fit.needs]
 
 
 def _places(failure: Failure) -> Iterator[_Place]:
@@ -68,12 +100,14 @@ def _places(failure: Failure) -> Iterator[_Place]:
         if re.fullmatch(r"SIG[A-Z]+", link.exception):  # a probe's death, which a log would show as a Signal
             types, message = (*types, "Signal"), f"killed by {link.exception}: {message}"
         yield _Place(types, _folded(message), _spelled_frames(link), 0 if link.cause else _ROOT)
+        if not link.cause and (inner := _LAZY_IMPORT.match(_folded(message))):
+            yield _Place((), inner[1], _spelled_frames(link), _ROOT)
     for line in failure.preceded_by:
         yield _Place((), _folded(line), _spelled_frames(failure.root), _LINE_BEHIND, line)
 
 
 def _folded(message: str) -> str:
-    return " ".join(message[:MESSAGE_WINDOW].split())
+    return " ".join(message[:MESSAGE_WINDOW].translate(_STRAIGHT_QUOTES).split())
 
 
 def _spelled_frames(link: Failure) -> tuple[str, ...]:
@@ -83,8 +117,7 @@ def _spelled_frames(link: Failure) -> tuple[str, ...]:
 _compiled = cache(re.compile)  # there are more patterns than re's own cache holds
 
 
-def _fit(symptom: Symptom, place: _Place) -> tuple[float, str | None] | None:
-    """The points of a match, and what it would take frames to see, if the failure came without any."""
+def _fit(symptom: Symptom, place: _Place) -> _Fit | None:
     if symptom.exception and place.types and symptom.exception not in place.types:
         return None
     if symptom.message and symptom.message not in place.message:
@@ -95,10 +128,27 @@ def _fit(symptom: Symptom, place: _Place) -> tuple[float, str | None] | None:
     length = len(symptom.message or "") + len(found[0] if found else "")
     points = place.points + _WORDS * min(length / _TELLING_LENGTH, 1)
     if all(any(wanted in frame for frame in place.frames) for wanted in symptom.frames):
-        return points + _FRAMES * bool(symptom.frames), None
-    if length and not place.frames:
-        return points + _FRAMES_UNSEEN, f"the traceback passes through {' and '.join(symptom.frames)}"
-    return None
+        stock = not symptom.frames and _is_stock(found[0] if found else symptom.message or "")
+        return _Fit(points + _FRAMES * bool(symptom.frames), place.line, "a fact" if stock else "nothing")
+    # A traceback that ends in a library may have been cut. One that ends in the user's own file is whole.
+    if not length or (place.frames and "/" not in place.frames[-1]):
+        return None
+    unseen = f"the traceback passes through {' and '.join(symptom.frames)}"
+    return _Fit(points + _FRAMES_UNSEEN, place.line, "all facts" if place.frames else "a version", unseen)
+
+
+def _pieces(rule: Rule, places: Sequence[_Place]) -> Iterator[_Fit]:
+    """People quote part of a message, or type it again. The rule's examples have the whole of it."""
+    for place in places:
+        for example in rule.example if not _is_stock(place.message) else ():
+            if example.fires and example.error and (share := likeness(place.message, example.error, rule.symptom)):
+                unseen = f'the message is one like "{example.error}"'
+                yield _Fit(_CUT_SHORT + _WORDS * share, place.line, "a fact", unseen)
+
+
+@lru_cache(maxsize=64)
+def _is_stock(text: str) -> bool:
+    return bool(_STOCK_MESSAGE.search(text))
 
 
 def _facts_points(rule: Rule, judgement: Judgement, environment: Environment, involved: Set[str]) -> float:

@@ -20,6 +20,11 @@ ESSENTIAL_FILES = {
 }
 # The first releases that are built against NumPy 2.
 FOR_NUMPY_2 = {"torch": "2.3", "pyarrow": "16", "pandas": "2.2.2", "scipy": "1.13", "scikit-learn": "1.4.2"}
+# The first release of flash-attn with wheels for each torch, from .github/workflows/publish.yml at its tags.
+FLASH_ATTENTION_FOR_TORCH = {
+    "2.1": "2.3.1.post1", "2.2": "2.5.2", "2.3": "2.5.8", "2.4": "2.6.3", "2.5": "2.7.0", "2.6": "2.7.4",
+    "2.7": "2.8.0", "2.8": "2.8.3",
+}  # fmt: skip
 
 
 class Pairing(msgspec.Struct, frozen=True):
@@ -45,13 +50,16 @@ def _pairings() -> dict[str, tuple[Pairing, ...]]:
 
 def pairing_of(package: str, version: str) -> Pairing | None:
     """Of a published release. A nightly or a vendor's build has none."""
-    return next((each for each in _pairings().get(package, ()) if each.release == version.partition("+")[0]), None)
+    release = version.partition("+")[0].removesuffix(".*")
+    spellings = (release, f"{release}.0", re.sub(r"^(\d+\.\d+)\.\d+$", r"\1", release))  # the last is its series
+    return next((each for each in _pairings().get(package, ()) if each.release in spellings), None)
 
 
 def release_for(package: str, torch: str) -> str | None:
     """The newest release that is published for this very torch."""
-    release = re.fullmatch(r"(\d+\.\d+\.\d+)(\.post\d+)?(\+.*)?", torch)
+    release = re.fullmatch(r"(\d+\.\d+(?:\.\d+)?)(\.post\d+|\.\*)?(\+.*)?", torch)
     for each in _pairings().get(package, ()) if release else ():
-        if release and (each.suits(torch) if each.or_newer else each.torch == release[1]):
+        by_series = each.or_newer or each.torch.count(".") == 1
+        if release and (each.suits(torch) if by_series else each.torch in (release[1], f"{release[1]}.0")):
             return each.release
     return None

@@ -32,6 +32,13 @@ _COMPLAINT = re.compile(
     r"|too (?:many|large|old|small)|no (?!error|problem|fail)|stuck|exceed|conflict|corrupt|overflow|insufficient"
     r"|assert|nan\b))"
 )
+_SENTENCE = re.compile(r"[^\W\d]{2}\S{0,80} \S{0,80}[^\W\d]\S{0,80} \S{0,80}[^\W\d]{2}")
+_ALL_IS_WELL = re.compile(
+    r"(?i)\b(?:success|succeeded|done|complete|finished|saved|saving|passed|satisfied|ok\b)"
+    r"|\b(?:no|0) (?:error|problem|fail)|^(?:load|download|start|runn|train|collect|install|us)ing\b"
+    r"|^[^:]{1,40}: \S{1,80}$|^[^:]{0,40}(?:version|type|platform)[^:]{0,20}:"
+)
+_QUOTED = 4  # lines; whoever hands in so few is quoting a message, however calm its words
 _TOLD_AT_MOST = 12
 _NEAR, _JUST_BEFORE = 200, 10  # lines
 _SHORT = 40  # lines; a longer text without a known sign of failure is the log of a job that did not fail
@@ -61,8 +68,15 @@ def bare_message(prose: Sequence[str]) -> tuple[Failure | None, Failure | None]:
     if not 0 < len(words) <= _SHORT or sum(bool(METRIC.search(line)) for line in words) > 1:
         return None, None
     start = next((index for index, line in enumerate(words) if _complains(line)), None)
+    if start is None and len(words) <= _QUOTED and all(map(_may_be_message, words)):
+        start = 0
     error = None if start is None else Failure("", "\n".join(words[start:])[:LONGEST_MESSAGE])
     return error, None if start == 0 else Failure("", "\n".join(words)[:LONGEST_MESSAGE])
+
+
+def _may_be_message(text: str) -> bool:
+    calm = (_ROUTINE, _ALL_IS_WELL, METRIC)
+    return bool(_SENTENCE.search(text)) and not _PIN.match(text) and not any(each.search(text) for each in calm)
 
 
 def _complains(text: str) -> bool:
