@@ -8,6 +8,9 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from helpers import COMMAND, only, report, run, wait_until
@@ -194,9 +197,23 @@ def test_tasks_wait_for_one_run_and_one_takes_over_from_a_killed_holder(stack):
     assert (sorted("(cached)" in each for each in outputs), stack.runs) == ([False, True, True], 2)
 
 
+def test_tasks_work_out_any_other_answer_once_too(tmp_path):
+    runs = []
+
+    def compute():
+        runs.append(1)
+        time.sleep(0.3)
+        return 42, []
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda _: Cache(tmp_path).remembered("topic", "key", int, compute), range(8)))
+    assert (answers, runs) == ([42] * 8, [1])
+
+
 def has_the_lock_open(task):
-    folder = f"/proc/{task.pid}/fd"
-    return any(os.path.realpath(f"{folder}/{each}").endswith(".lock") for each in os.listdir(folder))  # noqa: PTH208
+    with suppress(FileNotFoundError):  # another descriptor was closed meanwhile
+        return any(each.readlink().match("probes/*.lock") for each in Path(f"/proc/{task.pid}/fd").iterdir())
+    return False
 
 
 def test_a_holder_that_hangs_is_waited_for_only_until_the_deadline(tmp_path):

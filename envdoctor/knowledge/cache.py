@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -10,6 +11,8 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 import platformdirs
+
+from envdoctor.knowledge.turns import one_first
 
 Answer = TypeVar("Answer")
 Stamp = tuple[str, int, int, int]
@@ -51,6 +54,7 @@ class _Entry(msgspec.Struct):
 
 class Cache(NamedTuple):
     folder: Path | None  # None keeps nothing
+    patience: float = 60.0  # seconds to wait for an answer that another task is working out
 
     @classmethod
     def of_user(cls, enabled: bool) -> "Cache":
@@ -62,8 +66,14 @@ class Cache(NamedTuple):
         """The answer for a key, for as long as the files that `compute` says it read stay as they are."""
         if kept := self.recall(topic, key, kind):
             return kept[0]
-        answer, read = compute()
-        self.keep(topic, key, answer, read)
+        if self.folder is None:
+            return compute()[0]
+        # The tasks of a job start together, and would all work out the same answer.
+        with one_first(self.folder / topic / f"{digest([__file__, key])}.lock", time.monotonic() + self.patience):
+            if kept := self.recall(topic, key, kind):
+                return kept[0]
+            answer, read = compute()
+            self.keep(topic, key, answer, read)
         return answer
 
     def recall(self, topic: str, key: object, kind: type[Answer]) -> tuple[Answer, list[str]] | None:

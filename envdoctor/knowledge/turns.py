@@ -11,7 +11,7 @@ _POLL_SECONDS = 0.2
 
 
 @contextmanager
-def one_first(lock: Path, deadline: float, on_waiting: Callable[[], None]) -> Iterator[None]:
+def one_first(lock: Path, deadline: float, on_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """One task enters, and once it has left all the others do. If it is killed, another takes its place.
 
     The kernel holds the lock, or on NFS the server, so none is ever stale. At the monotonic deadline, and on a file
