@@ -103,11 +103,12 @@ def _faults(failure: Failure, environment: Environment) -> Iterator[BinaryFault]
     if "libtorchcodec" in message:  # it also says so when FFmpeg is missing
         yield from (fault for fault, _ in version_faults(environment) if fault.package == "torchcodec")
     in_torch = bool(_TORCH_WITHOUT_NUMPY.search(message))
-    if (in_torch or _NUMPY_1.search(message)) and numbers(environment.packages.get("numpy", "2")) >= (2,):
-        if not (in_torch and (environment.lacks("numpy") or numbers(environment.packages.get("torch", "")) >= (2, 3))):
-            outdated = (fault.package for fault, _ in version_faults(environment) if fault.kind == "numpy-1")
-            owner = "torch" if in_torch else _importer(failure, skipped=("numpy",)) or next(outdated, "")
-            yield BinaryFault(owner, "numpy-1", "")
+    other_cause = environment.lacks("numpy") or numbers(environment.packages.get("torch", "")) >= (2, 3)
+    seen = not other_cause if in_torch else _NUMPY_1.search(message)
+    if seen and numbers(environment.packages.get("numpy", "2")) >= (2,):
+        outdated = (fault.package for fault, _ in version_faults(environment) if fault.kind == "numpy-1")
+        owner = "torch" if in_torch else _importer(failure, skipped=("numpy",)) or next(outdated, "")
+        yield BinaryFault(owner, "numpy-1", "")
 
 
 def _library_faults(library: str, importer: str) -> Iterator[BinaryFault]:

@@ -28,6 +28,7 @@ def explanations(
     # A symptom that needs general advice is common to many causes, so it says nothing for a rule that no fact meets.
     guesses = [match for match in matches if general and match.judgement.open and not match.judgement.met]
     matches = [match for match in matches if match not in (*general, *guesses)]
+    general = [match for match in general if match not in guesses] or guesses
     specific = len(matches)
     if last_resorts:
         matches += general
