@@ -66,6 +66,16 @@ def test_a_cure_that_raises_a_new_error_is_passed_over(shop):
     assert shop.plan().install == ("alpha==2.1",)
 
 
+def test_what_a_new_release_mends_anyway_is_not_mended_twice(shop):
+    shop.install("peft 98.0 gamma<2", "gamma 2.0")
+    (shop.venv.site / "peft" / "__init__.py").unlink()
+    shop.offer("peft 98.0 gamma<2", "peft 99.0 gamma", "gamma 1.0")
+    assert shop.plan().install == ("gamma==1.0", "peft==98.0")
+    shop.rule("old-peft", {"peft": "98.0"}, "peft>=99")
+    plan = shop.plan()
+    assert (plan.install, plan.remaining) == (("peft==99.0",), ())
+
+
 def test_colliding_constraints_are_named_and_torch_is_not_dragged_along(shop):
     shop.install("alpha 1.0")
     shop.offer("alpha 2.0 torch>=2.9", "torch 2.9.0")

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose import requirements
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.report import Report
-from envdoctor.repair.cures import Cure, cures_of
+from envdoctor.repair.cures import Cure, cures_of, is_met
 from envdoctor.repair.holdings import Holdings
 from envdoctor.repair.judge import Changes, changed, problems, same
 
@@ -18,11 +19,14 @@ class Lesson(NamedTuple):
     finding: Finding
     cures: tuple[Cure, ...]
     given: Changes  # it is known only of plans with these changes
+    ends_with: Changes  # and of none that changes all of these packages from the versions here
 
     def is_open(self, changes: Changes, chosen: Collection[Cure], holdings: Holdings) -> bool:
         if any(changes.get(name, "") != version for name, version in self.given.items()):
             return False
         packages = changed(holdings.environment.packages, changes)
+        if self.ends_with and all(packages.get(name) != version for name, version in self.ends_with.items()):
+            return False
         return not any(cure in chosen or cure.holds_in(packages) for cure in self.cures)
 
 
@@ -40,7 +44,18 @@ def lessons_from(
         cures = tuple(cure for _, cure in cures_of(finding, holdings) if not cure.holds_in(packages))
         involved = {*culprits, *(name for cure in cures for name in cure.names)}
         given = {name: version for name, version in changes.items() if name in involved or not cures}
-        yield Lesson(finding, cures, given)
+        yield Lesson(finding, cures, given, {name: packages.get(name) for name in _owners(finding, cures, report)})
+
+
+def _owners(finding: Finding, cures: tuple[Cure, ...], report: Report) -> set[str]:
+    """Another release brings its own requirements, and whole files."""
+    if finding.id == requirements.ID:
+        needed = {name for cure in cures for name in cure.names}
+        unmet = report.environment.unmet_requirements
+        return {each.package for each in unmet if each.in_training_stack and each.needs in needed}
+    installed = report.environment.packages
+    again = (each for cure in cures if cure.reinstall for each in cure.wanted)
+    return {each.name for each in again if is_met(each, installed.get(each.name))}
 
 
 def _in_traceback(finding: Finding, report: Report) -> list[str]:
