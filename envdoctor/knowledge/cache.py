@@ -54,7 +54,7 @@ class _Entry(msgspec.Struct):
 
 class Cache(NamedTuple):
     folder: Path | None  # None keeps nothing
-    patience: float = 60.0  # seconds to wait for an answer that another task is working out
+    patience: float = 150.0  # seconds to wait for an answer that another task is working out
 
     @classmethod
     def of_user(cls, enabled: bool) -> "Cache":
