@@ -72,7 +72,7 @@ def test_the_culprit_and_its_matching_release_are_named_once_and_survive_a_saved
     found = answer["findings"][0]
     assert problems(answer) == {"built-for-another-torch": "error"}
     assert (answer["status"], found["title"]) == (1, "torchvision 0.20.1 is not built for torch 2.6.0+cpu")
-    assert [fix["install"] for fix in found["fixes"]] == [["torchvision==0.21.0+cpu"], [], ["torch==2.5.1"]]
+    assert [fix["install"] for fix in found["fixes"]] == [["torchvision==0.21.0+cpu"], ["torch==2.5.1"], []]
 
     (tmp_path / "report.json").write_text(json.dumps(answer))
     assert report("--from", tmp_path / "report.json")["findings"][0] == found
