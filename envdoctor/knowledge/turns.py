@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_POLL_SECONDS = 0.2
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0  # seconds: those that wait must not starve the one that works
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def _acquired(descriptor: int, deadline: float, on_waiting: Callable[[], None]) 
         return False
     import fcntl
 
-    told = False
+    told, started = False, time.monotonic()
     while time.monotonic() < deadline:
         with suppress(BlockingIOError, PermissionError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -46,5 +46,6 @@ def _acquired(descriptor: int, deadline: float, on_waiting: Callable[[], None]) 
         if not told:
             on_waiting()
         told = True
-        time.sleep(_POLL_SECONDS)
+        now = time.monotonic()
+        time.sleep(max(min((now - started) / 10, _LONGEST_PAUSE, deadline - now), _SHORTEST_PAUSE))
     return False
