@@ -26,6 +26,8 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/logs.py
+	$(BIN)/python benchmarks/cluster.py
 
 clean:
 	rm -rf .venv .stacks build dist *.egg-info

@@ -56,7 +56,8 @@ def check_compatibility(
         return Compatibility(environment, [], ["the libraries' source was not read: the time ran out"], None)
     except RecursionError:
         return Compatibility(environment, [], ["the libraries' source was not read: it is nested too deeply"], None)
-    environment = replace(environment, imported=judged.imported)
+    # If the source did not even lead to torch, it has told nothing.
+    environment = replace(environment, imported=judged.imported if "torch" in judged.imported else None)
     return Compatibility(environment, _under_rules(judged, rules, environment, job), [], judged.data_date)
 
 
@@ -76,13 +77,14 @@ def _of_paste(
     environment: Environment, job: Job, facts: Mapping[str, str], scripts: Sequence[Script], rules: Rules
 ) -> Compatibility:
     from envdoctor.diagnose.model_types import model_type_finding
-    from envdoctor.diagnose.recorded_requirements import unmet_on_record
+    from envdoctor.diagnose.recorded_requirements import looks_abridged, unmet_on_record
     from envdoctor.diagnose.unrecorded import unrecorded_gaps
     from envdoctor.knowledge.api.recorded import follow_recorded
 
     if environment.interpreter is None:  # a saved report has its own
         environment = replace(environment, unmet_requirements=tuple(unmet_on_record(environment)))
-    judged = _judge(follow_recorded(environment, facts, scripts), environment, facts)
+    listed = replace(environment, packages_complete=False) if looks_abridged(environment) else environment
+    judged = _judge(follow_recorded(listed, facts, scripts), listed, facts)
     findings = _under_rules(judged, rules, environment, job)
     findings += filter(None, [model_type_finding(facts.get("model_type", ""), environment)])
     return Compatibility(environment, findings, unrecorded_gaps(environment), judged.data_date)

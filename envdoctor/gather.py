@@ -42,7 +42,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def cache(self) -> Cache:
-        return Cache.of_user(not self.no_cache)
+        return Cache.of_user(not self.no_cache)._replace(patience=self.timeout / 2)
 
     def in_project(self, *, with_job: bool = True) -> "Request":
         """With the project's settings. Its job is for this machine, and gives way to one that is named."""

@@ -35,9 +35,13 @@ def run_report(request: Request, log_path: str | None, progress: Progress = lamb
         _with_explanation(report, log, request) if log else report,
         launch=shlex.join(request.command),
         log=log.excerpt if log else "",
-        folders=log.site_folders if log else (),
+        folders=(*log.site_folders, *_naming_people(log)) if log else (),
         accelerate_config="" if request.pastes else _default_accelerate_config(),
     )
+
+
+def _naming_people(log: Log) -> list[str]:
+    return [line[:200] for line in log.prose if "@" in line or "/home/" in line][:50]
 
 
 def _with_explanation(report: Report, log: Log, request: Request) -> Report:

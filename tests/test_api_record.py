@@ -56,11 +56,6 @@ def ways(finding):
             ["transformers>=4.38.0", "accelerate<1.0.0"],
         ),
         (
-            "transformers==4.51.3 datasets==2.14.5 pyarrow==21.0.0",
-            "datasets 2.14.5 uses PyExtensionType of pyarrow, which dropped it in 21.0.0",
-            ["datasets>=2.14.7", "pyarrow<21.0.0"],
-        ),
-        (
             "transformers==4.51.3 accelerate==0.25.0",
             "transformers 4.51.3 refuses accelerate 0.25.0: it wants accelerate>=0.26.0",
             ["accelerate>=0.26.0", "transformers<4.45.0"],
@@ -87,6 +82,12 @@ def test_a_break_is_named_with_both_ways_out(check, packages, title, fixes):
 )
 def test_releases_that_fit_get_no_error(check, packages):
     assert errors(check(packages)) == []
+
+
+def test_a_rule_about_the_same_break_keeps_its_id(check):
+    (finding,) = errors(check("transformers==4.51.3 datasets==2.14.5 pyarrow==21.0.0"))
+    assert finding.also == ("name-missing",)
+    assert "datasets 2.14.5 uses PyExtensionType of pyarrow, which dropped it in 21.0.0" in finding.evidence
 
 
 def test_only_what_the_job_reaches_is_an_error(check):
@@ -189,6 +190,37 @@ def test_a_config_with_a_dropped_setting(check, tmp_path):
     report = check("transformers==4.54.0 trl==0.20.0", command=f"trl sft --config {tmp_path}/sft.yaml")
     (finding,) = errors(report, "warning")
     assert ways(finding)[0].startswith("Write max_length= in place of max_seq_length=")
+
+
+@pytest.mark.parametrize(
+    ("packages", "code", "advice"),
+    [
+        ("trl==0.20.0", "trl.SFTTrainer(packing=True)", "Give packing= to SFTConfig"),
+        ("trl==0.20.0", "trl.SFTTrainer(max_seq_length=8)", "Give max_length= to SFTConfig"),
+        ("trl==0.9.6", "trl.SFTTrainer(processing_class=1)", "Upgrade trl to 0.12.0"),
+        ("trl==1.0.0", "from trl import ORPOTrainer", "Use trl.experimental.orpo.ORPOTrainer"),
+        ("transformers==5.0.0", "Auto.from_pretrained('a', load_in_4bit=True)", "Write quantization_config="),
+        ("transformers==4.51.3", "Auto.from_pretrained('a', dtype='auto')", "Upgrade transformers to 4.56.0"),
+        ("transformers==5.0.0", "class Mine(Trainer): pass\nMine(tokenizer=1)", "Write processing_class="),
+        ("transformers==4.30.2", "import inspect\ninspect.signature(transformers.TrainingArguments.__init__)", None),
+        ("transformers==5.0.0", "if not transformers.__version__.startswith('5'):\n Trainer(tokenizer=1)", None),
+        ("transformers==5.0.0", "NEW = transformers.__version__[0] == '5'\nif not NEW:\n Trainer(tokenizer=1)", None),
+        ("transformers==4.51.3 torch==2.1.2", "", None),  # its stubs omit a dtype that it has
+    ],
+)  # fmt: skip
+def test_what_scripts_really_do(check, script, packages, code, advice):
+    text = "import transformers, trl\nfrom transformers import AutoModel as Auto, Trainer\nTrainer()\n" + code
+    found = [
+        each for each in check(packages, job=script(text=text), set="peft=lora").findings if each.severity != "info"
+    ]
+    assert [each.fixes[0].summary[: len(advice or "")] for each in found] == [advice] * bool(advice)
+
+
+def test_a_reply_that_cannot_reproduce_does_not_erase_the_first_post(tmp_path):
+    thread = "- `transformers` version: 5.0.0\npeft==0.17.1\n\nI can't reproduce this. My env:\n"
+    thread += "- `transformers` version: 4.57.1"
+    (tmp_path / "thread").write_text(thread)
+    assert errors(envdoctor.check(from_=tmp_path / "thread"))[0].id == "name-missing"
 
 
 def traceback(file, message):

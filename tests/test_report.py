@@ -188,3 +188,19 @@ def test_the_python_function_is_not_redacted(venv, tmp_path, monkeypatch):
     answer = envdoctor.check(python=venv.python, no_probes=True)
     assert answer.environment.interpreter == str(venv.python)
     assert str(tmp_path) not in msgspec.json.encode(redacted(answer)).decode()
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("t.py --wandb_key abcdefSECRET", "abcdefSECRET"),
+        ("t.py --hf_auth=qqSECRET", "qqSECRET"),
+        ("t.py --upload-key 0123456789abcdef", "0123456789abcdef"),
+        ("t.py postgres://bob:p@ss/w0rd@db7/x", "w0rd"),
+        ("t.py --output_dir /scratch/alice/run", "alice"),
+    ],
+)
+def test_further_shapes_of_secret(text, secret):
+    cleaned = redacted({"launch": text + " --text_key input_text"})["launch"]
+    assert secret not in cleaned
+    assert cleaned.endswith(" --text_key input_text")

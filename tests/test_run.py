@@ -122,7 +122,8 @@ def test_a_reader_that_leaves_ends_the_job(start):
 
 
 def test_a_failure_is_explained_though_much_output_follows(healthy):
-    job = f"import sys; print('Traceback (most recent call last):\\n{OOM}', file=sys.stderr); print(('x' * 999 + '\\n') * 6000)"
+    job = f"import sys; print('Traceback (most recent call last):\\n{OOM}', file=sys.stderr)"
+    job += "; print(('x' * 999 + '\\n') * 6000)"
     done = run(*healthy, "--", sys.executable, "-c", f"{job}; sys.exit(3)")
     assert (done.returncode, len(done.stdout)) == (3, 6 * 10**6 + 1)
     assert "the job exited with status 3" in done.stderr

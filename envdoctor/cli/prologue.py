@@ -61,7 +61,7 @@ def _names_a_job(request: Request) -> bool:
 
 
 def _check_all_nodes(request: Request, hook: Hook, fail_on: FailOn, output_format: Format) -> None:
-    from envdoctor.cluster.all_nodes import check_all_nodes
+    from envdoctor.cli.all_nodes import check_all_nodes
 
     status = check_all_nodes(request.in_project(), output_format.value, fail_on.value)
     if status == 1 and hook is hooks.KUBERNETES:

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from envdoctor.diagnose import api_words as words
+from envdoctor.diagnose.api_edits import edit_for
 from envdoctor.diagnose.api_ranges import (
     Span,
     installed_position,
     nearest_span,
     provider_of,
+    span_before,
     span_not_asking,
     span_without,
 )
@@ -16,7 +18,7 @@ from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.recorded import recorded_stack
 from envdoctor.knowledge.api.stack import version_of
 from envdoctor.knowledge.api.walk import follow_job
-from envdoctor.model.api import IF_LINE_RUNS, SCRIPT, Break, Step
+from envdoctor.model.api import IF_LINE_RUNS, SCRIPT, Break
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix, Severity
 
@@ -65,7 +67,9 @@ def _is_asked_for(module: str, facts: Facts) -> bool:
 def finding_of(group: Sequence[Break], environment: Environment, facts: Facts) -> Finding:
     first, kind = group[0], words.finding_id(group[0])
     span = _provider_span(group, environment)
-    evidence = [f"if {first.condition}"] * bool(first.condition) + [f"at {words.place_of(first)}"]
+    evidence = [f"if {first.condition}"] * bool(first.condition) + [f"at {words.place_of(first)}"] * (
+        first.consumer != SCRIPT or bool(first.step.line)
+    )
     if len(first.route) > 1:
         evidence.append("reached through " + ", then ".join(map(layout().distribution_of, first.route)))
     if version_of(module := span.module if span else first.provider, environment):
@@ -79,7 +83,7 @@ def finding_of(group: Sequence[Break], environment: Environment, facts: Facts) -
         severity=severity,
         certainty="known" if severity == "error" else "likely",
         title=words.title(first, _provider_span(group[:1], environment), environment),
-        explanation=words.EXPLANATIONS[kind],
+        explanation=words.explanation(first),
         evidence=tuple(evidence),
         fixes=tuple(_fixes(group, span, environment, facts)),
     )
@@ -116,8 +120,9 @@ def _fixes(group: Sequence[Break], span: Span | None, environment: Environment, 
     else:
         ways, upward = [span.fix()] if span else [], not (span and span.upward)
     if first.consumer == SCRIPT:
+        ways += [earlier.fix() for earlier in [span and span.upward and span_before(first, environment)] if earlier]
         is_gone = upward and kind in (words.NAME_MISSING, words.KEYWORD_UNKNOWN)
-        yield from [_edit(first, environment), *ways] if is_gone else ways
+        yield from [edit_for(first, environment), *ways] if is_gone else ways
         return
     other_way = _other_way(group, environment, facts, upward)
     # Going forward keeps what has been mended since.
@@ -154,13 +159,3 @@ def _other_way(group: Sequence[Break], environment: Environment, facts: Facts, u
     if not (bound or upward):
         return []
     return [Fix(f"Try {'a newer' if upward else 'an older'} {name}", install=(name + bound,))]
-
-
-def _edit(found: Break, environment: Environment) -> Fix:
-    old, place = found.step.keyword, words.place_of(found)
-    if not old:
-        return Fix(f"Stop using {found.missing} in {place}")
-    new = layout().renamed.get(old)
-    if new and recorded_stack(environment, {}).failure(Step("keyword", found.step.target, keyword=new)) is None:
-        return Fix(f"Write {new}= in place of {old}= in {place}")
-    return Fix(f"Leave out {old}= in {place}")

@@ -10,7 +10,7 @@ from envdoctor.model.api import SCRIPT, Step, top
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 
-USERS_CODE, SOME_CODE = f"{SCRIPT}:your code", f"{SCRIPT}:some code"
+USERS_CODE, SOME_CODE = f"{SCRIPT}:Your code", f"{SCRIPT}:The calling code"
 _PLUMBING = re.compile(r"import_utils\.py|utils/(?:deprecation|versions|_validators|_contextlib)\.py|importlib/")
 _MOST_USED = ("peft", "transformers", "accelerate", "trl", "bitsandbytes", "datasets", "deepspeed")
 
@@ -39,7 +39,10 @@ def demander(link: Failure, step: Step, environment: Environment) -> str:
         return USERS_CODE
     suspects = on_record(step, environment)
     listed = [node for node in suspects if version_of(top(node), environment)]
-    return next(iter(listed or suspects), SOME_CODE)
+    # Somebody who lists the libraries in use would have listed the guilty one.
+    lists_others = any(version_of(name, environment) for name in _MOST_USED if name != top(step.target))
+    unlisted = [node for node in suspects if top(node) in _MOST_USED and not lists_others]
+    return next(iter(listed or unlisted), SOME_CODE)
 
 
 def on_record(step: Step, environment: Environment) -> list[str]:

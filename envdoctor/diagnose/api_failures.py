@@ -41,13 +41,17 @@ def api_failure_finding(failure: Failure, environment: Environment) -> Finding |
     for link in reversed(failure.chain()):
         message = " ".join(link.message[:_WINDOW].split())
         for found in (*_refusals(message, link, environment), *_first(_lacks(message, link, environment))):
-            finding = finding_of([found], environment, {})
-            settled = words.finding_id(found) == words.VERSION_REFUSED or version_of(found.provider, environment)
-            if settled or environment.lacks(layout().distribution_of(found.provider)):
-                return replace(finding, certainty="likely") if found.node == SOME_CODE else finding
-            hint = f"the installed version of {layout().distribution_of(found.provider)} would settle it"
-            return replace(finding, certainty="likely", evidence=(*finding.evidence, hint))
+            return _with_doubts(finding_of([found], environment, {}), found, link, environment)
     return None
+
+
+def _with_doubts(finding: Finding, found: Break, link: Failure, environment: Environment) -> Finding:
+    doubts = []
+    if finding.id in (words.NAME_MISSING, words.KEYWORD_UNKNOWN) and not version_of(found.provider, environment):
+        doubts.append(f"the installed version of {layout().distribution_of(found.provider)} would settle it")
+    if finding.id != words.VERSION_REFUSED and not (link.frames or version_of(found.consumer, environment)):
+        doubts.append("the whole traceback would show who asks for it")
+    return replace(finding, certainty="likely", evidence=(*finding.evidence, *doubts)) if doubts else finding
 
 
 def _first(breaks: Iterator[Break]) -> list[Break]:
@@ -74,7 +78,8 @@ def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Br
         provider = top(step.target)
         if step.target == provider:
             if _is_a_package(step, link, environment) and not recorded_stack(environment, {}).present(provider):
-                yield Break(demander(link, step, environment), step, provider, provider, ())
+                node = demander(link, step, environment) if link.frames else SOME_CODE
+                yield Break(node, step, provider, provider, ())
             continue
         module, served = provider_of(step, environment)
         known = history(module)
@@ -85,7 +90,9 @@ def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Br
         if (positions and set(positions) <= set(served)) or (
             len(served) == len(known.versions) and not known.is_newer(version)
         ):
-            continue  # this release has it, so something else is wrong
+            if positions:
+                return  # this release has it, so something else is wrong
+            continue
         if step.seen and positions and recorded_stack(environment, {}).failure(Step("import", _owner(step))):
             continue  # this release has no such class, so the message is about another
         lacking = next((at for at in (*positions, *range(len(known.versions))) if at not in served), None)

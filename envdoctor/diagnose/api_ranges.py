@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from envdoctor.knowledge.api.catalogue import History, history
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.recorded import recorded_stack, serving, steps_like
@@ -48,6 +50,8 @@ def provider_of(step: Step, environment: Environment) -> tuple[str, Sequence[int
     """The library whose release decides whether a step fails, and its releases that serve. TRL inherits keywords."""
     for module in (top(step.target), *["transformers"] * (top(step.target) == "trl")):
         known, served = history(module), serving(step, module, environment)
+        if step.keyword:  # a release that takes any keyword at all is no cure
+            served = serving(replace(step, seen=True), module, environment) or served
         if known and 0 < len(served) < len(known.versions):
             return module, served
     return top(step.target), serving(step, top(step.target), environment)
@@ -119,3 +123,11 @@ def span_not_asking(found: Break, environment: Environment, upward: bool) -> Spa
 def _may_run(step: Step, stack: Stack) -> bool:
     """It did run, so whatever optional package it asks about was there."""
     return stack.reasons(step) is not None or not any(split_atom(atom)[1] for atom in atoms(step.guard))
+
+
+def span_before(found: Break, environment: Environment) -> Span | None:
+    """The older releases that serve, where a thing was dropped and later brought back."""
+    module, served = provider_of(found.step, environment)
+    known = history(module)
+    at = installed_position(known, version_of(module, environment)) if known else None
+    return None if at is None else nearest_span(module, [each for each in served if each < at], environment)

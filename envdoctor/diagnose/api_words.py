@@ -11,13 +11,19 @@ NAME_MISSING, KEYWORD_UNKNOWN = "name-missing", "keyword-unknown"
 VERSION_REFUSED, DEPENDENCY_MISSING = "version-refused", "dependency-missing"
 IDS = (NAME_MISSING, KEYWORD_UNKNOWN, VERSION_REFUSED, DEPENDENCY_MISSING)
 
-EXPLANATIONS = {
-    NAME_MISSING: "Their declared requirements allow this pair, but the one's code uses a name that the other lacks.",
+_EXPLANATIONS = {
+    NAME_MISSING: "Their declared requirements allow this pair, but one uses a name that the other lacks.",
     KEYWORD_UNKNOWN: "The call passes a keyword argument that the installed function does not take: a TypeError.",
     VERSION_REFUSED: "It checks that version itself as it runs, and raises an error. pip may know nothing of it.",
     DEPENDENCY_MISSING: "Its code needs that package, whether or not it says so to pip.",
 }
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+
+
+def explanation(found: Break) -> str:
+    if found.consumer == SCRIPT and finding_id(found) == NAME_MISSING:
+        return "The code was written for another release of that library."
+    return _EXPLANATIONS[finding_id(found)]
 
 
 def finding_id(found: Break) -> str:
@@ -61,7 +67,7 @@ def what_it_does(found: Break) -> str:
         callee = f"{owner.rpartition('.')[2]}.{name}" if owner.rpartition(".")[2][:1].isupper() else name
         return f"passes {found.step.keyword}= to {callee} of {provider}"
     if found.step.kind == "module" or (found.step.kind == "import" and found.missing != found.step.target):
-        return f"imports the module {found.missing} from {provider}"
+        return f"imports {found.missing}, a module of {provider}"
     if found.step.kind == "import":
         return f"imports {name} from {provider if owner == found.provider else owner}"
     return f"uses {found.missing.partition('.')[2]} of {provider}"

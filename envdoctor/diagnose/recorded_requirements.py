@@ -1,4 +1,4 @@
-"""The declared requirements that a paste's versions do not meet, from the shipped record."""
+"""A paste against the requirements that its releases declare, from the shipped record."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +13,19 @@ from envdoctor.model.versions import Placement, place
 
 
 def unmet_on_record(environment: Environment) -> Iterator[UnmetRequirement]:
-    """Only wrong versions of listed packages count: a paste may be cut short, and does not tell every marker."""
+    """Only wrong versions of listed packages count."""
+    for each in _declared(environment):
+        if place(environment.packages.get(each.needs), each.specifier) is Placement.OUTSIDE:
+            yield each
+
+
+def looks_abridged(environment: Environment) -> bool:
+    """People cut their listings short far more often than they install without dependencies."""
+    return any(environment.lacks(each.needs) for each in _declared(environment))
+
+
+def _declared(environment: Environment) -> Iterator[UnmetRequirement]:
+    """Less those with a marker, which a paste may not decide."""
     for module in sorted(layout().followed):
         name = layout().distribution_of(module)
         known = history(module) if name in environment.packages else None
@@ -21,6 +33,5 @@ def unmet_on_record(environment: Environment) -> Iterator[UnmetRequirement]:
         for text, runs in known.index.requires.items() if known and positions else ():
             if ";" not in text and all(covers(runs, position) for position in positions):
                 with suppress(InvalidRequirement):
-                    needs, bounds = canonicalize_name(Requirement(text).name), str(Requirement(text).specifier)
-                    if place(environment.packages.get(needs), bounds) is Placement.OUTSIDE:
-                        yield UnmetRequirement(name, needs, bounds, in_training_stack=True)
+                    wanted = Requirement(text)
+                    yield UnmetRequirement(name, canonicalize_name(wanted.name), str(wanted.specifier), True)

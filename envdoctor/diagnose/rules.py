@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose.clauses import Clause
 from envdoctor.diagnose.conditions import Judgement, judge
-from envdoctor.diagnose.torch_fit import matching_torch
+from envdoctor.diagnose.torch_fit import matching_torch, or_newer
 from envdoctor.knowledge.rule import Rule, RuleFix, Rules, When
 from envdoctor.knowledge.validation import alternatives
 from envdoctor.model.environment import Environment
@@ -69,14 +69,19 @@ def finding_of(
         title=rule.title,
         explanation=" ".join(rule.explanation.split()),
         evidence=tuple(evidence),
-        fixes=tuple(_fix(fix, environment) for fix in rule.fix),
+        fixes=tuple(each for fix in rule.fix for each in _fixes(fix, environment)),
         sources=rule.sources,
     )
 
 
+def _fixes(fix: RuleFix, environment: Environment) -> list[Fix]:
+    if not fix.matching_torch:
+        return [_fix(fix, environment)]
+    nearest = matching_torch(environment, fix.summary)
+    return [nearest, *or_newer(nearest, environment)]
+
+
 def _fix(fix: RuleFix, environment: Environment) -> Fix:
-    if fix.matching_torch:
-        return matching_torch(environment, fix.summary)
     missing = tuple(text for text in fix.install if not _satisfied(Requirement(text), environment))
     return Fix(
         fix.summary,

@@ -82,3 +82,12 @@ def _suits(build: PublishedBuild, environment: Environment) -> bool:
     return driver_runs(environment, build.cuda) is not False and all(
         has_kernels(build.architectures, capability) for capability in capabilities
     )
+
+
+def or_newer(fix: Fix, environment: Environment) -> list[Fix]:
+    """Where a matching torch is a later release, the later ones on its index serve too."""
+    release = fix.install[0].removeprefix("torch==").partition("+")[0] if fix.install else ""
+    if numbers(release)[:2] <= numbers(environment.packages.get("torch", "99"))[:2]:
+        return []
+    install = (f"torch>={release}", *fix.install[1:])
+    return [Fix("Install the newest torch that is built for that CUDA", install=install, index_url=fix.index_url)]

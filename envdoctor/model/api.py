@@ -36,7 +36,7 @@ class Step(Struct, frozen=True, array_like=True, omit_defaults=True):
     guard: Any = True
     keyword: str = ""
     line: int = 0  # in a user's script
-    seen: bool = False  # to fail, so neither `**kwargs` nor `__getattr__` has come to its aid
+    seen: bool = False  # neither `**kwargs` nor `__getattr__` comes to its aid, as when it was seen to fail
 
 
 class Library(Protocol):

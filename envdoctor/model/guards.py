@@ -10,6 +10,7 @@ from typing import Any
 Guard = bool | str | tuple[Any, ...]
 
 MAYBE = "?"  # depends on something that only the running program knows; its own opposite
+UNDECIDED = "~"  # a test of versions that could not be worked out: neither it nor its opposite is taken to hold
 _MOST_ATOMS = 40
 
 

@@ -13,7 +13,7 @@ from envdoctor.read.pastes.labels import Labels
 from envdoctor.read.pastes.lines import plain_lines
 from envdoctor.read.pastes.listings import Listings
 from envdoctor.read.pastes.names import UNKNOWN_VERSION
-from envdoctor.read.pastes.prose import ceiling_under, read_prose
+from envdoctor.read.pastes.prose import ceiling_under, is_a_reply_that_works, read_prose
 from envdoctor.read.saved_report import Facts, embedded_report
 
 __all__ = ["UNKNOWN_VERSION", "Facts", "Paste", "parse_paste", "read_paste"]
@@ -45,6 +45,8 @@ def parse_paste(text: str, source: str) -> Paste:
         is_code = bool(_FRAME.match(line.text)) or (line.text[-1] == "\\" and (was_code or " install" in line.text))
         if (was_code and ":" not in line.text) or _OWN_FINDING.match(line.text):
             continue
+        if is_a_reply_that_works(line.text) and claims.packages:
+            claims.others_speak = True
         if (
             listings.read(line)
             or job.read(line)

@@ -17,12 +17,14 @@ def commands(fix: Fix, environment: Environment) -> list[str]:
     lines = [pip("uninstall", *fix.remove)] if fix.remove else []
     if fix.install:
         options = ["--force-reinstall", "--no-deps"] if fix.reinstall else []
+        if any(re.match(r"flash[-_]attn\b", text) for text in fix.install):  # it is built against the installed torch
+            options += ["--no-build-isolation", "--no-cache-dir"]
         options += ["--index-url", fix.index_url] if fix.index_url else []
         lines.append(pip("install", *map(_smallest_step, fix.install), *options))
     if lines and not uv and environment.lacks("pip"):
         lines.insert(0, [python, "-m", "ensurepip"])
     lines += [["unset", name] if value is None else ["export", f"{name}={value}"] for name, value in fix.env.items()]
-    text = [_windows_line(line) if environment.platform == "windows" else shlex.join(line) for line in lines]
+    text = [windows_line(line) if environment.platform == "windows" else shlex.join(line) for line in lines]
     managed = environment.externally_managed and (fix.install or fix.remove)
     return (
         ["# The system manages this Python, and pip will refuse: use a virtual environment", *text] if managed else text
@@ -35,7 +37,7 @@ def _smallest_step(requirement: str) -> str:
     return f"{requirement},<{bound[2]}.{int(bound[3]) + 1}" if bound else requirement
 
 
-def _windows_line(words: list[str]) -> str:
+def windows_line(words: list[str]) -> str:
     """For cmd.exe, which knows only double quotes."""
     if words[0] in ("export", "unset"):
         words = ["set", words[1] if words[0] == "export" else f"{words[1]}="]

@@ -11,7 +11,7 @@ from rich.text import Text
 from envdoctor.model.environment import Environment
 from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Report
-from envdoctor.render.commands import _windows_line, commands
+from envdoctor.render.commands import commands, windows_line
 from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines
 from envdoctor.render.plain import printable
@@ -23,7 +23,7 @@ _HEADINGS = ("Package", "Before", "After")
 
 
 def command_line(words: list[str], environment: Environment) -> str:
-    return _windows_line(words) if environment.platform == "windows" else shlex.join(words)
+    return windows_line(words) if environment.platform == "windows" else shlex.join(words)
 
 
 def plan_commands(plan: Plan, environment: Environment) -> list[str]:

@@ -8,7 +8,7 @@ _NO_SECRET = r"""(?!["']?(?:None|True|False|null|true|false|<\w+>|\$\w+|\.\.\.)[
 # pad_token and max_new_tokens are no secrets.
 _SECRET_NAME = (
     r"(?:[\w-]{0,40}(?:secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|secret|private|account)[_-]?key)"
-    r"(?:[_-]id)?|(?:[\w-]{0,40}[_-])?(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!per_)"
+    r"(?:[_-]id)?|[\w-]{0,40}(?:wandb|openai|anthropic|comet|neptune|aws|hf|hub|license)[_-](?:key|auth)|(?:[\w-]{0,40}[_-])?(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!per_)"
     r"(?<!next_)(?<!image_)(?<!start_)token|(?:auth|access)token)"
 )
 
@@ -21,6 +21,10 @@ SECRETS = (
     re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"),
     re.compile(r"(?:\bBearer|Authorization['\"]?: ['\"]?(?:Basic|[Tt]oken)) (?P<name>[\w.~+/=-]{8,})"),
     re.compile(rf"(?<![\w-])--{_SECRET_NAME}(?:[ =]|', ')(?!-){_NO_SECRET}{_VALUE}", re.IGNORECASE),
+    # Under any other name, a key is told from the name of a column by having digits in it.
+    re.compile(
+        r"(?<![\w-])--[\w-]{0,40}(?:key|auth)(?:[ =]|', ')['\"]?(?P<name>(?=\D{0,40}\d)[\w+/=.-]{12,})", re.IGNORECASE
+    ),
     re.compile(rf"(?<![\w<-]){_SECRET_NAME}[\"']?\]?(?: ?= ?|: ?(?=[\"']|\S{{8}})){_NO_SECRET}{_VALUE}", re.IGNORECASE),
     re.compile(r"(?:wandb login|login\((?:key=)?)[ '\"]{1,2}(?:--relogin )?(?P<name>[\w-]{16,})"),
 )
@@ -35,7 +39,7 @@ IDENTIFIERS = (
     (re.compile(r"(?<![\w.+/>-])(?!git@)[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[a-z]{2,20}\b"), "<user>@<host>"),
 )
 URL = re.compile(
-    r"://(?P<credentials>[^\s/'\"]{1,500}@|[^\s/:'\"]{1,100}:(?!\d+/)[^\s@'\"]{1,200}@)?(?P<host>[\w.-]*)(?P<rest>[^\s'\")]*)"
+    r"://(?P<credentials>[^\s/:'\"]{1,100}:(?!\d+/)(?:[^\s/'\"]{1,200}@(?=[\w-]+[.:][\w.-]+)|[^\s'\"]{1,200}@)|[^\s/'\"]{1,500}@)?(?P<host>[\w.-]*)(?P<rest>[^\s'\")]*)"
 )
 PUBLIC_HOST = re.compile(
     r"(?:[\w-]+\.)*(?:github\.com|githubusercontent\.com|gitlab\.com|huggingface\.co|hf\.co|pytorch\.org|pypi\.org|"
@@ -57,7 +61,7 @@ BEFORE_A_VERSION = re.compile(
 
 _PROMPT = r"(?<![\w.+/>-])(?!git@)"
 USERS = (
-    re.compile(r"/(?:home\d?|homes|Users)/(?!<)(?P<name>[\w.@-]*\w(?: [A-Z]\w+(?=/))?)"),
+    re.compile(r"/(?:home\d?|homes|Users|users|scratch\d?)/(?!<)(?P<name>[\w.@-]*\w(?: [A-Z]\w+(?=/))?)"),
     re.compile(r"(?i:[\\/]Users)\\{1,2}(?!<)(?P<name>[\w. '-]{1,60}(?=[\\/])|[\w.-]+)"),
     re.compile(rf"{_PROMPT}(?P<name>[a-z_][\w.-]{{0,31}})@(?:<host>|<ip>)"),
     re.compile(rf"{_PROMPT}(?P<name>[a-z_][\w.-]{{0,31}})@{_HOST}(?::[~/]| [\w~.-]+\])"),

@@ -26,7 +26,7 @@ from envdoctor.collect.api.values import (
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.names import Answer, Elsewhere, Found
 from envdoctor.model.api import top
-from envdoctor.model.guards import Guard, all_of, any_of, negated
+from envdoctor.model.guards import MAYBE, UNDECIDED, Guard, all_of, any_of, atoms, negated
 
 _SIGNS = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
@@ -63,7 +63,7 @@ def evaluate(scope: Scope, node: ast.expr | None) -> Value:
         case ast.UnaryOp(op=ast.Not()):
             return Test(negated(truth(evaluate(scope, node.operand))))
         case ast.IfExp():
-            test = truth(evaluate(scope, node.test))
+            test = condition(scope, node.test)
             return either(test, _under(scope, test, node.body), _under(scope, negated(test), node.orelse))
         case ast.Tuple() | ast.List() | ast.Set():
             items = tuple(evaluate(scope, each) for each in node.elts[:_MOST_ITEMS])
@@ -85,6 +85,11 @@ def evaluate(scope: Scope, node: ast.expr | None) -> Value:
                 if isinstance(child, ast.expr):
                     evaluate(scope, child)
     return UNKNOWN
+
+
+def condition(scope: Scope, node: ast.expr) -> Guard:
+    test = truth(evaluate(scope, node))
+    return UNDECIDED if MAYBE in atoms(test) and scope.is_about_versions(node) else test
 
 
 def item(container: Value, key: Value) -> Value:
@@ -234,6 +239,8 @@ def _call_own(scope: Scope, path: str, arguments: list[Value], keywords: Table) 
             method = scope.owner.member(path, name)
             if isinstance(method, Found) and method.offer.kind == "function":
                 scope.take("run", method.node)
+            elif isinstance(method, Elsewhere) and name == "__init__" and found.offer.kind == "class":
+                _call_named(scope, method.path.removesuffix(".__init__"), arguments, keywords)
         return Instance(path)
     if outcome := scope.owner.result(found, tuple(arguments), {key: value for key, _, value in keywords.items}):
         for step in outcome[1]:

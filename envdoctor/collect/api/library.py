@@ -97,6 +97,10 @@ class SourceLibrary:
             if (offers := self.offered_by(path, module)) is None:
                 return None
             surface |= offers if path == code else {name: _of_stub(name, offer) for name, offer in offers.items()}
+        if module == "torch" and (witness := self.source.file("torch._tensor_str")):
+            # Its stubs have lagged behind new dtypes, which this module names in order to print them.
+            dtypes = re.findall(rb"torch\.(\w+)", self.source.files.read(witness))
+            surface = {name.decode(): Offer() for name in dtypes} | surface
         if self.name == "transformers" and surface.keys() >= {"define_import_structure", DYNAMIC}:
             # It finds its models' names by searching their files for `__all__`.
             exported = dict(self.exported_below(module))

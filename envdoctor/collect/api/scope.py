@@ -1,15 +1,21 @@
 """The state of reading one module or function: its variables, the guard of the present line, the steps so far."""
 
+import ast
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
-from envdoctor.collect.api.values import Value
+from envdoctor.collect.api.values import Test, Value
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY
 from envdoctor.knowledge.api.names import Answer, Found
 from envdoctor.model.api import Step, StepKind, top
-from envdoctor.model.guards import Guard, all_of, assuming, negated
+from envdoctor.model.guards import UNDECIDED, Guard, all_of, assuming, negated
+
+_ABOUT_VERSIONS = re.compile(
+    r"version|^(?:signature|getfullargspec|fields|__dataclass_fields__|hasattr)$", re.IGNORECASE
+)
 
 
 class Owner(Protocol):
@@ -53,6 +59,12 @@ class Scope:
             yield
         finally:
             self.guard = before
+
+    def is_about_versions(self, node: ast.expr) -> bool:
+        """Scripts test versions in more ways than can be worked out, and what they guard so must not be blamed."""
+        parts = ast.walk(node) if self.owner.is_script else ()
+        words = {getattr(part, "id", None) or getattr(part, "attr", "") for part in parts}
+        return any(_ABOUT_VERSIONS.search(word) or self.variables.get(word) == Test(UNDECIDED) for word in words)
 
     def is_foreign(self, path: str) -> bool:
         first = top(path)

@@ -4,14 +4,14 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 
-from envdoctor.collect.api.expressions import evaluate, item
+from envdoctor.collect.api.expressions import condition, evaluate, item
 from envdoctor.collect.api.scope import Scope
 from envdoctor.collect.api.source import Function
 from envdoctor.collect.api.surface import dotted, imported_from
-from envdoctor.collect.api.values import UNKNOWN, Named, Table, Value, each_way, either, is_constant, truth
+from envdoctor.collect.api.values import UNKNOWN, Named, Table, Test, Value, each_way, either, is_constant
 from envdoctor.knowledge.api.names import Found
 from envdoctor.model.api import StepKind, top
-from envdoctor.model.guards import MAYBE, Guard, all_of, any_of, assuming, atoms, chosen, negated
+from envdoctor.model.guards import MAYBE, UNDECIDED, Guard, all_of, any_of, assuming, atoms, chosen, negated
 
 _SWALLOWS = re.compile(r"Exception|Import|NotFound|NotAvailable|Attribute|Type|Runtime")
 _MOST_ROUNDS = 40
@@ -49,6 +49,8 @@ class Statements:
                 self._import(node)
             case ast.Assign():
                 value = evaluate(scope, node.value)
+                if (value == UNKNOWN or value == Test(MAYBE)) and scope.is_about_versions(node.value):
+                    value = Test(UNDECIDED)
                 for target in node.targets:
                     self._assign(target, value)
             case ast.AnnAssign() | ast.AugAssign():
@@ -138,7 +140,7 @@ class Statements:
         return [part for each in (*node.args.defaults, *node.args.kw_defaults, *annotations) for part in _active(each)]
 
     def _if(self, node: ast.If) -> Guard:
-        test, outer = truth(evaluate(self._scope, node.test)), self._test
+        test, outer = condition(self._scope, node.test), self._test
         self._test = test
         yes, no = self._branch(test, lambda: self.run(node.body), lambda: self.run(node.orelse))
         self._test = outer

@@ -12,11 +12,12 @@ _MAKES_NAMES = ("globals()[", "globals().update", "vars()[", "sys.modules[__name
 _QUOTED_NAME = re.compile(r"""["'}]\.?(\w+)["']""")
 _ASSIGNED_MEMBER = re.compile(r"self\.(\w+)(?=(?:: [^=\n]+|(?:, [\w.]+)+\)?)? ?=[^=])")
 _SETS_ANY_MEMBER = ("setattr(self, ", "self.__dict__ =", "self.__dict__.update")
+_POPPED = re.compile(r"""kwargs\.pop\(["'](\w+)""")
 _PLAIN_BASES = ("object", "ABC", "Generic", "Protocol")
 # Any other decorator may take keywords of its own.
 _TRANSPARENT = re.compile(
     r"staticmethod|classmethod|abstractmethod|contextmanager|lru_cache|cache|no_grad|inference_mode|deprecate_kwarg"
-    r"|\w*docstring\w*|requires|dataclass|override|set_module"
+    r"|\w*docstring\w*|_deprecate_\w+|requires|dataclass|override|set_module"
 )
 
 
@@ -87,7 +88,7 @@ class _Reader:
                         lazy = on_demand and each.name not in self._conditional
                         yield each.asname or each.name, Offer("lazy" if lazy else "alias", (target,))
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
-                    yield statement.name, _function(statement)
+                    yield statement.name, _function(statement, self._parsed)
                 case ast.ClassDef():
                     yield from self._class(statement)
                 case ast.If() if _is_for_type_checkers(statement.test):
@@ -131,12 +132,14 @@ def _needs_only_torch(statement: ast.Try) -> bool:
     return isinstance(first := statement.body[0], ast.If) and ast.unparse(first.test) == "not is_torch_available()"
 
 
-def _function(definition: Function) -> Offer:
+def _function(definition: Function, parsed: Parsed) -> Offer:
     if any(dotted(each).endswith(("property", ".setter")) for each in definition.decorator_list):
         return Offer()
     arguments = definition.args
     names = [each.arg for each in (*arguments.args, *arguments.kwonlyargs) if each.arg not in ("self", "cls")]
     names += [ANY_KEYWORD] * bool(arguments.kwarg)
+    if definition.name == "from_pretrained":  # it takes most of its options out of **kwargs
+        names += _POPPED.findall(parsed.unparsed_body(definition) or ast.unparse(definition))
     return Offer("function", keywords=tuple(dict.fromkeys([*names, *_added_keywords(definition)])))
 
 

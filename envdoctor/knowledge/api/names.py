@@ -118,6 +118,8 @@ def member(libraries: Libraries, owner: Found, name: str, depth: int = 0, *, inh
             return Found(owner.module, f"{owner.name}.{name}")
         elif found := own_member(libraries, each, name) or own_member(libraries, each, DYNAMIC):
             return found if found.name.endswith(f".{name}") else Found(found.module, found.name)
+    if name.startswith("__") and not outside:  # object, or a decorator, supplies it
+        return Found(owner.module, f"{owner.name}.{name}")
     if len(outside) == 1:
         return Elsewhere(f"{outside[0].path}.{name}")
     return Found(owner.module, f"{owner.name}.{name}") if outside else Missing(f"{owner.node}.{name}", evident=False)

@@ -8,7 +8,7 @@ from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.names import Answer, Found, Libraries, Missing, keywords, look_up
 from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, Step, top
 from envdoctor.model.environment import Environment
-from envdoctor.model.guards import reasons
+from envdoctor.model.guards import UNDECIDED, reasons
 from envdoctor.model.versions import Placement, place
 
 _BOUND = re.compile(r"([\w.]+)([<>=!].*)")
@@ -73,6 +73,8 @@ class Stack:
 
     def _expected(self, atom: str) -> bool:
         """A package that a partial paste does not list is taken to be absent, unless nearly everybody has it."""
+        if atom.endswith(UNDECIDED):
+            return False
         module, bounds = split_atom(atom)
         unlisted = self.present(module) is None and module not in layout().usual
         return self.is_certain(atom) or (atom.startswith("!") and unlisted and not bounds)

@@ -31,6 +31,7 @@ class Claims:
         self.details: dict[str, Any] = {}  # of these, the first that is given stands
         self.listed: set[str] = set()  # the names in listings that may be whole
         self.ceiling: Trust | None = Trust.IMPORTED  # None under a heading such as "I also tried:"
+        self.others_speak = False  # after "I can't reproduce this", what is stated no longer outweighs the first post
 
     def package(self, name: str, typed: str, trust: Trust) -> None:
         version = typed if typed == NOT_INSTALLED else version_of(name, typed)
@@ -63,6 +64,7 @@ class Claims:
 
     def _add(self, table: dict[str, dict[str, Trust]], key: str, value: str, trust: Trust) -> None:
         if self.ceiling is not None and len(values := table.setdefault(key, {})) < _MOST_VALUES:
+            trust = Trust.ASIDE if self.others_speak else trust
             values[value] = max(min(trust, self.ceiling), values.get(value, Trust.ASIDE))
 
 

@@ -48,6 +48,7 @@ _PROGRAM_SPEAKS = re.compile(
 # As in "In PyTorch 2.6, the default changed", which is about nobody's machine.
 _ABOUT_A_RELEASE = re.compile(r"(?:\(\d\) )?(?:in|with|on) (?!.*\b(?:i|my)\b)")
 _UNIT = re.compile(r" ?(?:[mun]?s|sec\w*|[kmg]i?b|it/s|tflops|x)\b")
+_CANNOT_REPRODUCE = re.compile(r"(?:n.t|not|unable to|not able to|failed to) (?:seem to )?repro")
 _HEADING_OF_OTHERS = re.compile(
     r"\b(?:tr(?:y|ied)(?! to)|worked|suggest\w*|recommend\w*|downgrad\w+|fixed|solved|used to|previous\w*|built for)\b"
 )
@@ -59,6 +60,10 @@ def ceiling_under(heading: str) -> Trust | None:
     if _HEADING_OF_OTHERS.search(heading) and not re.search(r"\b(?:my|env\w*|here|fails)\b", heading):
         return None
     return Trust.ASIDE if re.search(r"\bworks\b|^\W*working\b", heading) else Trust.IMPORTED
+
+
+def is_a_reply_that_works(text: str) -> bool:
+    return "repro" in text and _CANNOT_REPRODUCE.search(text) is not None
 
 
 def read_prose(line: Line, claims: Claims) -> bool:
