@@ -1,5 +1,6 @@
 """The entry point: the commands, and what every one of them does about errors and signals."""
 
+import gc
 import io
 import os
 import signal
@@ -55,6 +56,7 @@ def _split_off_command(arguments: list[str]) -> tuple[list[str], tuple[str, ...]
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a run is mostly imports, which leave little to collect
     for number in _ending_signals():
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _leave)

@@ -9,7 +9,6 @@ from envdoctor.model.versions import parse_version
 
 NAME_MISSING, KEYWORD_UNKNOWN = "name-missing", "keyword-unknown"
 VERSION_REFUSED, DEPENDENCY_MISSING = "version-refused", "dependency-missing"
-IDS = (NAME_MISSING, KEYWORD_UNKNOWN, VERSION_REFUSED, DEPENDENCY_MISSING)
 
 _EXPLANATIONS = {
     NAME_MISSING: "Their declared requirements allow this pair, but one uses a name that the other lacks.",

@@ -7,7 +7,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose import requirements
-from envdoctor.diagnose.api_words import IDS as COMPUTED_IDS
 from envdoctor.diagnose.conditions import judge
 from envdoctor.diagnose.failures import as_probed
 from envdoctor.diagnose.ids import BUILT_IN
@@ -17,6 +16,7 @@ from envdoctor.model.finding import Finding, importance, worst
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 
+_BETWEEN_LIBRARIES = ("name-missing", "keyword-unknown", "version-refused", "dependency-missing")
 # A rule that moves the same packages as one of these says the same. A missing name is told by its symptom instead.
 _RESTATE_RULES = {"version-refused", "dependency-missing", "bitsandbytes-library-missing"}
 
@@ -54,7 +54,8 @@ def absorb(leading: list[Finding], others: Iterable[Finding]) -> list[Finding]:
 def _same_cause(kept: Finding, other: Finding) -> bool:
     if (kept.id, kept.title) == (other.id, other.title):
         return True
-    if kept.id in COMPUTED_IDS and other.id in COMPUTED_IDS:  # a probe or log shows one break of the same two libraries
+    if kept.id in _BETWEEN_LIBRARIES and other.id in _BETWEEN_LIBRARIES:
+        # A probe or log shows one of the breaks between the same two libraries.
         return "confirmed" in (kept.certainty, other.certainty) and _moved(kept) == _moved(other) != set()
     rules = [each for each in (kept, other) if each.id not in BUILT_IN]
     if len(rules) == 1 and {kept.id, other.id} & _RESTATE_RULES and "info" not in (kept.severity, other.severity):

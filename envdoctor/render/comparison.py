@@ -1,16 +1,15 @@
 """A comparison of environments as text and as Markdown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TextIO
 
-from rich.text import Text
-
 from envdoctor.model.comparison import Comparison, Difference
+from envdoctor.model.nodes import some_of
 from envdoctor.render.markdown import code, escaped
+from envdoctor.render.page import Page, Styled
 from envdoctor.render.redaction import redacted
-from envdoctor.render.terminal import Page, marked
+from envdoctor.render.terminal import marked
 
-_MOST_NAMES = 6
 _MOST_ROWS = 8  # of groups, and of one fact's values; JSON has them all
 
 
@@ -23,8 +22,8 @@ def write_comparison(comparison: Comparison, stream: TextIO) -> None:
     for difference in comparison.differences:
         page.line("", _values(difference, comparison), "bold" if difference.findings else "", wrap=False)
         for effect in difference.findings:
-            lead = Text("  ") + marked(effect.severity, 9)
-            page.line(lead, f"on {_listed(effect.inputs)}: {effect.title} [{effect.id}]")
+            lead = Styled("  ") + marked(effect.severity, 9)
+            page.line(lead, f"on {some_of(effect.inputs)}: {effect.title} [{effect.id}]")
     if comparison.differences:
         page.line()
     page.line("", _summary(comparison))
@@ -39,16 +38,10 @@ def comparison_markdown(comparison: Comparison) -> str:
     for difference in comparison.differences:
         lines.append(f"- {escaped(_values(difference, comparison))}")
         lines += [
-            f"  - **{each.severity}** on {escaped(_listed(each.inputs))}: {escaped(each.title)} ({code(each.id)})"
+            f"  - **{each.severity}** on {escaped(some_of(each.inputs))}: {escaped(each.title)} ({code(each.id)})"
             for each in difference.findings
         ]
     return "\n".join(lines) + "\n"
-
-
-def _listed(names: Sequence[str]) -> str:
-    if len(names) <= _MOST_NAMES:
-        return " ".join(names) if len(names) < 2 else f"{', '.join(names[:-1])} and {names[-1]}"
-    return f"{', '.join(names[:3])} and {len(names) - 3} more"
 
 
 def _total(comparison: Comparison) -> int:
@@ -58,7 +51,7 @@ def _total(comparison: Comparison) -> int:
 def _groups(comparison: Comparison) -> Iterator[str]:
     if 1 < len(comparison.groups) < _total(comparison):
         for group in comparison.groups[:_MOST_ROWS]:
-            yield f"{len(group)} alike: {_listed(group)}" if len(group) > 1 else f"1 alone: {group[0]}"
+            yield f"{len(group)} alike: {some_of(group)}" if len(group) > 1 else f"1 alone: {group[0]}"
         if rest := comparison.groups[_MOST_ROWS:]:
             yield f"and {len(rest)} more groups"
 
@@ -67,14 +60,14 @@ def _values(difference: Difference, comparison: Comparison) -> str:
     """Such as `node07: driver 535, the other 63: 550`."""
     *rare, common = difference.values
     parts = [
-        f"{_listed(each.inputs)}: {f'{difference.fact} ' * (index == 0)}{each.value}"
+        f"{some_of(each.inputs)}: {f'{difference.fact} ' * (index == 0)}{each.value}"
         for index, each in enumerate(rare[:_MOST_ROWS])
     ]
     parts += [f"{len(rare) - _MOST_ROWS} more values"] * (len(rare) > _MOST_ROWS)
     silent = _total(comparison) - sum(len(each.inputs) for each in difference.values)
     is_majority = len(common.inputs) > max(len(rare[-1].inputs), 2)
     others = f"{len(common.inputs)} others" if silent else f"the other {len(common.inputs)}"
-    parts.append(f"{others if is_majority else _listed(common.inputs)}: {common.value}")
+    parts.append(f"{others if is_majority else some_of(common.inputs)}: {common.value}")
     return ", ".join(parts) + f" (unknown for {silent})" * bool(silent)
 
 

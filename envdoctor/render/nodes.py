@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TextIO
 
-from rich.text import Text
-
 from envdoctor.model.environment import Environment
 from envdoctor.model.nodes import NodeFinding, NodeGroup, NodesReport, some_of
 from envdoctor.model.report import Report
 from envdoctor.render.comparison import comparison_markdown, write_comparison
 from envdoctor.render.markdown import escaped, finding_lines
+from envdoctor.render.page import Page, Styled
 from envdoctor.render.summary import facts, verdict_line
-from envdoctor.render.terminal import Page, marked, write_finding
+from envdoctor.render.terminal import marked, write_finding
 
 _MOST_ROWS = 12  # of groups and of gaps; JSON has them all
 _OF_NO_NODE = Report(
@@ -24,7 +23,7 @@ _OF_NO_NODE = Report(
 def write_nodes(report: NodesReport, stream: TextIO) -> None:
     page = Page(stream)
     for label, value in _facts(report):
-        page.line(Text(f"{label:<11}", "bold"), value)
+        page.line(Styled(f"{label:<11}", "bold"), value)
     page.line()
     for status, line in _outcomes(report):
         page.line(marked(status, 11), line)
@@ -38,7 +37,7 @@ def write_nodes(report: NodesReport, stream: TextIO) -> None:
     if report.unchecked:
         page.line()
     for gap in report.unchecked[:_MOST_ROWS]:
-        page.line(Text("note     ", "bold"), gap)
+        page.line(Styled("note     ", "bold"), gap)
     page.line()
     page.line(marked(report.verdict) + ": ", _summary(report), wrap=False)
 

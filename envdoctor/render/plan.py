@@ -6,18 +6,17 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from rich.text import Text
-
 from envdoctor.model.environment import Environment
 from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Report
 from envdoctor.render.commands import commands, windows_line
 from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines
+from envdoctor.render.page import Page, Styled
 from envdoctor.render.plain import printable
 from envdoctor.render.redaction import redacted
 from envdoctor.render.summary import facts, fix_line, verdict_line
-from envdoctor.render.terminal import Page, marked, write_fixes
+from envdoctor.render.terminal import marked, write_fixes
 
 _HEADINGS = ("Package", "Before", "After")
 
@@ -84,7 +83,7 @@ def _conclusion(repair: Repair) -> tuple[str, str]:
 def write_plan(repair: Repair, stream: TextIO) -> None:
     page, plan, environment = Page(stream), repair.plan, repair.report.environment
     for label, value in facts(repair.report):
-        page.line(Text(f"{label:<11}", "bold"), value)
+        page.line(Styled(f"{label:<11}", "bold"), value)
     if plan.changes:
         page.line()
         _write_table(page, plan.changes)
@@ -94,7 +93,7 @@ def write_plan(repair: Repair, stream: TextIO) -> None:
             page.line("  ", command, "green", wrap=False)
     for fix in plan.manual:
         page.line()
-        page.line(Text("also     ", "bold"), fix_line(fix))
+        page.line(Styled("also     ", "bold"), fix_line(fix))
         for command in commands(fix, environment):
             page.line(" " * 11, command, "green", wrap=False)
     for finding in plan.remaining:
@@ -105,19 +104,19 @@ def write_plan(repair: Repair, stream: TextIO) -> None:
         page.line()
     for label, texts in (("conflict", plan.conflicts), ("note", plan.notes)):
         for text in texts:
-            page.line(Text(f"{label:<9}", "bold"), text)
+            page.line(Styled(f"{label:<9}", "bold"), text)
     if plan.undo:
-        page.line(Text("undo     ", "bold"), command_line(list(plan.undo), environment), wrap=False)
+        page.line(Styled("undo     ", "bold"), command_line(list(plan.undo), environment), wrap=False)
     word, rest = _conclusion(repair)
     page.line()
-    page.line(Text(f"{word}: ", "bold"), rest, wrap=False)
+    page.line(Styled(f"{word}: ", "bold"), rest, wrap=False)
 
 
 def _write_table(page: Page, changes: Sequence[Change]) -> None:
     rows = [_HEADINGS, *(tuple(map(printable, _cells(change))) for change in changes)]
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     heading, *leads = ("".join(map(str.ljust, row, widths)) for row in rows)
-    page.line(Text(f"{heading}Why", "bold"))
+    page.line(Styled(f"{heading}Why", "bold"))
     for lead, change in zip(leads, changes, strict=True):
         page.line(lead, "; ".join(change.why))
 

@@ -9,7 +9,8 @@ from envdoctor.knowledge.rule import Rule, Rules, When
 from envdoctor.knowledge.validation import alternatives
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import spell
-from envdoctor.render.terminal import Page, marked, write_fixes
+from envdoctor.render.page import Page
+from envdoctor.render.terminal import marked, write_fixes
 
 _ID_COLUMN = 36  # most ids fit; the few longer ones push their own title along
 

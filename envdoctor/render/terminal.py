@@ -1,20 +1,15 @@
-"""A report as text for a terminal or a log. Only Text objects are printed, so nothing is read as markup."""
+"""A report as text for a terminal or a log."""
 
-import textwrap
 from collections.abc import Iterable
 from typing import TextIO
-
-from rich.console import Console
-from rich.text import Text
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.report import Report
 from envdoctor.render.commands import commands
-from envdoctor.render.plain import printable
+from envdoctor.render.page import Page, Styled
 from envdoctor.render.summary import facts, fix_line, not_exercised, verdict_line
 
-_WIDEST = 110
 _LONGEST_DETAIL = 130
 _STYLES = {
     **dict.fromkeys(["passed", "ready"], "green"),
@@ -24,33 +19,14 @@ _STYLES = {
 }
 
 
-class Page:
-    """Prints lines with a hanging indent."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._console = Console(file=stream, soft_wrap=True)
-        if self._console.no_color:
-            self._console = Console(file=stream, soft_wrap=True, color_system=None)  # no bold either
-        self._width = min(self._console.width, _WIDEST) if self._console.is_terminal else _WIDEST
-
-    def line(self, lead: str | Text = "", text: str = "", style: str = "", *, wrap: bool = True) -> None:
-        """Long words are never split, and with wrap off nor is the line, so that it can be pasted."""
-        text = printable(text)
-        width = max(self._width - len(lead), 30)
-        rows = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) if wrap else [text]
-        line = Text.assemble(lead, (("\n" + " " * len(lead)).join(rows), style))
-        line.rstrip()
-        self._console.print(line)
-
-
-def marked(word: str, width: int = 0) -> Text:
-    return Text.assemble((word, f"bold {_STYLES[word]}"), " " * (width - len(word)))
+def marked(word: str, width: int = 0) -> Styled:
+    return Styled(word, f"bold {_STYLES[word]}") + " " * (width - len(word))
 
 
 def write_report(report: Report, stream: TextIO) -> None:
     page = Page(stream)
     for label, value in facts(report):
-        page.line(Text(f"{label:<11}", "bold"), value)
+        page.line(Styled(f"{label:<11}", "bold"), value)
     if report.probes:
         page.line()
     width = max([10, *(len(probe.name) for probe in report.probes)]) + 2
@@ -76,7 +52,7 @@ def write_report(report: Report, stream: TextIO) -> None:
     for note in notes:
         page.line(marked("info", 9), f"{note.title}: {''.join(note.evidence[:1])} [{note.id}]")
     for gap in unchecked:
-        page.line(Text("note     ", "bold"), gap)
+        page.line(Styled("note     ", "bold"), gap)
     page.line()
     if any(fix.install or fix.remove for each in report.findings if each.severity != "info" for fix in each.fixes):
         page.line("", "`envdoctor fix` plans the smallest change of packages that cures this.", wrap=False)
