@@ -253,6 +253,40 @@ def traceback(file, message):
             ),
             ["transformers==4.51.3"],
         ),
+        (
+            "torch==2.0.1 transformers==4.50.3",
+            "AttributeError: module 'torch' has no attribute 'compiler'",
+            ["torch>=2.1.0", "transformers<4.50.0"],
+        ),
+        (
+            "accelerate==1.10.0",
+            "RuntimeError: Failed to import transformers.pipelines because of the following error (look up to see "
+            "its traceback):\nNo module named 'torch.distributed.device_mesh'",
+            ["torch>=2.2.0", "accelerate<1.10.0"],
+        ),
+        (
+            "transformers==4.52.4",
+            "TypeError: Accelerator.unwrap_model() got an unexpected keyword argument 'keep_torch_compile'",
+            ["accelerate>=1.3.0", "transformers<4.52.0"],
+        ),
+        ("torch==2.4.0", "ModuleNotFoundError: No module named 'torch.nn'", ["torch==2.4.0"]),
+        ("gguf==0.9.1", "ImportError: cannot import name 'Writer' from 'gguf'", ["gguf>0.9.1", "gguf<0.9.1"]),
+        (
+            "",
+            "ValueError: The version of PEFT you are using is not compatible, please use a version that is greater "
+            "than 0.5.0",
+            ["peft>=0.5.0"],
+        ),
+        (
+            "protobuf==5.27.3",
+            "VersionError: Detected incompatible Protobuf Gencode/Runtime versions when loading a.proto: gencode "
+            "5.28.3 runtime 5.27.3.",
+            ["protobuf>=5.28.3"],
+        ),
+        ("", "ImportError: Please upgrade accelerate to version 0.30.0", ["accelerate>=0.30.0"]),
+        ("", "ImportError: The triton version must be >= 3.1.0", ["triton>=3.1.0"]),
+        ("", "RuntimeError: This requires PyTorch 2.4 or later", ["torch>=2.4"]),
+        ("", "RuntimeError: This needs at least peft 0.12.0", ["peft>=0.12.0"]),
         ("", "ModuleNotFoundError: No module named 'transformers.cache_utils'", ["transformers>=4.36.0"]),
         ("", "AttributeError: module 'torch.library' has no attribute 'register_fake'", ["torch>=2.4.0"]),
         (

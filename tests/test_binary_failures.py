@@ -55,6 +55,12 @@ def test_a_message_is_explained_without_any_versions(message, package, finding_i
     assert (found.id, found.certainty, named in found.title, bool(found.fixes)) == (finding_id, "confirmed", True, True)
 
 
+def test_a_symbol_with_no_owner_points_at_the_companions_of_torch():
+    environment = Environment(packages={"torch": "2.9.0"})
+    found = binary_failure_finding(failure("Symbol not found: _torch_library_impl"), environment)
+    assert found.fixes[1].install == ("torchvision==0.24.0", "torchaudio==2.9.0")
+
+
 @pytest.mark.parametrize(
     "message",
     [

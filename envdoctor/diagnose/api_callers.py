@@ -12,6 +12,7 @@ from envdoctor.model.failure import Failure, Frame
 
 USERS_CODE, SOME_CODE = f"{SCRIPT}:Your code", f"{SCRIPT}:The calling code"
 _PLUMBING = re.compile(r"import_utils\.py|utils/(?:deprecation|versions|_validators|_contextlib)\.py|importlib/")
+_LAZY_IMPORT = re.compile(r"Failed to import (\w+(?:\.\w+){1,12}) because of")
 _MOST_USED = ("peft", "transformers", "accelerate", "trl", "bitsandbytes", "datasets", "deepspeed")
 
 
@@ -24,6 +25,8 @@ def library_of(frame: Frame) -> str | None:
 def caller(link: Failure, provider: str) -> str | None:
     """The node nearest to the failure that lies outside the provider, if that is in a library."""
     frames = [frame for frame in link.frames if library_of(frame) != provider and not frame.file.startswith("<frozen")]
+    if module := _lazily_imported(link, provider):
+        return module
     telling = [frame for frame in frames if not _PLUMBING.search(frame.file)] or frames
     if not telling or not library_of(frame := telling[-1]):
         return None
@@ -31,14 +34,23 @@ def caller(link: Failure, provider: str) -> str | None:
     return module if frame.function.startswith("<") else f"{module}:{frame.function}"
 
 
+def _lazily_imported(link: Failure, provider: str) -> str | None:
+    """The innermost module that a lazy import names. Its frames are those of whoever asked for that module."""
+    modules = _LAZY_IMPORT.findall(link.message)
+    return modules[-1] if modules and top(modules[-1]) != provider else None
+
+
 def demander(link: Failure, step: Step, environment: Environment) -> str:
     """By the traceback, or else by what the record says of the libraries that may be installed."""
-    if node := caller(link, top(step.target)):
+    node, lazy = caller(link, top(step.target)), _lazily_imported(link, top(step.target))
+    if node and not lazy:
         return node
-    if any(library_of(frame) is None and not frame.file.startswith("<frozen") for frame in link.frames):
+    if not lazy and any(library_of(frame) is None and not frame.file.startswith("<frozen") for frame in link.frames):
         return USERS_CODE
     suspects = on_record(step, environment)
     listed = [node for node in suspects if version_of(top(node), environment)]
+    if lazy:  # it may have failed in any library that it imports
+        return next(iter(listed), lazy)
     # Somebody who lists the libraries in use would have listed the guilty one.
     lists_others = any(version_of(name, environment) for name in _MOST_USED if name != top(step.target))
     unlisted = [node for node in suspects if top(node) in _MOST_USED and not lists_others]

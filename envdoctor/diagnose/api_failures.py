@@ -24,6 +24,7 @@ from envdoctor.model.versions import Placement, place
 
 _WINDOW = 2000
 _RANGE = r"(?:[<>=!]=?\d[\w.]*,?){1,8}"
+_LEAST = r"v?(?P<least>\d[\d.]*\d)"
 # Each gives a package and a range, or the least version.
 _DEMANDS = [
     re.compile(pattern)
@@ -33,6 +34,13 @@ _DEMANDS = [
         r"incompatible version of (?P<name>[\w-]+)\. Found version \S+ but only versions? above (?P<least>\d[\d.]*\d)",
         r"\b(?P<name>[\w-]+)`? (?:version )?(?:>=|≥) ?v?(?P<least>\d[\d.]*\d)`? is (?:required|needed)",
         r"\b[Rr]equires? `?(?P<name>[\w-]+)`? (?:version )?(?:>=|≥) ?`?v?(?P<least>\d[\d.]*\d)",
+        rf"version of (?P<name>[\w-]+) you are using is not compatible.{{0,60}}greater than {_LEAST}",
+        rf"incompatible (?P<name>Protobuf) Gencode.{{0,300}}gencode {_LEAST} runtime",
+        rf"\b[Uu]p(?:grade|date) (?:to |your )?`?(?P<name>[\w-]+)`? (?:to )?(?:version |at least |>= ?){{1,3}}{_LEAST}",
+        rf"\b(?P<name>[\w-]+)`? (?:version )?(?:must|should|needs to) be (?:>= ?|at least ){_LEAST}",
+        rf"\b(?:[Rr]equires?|install|upgrade to) `?(?P<name>[\w-]+)`? (?:version )?{_LEAST}"
+        r" or (?:high|lat|new|great)er",
+        rf"\b(?:[Rr]equires?|needs?) at least `?(?P<name>[\w-]+)`? (?:version )?{_LEAST}",
     )
 ]
 

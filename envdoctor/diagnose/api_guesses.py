@@ -1,5 +1,7 @@
 """A missing name or keyword of which the record knows nothing. The traceback still shows who is at odds."""
 
+from collections.abc import Collection
+
 from envdoctor.diagnose import api_words as words
 from envdoctor.diagnose.api_callers import caller, library_of
 from envdoctor.diagnose.api_messages import steps_behind
@@ -26,6 +28,8 @@ def api_guess(failure: Failure, environment: Environment) -> Finding | None:
             if step.kind == "import" and "circular" not in link.message
             else None
         )
+    if known and _should_be_there(step, link, served, environment):
+        return _at_odds_with_itself(step, environment)
     if known and len(served) > 0 and known.names(step.target.rpartition(".")[0]).recorded:
         return None  # the record has had its say
     if node := caller(link, provider):
@@ -39,7 +43,33 @@ def api_guess(failure: Failure, environment: Environment) -> Finding | None:
             evidence=(f"at {words.place_of(found)}",),
             fixes=(_upgrade(found.consumer, environment), _upgrade(provider, environment)),
         )
+    if not (known or link.frames) and step.kind != "attribute" and version_of(provider, environment):
+        return _asked_by_somebody(step, environment)
     return None
+
+
+def _should_be_there(step: Step, link: Failure, served: Collection[int], environment: Environment) -> bool:
+    """Is it a module that the installed release has, or every release if that is unknown?"""
+    known, version = history(top(step.target)), version_of(top(step.target), environment)
+    if known is None or step.kind != "module" or "is not a package" in link.message:
+        return False
+    positions = known.positions(version) if version else range(len(known.versions))
+    return bool(positions) and set(positions) <= set(served)
+
+
+def _asked_by_somebody(step: Step, environment: Environment) -> Finding:
+    module = top(step.target)
+    name, version = layout().distribution_of(module), version_of(module, environment)
+    older = Fix(f"Try an older {name}", install=(name + words.beyond("<", version),))
+    return Finding(
+        id=words.NAME_MISSING,
+        severity="error",
+        certainty="likely",
+        title=f"{words.named(module, environment)} has no {step.target}",
+        explanation="The calling code was made for another release of it. envdoctor has no record of which.",
+        evidence=("the whole traceback would show who asks for it",),
+        fixes=(_upgrade(module, environment), older),
+    )
 
 
 def _upgrade(module: str, environment: Environment) -> Fix:

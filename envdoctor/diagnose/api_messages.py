@@ -63,7 +63,11 @@ def _imported_as(name: str) -> dict[str, None]:
 
 def _homes(name: str) -> Iterator[str]:
     """The paths of a class, by its library's own short name for it first, since modules get renamed."""
-    for library in _libraries():
+    # Other libraries merely import what one of them offers at its top.
+    owners = [
+        library for library in _libraries() if (known := history(library)) and name in known.names(library).offers
+    ]
+    for library in owners or _libraries():
         known = history(library)
         modules = (
             [module for module in known.modules_mentioning(name) if name in known.names(module).offers] if known else []

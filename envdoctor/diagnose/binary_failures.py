@@ -10,9 +10,10 @@ from envdoctor.diagnose.binaries import fault_finding
 from envdoctor.diagnose.binary_cures import has_old_strings
 from envdoctor.diagnose.binary_versions import two_generations, version_faults
 from envdoctor.diagnose.damage import damage_finding
+from envdoctor.knowledge.extensions import release_for
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
-from envdoctor.model.finding import Finding
+from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.installs import TORCH_DEVICE_LIBRARY, TORCH_SYMBOL, BinaryFault, Damage, cuda_wheel_of
 from envdoctor.model.versions import numbers
 
@@ -67,10 +68,20 @@ def binary_failure_finding(failure: Failure, environment: Environment) -> Findin
                     each for each in two_generations(environment) if f"-{cuda_wheel_of(fault.needs[0])}-" in each.title
                 )
                 finding = replace(next(twins, finding), severity="error")
+            elif fault.kind == "torch-symbols" and not fault.package:
+                finding = replace(finding, fixes=(*finding.fixes, *_companions(environment)))
         else:
             continue
         return replace(finding, certainty="confirmed", evidence=(*finding.evidence, link.headline))
     return None
+
+
+def _companions(environment: Environment) -> Iterator[Fix]:
+    """Where nothing names the package, the likeliest are those that are installed along with torch."""
+    torch, names = environment.packages.get("torch", ""), ("torchvision", "torchaudio")
+    releases = {name: release_for(name, torch) for name in names if not environment.lacks(name)}
+    if wanted := tuple(f"{name}=={release}" for name, release in releases.items() if release):
+        yield Fix(f"If it is torchvision or torchaudio, install the releases for torch {torch}", install=wanted)
 
 
 def _faults(failure: Failure, environment: Environment) -> Iterator[BinaryFault]:

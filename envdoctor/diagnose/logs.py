@@ -25,6 +25,7 @@ _UNKNOWN = (
 def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, static: list[Finding]) -> list[Finding]:
     """What explains the log's failures, the root first; then the errors and warnings of the facts alone."""
     findings = _of_root(log, rules, environment, job)
+    findings[0] = _completed(findings[0], static)
     for other in log.others:
         # Ranks that fail in the root's wake each do so in their own way, so only what is known is worth a finding.
         found = _seen(explanations(other, rules, environment, job)[:1], f"also in {log.source}: {other.root.headline}")
@@ -55,6 +56,15 @@ def _of_root(log: Log, rules: Rules, environment: Environment, job: Job) -> list
     finding = unexplained(failure, where, _UNKNOWN)
     handled = [f"beside it: {clue.root.headline}" for clue in log.clues[:1] if clue.exception]
     return [replace(finding, evidence=(*finding.evidence, *handled))]
+
+
+def _completed(finding: Finding, static: list[Finding]) -> Finding:
+    """The versions may show who makes a demand that a bare message leaves open, and so a second way out."""
+    cures = {fix.install for fix in finding.fixes if fix.install}
+    for known in static if cures and finding.certainty == "likely" else ():
+        if (known.id, known.severity) == (finding.id, "error") and cures < {fix.install for fix in known.fixes}:
+            return replace(known, certainty="likely", evidence=(*known.evidence, *finding.evidence[-1:]))
+    return finding
 
 
 def _suspects(failure: Failure, static: list[Finding]) -> list[Finding]:
