@@ -47,15 +47,26 @@ def test_an_unknown_failure_shows_its_root_and_frames_and_skips_what_depends_on_
     ("probe", "sabotage", "complaint"),
     [
         ("backward", "torch.optim.SGD.step = lambda self: None", "moved no weight"),
-        (
+        pytest.param(
             "backward",
             "backward = torch.Tensor.backward; torch.Tensor.backward = lambda self: backward(self * 0)",
             "is zero",
+            marks=pytest.mark.slow,
         ),
-        ("backward", "torch.nn.functional.silu = lambda x, inplace: x * float('nan')", "the loss is nan"),
+        pytest.param(
+            "backward",
+            "torch.nn.functional.silu = lambda x, inplace: x * float('nan')",
+            "the loss is nan",
+            marks=pytest.mark.slow,
+        ),
         ("unscale", "torch.amp.GradScaler._maybe_opt_step = lambda *_: None", "only 0 of"),
         ("checkpoint", "peft.peft_model.get_peft_model_state_dict = lambda *_, **__: {}", "adapter is empty"),
-        ("checkpoint", "peft.PeftModel.load_adapter = lambda *_, **__: None", "outputs differ"),
+        pytest.param(
+            "checkpoint",
+            "peft.PeftModel.load_adapter = lambda *_, **__: None",
+            "outputs differ",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_silent_failure_is_caught(plant, probe, sabotage, complaint):

@@ -50,7 +50,14 @@ def checked(versions, **facts):
     return report("--python", python, *only("job"), *settings(**facts))
 
 
-@pytest.mark.parametrize("model_type", ["llama", "qwen2", "qwen3", "gemma", "gemma2", "mistral", "gpt2", "mixtral"])
+@pytest.mark.parametrize(
+    "model_type",
+    [
+        "llama",
+        "gpt2",
+        *(pytest.param(each, marks=slow) for each in ("qwen2", "qwen3", "gemma", "gemma2", "mistral", "mixtral")),
+    ],
+)
 def test_each_architecture_passes_every_invariant(newest, model_type):
     assert_clean(rehearsed(newest, model_type=model_type, **EVERYTHING), f"tiny {model_type}, LoRA")
 
@@ -84,7 +91,7 @@ def test_the_users_own_config_is_shrunk(newest):
         ({"peft": "dora", "attention": "sdpa", "device_map": "auto", "optimizer": "AdamW"}, "sdpa, adamw_torch"),
         ({"peft": "prefix", "resume": True}, "prefix tuning"),
         ({"distributed": "ddp", "processes": 2}, "DDP on 2 gloo ranks"),
-        (QLORA | {"distributed": "fsdp", "cpu_ram_efficient_loading": True}, "FSDP on 2 gloo ranks"),
+        pytest.param(QLORA | {"distributed": "fsdp", "cpu_ram_efficient_loading": True}, "FSDP on 2 gloo", marks=slow),
         pytest.param(QLORA | {"distributed": "fsdp2", "cpu_ram_efficient_loading": True}, "FSDP2 on 2", marks=slow),
         pytest.param({"distributed": "fsdp2", "peft": "none"}, "FSDP2 on 2 gloo ranks", marks=slow),
         pytest.param({"compile": True}, "compiled", marks=slow),
@@ -117,6 +124,7 @@ def test_a_peft_that_asks_the_hub_about_relative_paths():
     assert statuses(checked("4.38.1 0.8.2 0.27.2", peft="lora"))["job"] == "passed"
 
 
+@slow
 def test_what_was_left_out_is_listed_and_makes_the_verdict_incomplete():
     done = run(*settings(quantization="gptq", model_type="vit", nodes=2, sequence_length=4096, peft="lora"))
     text = " ".join(done.stdout.split())
@@ -131,6 +139,7 @@ def test_what_was_left_out_is_listed_and_makes_the_verdict_incomplete():
         assert line in text
 
 
+@slow
 def test_a_failed_resume_is_a_warning_unless_the_job_resumes():
     answer = checked(JULY_2024, peft="lora", gradient_accumulation=4)
     assert statuses(answer)["job"] == "passed"
@@ -214,6 +223,7 @@ def test_a_hung_collective_is_a_timeout_with_each_ranks_stack(plant, tmp_path):
     wait_until(lambda: not processes_with(f"MARKER={tmp_path}"), seconds=10)
 
 
+@slow
 def test_a_patching_framework_is_imported_first(plant, tmp_path):
     arguments = plant("nothing", "pass")
     (tmp_path / "hook" / "unsloth.py").write_text(

@@ -20,7 +20,6 @@ _EXPORTED = re.compile(rb"^__all__ \+?= \[([^\]]*)", re.MULTILINE)
 _NEVER_A_PLACEHOLDER = re.compile(r"/auto/(?:configuration|modeling|processing|tokenization)_auto")
 _CONTAINERS = ("Optional", "Union")
 _DEEPEST_TEST = 8
-_TREES_KEPT = 60
 
 
 class SourceLibrary:
@@ -75,11 +74,10 @@ class SourceLibrary:
         return self._outcomes[key]
 
     def parsed(self, path: str) -> Parsed | None:
-        """Syntax trees are large, so only the latest few are kept."""
-        parsed = self._parsed.pop(path) if path in self._parsed else parse(self.source.files.read(path))
-        self._parsed[path] = parsed
-        if len(self._parsed) > (_TREES_KEPT if self.name in layout().followed else 0):
-            del self._parsed[next(iter(self._parsed))]
+        """Syntax trees are large, so they are kept only where more than the names will be asked for."""
+        parsed = self._parsed[path] if path in self._parsed else parse(self.source.files.read(path))
+        if self.name in layout().followed:
+            self._parsed[path] = parsed
         return parsed
 
     def _only_this(self, name: str) -> "SourceLibrary | None":
@@ -132,7 +130,6 @@ class SourceLibrary:
             scope = self._scopes[module] = Scope(self, module, self._package(module), {"__name__": module})
             if (path := self.source.file(module)) and (parsed := self.parsed(path)):
                 Statements(scope, annotations=True).run(parsed.statements)
-                self._parsed.pop(path, None)  # few modules are asked for their functions too
         return self._scopes[module]
 
     def _run(self, module: str, name: str, given: tuple[Sequence[Value], Mapping[str, Value]] | None) -> Outcome | None:
