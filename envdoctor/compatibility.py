@@ -92,11 +92,13 @@ def _of_paste(
 
 def _judge(reach: Reach, environment: Environment, facts: Mapping[str, str]) -> _Judged:
     from envdoctor.diagnose.api import api_findings
+    from envdoctor.diagnose.api_absences import with_declared_needs
     from envdoctor.diagnose.api_messages import expected_failure
     from envdoctor.knowledge.api.catalogue import data_date
     from envdoctor.knowledge.api.layout import layout
 
-    found = [(finding, expected_failure(first)) for finding, first in api_findings(reach.breaks, environment, facts)]
+    judged = with_declared_needs(api_findings(reach.breaks, environment, facts), environment)
+    found = [(finding, expected_failure(first)) for finding, first in judged]
     imported = tuple(name for name in map(layout().distribution_of, reach.imported) if name in environment.packages)
     return _Judged(found, imported, data_date())
 

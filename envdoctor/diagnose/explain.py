@@ -57,6 +57,8 @@ def _computed(failure: Failure, environment: Environment) -> list[Finding]:
 
     explainers = (binary_failure_finding, model_type_failure_finding, api_failure_finding, requirement_behind)
     found = [finding for explainer in explainers if (finding := explainer(failure, environment))]
+    if any(finding.id == "unmet-requirement" for finding in found):  # which says the same, and who declares it
+        found = [finding for finding in found if finding.id != "dependency-missing"]
     return found or list(filter(None, [api_guess(failure, environment)]))
 
 
