@@ -295,4 +295,5 @@ def test_the_built_in_ids_are_those_in_the_source():
     }  # fmt: skip
     sources = (path.read_text(encoding="utf-8") for path in (ROOT / "envdoctor").rglob("*.py"))
     found = set().union(*(ids_in(ast.parse(source)) for source in sources if "Finding(" in source))
-    assert (found - kinds) | {*api_words.IDS, "unmet-requirement-elsewhere"} == BUILT_IN
+    computed = {api_words.NAME_MISSING, api_words.KEYWORD_UNKNOWN, api_words.VERSION_REFUSED}
+    assert (found - kinds) | computed | {api_words.DEPENDENCY_MISSING, "unmet-requirement-elsewhere"} == BUILT_IN
