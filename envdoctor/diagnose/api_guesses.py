@@ -1,6 +1,7 @@
 """A missing name or keyword of which the record knows nothing. The traceback still shows who is at odds."""
 
 from collections.abc import Collection
+from functools import partial
 
 from envdoctor.diagnose import api_words as words
 from envdoctor.diagnose.api_callers import caller, library_of
@@ -13,6 +14,8 @@ from envdoctor.model.api import Break, Step, top
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding, Fix
+
+_guess = partial(Finding, id=words.NAME_MISSING, severity="error", certainty="likely")
 
 
 def api_guess(failure: Failure, environment: Environment) -> Finding | None:
@@ -34,10 +37,7 @@ def api_guess(failure: Failure, environment: Environment) -> Finding | None:
         return None  # the record has had its say
     if node := caller(link, provider):
         found = Break(node, step, provider, step.target, ())
-        return Finding(
-            id=words.NAME_MISSING,
-            severity="error",
-            certainty="likely",
+        return _guess(
             title=words.title(found, None, environment),
             explanation="The two were made for other releases of each other. envdoctor has no record of which fit.",
             evidence=(f"at {words.place_of(found)}",),
@@ -61,10 +61,7 @@ def _asked_by_somebody(step: Step, environment: Environment) -> Finding:
     module = top(step.target)
     name, version = layout().distribution_of(module), version_of(module, environment)
     older = Fix(f"Try an older {name}", install=(name + words.beyond("<", version),))
-    return Finding(
-        id=words.NAME_MISSING,
-        severity="error",
-        certainty="likely",
+    return _guess(
         title=f"{words.named(module, environment)} has no {step.target}",
         explanation="The calling code was made for another release of it. envdoctor has no record of which.",
         evidence=("the whole traceback would show who asks for it",),
@@ -83,10 +80,7 @@ def _at_odds_with_itself(step: Step, environment: Environment) -> Finding | None
     name, version = layout().distribution_of(module), version_of(module, environment)
     if not (version or history(module)):
         return None
-    return Finding(
-        id=words.NAME_MISSING,
-        severity="error",
-        certainty="likely",
+    return _guess(
         title=f"{words.named(module, environment)} cannot import its own {step.target.rpartition('.')[2]}",
         explanation="Two releases are mixed: it was upgraded under a running Python, or an install was cut short.",
         fixes=(

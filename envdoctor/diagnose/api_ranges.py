@@ -49,9 +49,9 @@ def installed_position(known: History, version: str | None) -> int | None:
 def provider_of(step: Step, environment: Environment) -> tuple[str, Sequence[int]]:
     """The library whose release decides whether a step fails, and its releases that serve. TRL inherits keywords."""
     for module in (top(step.target), *["transformers"] * (top(step.target) == "trl")):
-        known, served = history(module), serving(step, module, environment)
-        if step.keyword:  # a release that takes any keyword at all is no cure
-            served = serving(replace(step, seen=True), module, environment) or served
+        # A release that takes any keyword at all is no cure, if some release names this one.
+        naming = serving(replace(step, seen=True), module, environment) if step.keyword else ()
+        known, served = history(module), naming or serving(step, module, environment)
         if known and 0 < len(served) < len(known.versions):
             return module, served
     return top(step.target), serving(step, top(step.target), environment)
