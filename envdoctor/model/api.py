@@ -15,7 +15,7 @@ STARS = "*"  # the entry whose targets are the modules of `from ... import *`
 DYNAMIC = "__getattr__"  # a module or class with this entry has names that its source does not show
 
 
-class Offer(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Offer(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A name in a module, or a class's member under `Class.member`."""
 
     # `lazy` is an alias whose target is imported only when the name is asked for.

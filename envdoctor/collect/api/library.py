@@ -28,7 +28,6 @@ class SourceLibrary:
 
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
-        self._parsed: dict[str, Parsed | None] = {}
         self._surfaces: dict[str, Surface | None] = {}
         self._scopes: dict[str, Scope] = {}
         self._answers: dict[tuple[str, bool], Answer] = {}
@@ -75,10 +74,7 @@ class SourceLibrary:
 
     def parsed(self, path: str) -> Parsed | None:
         """Syntax trees are large, so they are kept only where more than the names will be asked for."""
-        parsed = self._parsed[path] if path in self._parsed else parse(self.source.files.read(path))
-        if self.name in layout().followed:
-            self._parsed[path] = parsed
-        return parsed
+        return self.source.parsed(path) if self.name in layout().followed else parse(self.source.files.read(path))
 
     def _only_this(self, name: str) -> "SourceLibrary | None":
         return self if name == self.name else None

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
+_TREES_KEPT = 32  # a check reads about 700 files, whose trees together would take 100 MB
 # A function as formatters lay it out: the header, then every line that is indented further or empty.
 _FUNCTION = re.compile(
     r"^(?P<indent> *)(?:async )?def \w+\((?:.*:|.*\n(?:(?P=indent) .*\n){0,400}?(?P=indent)\).*:)(?: +#.*)?\n"
@@ -112,6 +113,10 @@ class Source:
     def __init__(self, files: Files) -> None:
         self.files = files
         self.is_package, self.has_module = cache(self._is_package), cache(self._has_module)
+        self.parsed = lru_cache(_TREES_KEPT)(self._parsed)
+
+    def _parsed(self, path: str) -> Parsed | None:
+        return parse(self.files.read(path))
 
     def _is_package(self, module: str) -> bool:
         folder, _, name = module.replace(".", "/").rpartition("/")
