@@ -17,6 +17,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
+from envdoctor.knowledge.leftovers import Temporary
+
 _MARK = b"@envdoctor "  # whatever else the child prints is noise
 _LINE_LIMIT = 2**20
 _GRACE_SECONDS = 1.0
@@ -24,8 +26,8 @@ _GRACE_SECONDS = 1.0
 
 class Child:
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        self._running = Temporary(lambda: _start(command, env), _kill)
+        self._process = self._running.thing
         self._messages: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._errors: deque[bytes] = deque(maxlen=400)
         self._error_reader = threading.Thread(target=self._read_errors, args=[self._process.stderr], daemon=True)
@@ -85,13 +87,21 @@ class Child:
 
     def kill(self) -> None:
         """Kill the child and all that it started."""
-        assert self._process.stdin
-        if self._process.stdin.closed:
-            return
-        with suppress(OSError):
-            if sys.platform == "win32":
-                self._process.kill()
-            else:
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.stdin.close()
-        self.exit_status()
+        self._running.remove()
+
+
+def _start(command: Sequence[str], env: Mapping[str, str] | None) -> "subprocess.Popen[bytes]":
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert process.stdin
+    process.stdin.close()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE_SECONDS)

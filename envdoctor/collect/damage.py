@@ -1,27 +1,19 @@
 """Installed files that are not as their installer left them."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from envdoctor.collect.elf import Elf
 from envdoctor.collect.interpreter import Interpreter
-from envdoctor.collect.packages import Installed, conda_packages
 from envdoctor.collect.reach import Reach
 from envdoctor.collect.records import SHOWN, Contents, is_binary, module_of, size_of
-from envdoctor.collect.requirements import unmet_requirements
 from envdoctor.knowledge.extensions import is_essential
 from envdoctor.model.installs import Damage
 
 # A patch or two is the user's own business; this many changed modules are another release.
 _OVERWRITTEN_SHARE, _OVERWRITTEN_LEAST = 0.1, 8
-_CHECKED_BY_TRANSFORMERS = (
-    "tqdm", "regex", "requests", "packaging", "filelock", "numpy", "tokenizers", "huggingface-hub", "safetensors",
-    "pyyaml",
-)  # fmt: skip
 _PYTHON_TAG = re.compile(r"\.(cpython-\d+[a-z]*)-[^/]*\.so$")
 
 
@@ -73,51 +65,3 @@ def _for_another_python(package: Contents, abi: str) -> list[str]:
     foreign = [path for path in package.binaries if (tag := _PYTHON_TAG.search(path)) and tag[1] != abi]
     usable = {module_of(path) for path in package.files.keys() - foreign} if foreign else set()
     return [path for path in foreign if module_of(path) not in usable]
-
-
-def record_damage(copies: Mapping[str, list[Installed]], interpreter: Interpreter) -> Iterator[Damage]:
-    conda = {name: (version, record) for name, version, record in conda_packages(interpreter)}
-    for name, (used, *others) in copies.items():
-        beside = [each for each in others if each.folder == used.folder and each.version != used.version]
-        if beside:
-            records = tuple(Path(each.info).name for each in (used, *beside))
-            versions = tuple(each.version for each in (used, *beside))
-            breaks = ("transformers",) if _stale_record_refused(name, copies) else ()
-            yield Damage(name, "two-records", records, versions=versions, breaks=breaks)
-        elif name in conda and _replaced(used, *conda[name], interpreter):
-            yield Damage(name, "pip-and-conda", versions=(used.version, conda[name][0]))
-        if (source := editable_source(used)) and not os.path.exists(source):  # noqa: PTH110 - never raises
-            yield Damage(name, "missing-files", (source,), 1, breaks=(name,))
-
-
-def _stale_record_refused(name: str, copies: Mapping[str, list[Installed]]) -> bool:
-    """transformers checks these versions as it is imported, and is told that of the record which is listed first."""
-    if name not in _CHECKED_BY_TRANSFORMERS or "transformers" not in copies:
-        return False
-    told = min(copies[name], key=lambda each: each.position)
-    packages = {"transformers": copies["transformers"][0], name: told}
-    return any(each.needs == name for each in unmet_requirements(packages, {}, {}))
-
-
-def editable_source(package: Installed) -> str | None:
-    """The checkout that an editable install imports from, if its path file or finder still names that."""
-    if not (package.origin and package.origin.kind == "editable"):
-        return None
-    source = unquote(urlsplit(package.origin.url or "").path)
-    with suppress(OSError, ValueError):
-        for pointer in re.findall(r"(?m)^([^/,]+\.(?:pth|py)),", Path(package.info, "RECORD").read_text("utf-8")):
-            if source in Path(package.folder, pointer).read_text("utf-8"):
-                return source
-    return None
-
-
-def _replaced(used: Installed, version: str, record: Path, interpreter: Interpreter) -> bool:
-    """Has pip put another release where conda believes its own to be?"""
-    by_conda = used.origin is not None and used.origin.kind == "conda"
-    if by_conda or not Path(used.folder).is_relative_to(interpreter.prefix):
-        return False
-    with suppress(OSError):
-        # Some of conda's names, such as tzdata, belong to something else on PyPI.
-        project = Path(used.info).name.partition("-")[0].lower()
-        return f"site-packages/{project}-{version}".encode() in record.read_bytes().lower()
-    return False

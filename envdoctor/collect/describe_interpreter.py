@@ -20,7 +20,7 @@ except (AttributeError, ValueError, OSError):
 user_site = getattr(sys.modules.get("site"), "USER_SITE", None)
 version = ".".join(map(str, sys.version_info[:3]))
 description = {
-    "path": sys.path,
+    "path": [entry for entry in sys.path if isinstance(entry, str)],  # as import ignores the rest
     "prefix": sys.prefix,
     "externally_managed": sys.prefix == getattr(sys, "base_prefix", None)
     and os.path.exists(os.path.dirname(os.__file__) + "/EXTERNALLY-MANAGED"),  # noqa: PTH110, PTH120

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envdoctor.collect.guard import Guard
 from envdoctor.collect.interpreter import Interpreter
 from envdoctor.collect.reach import Reach
 from envdoctor.collect.shadows import impostor, shadows
 from envdoctor.knowledge.cache import Cache
+from envdoctor.model.crash import Crash
 from envdoctor.model.environment import Origin, TorchBuild, UnmetRequirement
 from envdoctor.model.installs import BinaryFault, Damage
 from envdoctor.model.versions import numbers
@@ -18,30 +20,36 @@ _SEARCH_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
 
 
 class Installation(Struct, frozen=True, kw_only=True):
-    packages: dict[str, str]
-    origins: dict[str, Origin]
-    unmet_requirements: tuple[UnmetRequirement, ...]
-    torch_build: TorchBuild | None
-    binary_faults: tuple[BinaryFault, ...] | None
-    damage: tuple[Damage, ...]
-    bitsandbytes_cuda: tuple[str, ...] | None
-    modules: dict[str, tuple[str, str]]  # the training stack's top-level ones, with their distribution and folder
+    packages: dict[str, str] = {}
+    origins: dict[str, Origin] = {}
+    unmet_requirements: tuple[UnmetRequirement, ...] = ()
+    torch_build: TorchBuild | None = None
+    binary_faults: tuple[BinaryFault, ...] | None = None
+    damage: tuple[Damage, ...] = ()
+    bitsandbytes_cuda: tuple[str, ...] | None = None
+    modules: dict[str, tuple[str, str]] = {}  # the training stack's top-level ones, with their distribution and folder
+    crashes: tuple[Crash, ...] = ()
 
 
 def read_installation(executable: str, interpreter: Interpreter, folders: Sequence[str], cache: Cache) -> Installation:
     """`folders` are those that Python puts first on the job's path."""
 
-    def afresh() -> tuple[Installation, set[str]]:
+    def afresh() -> tuple[Installation, set[str] | None]:
         from envdoctor.collect.survey import survey  # slow to import
 
-        return survey(executable, interpreter)
+        surveyed, read = survey(executable, interpreter)
+        return surveyed, None if surveyed.crashes else read
 
-    key = ascii([executable, interpreter, *map(os.environ.get, _SEARCH_VARIABLES)])  # a path need not be UTF-8
+    key = [executable, interpreter, *map(os.environ.get, _SEARCH_VARIABLES)]
     found = cache.remembered("installation", key, Installation, afresh)
-    local = () if interpreter.safe_path else _local_damage(found, interpreter, folders, cache)
+    if interpreter.safe_path:
+        return found
+    guard = Guard()
+    local = guard("the job's folder", lambda: _local_damage(found, interpreter, folders, cache), ())
     # The script's folder may be on PYTHONPATH as well.
     known = {(each.package, each.kind) for each in found.damage}
-    return replace(found, damage=(*(each for each in local if (each.package, each.kind) not in known), *found.damage))
+    damage = (*(each for each in local if (each.package, each.kind) not in known), *found.damage)
+    return replace(found, damage=damage, crashes=found.crashes + guard.crashes)
 
 
 def _local_damage(

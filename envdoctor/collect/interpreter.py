@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.versions import numbers
 
 _IN_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe", "python", "python3")
+_ON_PATH = "python" if sys.platform == "win32" else "python3"  # which on Windows only opens the Store
 
 
 class Interpreter(msgspec.Struct, frozen=True):
@@ -36,19 +38,29 @@ def find_interpreter(requested: str | None) -> str:
     if requested is not None:
         if found := _executable(requested):
             return found
-        problem = "is not an executable or an environment's folder" if Path(requested).exists() else "does not exist"
-        raise EnvdoctorError(f"--python {requested} {problem}")
+        raise EnvdoctorError(f"--python {requested} {_why_unusable(os.path.expanduser(requested))}")  # noqa: PTH111
     if importlib.util.find_spec("torch"):
         return sys.executable
-    candidates = filter(None, [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), "python3"])
+    candidates = filter(None, [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), _ON_PATH])
     return next(filter(None, map(_executable, candidates)), sys.executable)
 
 
 def _executable(name: str) -> str | None:
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for an unknown user
-    inside = [str(path / each) for each in _IN_FOLDER if (path / each).is_file()]
-    found = next(filter(None, map(shutil.which, [*inside, os.path.expanduser(name)])), None)  # noqa: PTH111
+    path = os.path.expanduser(name)  # noqa: PTH111 - Path.expanduser raises for an unknown user
+    inside = filter(os.path.isfile, (str(Path(path, each)) for each in _IN_FOLDER))
+    found = next(filter(None, map(shutil.which, [*inside, path])), None)
     return str(Path(found).absolute()) if found else None
+
+
+def _why_unusable(path: str) -> str:
+    try:
+        Path(path).stat()
+    except FileNotFoundError:
+        is_link = Path(path).is_symlink()
+        return f"is a link to {os.path.realpath(path)}, which does not exist" if is_link else "does not exist"
+    except OSError as error:
+        return f"cannot be reached: {error.strerror}"
+    return "is not an executable or an environment's folder"
 
 
 def describe(executable: str, deadline: float) -> Interpreter:
@@ -57,9 +69,7 @@ def describe(executable: str, deadline: float) -> Interpreter:
         with Child([executable, "-c", script]) as child:
             answer = child.receive(deadline)
             if answer is None:
-                said = child.last_line()
-                said = "" if "sys.stdout" in said else said  # it only echoed the script
-                raise EnvdoctorError(f"{executable} did not run as a Python interpreter" + (f": {said}" * bool(said)))
+                raise EnvdoctorError(f"{executable} {_why_silent(child)}")
     except TimeoutError:
         raise EnvdoctorError(f"{executable} did not answer in time") from None
     except OSError as error:
@@ -69,3 +79,13 @@ def describe(executable: str, deadline: float) -> Interpreter:
     if numbers(version) < (3, 8):
         raise EnvdoctorError(f"{executable} is Python {version}; envdoctor inspects 3.8 and newer")
     return interpreter
+
+
+def _why_silent(child: Child) -> str:
+    status, said = child.exit_status() or 0, child.last_line()
+    if status < 0:
+        return f"crashed as it started: {signal.strsignal(-status)}"
+    if "in addpackage" in child.last_words():
+        return f"cannot start, since a .pth file in its site-packages is damaged: {said}"
+    echoed = "sys.stdout" in said  # the script's last line
+    return "did not run as a Python interpreter" + (f": {said}" if said and not echoed else "")

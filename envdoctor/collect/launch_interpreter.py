@@ -26,21 +26,29 @@ def launch_interpreter(launch: Launch | None) -> str | None:
     if "uv" in launch.wrappers and (project := _uv_environment()):
         return project
     program = os.path.expanduser(launch.program)  # noqa: PTH111 - never raises
-    if os.sep in program:
-        program = str(Path(launch.folder, program).absolute())
+    is_path = "/" in program or os.sep in program
+    if is_path:
+        program = str(Path(launch.folder, program))
     path = launch.variables.get("PATH", "$PATH").replace("$PATH", os.environ.get("PATH", ""))
     found = shutil.which(program, path=path) if program else None
     if found is None:
-        if os.sep in program:
+        if is_path:
             raise EnvdoctorError(f"{launch.program}, which the launch command starts, is not an executable")
         return None
     if Path(found).name.startswith("python"):
         return found
     # A console script lies beside its interpreter, except after `pip install --user`.
-    return shutil.which("python", path=str(Path(found).parent)) or shutil.which("python3", path=str(Path(found).parent))
+    folder = Path(found).parent
+    folders = [folder, folder.parent] if folder.name == "Scripts" else [folder]  # as conda has it on Windows
+    path = os.pathsep.join(map(str, folders))
+    return shutil.which("python", path=path) or shutil.which("python3", path=path)
 
 
 def _uv_environment() -> str | None:
     name = os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
-    folders = (folder / name for folder in (Path.cwd(), *Path.cwd().parents))
+    try:
+        here = Path.cwd()
+    except OSError:  # it has been removed
+        return None
+    folders = (folder / name for folder in (here, *here.parents))
     return next((str(folder) for folder in folders if (folder / "pyvenv.cfg").is_file()), None)

@@ -6,9 +6,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from envdoctor.collect import toolkit
+from envdoctor.collect.guard import Guard
 from envdoctor.collect.host_memory import host_memory_mib
-from envdoctor.collect.installation import read_installation
+from envdoctor.collect.installation import Installation, read_installation
 from envdoctor.collect.interpreter import describe
 from envdoctor.collect.nvml import start_nvml, with_gpus
 from envdoctor.collect.shortages import shortages
@@ -26,11 +29,14 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
     """`folders` are those that Python puts first on the job's path: the script's, or else the working directory."""
     started = time.monotonic()
     nvml_seconds = min(_NVML_SECONDS, (deadline - started) / 2)
+    guard = Guard()
     with start_nvml() as nvml:  # it works while the files are read
         interpreter = describe(executable, min(deadline, started + _START_SECONDS))
-        installed = read_installation(executable, interpreter, folders, cache)
+        read = guard("the installed packages", lambda: read_installation(executable, interpreter, folders, cache), None)
+        installed = read or Installation()
         packages = installed.packages
         markers = interpreter.markers
+        compiles = markers["sys_platform"] == "linux"
         uv_made_it = "pip" not in packages and Path(interpreter.prefix, "pyvenv.cfg").exists() and shutil.which("uv")
         environment = Environment(
             interpreter=executable,
@@ -42,21 +48,23 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
             wsl="microsoft" in markers["platform_release"].lower(),
             externally_managed=interpreter.externally_managed,
             user_site=interpreter.user_site,
-            host_memory_mib=host_memory_mib(),
-            health=NodeHealth(shortages=shortages()),
-            nvcc=toolkit.nvcc_version(nvml_seconds, cache),
+            host_memory_mib=guard("the host's memory", host_memory_mib, None),
+            health=NodeHealth(shortages=guard("the node's free space", shortages, ())),
+            nvcc=guard("nvcc", lambda: toolkit.nvcc_version(nvml_seconds, cache), None),
             cuda_home=toolkit.cuda_home(),
-            compat_driver=toolkit.compat_driver(),
+            compat_driver=guard("the compatibility driver", toolkit.compat_driver, None),
             variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
             modules=tuple(filter(None, os.environ.get("LOADEDMODULES", "").split(":"))),
             torch_build=installed.torch_build,
             packages=packages,
-            packages_complete=True,
+            packages_complete=read is not None,
             origins=installed.origins,
             unmet_requirements=installed.unmet_requirements,
             binary_faults=installed.binary_faults,
             damage=installed.damage,
             bitsandbytes_cuda=installed.bitsandbytes_cuda,
-            toolchain=toolkit.toolchain(interpreter) if markers["sys_platform"] == "linux" else None,
+            toolchain=guard("the compilers", lambda: toolkit.toolchain(interpreter), None) if compiles else None,
         )
-        return environment if environment.other_vendor else with_gpus(environment, nvml, started + nvml_seconds)
+        if not environment.other_vendor:
+            environment = guard("the GPUs", lambda: with_gpus(environment, nvml, started + nvml_seconds), environment)
+    return replace(environment, crashes=installed.crashes + guard.crashes)

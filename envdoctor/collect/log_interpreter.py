@@ -9,7 +9,7 @@ from envdoctor.model.errors import EnvdoctorError
 
 def default_if_it_owns(site_folders: Sequence[str], deadline: float) -> str | None:
     """The default interpreter, if the traceback's libraries are on its path. No other is ever started."""
-    folders = {os.path.normpath(folder) for folder in site_folders}
+    folders = set(map(_comparable, site_folders))
     if not folders or not all(os.path.isabs(each) and os.path.isdir(each) for each in folders):  # noqa: PTH112, PTH117
         return None
     executable = find_interpreter(None)
@@ -17,4 +17,8 @@ def default_if_it_owns(site_folders: Sequence[str], deadline: float) -> str | No
         path = describe(executable, deadline).path
     except EnvdoctorError:
         return None
-    return executable if folders <= set(map(os.path.normpath, path)) else None
+    return executable if folders <= set(map(_comparable, path)) else None
+
+
+def _comparable(folder: str) -> str:
+    return os.path.normcase(os.path.normpath(folder))

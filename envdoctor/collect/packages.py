@@ -25,6 +25,7 @@ class Installed(NamedTuple):
     origin: Origin | None
     info: str = ""  # its dist-info folder
     position: int = 0  # among the records of its name, in the order in which Python finds them
+    described: bool = True  # if its METADATA cannot be read, the name and version are those of the folder
 
     @property
     def folder(self) -> str:
@@ -50,17 +51,31 @@ def installed_copies(interpreter: Interpreter) -> dict[str, list[Installed]]:
         info = str(getattr(distribution, "_path", ""))  # no public attribute names it
         if Path(info).name.startswith("~"):  # what pip sets aside while it uninstalls
             continue
-        # An interrupted install leaves folders whose metadata is empty, missing or cut off.
-        with suppress(OSError, ValueError, TypeError, AttributeError):
-            metadata = distribution.metadata
-            names, versions = metadata.get_all("Name"), metadata.get_all("Version")
-            if names and versions:
-                name, version = canonicalize_name(names[0].strip()), versions[0].strip()
-                conda = (name, version.partition("+")[0]) in from_conda
-                requires = metadata.get_all("Requires-Dist") or _egg_requirements(distribution)
-                known = copies.setdefault(name, [])
-                known.append(Installed(version, requires, _origin(distribution, conda), info, len(known)))
+        description = _description(distribution)
+        if found := description or _told_by_folder(info):
+            name, version, requires = found
+            origin = _origin(distribution, (name, version.partition("+")[0]) in from_conda)
+            known = copies.setdefault(name, [])
+            known.append(Installed(version, requires, origin, info, len(known), described=bool(description)))
     return {name: _in_use_first(copies[name]) for name in sorted(copies)}
+
+
+def _description(distribution: importlib.metadata.Distribution) -> tuple[str, str, list[str]] | None:
+    """Its name, version and requirements. An interrupted install leaves metadata that is empty, missing or cut off."""
+    with suppress(OSError, ValueError, TypeError, AttributeError):
+        metadata = distribution.metadata
+        names, versions = metadata.get_all("Name"), metadata.get_all("Version")
+        if names and versions:
+            requires = metadata.get_all("Requires-Dist") or _egg_requirements(distribution)
+            return canonicalize_name(names[0].strip()), versions[0].strip(), requires
+    return None
+
+
+def _told_by_folder(info: str) -> tuple[str, str, list[str]] | None:
+    """Only if its code is still there; else the folder is what an uninstall has left."""
+    name, _, version = Path(info).stem.partition("-")
+    present = any(size_of(f"{Path(info).parent}/{path}") is not None for path in recorded_code(info))
+    return (canonicalize_name(name), version, []) if version and present else None
 
 
 def _in_use_first(copies: list[Installed]) -> list[Installed]:
@@ -76,7 +91,7 @@ def _misfit(copy: Installed) -> tuple[float, int]:
 
 
 def _egg_requirements(distribution: importlib.metadata.Distribution) -> list[str]:
-    return (distribution.read_text("requires.txt") and distribution.requires) or []
+    return (_text(distribution, "requires.txt") and distribution.requires) or []
 
 
 def conda_packages(interpreter: Interpreter) -> Iterator[tuple[str, str, Path]]:
@@ -88,14 +103,30 @@ def conda_packages(interpreter: Interpreter) -> Iterator[tuple[str, str, Path]]:
 
 def _origin(distribution: importlib.metadata.Distribution, in_conda_records: bool) -> Origin | None:
     # Conda packages often carry a direct_url.json left over from their build.
-    if in_conda_records or (distribution.read_text("INSTALLER") or "").strip() == "conda":
+    if in_conda_records or _text(distribution, "INSTALLER").strip() == "conda":
         return Origin("conda")
     try:
-        record = msgspec.json.decode(distribution.read_text("direct_url.json") or "", type=_DirectUrl)
+        record = msgspec.json.decode(_text(distribution, "direct_url.json"), type=_DirectUrl)
         parts = urlsplit(record.url)
-    except (msgspec.DecodeError, ValueError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return None
     url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # less credentials and signed queries
     if commit := record.vcs_info.get("commit_id"):
         return Origin("git", url, str(commit))
     return Origin("editable" if record.dir_info.get("editable") else "url", url)
+
+
+def _text(distribution: importlib.metadata.Distribution, name: str) -> str:
+    try:
+        return distribution.read_text(name) or ""
+    except (OSError, ValueError):
+        return ""
+
+
+def checkout_of(origin: Origin | None) -> str | None:
+    """The folder that an editable install was made from."""
+    if not (origin and origin.kind == "editable"):
+        return None
+    from urllib.request import url2pathname  # slow to import
+
+    return url2pathname(urlsplit(origin.url or "").path)

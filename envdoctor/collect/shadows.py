@@ -16,7 +16,8 @@ _TAKEN_ON_SIGHT = "datasets"
 
 def places(interpreter: Interpreter) -> dict[str, Place]:
     """The folders that come before the environment's own, whatever it holds."""
-    given = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]  # noqa: PTH100
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    given = [os.path.abspath(each) for each in entries if os.path.exists(each)]  # noqa: PTH100, PTH110
     found: dict[str, Place] = {each: "PYTHONPATH" for each in interpreter.path if each in given}
     if interpreter.user_site and interpreter.user_folder:
         found[interpreter.user_folder] = "user site"

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from envdoctor.collect import binaries, damage, shadows
+from envdoctor.collect.guard import Guard
 from envdoctor.collect.installation import Installation
 from envdoctor.collect.interpreter import Interpreter
 from envdoctor.collect.linker import Linker
 from envdoctor.collect.packages import Installed, installed_copies
 from envdoctor.collect.reach import Reach
+from envdoctor.collect.record_damage import editable_source, record_damage
 from envdoctor.collect.records import Contents, recorded_code
 from envdoctor.collect.requirements import training_stack, unmet_requirements
 from envdoctor.collect.torch_build import inspect_torch, torch_folders
@@ -23,11 +25,12 @@ _OPTIONAL = ("scipy", "scikit-learn", "pillow", "pandas", "pyarrow", "sentencepi
 
 
 def survey(executable: str, interpreter: Interpreter) -> tuple[Installation, set[str]]:
+    guard = Guard()
     copies = installed_copies(interpreter)
     packages = {name: each[0] for name, each in copies.items()}
     stack = training_stack(packages, interpreter.markers)
     torch_origin = packages["torch"].origin if "torch" in packages else None
-    torch_version, torch_build = inspect_torch(interpreter, torch_origin)
+    torch_version, torch_build = guard("torch's build", lambda: inspect_torch(interpreter, torch_origin), (None, None))
     if torch_version:
         packages["torch"] = packages.get("torch", Installed("", [], None))._replace(version=torch_version)
     torch = next(iter(torch_folders(interpreter, torch_origin)), None)
@@ -39,35 +42,35 @@ def survey(executable: str, interpreter: Interpreter) -> tuple[Installation, set
     }
     reach = Reach(interpreter.path, packages)
     modules = {top: (name, each.folder) for name, each in core.items() for top in each.top_level}
-    found = [
-        *(each for package in core.values() for each in damage.file_damage(package, interpreter, reach)),
-        *damage.record_damage({name: copies[name] for name in core}, interpreter),
-        *_hidden_copies({name: copies[name] for name in core}, interpreter),
-        *shadows.shadows(shadows.places(interpreter), modules, interpreter, reach),
-    ]
+    found = guard("damaged files", lambda: tuple(_damage(core, copies, interpreter, reach)), ())
+    places = shadows.places(interpreter)
+    found += guard("shadowing files", lambda: tuple(shadows.shadows(places, modules, interpreter, reach)), ())
 
     read = {*interpreter.path, f"{interpreter.prefix}/conda-meta", *_watched(core, copies)}
     if torch:
         read |= {f"{torch}/version.py", f"{torch}/lib/libtorch_python.so"}
-    faults = None
-    linker = Linker(executable, os.environ.get("LD_LIBRARY_PATH", ""), os.environ.get("LD_PRELOAD", ""))
-    if interpreter.markers["sys_platform"] == "linux":
+
+    def binary_faults() -> tuple[BinaryFault, ...]:
+        linker = Linker(executable, os.environ.get("LD_LIBRARY_PATH", ""), os.environ.get("LD_PRELOAD", ""))
         process = TorchProcess(linker, torch, interpreter) if torch else None
         cuda = torch_build.version if torch_build and torch_build.backend == "cuda" else None
         # A torch that has lost files lacks symbols through no fault of those who need them.
         whole = not any(each.package == "torch" and each.breaks for each in found)
         faults = tuple(_binary_faults(packages, core, linker, process if whole else None, cuda, reach))
-        read |= linker.consulted
+        read.update(linker.consulted)
+        return faults
 
+    on_linux = interpreter.markers["sys_platform"] == "linux"
     installation = Installation(
         packages={name: package.version for name, package in packages.items()},
         origins={name: package.origin for name, package in packages.items() if package.origin},
-        unmet_requirements=unmet_requirements(packages, stack, interpreter.markers),
+        unmet_requirements=guard("requirements", lambda: unmet_requirements(packages, stack, interpreter.markers), ()),
         torch_build=torch_build,
-        binary_faults=faults,
-        damage=tuple(found),
+        binary_faults=guard("compiled packages", binary_faults, None) if on_linux else None,
+        damage=found,
         bitsandbytes_cuda=_bitsandbytes_cuda(core.get("bitsandbytes")),
         modules=modules,
+        crashes=guard.crashes,
     )
     return installation, read
 
@@ -80,25 +83,19 @@ def _watched(core: Mapping[str, Contents], copies: Mapping[str, list[Installed]]
     """A folder changes when an entry comes or goes, which spares a look at each of its files."""
     for copy in (copy for each in copies.values() for copy in each):
         yield from (copy.info, f"{copy.info}/METADATA")
-        yield from filter(None, [damage.editable_source(copy)])
+        yield from filter(None, [editable_source(copy)])
     for package in core.values():
         inner = {path.rpartition("/")[0] for path in package.files}
         files = [*package.binaries, *(f"{top}/__init__.py" for top in package.top_level)]
         yield from (f"{package.folder}/{path}" for path in (*inner, *files))
 
 
-def _hidden_copies(copies: Mapping[str, list[Installed]], interpreter: Interpreter) -> Iterator[Damage]:
-    """A release from outside the environment that wins over another inside it."""
-    places = shadows.places(interpreter)
-    for name, (used, *others) in copies.items():
-        inside = [
-            each
-            for each in others
-            if each.folder not in places and Path(each.folder).is_relative_to(interpreter.prefix)
-        ]
-        if used.folder in places and inside and inside[0].version != used.version:
-            versions = used.version, inside[0].version
-            yield Damage(name, "hidden-copy", (used.folder,), versions=versions, place=places[used.folder])
+def _damage(
+    core: Mapping[str, Contents], copies: Mapping[str, list[Installed]], interpreter: Interpreter, reach: Reach
+) -> Iterator[Damage]:
+    for package in core.values():
+        yield from damage.file_damage(package, interpreter, reach)
+    yield from record_damage({name: copies[name] for name in core}, interpreter)
 
 
 def _binary_faults(

@@ -4,9 +4,9 @@ import ast
 import os
 import re
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from envdoctor.collect.interpreter import Interpreter
+from envdoctor.collect.packages import checkout_of
 from envdoctor.model.environment import Origin, TorchBuild
 
 _TARGET = rb"(?:sm|compute)_\d{2,3}[af]?"
@@ -25,9 +25,7 @@ def inspect_torch(interpreter: Interpreter, origin: Origin | None) -> tuple[str 
 
 
 def torch_folders(interpreter: Interpreter, origin: Origin | None) -> list[Path]:
-    folders = list(interpreter.path)
-    if origin and origin.kind == "editable":
-        folders.append(unquote(urlsplit(origin.url or "").path))
+    folders = filter(None, [*interpreter.path, checkout_of(origin)])
     return [Path(folder, "torch") for folder in folders if os.path.isfile(f"{folder}/torch/version.py")]  # noqa: PTH113
 
 
@@ -59,7 +57,9 @@ def _architectures(library: Path) -> tuple[str, ...] | None:
     try:
         with library.open("rb") as file:
             section = ELFFile(file).get_section_by_name(".rodata")
-            lists = _ARCHITECTURES.findall(b"\0" + section.data()) if section else []
-    except (OSError, ELFError):
+            # A damaged header may claim any size.
+            whole = section is not None and section.data_size < library.stat().st_size and not section.compressed
+            lists = _ARCHITECTURES.findall(b"\0" + section.data()) if section and whole else []
+    except (OSError, ELFError, ValueError, OverflowError):
         return None
     return tuple(max(lists, key=len).decode().split()) if lists else None

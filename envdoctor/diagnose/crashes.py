@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+from envdoctor.model.crash import Crash, crash_of
+from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
 
@@ -18,17 +20,21 @@ def guarded(subject: str, check: Callable[[], Iterable[Finding]]) -> list[Findin
 
 
 def crash_finding(subject: str, error: Exception) -> Finding:
-    import traceback
+    return _finding(crash_of(subject, error))
 
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = frame.filename.replace("\\", "/").rpartition("/envdoctor/")[2]
+
+def collector_findings(environment: Environment) -> list[Finding]:
+    return [_finding(crash) for crash in environment.crashes]
+
+
+def _finding(crash: Crash) -> Finding:
     return Finding(
         id=ID,
         severity="info",
         certainty="confirmed",
-        title=f"envdoctor's check of {subject} crashed",
+        title=f"envdoctor's check of {crash.subject} crashed",
         explanation="This is a fault in envdoctor, not in your environment. Please report it.",
-        evidence=(f"{type(error).__name__}: {str(error)[:200]}, at {place}:{frame.lineno}",),
+        evidence=(crash.error,),
     )
 
 

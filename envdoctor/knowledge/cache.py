@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -12,6 +13,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import platformdirs
 
+from envdoctor.knowledge.leftovers import Temporary
 from envdoctor.knowledge.turns import one_first
 
 Answer = TypeVar("Answer")
@@ -43,7 +45,11 @@ def own_code() -> str:
 
 
 def digest(key: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(key, enc_hook=str, order="sorted")).hexdigest()[:32]
+    try:
+        text = msgspec.json.encode(key, enc_hook=str, order="sorted")
+    except UnicodeError:  # a path need not be UTF-8
+        text = ascii(key).encode()
+    return hashlib.sha256(text).hexdigest()[:32]
 
 
 class _Entry(msgspec.Struct):
@@ -58,52 +64,83 @@ class Cache(NamedTuple):
 
     @classmethod
     def of_user(cls, enabled: bool) -> "Cache":
-        return cls(platformdirs.user_cache_path("envdoctor") if enabled else None)
+        with suppress(RuntimeError):
+            # For a user without a home, some releases raise and others answer with a path below the working directory.
+            if enabled and (folder := platformdirs.user_cache_path("envdoctor")).is_absolute():
+                return cls(folder)
+        return cls(None)
 
     def remembered(
-        self, topic: str, key: object, kind: type[Answer], compute: Callable[[], tuple[Answer, Iterable[str | Path]]]
+        self,
+        topic: str,
+        key: object,
+        kind: type[Answer],
+        compute: Callable[[], tuple[Answer, Iterable[str | Path] | None]],
     ) -> Answer:
-        """The answer for a key, for as long as the files that `compute` says it read stay as they are."""
+        """The answer for a key, for as long as the files that `compute` says it read stay as they are.
+
+        With None in place of the files, the answer is not kept.
+        """
         if kept := self.recall(topic, key, kind):
             return kept[0]
         if self.folder is None:
             return compute()[0]
         # The tasks of a job start together, and would all work out the same answer.
-        with one_first(self.folder / topic / f"{digest([__file__, key])}.lock", time.monotonic() + self.patience):
+        with one_first(_file(self.folder, topic, key).with_suffix(".lock"), time.monotonic() + self.patience):
             if kept := self.recall(topic, key, kind):
                 return kept[0]
             answer, read = compute()
-            self.keep(topic, key, answer, read)
+            if read is not None:
+                self.keep(topic, key, answer, read)
         return answer
 
     def recall(self, topic: str, key: object, kind: type[Answer]) -> tuple[Answer, list[str]] | None:
         """A kept answer and the files that it rests on, unless one of them has changed."""
-        with suppress(OSError, msgspec.DecodeError):
-            if self.folder:
-                entry = msgspec.msgpack.decode(
-                    (self.folder / topic / digest([__file__, key])).read_bytes(), type=_Entry
-                )
-                read = [stamp[0] for stamp in entry.stamps]
-                if entry.code == own_code() and entry.stamps == stamps(read):
-                    return msgspec.msgpack.decode(entry.answer, type=kind), read
+        entry = self.folder and read_whole(_file(self.folder, topic, key), _Entry)
+        if entry and entry.code == own_code() and entry.stamps == stamps(read := [each[0] for each in entry.stamps]):
+            with suppress(msgspec.DecodeError):
+                return msgspec.msgpack.decode(entry.answer, type=kind), read
         return None
 
     def keep(self, topic: str, key: object, answer: object, read: Iterable[str | Path]) -> None:
-        with suppress(OSError, UnicodeError):
+        with suppress(UnicodeError):
             if self.folder:
                 entry = _Entry(own_code(), stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
-                write_whole(self.folder / topic / digest([__file__, key]), msgspec.msgpack.encode(entry))
+                write_whole(_file(self.folder, topic, key), entry)
 
 
 NO_CACHE = Cache(None)
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def _file(folder: Path, topic: str, key: object) -> Path:
+    return folder / topic / digest([__file__, key])
+
+
+def write_whole(path: Path, value: object) -> None:
     """All or nothing, since many tasks may share one home folder."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{os.urandom(8).hex()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with suppress(OSError, UnicodeError):
+        content = msgspec.msgpack.encode(value)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with Temporary(draft.touch, lambda _: _unlink(draft)):
+            with draft.open("r+b") as file:  # which would not make it anew, were it swept away
+                file.write(_checksum(content) + content)
+            draft.replace(path)
+
+
+def read_whole(path: Path, kind: type[Answer]) -> Answer | None:
+    """None unless it is as it was written. One flipped bit could otherwise pass for another version or bound."""
+    with suppress(OSError, msgspec.DecodeError):
+        data = path.read_bytes()
+        if data[:4] == _checksum(data[4:]):
+            return msgspec.msgpack.decode(data[4:], type=kind)
+    return None
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4, "big")
+
+
+def _unlink(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

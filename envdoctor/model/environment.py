@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envdoctor.model.crash import Crash
 from envdoctor.model.health import NodeHealth
 from envdoctor.model.installs import BinaryFault, Damage, Toolchain
 
@@ -94,6 +95,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     toolchain: Toolchain | None = None
     imported: tuple[str, ...] | None = None  # the distributions that the job certainly imports
     conflicts: dict[str, tuple[str, ...]] = {}  # a fact or package for which a paste gives several values
+    crashes: tuple[Crash, ...] = ()  # of envdoctor, as it gathered these facts
 
     @property
     def backend(self) -> Backend | None:

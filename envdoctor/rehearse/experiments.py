@@ -11,7 +11,8 @@ from envdoctor.model.finding import Fix
 from envdoctor.model.job import Job, Value
 from envdoctor.model.probe import Experiment, ProbeResult
 from envdoctor.rehearse.plan import Step
-from envdoctor.rehearse.worker import Site, Worker
+from envdoctor.rehearse.site import Site
+from envdoctor.rehearse.worker import Worker
 
 # What each fact is when it is off, the cheapest to give up first. None leaves it to the libraries.
 _OFF: dict[str, Value | None] = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from envdoctor.knowledge.cache import write_whole
+from envdoctor.knowledge.cache import read_whole, write_whole
 from envdoctor.model.probe import ProbeResult
 from envdoctor.rehearse.footprint import Footprint
 
@@ -28,10 +28,8 @@ class Kept(msgspec.Struct, frozen=True):
 def recall(folder: Path) -> Kept:
     """Each file is named after the state that its footprint was in. Listing them also makes NFS look afresh."""
     for path in _newest_first(folder):
-        with suppress(OSError, ValueError, msgspec.DecodeError):
-            kept = msgspec.msgpack.decode(path.read_bytes(), type=Kept)
-            if kept.footprint.state() == path.name:
-                return kept
+        if (kept := read_whole(path, Kept)) and kept.footprint.state() == path.name:
+            return kept
     return Kept()
 
 
@@ -39,8 +37,8 @@ def keep(folder: Path, kept: Kept, started_ns: int) -> None:
     state = kept.footprint.state()
     if kept.footprint.changed_since(started_ns):
         return
-    with suppress(OSError, UnicodeError):
-        write_whole(folder / state, msgspec.msgpack.encode(kept))
+    write_whole(folder / state, kept)
+    with suppress(OSError):
         for path in _newest_first(folder)[_MOST_STATES:]:
             path.unlink()
         for other in folder.parent.iterdir():

@@ -14,7 +14,8 @@ from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult, Status
 from envdoctor.rehearse.experiments import investigate
 from envdoctor.rehearse.plan import Step
-from envdoctor.rehearse.worker import Site, Worker
+from envdoctor.rehearse.site import Site
+from envdoctor.rehearse.worker import Worker
 
 Progress = Callable[[str], None]
 _USUAL_LIMIT_SECONDS = 60.0

@@ -9,6 +9,7 @@ from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.knowledge.rule import Rules
 from envdoctor.knowledge.turns import one_first
 from envdoctor.model.environment import Environment
+from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 from envdoctor.rehearse.fingerprint import fingerprint
@@ -42,9 +43,13 @@ def rehearse(
             return results
 
         from envdoctor.rehearse.running import run_in_turn, with_experiment
-        from envdoctor.rehearse.worker import site_for
+        from envdoctor.rehearse.site import site_for
 
-        site, started = scratch.enter_context(site_for(environment)), time.time_ns()
+        try:
+            site, started = scratch.enter_context(site_for(environment)), time.time_ns()
+        except EnvdoctorError as error:
+            results += [ProbeResult(name=s.name, status="skipped", detail=str(error), needed=s.needed) for s in missing]
+            return _in_order(results, steps)
         run = run_in_turn(missing, results, job, site, deadline, progress)
         lasting = (*kept.results, *run.lasting)
         # A GPU that NVML does not know, and that torch could not find, may be back next time.
@@ -53,13 +58,17 @@ def rehearse(
             keep(folder, Kept(lasting, footprint | kept.footprint), started)
         turn.close()
         results = with_experiment(run.results, missing, environment, job, rules, site, deadline, progress)
+    return _in_order(results, steps)
+
+
+def _in_order(results: list[ProbeResult], steps: list[Step]) -> list[ProbeResult]:
     return [result for step in steps for result in results if result.name == step.name]
 
 
 def _folder(cache: Cache, environment: Environment, job: Job, rules: Rules) -> Path | None:
     try:
         return cache.folder and cache.folder / "probes" / fingerprint(environment, job, rules, target_of(environment))
-    except (OSError, UnicodeError, TypeError):  # such as a path that is not text
+    except (OSError, TypeError):  # the working directory is gone, or a config has keys that JSON cannot have
         return None
 
 

@@ -1,5 +1,6 @@
 """This node's rank of the probe that all nodes run together."""
 
+import os
 import select
 import threading
 from typing import NamedTuple
@@ -9,7 +10,8 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 from envdoctor.rehearse.plan import Step
-from envdoctor.rehearse.worker import Worker, site_for
+from envdoctor.rehearse.site import site_for
+from envdoctor.rehearse.worker import Worker
 
 NAME = "all-reduce"
 
@@ -25,7 +27,11 @@ class Rank(NamedTuple):
 
 def run_together(environment: Environment, rank: Rank, deadline: float, called_off: int) -> ProbeResult:
     """It is given up once the descriptor `called_off` can be read: a rank that has lost its peers may only hang."""
-    with site_for(environment) as site, Worker(site if rank.on_gpu else site._replace(target="cpu")) as worker:
+    resolving = {"RES_OPTIONS": os.environ.get("RES_OPTIONS")}  # this probe alone has to find other machines
+    with (
+        site_for(environment) as site,
+        Worker(site if rank.on_gpu else site._replace(target="cpu"), variables=resolving) as worker,
+    ):
         step = Step(NAME, ProbeSpec(order=0), needed=True)
         worker.begin(step, Job(options=rank._asdict()), deadline)
 

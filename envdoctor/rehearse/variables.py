@@ -17,6 +17,7 @@ _FIXED = {
     "HF_HUB_OFFLINE": "1",
     "TRANSFORMERS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RES_OPTIONS": "attempts:0",  # no name server is asked; torch's ranks look up even the loopback address
     "WANDB_MODE": "disabled",
     "TOKENIZERS_PARALLELISM": "false",
     # One thread suits both a tiny model and a shared login node.

@@ -2,43 +2,20 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from envdoctor.collect.child import Child
 from envdoctor.knowledge.shipped import shipped_folder
-from envdoctor.model.environment import Environment
-from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 from envdoctor.rehearse.plan import Step
 from envdoctor.rehearse.remains import death, frames_in
-from envdoctor.rehearse.target import Target, target_of
-from envdoctor.rehearse.variables import gpu_names, worker_variables
-
-
-class Site(NamedTuple):
-    """Where workers run."""
-
-    executable: str
-    scratch: str
-    target: Target
-    gpus: list[str]
-
-
-@contextmanager
-def site_for(environment: Environment) -> Iterator[Site]:
-    assert environment.interpreter
-    try:
-        folder = tempfile.TemporaryDirectory(prefix="envdoctor-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise EnvdoctorError(f"probes need a temporary folder; set TMPDIR or use --no-probes ({error})") from None
-    with folder as scratch:
-        target = target_of(environment)
-        yield Site(environment.interpreter, scratch, target, gpu_names(len(environment.gpus or ()) * (target == "gpu")))
+from envdoctor.rehearse.site import NO_ROOM, Site
+from envdoctor.rehearse.variables import worker_variables
 
 
 class Worker:
@@ -51,6 +28,7 @@ class Worker:
             self._variables["CUDA_VISIBLE_DEVICES"] = site.gpus[gpu] if site.target == "gpu" else ""
         self._child: Child | None = None
         self._started = self._deadline = 0.0
+        self._obstacle: str | None = None  # to beginning the last probe
         self.device = f"cuda:{gpu}" if site.target == "gpu" else "cpu"
         self.lasting = False  # would the last probe give the same result again, and was that no failure?
 
@@ -75,12 +53,19 @@ class Worker:
         return self.finish(step)
 
     def begin(self, step: Step, job: Job, deadline: float) -> None:
-        self._started, self._deadline = time.monotonic(), deadline
+        self._started, self._deadline, self._obstacle = time.monotonic(), deadline, None
+        try:
+            folder = tempfile.mkdtemp(dir=self.site.scratch)
+        except OSError:
+            self._obstacle = NO_ROOM
+            return
         if self._child is None:
-            script = shipped_folder("probes") / "support" / "start.py"
-            self._child = Child(
-                [self.site.executable, str(script)], worker_variables(self.site.scratch, self._variables)
-            )
+            command = [self.site.executable, str(shipped_folder("probes") / "support" / "start.py")]
+            try:
+                self._child = Child(command, worker_variables(self.site.scratch, self._variables))
+            except OSError as error:
+                self._obstacle = f"the interpreter could not be started: {error.strerror}"
+                return
         self._child.send(
             {
                 "probe": step.name,
@@ -90,14 +75,14 @@ class Worker:
                 "target": self.site.target,
                 "gpus": self.site.gpus,
                 "scratch": self.site.scratch,
-                "folder": tempfile.mkdtemp(dir=self.site.scratch),
+                "folder": folder,
                 "seconds": deadline - self._started,
             }
         )
 
     def finish(self, step: Step) -> ProbeResult:
         """The result of the probe that was begun."""
-        fields = self._answers()
+        fields: dict[str, Any] = {"status": "skipped", "detail": self._obstacle} if self._obstacle else self._answers()
         self.lasting = fields.pop("lasting", False) and not fields.get("caveats")
         if used_gpu := fields.pop("on_gpu", False):
             self.device = f"cuda:{self._gpu}"
@@ -109,9 +94,11 @@ class Worker:
         device = self.device if used_gpu or fields["status"] != "passed" else "cpu"
         known = {"name": step.name, "needed": step.needed, "device": device, "seconds": seconds}
         result = msgspec.convert(known | fields, ProbeResult)
+        if result.failure and self.site.lacked_room(result.failure):
+            return replace(result, status="skipped", detail=NO_ROOM, failure=None)
         if result.failure:
             stage = f"{fields['stage']}: " if "stage" in fields else ""
-            return msgspec.structs.replace(result, detail=stage + result.failure.root.headline)
+            return replace(result, detail=stage + result.failure.root.headline)
         return result
 
     def _answers(self) -> dict[str, Any]:

@@ -1,0 +1,60 @@
+"""Where workers run: an interpreter, its devices, and a temporary folder for all that they write."""
+
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from envdoctor.knowledge.leftovers import Temporary
+from envdoctor.model.environment import Environment
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.failure import Failure
+from envdoctor.rehearse.target import Target, target_of
+from envdoctor.rehearse.variables import gpu_names
+
+NO_ROOM = "the temporary folder is full or read-only; set TMPDIR to another"
+_OUT_OF_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File too large")
+_LITTLE_BYTES = 2**20
+_REMOVAL_PAUSES = (0, 0.05, 0.5)  # seconds: ranks die a moment after their worker, and may write until then
+
+
+class Site(NamedTuple):
+    executable: str
+    scratch: str
+    target: Target
+    gpus: list[str]
+
+    def lacked_room(self, failure: Failure) -> bool:
+        """Then the failure says nothing about the stack. Not every library names the cause."""
+        if any(_OUT_OF_ROOM.search(link.message) for link in failure.chain()):
+            return True
+        try:
+            with tempfile.TemporaryFile(dir=self.scratch) as file:
+                file.write(bytes(_LITTLE_BYTES))
+        except OSError:
+            return not failure.root.exception.endswith(("ImportError", "ModuleNotFoundError"))
+        return False
+
+
+@contextmanager
+def site_for(environment: Environment) -> Iterator[Site]:
+    """Raises EnvdoctorError if no temporary folder is to be had."""
+    assert environment.interpreter
+    try:
+        folder = Temporary(lambda: tempfile.mkdtemp(prefix="envdoctor-"), _remove)
+    except OSError:
+        raise EnvdoctorError(NO_ROOM) from None
+    with folder as scratch:
+        target = target_of(environment)
+        yield Site(environment.interpreter, scratch, target, gpu_names(len(environment.gpus or ()) * (target == "gpu")))
+
+
+def _remove(folder: str) -> None:
+    for pause in _REMOVAL_PAUSES:
+        if os.path.lexists(folder):
+            time.sleep(pause)
+            shutil.rmtree(folder, ignore_errors=True)
