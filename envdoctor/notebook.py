@@ -29,7 +29,7 @@ class PrintableReport(Report, frozen=True, kw_only=True):
     def __str__(self) -> str:
         from envdoctor.render.terminal import write_report
 
-        write_report(self, text := io.StringIO())
+        write_report(self, text := io.StringIO(), plain=True)  # a kernel sets FORCE_COLOR
         return text.getvalue().rstrip()
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:  # how IPython shows a cell's value

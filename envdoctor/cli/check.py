@@ -8,9 +8,10 @@ from envdoctor.render.progress import live_progress
 
 @takes_request()
 def check(request: Request, fail_on: FailOnOption = FailOn.error, output_format: FormatOption = Format.text) -> None:
-    """Gather the facts, evaluate the rules and run tiny fine-tunes. The default command.
+    """Find out whether a fine-tune will run here: look for known faults, then run tiny real fine-tunes (probes).
 
-    End with `-- LAUNCH COMMAND` to check the job that the command would start. It is read, never run.
+    Name your job with --job, --set or its launch command, which is read and never run. Exits 0 if no error is found,
+    1 if one is, and 2 if it could not check. The word `check` may be left out.
     """
     with live_progress() as progress:
         report = run_check(request, progress)

@@ -9,14 +9,15 @@ from envdoctor.pipeline import Request
 from envdoctor.render.json_report import json_text
 from envdoctor.render.progress import live_progress
 
-Inputs = Annotated[list[str], Argument(metavar="A B...", help="Reports, pastes, interpreters or environment folders.")]
+Inputs = Annotated[list[str], Argument("A B...")]
 
 
 @takes_request(without=("python", "pastes", "job_files", *PROBE_OPTIONS))
 def diff(request: Request, inputs: Inputs, output_format: FormatOption = Format.text) -> None:
     """Show what differs between environments, the differences that change a finding first.
 
-    Many inputs are grouped, and the odd ones out are named. Exits 1 if anything differs.
+    Each input is a report, a paste such as a pip freeze, an interpreter or an environment's folder. Many are grouped,
+    and the odd ones out are named. Exits 1 if anything differs.
     """
     from envdoctor.compare import run_diff
     from envdoctor.render.comparison import comparison_markdown, write_comparison

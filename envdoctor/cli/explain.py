@@ -7,7 +7,7 @@ from envdoctor.cli.shared import PROBE_OPTIONS, finish, takes_request
 from envdoctor.pipeline import Request, run_explain
 from envdoctor.render.progress import live_progress
 
-Log = Annotated[str, Argument(metavar="LOG", help="A job's log, a cell's output or an issue thread; - for stdin.")]
+Log = Annotated[str, Argument("LOG")]
 
 
 @takes_request(without=PROBE_OPTIONS)
@@ -16,7 +16,8 @@ def explain(
 ) -> None:
     """Find the root failure in a log, and give its cause and fix.
 
-    Versions and the launch line are read from the log itself; --from, --python, --job and --set add to them.
+    LOG is a job's log, a cell's output or an issue thread; - for stdin. Versions and the launch line are read from the
+    log itself; --from, --python, --job and --set add to them.
     """
     with live_progress() as progress:
         report = run_explain(log, request, progress)

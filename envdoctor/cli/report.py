@@ -20,7 +20,10 @@ def report(
     fail_on: FailOnOption = FailOn.error,
     output_format: FormatOption = Format.markdown,
 ) -> None:
-    """Write Markdown for a bug report, with private details taken out. --from reads it back."""
+    """Check, and write Markdown for a bug report, with private details taken out.
+
+    Nothing is sent anywhere. Whoever gets the report can judge it with `envdoctor --from FILE`.
+    """
     from envdoctor.render.bug_report import bug_report
     from envdoctor.reporting import run_report
 

@@ -11,9 +11,18 @@ class EnvdoctorError(Exception):
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> EnvdoctorError:
     """An error for a mistyped name, with the nearest real one or else all of them."""
+    names = list(choices)
+    nearest = nearest_name(name, names)
+    choose = f" Choose from: {', '.join(names)}." * (len(names) <= _MOST_LISTED)
+    return EnvdoctorError(f"unknown {kind} {name!r}." + (f" Did you mean {nearest!r}?" if nearest else choose))
+
+
+def nearest_name(name: str, choices: Iterable[str]) -> str | None:
+    """The choice that looks most like it in any letter case, or else the only one that it is part of."""
     import difflib
 
-    names = list(choices)
-    nearest = difflib.get_close_matches(name, names, n=1)
-    choose = f" Choose from: {', '.join(names)}." * (len(names) <= _MOST_LISTED)
-    return EnvdoctorError(f"unknown {kind} {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else choose))
+    by_lower = {choice.lower(): choice for choice in choices}
+    if alike := difflib.get_close_matches(name.lower(), by_lower, n=1):
+        return by_lower[alike[0]]
+    holding = [choice for lower, choice in by_lower.items() if name.lower() in lower]
+    return holding[0] if len(holding) == 1 else None

@@ -24,7 +24,7 @@ def commands(fix: Fix, environment: Environment) -> list[str]:
     if lines and not uv and environment.lacks("pip"):
         lines.insert(0, [python, "-m", "ensurepip"])
     lines += [["unset", name] if value is None else ["export", f"{name}={value}"] for name, value in fix.env.items()]
-    text = [windows_line(line) if environment.platform == "windows" else shlex.join(line) for line in lines]
+    text = [command_line(line, environment) for line in lines]
     managed = environment.externally_managed and (fix.install or fix.remove)
     return (
         ["# The system manages this Python, and pip will refuse: use a virtual environment", *text] if managed else text
@@ -35,6 +35,15 @@ def _smallest_step(requirement: str) -> str:
     """A bare `>=` would bring the newest release, which rarely works beside the rest of an older stack."""
     bound = re.fullmatch(r"(transformers|peft|accelerate|trl|bitsandbytes)>=(\d+)\.(\d+)(\.\d+)?", requirement)
     return f"{requirement},<{bound[2]}.{int(bound[3]) + 1}" if bound else requirement
+
+
+def command_line(words: list[str], environment: Environment) -> str:
+    return windows_line(words) if environment.platform == "windows" else " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """A shell expands the ~ of a redacted path only outside quotes."""
+    return f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
 
 
 def windows_line(words: list[str]) -> str:

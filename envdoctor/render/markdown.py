@@ -7,7 +7,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.render.commands import commands
 from envdoctor.render.plain import printable
-from envdoctor.render.summary import facts, fix_line, not_exercised, verdict_line
+from envdoctor.render.summary import evidence, facts, fix_line, not_exercised, verdict_line
 
 
 def markdown(report: Report) -> str:
@@ -62,11 +62,9 @@ def probe_table(report: Report) -> Iterator[str]:
 def finding_lines(finding: Finding, report: Report) -> Iterator[str]:
     yield from ("", f"**{finding.severity}**: {escaped(finding.title)} ({code(finding.id)}, {finding.certainty})", "")
     yield f"- Why: {escaped(finding.explanation)}"
-    yield from (f"- Seen: {escaped(evidence)}" for evidence in finding.evidence)
+    yield from (f"- Seen: {escaped(seen)}" for seen in evidence(finding))
     for index, fix in enumerate(finding.fixes):
-        # A shell expands the ~ of a redacted path only outside quotes.
-        lines = [re.sub(r"(?<!\S)'~/", "~/'", line) for line in commands(fix, report.environment)]
-        lines = [re.sub(r"~/'([\w./-]+)'(?!\S)", r"~/\1", line) for line in lines]
+        lines = commands(fix, report.environment)
         yield f"- {'Or' if index else 'Fix'}: {' '.join([escaped(fix_line(fix)), *map(code, lines)])}"
     for source in finding.sources:
         is_link = re.fullmatch(r"https://[A-Za-z0-9_./#?=%~+-]+", source)

@@ -1,12 +1,16 @@
 """Lines of text for a terminal or a log. Nothing in them is read as markup."""
 
 import os
+import re
 import textwrap
 from typing import TextIO
 
 from envdoctor.render.plain import printable
 
 _WIDEST = 110
+# What reads badly, or cannot be copied, across two lines: `a command`, [an-id, known] and peft 0.11.1.
+_KEPT_TOGETHER = re.compile(r"`[^`]{1,40}`|\[[\w-]+, \w+\]|\w \d+\.\d")
+_GLUE = "\0"  # printable text has none
 
 
 class Styled:
@@ -27,20 +31,25 @@ class Styled:
 class Page:
     """Prints lines with a hanging indent. Rich is slow to import, so it is left out where there can be no colour."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, *, plain: bool = False) -> None:
         self._stream, self._console, self._width = stream, None, _WIDEST
-        if stream.isatty() or os.environ.get("FORCE_COLOR"):
+        self.on_screen = not plain and (stream.isatty() or bool(os.environ.get("FORCE_COLOR")))
+        if self.on_screen:
             from rich.console import Console
 
             console = Console(file=stream, soft_wrap=True, force_jupyter=False)
             self._console = None if console.no_color else console
             self._width = min(console.width, _WIDEST)
 
-    def line(self, lead: str | Styled = "", text: str = "", style: str = "", *, wrap: bool = True) -> None:
-        """Long words are never split, and with wrap off nor is the line, so that it can be pasted."""
+    def line(
+        self, lead: str | Styled = "", text: str = "", style: str = "", *, wrap: bool = True, hang: int = 0
+    ) -> None:
+        """Long words are never split, and with wrap off nor is the line, so that it can be pasted or found by grep.
+
+        `hang` indents the later rows further, which tells the items of a list apart.
+        """
         text, indent = printable(text), len(str(lead))
-        width = max(self._width - indent, 30)
-        rows = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) if wrap else [text]
+        rows = _wrapped(text, max(self._width - indent, 30), hang) if wrap else [text]
         line = Styled() + lead + Styled(("\n" + " " * indent).join(rows), style)
         if self._console is None:
             self._stream.write(str(line).rstrip() + "\n")
@@ -50,3 +59,9 @@ class Page:
         coloured = Text.assemble(*line.pieces)
         coloured.rstrip()
         self._console.print(coloured)
+
+
+def _wrapped(text: str, width: int, hang: int) -> list[str]:
+    glued = _KEPT_TOGETHER.sub(lambda match: match[0].replace(" ", _GLUE), text)
+    rows = textwrap.wrap(glued, width, subsequent_indent=" " * hang, break_long_words=False, break_on_hyphens=False)
+    return [row.replace(_GLUE, " ") for row in rows]

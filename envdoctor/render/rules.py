@@ -1,6 +1,6 @@
 """Rules as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
 import msgspec
@@ -16,13 +16,26 @@ _ID_COLUMN = 36  # most ids fit; the few longer ones push their own title along
 
 
 def write_rule_list(rules: Rules, stream: TextIO) -> None:
-    """One line a rule, for grep. A terminal gets wrapped titles and a closing hint."""
+    """One line a rule, for grep. A screen gets each title below its id, and a closing hint."""
     page = Page(stream)
     for rule_id, rule in sorted(rules.items()):
-        page.line(marked(rule.severity, 9) + f"{rule_id:<{_ID_COLUMN}}  ", rule.title, wrap=stream.isatty())
-    if stream.isatty():
+        if page.on_screen:
+            page.line(marked(rule.severity, 9), rule_id, "bold")
+            page.line(" " * 9, rule.title)
+        else:
+            page.line(marked(rule.severity, 9), f"{rule_id:<{_ID_COLUMN}}  {rule.title}", wrap=False)
+    if page.on_screen:
         page.line()
-        page.line(text=f"{len(rules)} rules. Find some: envdoctor rules | grep WORD. Read one: envdoctor rules show ID")
+        page.line(text=f"{len(rules)} rules. Find some with `envdoctor rules | grep WORD`.")
+        page.line(text="Read one with `envdoctor rules show ID`.")
+
+
+def write_rule_tests(problems: Mapping[str, Sequence[str]], stream: TextIO) -> None:
+    page = Page(stream)
+    for rule_id, found in problems.items():
+        for problem in found:
+            page.line(text=f"{rule_id}: {problem}", wrap=False)
+    page.line(text=f"Rules tested: {len(problems)}. Failed: {sum(map(bool, problems.values()))}.")
 
 
 def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:

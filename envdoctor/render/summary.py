@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from envdoctor.diagnose.gpu import why_no_gpu
 from envdoctor.model.environment import Environment, Gpu
-from envdoctor.model.finding import Fix
+from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import spell
 from envdoctor.model.report import Report
 
@@ -37,11 +37,8 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         "Libraries": _joined(*(_package(name, environment) for name in _LIBRARIES)),
         "GPU": _gpus(environment),
         "Driver": _joined(environment.driver, environment.driver_cuda and f"up to CUDA {environment.driver_cuda}"),
-        "Toolkit": _joined(
-            environment.nvcc and f"nvcc {environment.nvcc}",
-            environment.cuda_home and f"CUDA_HOME={environment.cuda_home}",
-        ),
-        "Data": report.data_date and f"releases up to {report.data_date}",
+        "Toolkit": _toolkit(environment),
+        "Data": report.data_date and f"envdoctor knows releases up to {report.data_date}",
         "Modules": _joined(*environment.modules or ()),
     }
     yield from ((label, value) for label, value in rows.items() if value)
@@ -69,6 +66,13 @@ def _torch(environment: Environment) -> str:
     return _joined(version, _joined(_BACKENDS[build.backend], build.version, "build", separator=" ") if build else None)
 
 
+def _toolkit(environment: Environment) -> str | None:
+    if environment.backend not in (None, "cuda"):  # no other build of torch uses it
+        return None
+    home = environment.cuda_home
+    return _joined(environment.nvcc and f"nvcc {environment.nvcc}", home and f"CUDA_HOME={home}")
+
+
 def _gpu(gpu: Gpu, count: int) -> str:
     details = _joined(
         gpu.compute_capability and f"capability {gpu.compute_capability}",
@@ -93,6 +97,11 @@ def not_exercised(report: Report) -> Iterator[str]:
         for key, reason in probe.not_exercised.items():
             by_reason.setdefault(reason, []).append(f"{key}={spell(report.job[key])}")
     yield from (f"not exercised: {' '.join(settings)} ({reason})" for reason, settings in by_reason.items())
+
+
+def evidence(finding: Finding) -> list[str]:
+    """Without an error message that another line gives again with its place, as merged findings do."""
+    return [seen for seen in finding.evidence if not any(other.endswith(f": {seen}") for other in finding.evidence)]
 
 
 def fix_line(fix: Fix) -> str:

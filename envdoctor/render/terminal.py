@@ -1,73 +1,94 @@
 """A report as text for a terminal or a log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import TextIO
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Report
 from envdoctor.render.commands import commands
 from envdoctor.render.page import Page, Styled
-from envdoctor.render.summary import facts, fix_line, not_exercised, verdict_line
+from envdoctor.render.summary import evidence, facts, fix_line, not_exercised, verdict_line
 
 _LONGEST_DETAIL = 130
-_STYLES = {
-    **dict.fromkeys(["passed", "ready"], "green"),
+# A terminal's own yellow, cyan and bold green fade on white. These middle tones stand out on black and on white.
+_COLOURS = {
+    **dict.fromkeys(["passed", "ready"], "color(28)"),
     **dict.fromkeys(["failed", "error", "broken"], "red"),
-    **dict.fromkeys(["timeout", "warning", "warnings", "incomplete"], "yellow"),
-    **dict.fromkeys(["skipped", "info"], "cyan"),
+    **dict.fromkeys(["timeout", "warning", "warnings", "incomplete"], "color(136)"),
+    **dict.fromkeys(["skipped", "info"], "color(32)"),
 }
 
 
 def marked(word: str, width: int = 0) -> Styled:
-    return Styled(word, f"bold {_STYLES[word]}") + " " * (width - len(word))
+    return Styled(word, f"bold {_COLOURS[word]}") + " " * (width - len(word))
 
 
-def write_report(report: Report, stream: TextIO) -> None:
-    page = Page(stream)
+def write_report(report: Report, stream: TextIO, *, plain: bool = False) -> None:
+    page = Page(stream, plain=plain)
     for label, value in facts(report):
         page.line(Styled(f"{label:<11}", "bold"), value)
     if report.probes:
         page.line()
-    width = max([10, *(len(probe.name) for probe in report.probes)]) + 2
-    for probe in report.probes:
-        took = "cached " if probe.cached else f"{probe.seconds:4.1f}s  "
-        ran = f"{probe.device:<7}{took}" if probe.status != "skipped" else " " * 14
-        page.line(
-            marked(probe.status, 9) + f"{probe.name:<{width}}{ran}",
-            _shortened(probe.detail),
-        )
+        _write_probes(page, report.probes)
     for line in not_exercised(report):
-        page.line(" " * 9, line)
-    for finding in report.findings:
-        if finding.severity != "info":
-            page.line()
-            write_finding(page, finding, report)
-    notes = [finding for finding in report.findings if finding.severity == "info"]
-    # An incomplete verdict names the first gap itself, and beside an error gaps are only noise.
-    unchecked = report.unchecked[1:] if report.verdict == "incomplete" else report.unchecked
-    unchecked = () if report.verdict == "broken" else unchecked
-    if notes or unchecked:
+        page.line(" " * 9, line, hang=2)
+    problems = [finding for finding in report.findings if finding.severity != "info"]
+    for finding in problems:
         page.line()
-    for note in notes:
-        page.line(marked("info", 9), f"{note.title}: {''.join(note.evidence[:1])} [{note.id}]")
-    for gap in unchecked:
-        page.line(Styled("note     ", "bold"), gap)
+        write_finding(page, finding, report)
+    _write_notes(page, report)
     page.line()
-    if any(fix.install or fix.remove for each in report.findings if each.severity != "info" for fix in each.fixes):
-        page.line("", "`envdoctor fix` plans the smallest change of packages that cures this.", wrap=False)
-    page.line(marked(report.verdict) + ": ", verdict_line(report), wrap=False)
+    if any(fix.install or fix.remove for finding in problems for fix in finding.fixes):
+        page.line("", "`envdoctor fix`, with the same options, plans the smallest change of packages.")
+    page.line(marked(report.verdict) + ": ", verdict_line(report), wrap=page.on_screen)
+
+
+def _write_probes(page: Page, probes: Sequence[ProbeResult]) -> None:
+    """Neighbours that were skipped for one reason share a row."""
+    width = max([10, *(len(probe.name) for probe in probes)]) + 2
+    for (status, detail), alike in groupby(probes, lambda probe: (probe.status, _shortened(probe.detail))):
+        if status == "skipped":
+            names = ", ".join(probe.name for probe in alike)
+            page.line(marked(status, 9), f"{names:<{width + 12}}  {detail}")
+            continue
+        for probe in alike:
+            took = "cached " if probe.cached else f"{probe.seconds:4.1f}s  "
+            page.line(marked(status, 9) + f"{probe.name:<{width}}{probe.device:<7}{took}", detail)
 
 
 def _shortened(detail: str) -> str:
-    return detail if len(detail) <= _LONGEST_DETAIL else f"{detail[:_LONGEST_DETAIL]}..."
+    """At a word. The finding has all of it."""
+    return detail if len(detail) <= _LONGEST_DETAIL else f"{detail[:_LONGEST_DETAIL].rsplit(' ', 1)[0]} ..."
+
+
+def _write_notes(page: Page, report: Report) -> None:
+    notes = [finding for finding in report.findings if finding.severity == "info"]
+    # An incomplete verdict names the first gap itself, and beside an error gaps are only noise.
+    gaps = {"incomplete": report.unchecked[1:], "broken": ()}.get(report.verdict, report.unchecked)
+    if notes or gaps:
+        page.line()
+    for note in notes:
+        page.line(marked("info", 9), f"{_in_one_sentence(note)} [{note.id}]")
+    for gap in gaps:
+        page.line(Styled("note     ", "bold"), gap)
+
+
+def _in_one_sentence(note: Finding) -> str:
+    """A condition comes first, so that whoever it does not concern can stop reading."""
+    first = "".join(note.evidence[:1])
+    if first.startswith("if "):
+        return f"{first.replace('if', 'If', 1)}: {note.title}"
+    return f"{note.title}: {first}" if first else note.title
 
 
 def write_finding(page: Page, finding: Finding, report: Report) -> None:
     page.line(marked(finding.severity, 9), f"{finding.title} [{finding.id}, {finding.certainty}]", "bold")
     page.line("  Why    ", finding.explanation)
-    for index, evidence in enumerate(finding.evidence):
-        page.line(" " * 9 if index else "  Seen   ", evidence)
+    for index, seen in enumerate(evidence(finding)):
+        page.line(" " * 9 if index else "  Seen   ", seen, hang=2)
     write_fixes(page, finding.fixes, report.environment)
     for source in finding.sources[:1]:
         page.line("  More   ", source)
@@ -77,4 +98,4 @@ def write_fixes(page: Page, fixes: Iterable[Fix], environment: Environment) -> N
     for index, fix in enumerate(fixes):
         page.line("  Or     " if index else "  Fix    ", fix_line(fix))
         for command in commands(fix, environment):
-            page.line(" " * 11, command, "green", wrap=False)
+            page.line(" " * 11, command, "bold", wrap=False)
