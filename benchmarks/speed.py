@@ -31,6 +31,18 @@ COMMANDS = {
     "--from -": ACCELERATE_ENV,
     "explain -": ACCELERATE_ENV,
 }
+# The peak of the process itself: what the kernel reports to a parent includes the probes' workers.
+WITH_PEAK = """import atexit, resource, sys
+atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr))
+from envdoctor.cli.app import main
+main()"""
+
+
+def peak_megabytes(arguments: list[str]) -> float:
+    done = subprocess.run(
+        [sys.executable, "-c", WITH_PEAK, *arguments], input=PASTE + LOG, text=True, capture_output=True
+    )
+    return int(done.stderr.split()[-1]) * 1024 / 10**6
 
 
 def seconds(command: list[str]) -> float:
@@ -46,14 +58,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
         # Interleaved, so that a busy moment falls on all alike. The first round only warms the caches.
         rounds = [{name: seconds(command) for name, command in (YARDSTICKS | own).items()} for _ in range(RUNS + 1)][1:]
+        peaks = {words: peak_megabytes(command[1:]) for words, command in own.items()}
     medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
-    print("| Command | Seconds | Ratio |\n| --- | --- | --- |")
+    print("| Command | Seconds | Ratio | Peak MB |\n| --- | --- | --- | --- |")
     for name in YARDSTICKS:
-        print(f"| {name} | {medians[name]:.2f} | |")
+        print(f"| {name} | {medians[name]:.2f} | | |")
     for words, yardstick in COMMANDS.items():
-        print(
-            f"| `envdoctor {words}` | {medians[words]:.2f} | {medians[words] / medians[yardstick]:.2f} x {yardstick} |"
-        )
+        ratio = f"{medians[words] / medians[yardstick]:.3f} x {yardstick}"
+        print(f"| `envdoctor {words}` | {medians[words]:.2f} | {ratio} | {peaks[words]:.0f} |")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Finds and loads rule files: the shipped ones and a site's own."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,7 +21,7 @@ def load_rules(site_folders: Iterable[str] = (), cache: Cache = NO_CACHE) -> Rul
     root = shipped_folder("rules")
     rules = cache.remembered("rules", root, Rules, lambda: _load_shipped(root))
     for folder in site_folders:
-        rules |= load_folder(folder)
+        rules |= load_folder(folder, cache)
     return rules
 
 
@@ -30,19 +31,32 @@ def _load_shipped(root: Path) -> tuple[Rules, list[Path]]:
     return rules, [root, *{path.parent for path in files}, *files]
 
 
-def load_folder(folder: str) -> Rules:
-    if not Path(folder).is_dir():
+def load_folder(folder: str, cache: Cache = NO_CACHE) -> Rules:
+    if not os.path.isdir(folder):  # noqa: PTH112 - never raises
         raise EnvdoctorError(f"{folder} is not a folder of rules")
+    return cache.remembered("rules", ("site", Path(folder).resolve()), Rules, lambda: _load_site(Path(folder)))
+
+
+def _load_site(folder: Path) -> tuple[Rules, list[Path]]:
     tables = shipped_folder("rules").resolve() / "data"
+    folders: list[Path] = []
+    files: list[Path] = []
+    for parent, inner, names in os.walk(folder, onerror=_refuse):
+        inner[:] = [name for name in inner if not name.startswith(".")]
+        folders.append(Path(parent))
+        if Path(parent).resolve() != tables:
+            files += [Path(parent, name) for name in names if name.lower().endswith(".toml") and name[0] != "."]
     rules: Rules = {}
-    for path in sorted(Path(folder).rglob("*.[tT][oO][mM][lL]")):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if hidden or path.resolve().parent == tables:
-            continue
+    for path in sorted(files):
         if path.stem in rules:
             raise EnvdoctorError(f"{path}: another file in {folder} already has the id {path.stem!r}")
         rules[path.stem] = _parse(path, read_text(str(path)))
-    return rules
+    return rules, [folder.resolve() / path.relative_to(folder) for path in (*folders, *files)]
+
+
+def _refuse(error: OSError) -> None:
+    """Rules that were passed over in silence would look like rules that do not apply."""
+    raise EnvdoctorError(f"cannot read the rules in {error.filename}: {error.strerror}")
 
 
 def _parse(path: Path, text: str) -> Rule:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from envdoctor.knowledge.api.catalogue import History, Index, Names, NodeSteps, Release, Runs
+from envdoctor.knowledge.api.catalogue import History, Index, Names, NodeSteps, Release, Runs, Variants
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.model.api import Offer, Step, top
 from envdoctor.model.guards import atoms
@@ -60,10 +60,10 @@ class Record:
             "index": msgspec.json.encode(Index(date, versions, yanked, modules.runs(), requires.runs(), types.runs()))
         }
         for module, runs in sorted(recorded.runs().items()):
-            names = Names(runs, {})
+            variants: dict[str, Variants] = {}
             for (name, offer), held in offers[module].runs().items():
-                names.offers.setdefault(name, []).append((held, offer))
-            self.members[f"{module}.names"] = msgspec.json.encode(names)
+                variants.setdefault(name, []).append((held, offer))
+            self.members[f"{module}.names"] = msgspec.json.encode(Names(runs, variants))
         self.history = History(self.members.__getitem__)
 
     def needs(self) -> Iterable[Step]:

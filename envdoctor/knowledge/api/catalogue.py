@@ -20,6 +20,7 @@ from envdoctor.model.versions import parse_version
 Runs = tuple[int, ...]  # the positions in the list of releases at which a fact starts and stops holding, in turn
 Variants = list[tuple[Runs, Offer]]
 NodeSteps = list[tuple[Runs, Step]]
+_VARIANTS, _NODE_STEPS = msgspec.json.Decoder(Variants), msgspec.json.Decoder(NodeSteps)
 
 
 class Index(msgspec.Struct):
@@ -33,7 +34,28 @@ class Index(msgspec.Struct):
 
 class Names(msgspec.Struct):
     recorded: Runs
-    offers: dict[str, Variants]
+    offers: Mapping[str, Variants]
+
+
+class _PackedNames(msgspec.Struct):
+    recorded: Runs
+    offers: dict[str, msgspec.Raw]
+
+
+class _Unpacking(Mapping[str, Variants]):
+    """A check asks for a few of a module's thousands of names."""
+
+    def __init__(self, packed: dict[str, msgspec.Raw]) -> None:
+        self._packed = packed
+
+    def __getitem__(self, name: str) -> Variants:
+        return _VARIANTS.decode(self._packed[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)
 
 
 def covers(runs: Runs, position: int) -> bool:
@@ -84,12 +106,13 @@ class History:
 
     def _names(self, module: str) -> Names:
         try:
-            return msgspec.json.decode(self._read(module + ".names"), type=Names)
+            packed = msgspec.json.decode(self._read(module + ".names"), type=_PackedNames)
         except KeyError:
             return Names((), {})
+        return Names(packed.recorded, _Unpacking(packed.offers))
 
     def _steps(self, node: str) -> NodeSteps:
-        return msgspec.json.decode(self.nodes[node], type=NodeSteps) if node in self.nodes else []
+        return _NODE_STEPS.decode(self.nodes[node]) if node in self.nodes else []
 
 
 class Release:

@@ -1,0 +1,59 @@
+"""A site's rules are parsed once, and again whenever they change."""
+
+import pytest
+
+from envdoctor.knowledge import loader
+from envdoctor.knowledge.cache import Cache
+from envdoctor.model.errors import EnvdoctorError
+
+RULE = """schema = 1
+title = "{title}"
+severity = "error"
+basis = "reported"
+explanation = "It fails here."
+when.packages = {{ peft = "<0.5" }}
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "site" / "empty").mkdir(parents=True)
+    (tmp_path / "site" / "first.toml").write_text(RULE.format(title="One"))
+    return tmp_path / "site"
+
+
+def titles(site, folder=None):
+    rules = loader.load_folder(str(folder or site), Cache(site.parent / "cache"))
+    return {name: rule.title for name, rule in rules.items()}
+
+
+def test_unchanged_rules_are_not_read_again(site, monkeypatch):
+    titles(site)
+    monkeypatch.delattr(loader, "read_text")
+    assert titles(site) == {"first": "One"}
+
+
+def test_an_edit_a_new_file_and_a_removal_are_all_seen(site):
+    titles(site)
+    (site / "first.toml").write_text(RULE.format(title="Edited"))
+    assert titles(site) == {"first": "Edited"}
+    (site / "empty" / "second.TOML").write_text(RULE.format(title="Two"))
+    assert titles(site) == {"first": "Edited", "second": "Two"}
+    (site / "first.toml").unlink()
+    assert titles(site) == {"second": "Two"}
+
+
+def test_a_rule_that_breaks_is_refused_though_it_was_kept(site):
+    titles(site)
+    (site / "first.toml").write_text("schema = [")
+    with pytest.raises(EnvdoctorError, match=r"first\.toml"):
+        titles(site)
+
+
+def test_one_relative_name_in_two_projects_gives_the_rules_of_each(site, monkeypatch):
+    other = site.parent / "other" / "site"
+    other.mkdir(parents=True)
+    monkeypatch.chdir(site.parent)
+    assert titles(site, "site") == {"first": "One"}
+    monkeypatch.chdir(other.parent)
+    assert titles(site, "site") == {}
