@@ -1,100 +1,25 @@
 """A doctor for PyTorch / Hugging Face fine-tuning environments."""
 
-import os
-from collections.abc import Iterable, Mapping
-
-from msgspec.structs import replace
-
-from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.job import Value, spell
-from envdoctor.model.report import Report
-
 __all__ = ["EnvdoctorError", "Report", "__version__", "check", "explain"]
 __version__ = "0.1.0"
 
-_Path = str | os.PathLike[str]
 _DEFAULT_TIMEOUT = 300.0
+_HOMES = {"EnvdoctorError": "model.errors", "Report": "model.report", "check": "functions", "explain": "functions"}
 
+# The command runs this file before it can handle Ctrl-C, so nothing is imported until it is asked for: not even typing.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from envdoctor.functions import check, explain
+    from envdoctor.model.errors import EnvdoctorError
+    from envdoctor.model.report import Report
+else:
 
-def check(
-    *,
-    python: _Path | None = None,
-    from_: _Path | Iterable[_Path] = (),
-    job: _Path | Iterable[_Path] = (),
-    set: Mapping[str, Value] | str | Iterable[str] = (),
-    no_probes: bool = False,
-    probe: str | Iterable[str] = (),
-    require_gpu: bool = False,
-    timeout: float = _DEFAULT_TIMEOUT,
-    no_cache: bool = False,
-    rules: _Path | Iterable[_Path] = (),
-    ignore: str | Iterable[str] = (),
-    command: str | Iterable[_Path] = (),
-) -> Report:
-    """Check an environment as `envdoctor check` does. Each argument is the option of the same name.
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
 
-    `command` is what follows `--`: a command line, or its words. It is read, never run.
-    Raises EnvdoctorError where the command would exit with status 2.
-    """
-    from envdoctor.notebook import for_caller, kernel_interpreter
-    from envdoctor.pipeline import Request, run_check
+        if name not in _HOMES:
+            raise AttributeError(f"module 'envdoctor' has no attribute {name!r}")
+        return getattr(import_module(f"envdoctor.{_HOMES[name]}"), name)
 
-    request = Request(
-        python=None if python is None else os.fspath(python),
-        pastes=_several(from_),
-        job_files=_several(job),
-        settings=_settings(set),
-        no_probes=no_probes,
-        probes=_several(probe),
-        require_gpu=require_gpu,
-        timeout=timeout,
-        no_cache=no_cache,
-        rule_folders=_several(rules),
-        ignored=_several(ignore),
-        command=_several(command),
-    ).in_project()
-    if request.python is None and not (request.pastes or request.command):
-        request = replace(request, python=kernel_interpreter())
-    return for_caller(run_check(request), request.ignored)
-
-
-def explain(
-    log: _Path,
-    *,
-    python: _Path | None = None,
-    from_: _Path | Iterable[_Path] = (),
-    job: _Path | Iterable[_Path] = (),
-    set: Mapping[str, Value] | str | Iterable[str] = (),
-    timeout: float = _DEFAULT_TIMEOUT,
-    no_cache: bool = False,
-    rules: _Path | Iterable[_Path] = (),
-    ignore: str | Iterable[str] = (),
-    command: str | Iterable[_Path] = (),
-) -> Report:
-    """Explain the failure in a log as `envdoctor explain` does. `log` is a path, or `-` for standard input.
-
-    The other arguments are those of `check`. Raises EnvdoctorError if the log holds no failure.
-    """
-    from envdoctor.notebook import for_caller
-    from envdoctor.pipeline import Request, run_explain
-
-    request = Request(
-        python=None if python is None else os.fspath(python),
-        pastes=_several(from_),
-        job_files=_several(job),
-        settings=_settings(set),
-        timeout=timeout,
-        no_cache=no_cache,
-        rule_folders=_several(rules),
-        ignored=_several(ignore),
-        command=_several(command),
-    ).in_project(with_job=False)
-    return for_caller(run_explain(os.fspath(log), request), request.ignored)
-
-
-def _settings(given: Mapping[str, Value] | str | Iterable[str]) -> tuple[str, ...]:
-    return _several([f"{key}={spell(value)}" for key, value in given.items()] if isinstance(given, Mapping) else given)
-
-
-def _several(given: _Path | Iterable[_Path]) -> tuple[str, ...]:
-    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(each) for each in given)
+    def __dir__() -> list[str]:
+        return __all__
