@@ -349,3 +349,17 @@ def test_installed_source_the_record_and_a_real_run_agree_on_one_finding():
     (read,), (run,) = errors(envdoctor.check(python=python, no_probes=True)), errors(envdoctor.check(python=python))
     assert read.title == run.title == "peft 0.17.1 imports HybridCache from transformers, which dropped it in 5.0.0"
     assert (read.certainty, run.certainty) == ("known", "confirmed")
+
+
+@pytest.mark.parametrize(
+    ("installed", "other_way"), [("0.19.1", "transformers<4.45.0"), ("0.22.1", "transformers>=4.56.0")]
+)
+def test_a_refusal_moves_the_library_towards_the_version_that_it_refuses(check, installed, other_way):
+    log = (
+        '  File "/v/site-packages/transformers/dependency_versions_check.py", line 57, in <module>\n'
+        "ImportError: tokenizers>=0.21,<0.22 is required for a normal functioning of this module, "
+        f"but found tokenizers=={installed}."
+    )
+    [refused] = errors(check(f"transformers==4.49.0 tokenizers=={installed}", log))
+    assert ways(refused) == ["tokenizers<0.22,>=0.21", other_way]
+    assert "unmet-requirement" in refused.also

@@ -9,6 +9,7 @@ import pytest
 from helpers import finding, refusal, run
 
 import envdoctor
+from envdoctor.diagnose import api_failures
 
 UNSCALE = "ValueError: Attempting to unscale FP16 gradients."
 SHARDING = "RuntimeError: Only Tensors of floating point and complex dtype can require gradients"
@@ -208,3 +209,25 @@ def test_an_unknown_failure_shows_its_root_and_offers_a_report():
 )
 def test_refusals(arguments, said):
     assert said in refusal("explain", *arguments, stdin="{'loss': 1.0}")
+
+
+@pytest.mark.parametrize(
+    ("paste", "wanted"),
+    [
+        ("transformers==4.40.1", "transformers>4.40.1"),
+        ("transformers==4.40.*", "transformers>=4.41"),
+        ("transformers @ git+https://github.com/huggingface/transformers@abc123", "transformers"),
+    ],
+)
+def test_an_unrecorded_model_type_asks_for_a_newer_transformers(explain, paste, wanted):
+    log = "ValueError: The checkpoint has model type `zork` but Transformers does not recognize this architecture."
+    assert explain(log, paste).findings[0].fixes[0].install == (wanted,)
+
+
+def test_a_crash_while_explaining_leaves_the_rules_and_the_failure(explain, monkeypatch):
+    monkeypatch.setattr(api_failures, "api_failure_finding", lambda *_: 1 / 0)
+    assert causes(explain("KeyError: the flux is jammed", "peft==0.4.0")) == [("old-peft", "confirmed")]
+    answer = explain("KeyError: nothing knows this")
+    assert (answer.verdict, answer.findings[0].title) == ("broken", "KeyError: nothing knows this")
+    assert "crashed" in answer.findings[0].explanation
+    assert "ZeroDivisionError" in answer.findings[0].evidence[0]

@@ -9,8 +9,10 @@ from helpers import DATA, finding, problems, report, settings
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.diagnose.memory import ACTIVATIONS, GPU, HOST, memory_findings
+from envdoctor.diagnose.memory import memory_findings
 from envdoctor.diagnose.memory_sizes import footprint
+from envdoctor.diagnose.memory_words import ACTIVATIONS, GPU, HOST
+from envdoctor.knowledge.hardware import gpu_named
 from envdoctor.model.architecture import parameter_count
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.job import CHOICES, Job, Model
@@ -214,3 +216,16 @@ def test_agreement_with_a_real_step(measured, name):
     print(f"{name}: calculated / measured is {static:.3f} static, {activations:.3f} activations")
     assert 0.95 <= static <= 1
     assert 0.9 <= activations <= 1.1
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("NVIDIA H200 MIG 3g.71gb", {}), ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", {GPU: "error"})]
+)
+def test_a_named_mig_instance_has_the_memory_of_its_profile(name, expected):
+    assert found(Environment(gpus=(gpu_named(name),)), job(LORA)) == expected
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [("3.7", "fp16"), ("7.5", "fp16"), ("8.0", "bf16"), ("12.0", "bf16")])
+def test_bf16_is_offered_only_where_the_gpu_has_it(capability, dtype):
+    [problem] = memory_findings(gpus(24, capability=capability), job(LORA | {"weights_dtype": "fp32"}))
+    assert problem.fixes[0].set == {"weights_dtype": dtype, "precision": dtype}

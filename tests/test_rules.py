@@ -8,9 +8,8 @@ import pytest
 from helpers import DATA, finding, problems, refusal, report, run, settings
 
 import envdoctor
-from envdoctor.diagnose import api_words
 from envdoctor.diagnose.examples import example_problems
-from envdoctor.diagnose.ids import BUILT_IN, unknown_id_notes
+from envdoctor.diagnose.ids import BETWEEN_LIBRARIES, BUILT_IN, MODEL_TYPE_UNKNOWN, unknown_id_notes
 from envdoctor.diagnose.patterns import slow_input
 from envdoctor.knowledge.loader import load_folder, load_rules
 from envdoctor.model.errors import EnvdoctorError
@@ -295,5 +294,4 @@ def test_the_built_in_ids_are_those_in_the_source():
     }  # fmt: skip
     sources = (path.read_text(encoding="utf-8") for path in (ROOT / "envdoctor").rglob("*.py"))
     found = set().union(*(ids_in(ast.parse(source)) for source in sources if "Finding(" in source))
-    computed = {api_words.NAME_MISSING, api_words.KEYWORD_UNKNOWN, api_words.VERSION_REFUSED}
-    assert (found - kinds) | computed | {api_words.DEPENDENCY_MISSING, "unmet-requirement-elsewhere"} == BUILT_IN
+    assert (found - kinds) | {*BETWEEN_LIBRARIES, MODEL_TYPE_UNKNOWN, "unmet-requirement-elsewhere"} == BUILT_IN

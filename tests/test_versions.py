@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from envdoctor.diagnose.comparable import agree
 from envdoctor.diagnose.torch_fit import has_kernels
-from envdoctor.model.versions import Placement, place
+from envdoctor.model.versions import Placement, bound_at, place
 
 INSIDE, OUTSIDE, AT_BOUND, UNKNOWN = Placement
 releases = st.tuples(st.integers(0, 5), st.integers(0, 12), st.integers(0, 3))
@@ -87,3 +88,24 @@ def test_any_text_can_be_placed(text):
 )
 def test_which_gpus_an_architecture_serves(architecture, served, not_served):
     assert [each for each in served + not_served if has_kernels([architecture], each)] == served
+
+
+@pytest.mark.parametrize(
+    ("version", "below", "at", "above"),
+    [
+        ("2.3.1+cu121", "<2.3.1", "==2.3.1", ">2.3.1"),
+        ("4.31.0.dev0", "<4.31.0.dev0", "==4.31.0.dev0", ">4.31.0.dev0"),
+        ("0.4.*", "<0.4", "==0.4.*", ">=0.5"),
+        ("unknown", "", "", ""),
+        (None, "", "", ""),
+    ],
+)
+def test_bounds_at_an_installed_version(version, below, at, above):
+    assert [bound_at(sign, version) for sign in ("<", "==", ">")] == [below, at, above]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"), [("RTX 4080", "NVIDIA GeForce RTX 4080", True), ("RTX 4080", "RTX 4080 SUPER", False)]
+)
+def test_a_longer_gpu_name_may_be_another_model(one, other, same):
+    assert agree(("machine", "gpu"), one, other) is same

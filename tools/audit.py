@@ -5,9 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 import envdoctor
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Value
@@ -40,8 +37,8 @@ def errors(row: Row, rules: Sequence[Path]) -> list[Finding]:
 def names_a_culprit(found: Sequence[Finding], log: str) -> bool:
     """Whether a fix that a reader would try changes a package that the real failure mentions."""
     fixes = [fix for finding in found[:3] for fix in finding.fixes[:2]]
-    changed = [Requirement(text).name for fix in fixes for text in (*fix.install, *fix.remove)]
-    return any(canonicalize_name(name) in log.lower().replace("_", "-") for name in changed)
+    changed = [name for fix in fixes for name in fix.packages_changed]
+    return any(name in log.lower().replace("_", "-") for name in changed)
 
 
 def main() -> None:

@@ -57,18 +57,19 @@ def main() -> None:
     parser.add_argument("--until", type=date.fromisoformat, default=date.today(), help="the last day to draw")
     options = parser.parse_args()
     measured: set[str] = set()
+    refusal = ""
     with laboratory(options.results) as lab:
         for attempt in range(20 * options.rows):
             try:
                 row = lab.measure(combination(lab, random.Random(f"{options.seed}/{attempt}"), options.until))
             except Refused as error:
-                refusal = error
+                refusal = f" The last refusal: {error}"
                 continue
             print(row.describe([*CORE, "trl", *BYSTANDERS]), flush=True)
             measured.add(row.id)
             if len(measured) == options.rows:
                 return
-    parser.exit(1, f"Only {len(measured)} combinations could be installed. The last refusal: {refusal}\n")
+    parser.exit(1, f"Only {len(measured)} combinations could be installed.{refusal}\n")
 
 
 if __name__ == "__main__":

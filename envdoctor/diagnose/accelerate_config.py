@@ -32,7 +32,11 @@ def accelerate_findings(setup: Setup, environment: Environment, vocabulary: Voca
     if not any(entry.strict for entry in config.values()) or word(config.get("compute_environment")).endswith("maker"):
         return
     installed = environment.packages.get("accelerate")
-    for problem in (*_unknown_keys(config, vocabulary), *_traps(config, setup.launcher), *_sharding(config, setup)):
+    for problem in (
+        *_unknown_keys(config, vocabulary),
+        *_traps(config, setup.launcher),
+        *_sharding(config, setup.launcher),
+    ):
         placement = Placement.INSIDE if problem.versions == "*" else place(installed, problem.versions)
         if placement in (Placement.OUTSIDE, Placement.UNKNOWN):
             continue
@@ -61,14 +65,13 @@ def _unknown_keys(config: Entries, vocabulary: Vocabulary) -> Iterator[_Problem]
     if strays:
         nearest = difflib.get_close_matches(strays[0], sorted(known - config.keys()), n=1, cutoff=0.85)
         names = ", ".join(strays[:5]) + ", ..." * (len(strays) > 5)
+        is_typo = nearest and len(strays) == 1
         yield _Problem(
             "accelerate-unknown-key",
             f"This accelerate does not know {names} in its config",
             "accelerate refuses a config with any top-level key that it lacks, and the keys change between releases.",
             strays[:5],
-            f"Rename {strays[0]} to {nearest[0]}"
-            if nearest and len(strays) == 1
-            else f"Delete {names} from the config",
+            f"Rename {strays[0]} to {nearest[0]}" if is_typo else f"Delete {names} from the config",
             "*" if known else _REMOVED_KEYS[strays[0]],
         )
 
@@ -115,11 +118,11 @@ def _traps(config: Entries, flags: Entries) -> Iterator[_Problem]:
         )
 
 
-def _sharding(config: Entries, setup: Setup) -> Iterator[_Problem]:
+def _sharding(config: Entries, flags: Entries) -> Iterator[_Problem]:
     kind = word(config.get("distributed_type"))
     if kind == "deepspeed" and word(config.get("deepspeed_config.deepspeed_config_file")):
         doubled = [f"deepspeed_config.{key}" for key in _IN_DEEPSPEED_FILE if f"deepspeed_config.{key}" in config]
-        if word(config.get("mixed_precision")) and "mixed_precision" not in setup.launcher:
+        if word(config.get("mixed_precision")) and "mixed_precision" not in flags:
             doubled.append("mixed_precision")
         if doubled:
             yield _Problem(
@@ -133,7 +136,7 @@ def _sharding(config: Entries, setup: Setup) -> Iterator[_Problem]:
         key.removeprefix("fsdp_config.").removeprefix("fsdp_"): key for key in config if key.startswith("fsdp_config.")
     }
     version, reshard = (word(config.get(fsdp.get(name, ""))) for name in ("version", "reshard_after_forward"))
-    if kind == "fsdp" and version == "2" and "shard" in reshard and "fsdp_reshard_after_forward" not in setup.launcher:
+    if kind == "fsdp" and version == "2" and "shard" in reshard and "fsdp_reshard_after_forward" not in flags:
         yield _Problem(
             "accelerate-invalid-value",
             "FSDP2 takes true or false for reshard_after_forward",

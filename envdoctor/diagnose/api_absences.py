@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from envdoctor.diagnose.api_words import DEPENDENCY_MISSING
+from envdoctor.diagnose.ids import (
+    DEPENDENCY_MISSING,
+)
 from envdoctor.diagnose.requirements import requirement_finding
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.model.api import Break

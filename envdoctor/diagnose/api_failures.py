@@ -1,17 +1,15 @@
 """Explains a missing name, keyword or package, or a refused version, from the record and with no rule."""
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
-from packaging.requirements import InvalidRequirement, Requirement
 
-from envdoctor.diagnose import api_words as words
-from envdoctor.diagnose.api import finding_of
+from envdoctor.diagnose.api import break_finding
 from envdoctor.diagnose.api_callers import SOME_CODE, caller, demander, on_record
-from envdoctor.diagnose.api_messages import steps_behind
+from envdoctor.diagnose.api_messages import demands_in, steps_behind
 from envdoctor.diagnose.api_ranges import provider_of
+from envdoctor.diagnose.ids import API_LACKING, VERSION_REFUSED
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.recorded import recorded_stack
@@ -22,63 +20,41 @@ from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding
 from envdoctor.model.versions import Placement, place
 
-_WINDOW = 2000
-_RANGE = r"(?:[<>=!]=?\d[\w.]*,?){1,8}"
-_LEAST = r"v?(?P<least>\d[\d.]*\d)"
-# Each gives a package and a range, or the least version.
-_DEMANDS = [
-    re.compile(pattern)
-    for pattern in (
-        rf"\b(?P<name>[\w-]+)(?P<range>{_RANGE}) is required\b",
-        rf"\b(?:requires?|install(?: -U| --upgrade)?) [`'\"]?(?P<name>[\w-]+)(?P<range>{_RANGE})",
-        r"incompatible version of (?P<name>[\w-]+)\. Found version \S+ but only versions? above (?P<least>\d[\d.]*\d)",
-        r"\b(?P<name>[\w-]+)`? (?:version )?(?:>=|≥) ?v?(?P<least>\d[\d.]*\d)`? is (?:required|needed)",
-        r"\b[Rr]equires? `?(?P<name>[\w-]+)`? (?:version )?(?:>=|≥) ?`?v?(?P<least>\d[\d.]*\d)",
-        rf"version of (?P<name>[\w-]+) you are using is not compatible.{{0,60}}greater than {_LEAST}",
-        rf"incompatible (?P<name>Protobuf) Gencode.{{0,300}}gencode {_LEAST} runtime",
-        rf"\b[Uu]p(?:grade|date) (?:to |your )?`?(?P<name>[\w-]+)`? (?:to )?(?:version |at least |>= ?){{1,3}}{_LEAST}",
-        rf"\b(?P<name>[\w-]+)`? (?:version )?(?:must|should|needs to) be (?:>= ?|at least ){_LEAST}",
-        rf"\b(?:[Rr]equires?|install|upgrade to) `?(?P<name>[\w-]+)`? (?:version )?{_LEAST}"
-        r" or (?:high|lat|new|great)er",
-        rf"\b(?:[Rr]equires?|needs?) at least `?(?P<name>[\w-]+)`? (?:version )?{_LEAST}",
-    )
-]
+_WINDOW = 2000  # characters of a message
+_MOST_WEIGHED = 6
 
 
 def api_failure_finding(failure: Failure, environment: Environment) -> Finding | None:
     for link in reversed(failure.chain()):
         message = " ".join(link.message[:_WINDOW].split())
-        for found in (*_refusals(message, link, environment), *_first(_lacks(message, link, environment))):
-            return _with_doubts(finding_of([found], environment, {}), found, link, environment)
+        refusal = next(_refusals(message, link, environment), None)
+        if found := refusal or _likeliest(_lacks(message, link, environment)):
+            return _with_doubts(break_finding([found], environment, {}), found, link, environment)
     return None
 
 
 def _with_doubts(finding: Finding, found: Break, link: Failure, environment: Environment) -> Finding:
     doubts = []
-    if finding.id in (words.NAME_MISSING, words.KEYWORD_UNKNOWN) and not version_of(found.provider, environment):
+    if finding.id in API_LACKING and not version_of(found.provider, environment):
         doubts.append(f"the installed version of {layout().distribution_of(found.provider)} would settle it")
-    if finding.id != words.VERSION_REFUSED and not (link.frames or version_of(found.consumer, environment)):
+    if finding.id != VERSION_REFUSED and not (link.frames or version_of(found.consumer, environment)):
         doubts.append("the whole traceback would show who asks for it")
     return replace(finding, certainty="likely", evidence=(*finding.evidence, *doubts)) if doubts else finding
 
 
-def _first(breaks: Iterator[Break]) -> list[Break]:
+def _likeliest(breaks: Iterator[Break]) -> Break | None:
     """The first that a known library is on record for, else simply the first."""
-    some = [found for found, _ in zip(breaks, range(6), strict=False)]
-    return sorted(some, key=lambda found: found.consumer == SCRIPT)[:1]
+    return min(islice(breaks, _MOST_WEIGHED), key=lambda found: found.consumer == SCRIPT, default=None)
 
 
 def _refusals(message: str, link: Failure, environment: Environment) -> Iterator[Break]:
-    for match in filter(None, (pattern.search(message) for pattern in _DEMANDS)):
-        with suppress(InvalidRequirement):
-            groups = match.groupdict()
-            wanted = Requirement(match["name"] + (groups.get("range") or f">={match['least']}").rstrip(",."))
-            module = layout().module_of(wanted.name.lower().replace("pytorch", "torch"))
-            installed = version_of(module, environment)
-            is_package = installed or module in recorded_libraries() or "is required for a normal" in message
-            if is_package and place(installed, str(wanted.specifier)) is not Placement.INSIDE:
-                node = caller(link, module) or SOME_CODE
-                yield Break(node, Step("refusal", link.exception), module, f"!{module}{wanted.specifier}", ())
+    for wanted in demands_in(message):
+        module = layout().module_of(wanted.name.lower().replace("pytorch", "torch"))
+        installed = version_of(module, environment)
+        is_package = installed or module in recorded_libraries() or "is required for a normal" in message
+        if is_package and place(installed, str(wanted.specifier)) is not Placement.INSIDE:
+            node = caller(link, module) or SOME_CODE
+            yield Break(node, Step("refusal", link.exception), module, f"!{module}{wanted.specifier}", ())
 
 
 def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Break]:

@@ -6,6 +6,9 @@ from functools import partial
 from envdoctor.diagnose import api_words as words
 from envdoctor.diagnose.api_callers import caller, library_of
 from envdoctor.diagnose.api_messages import steps_behind
+from envdoctor.diagnose.ids import (
+    NAME_MISSING,
+)
 from envdoctor.knowledge.api.catalogue import history
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.recorded import serving
@@ -14,8 +17,9 @@ from envdoctor.model.api import Break, Step, top
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.versions import bound_at
 
-_guess = partial(Finding, id=words.NAME_MISSING, severity="error", certainty="likely")
+_guess = partial(Finding, id=NAME_MISSING, severity="error", certainty="likely")
 
 
 def api_guess(failure: Failure, environment: Environment) -> Finding | None:
@@ -26,14 +30,11 @@ def api_guess(failure: Failure, environment: Environment) -> Finding | None:
     known, served = history(provider), serving(step, provider, environment)
     innermost = next((frame for frame in reversed(link.frames) if not frame.file.startswith("<frozen")), None)
     if innermost and library_of(innermost) == provider and innermost.function == "<module>":
-        return (
-            _at_odds_with_itself(step, environment)
-            if step.kind == "import" and "circular" not in link.message
-            else None
-        )
+        is_own_import = step.kind == "import" and "circular" not in link.message
+        return _at_odds_with_itself(step, environment) if is_own_import else None
     if known and _should_be_there(step, link, served, environment):
         return _at_odds_with_itself(step, environment)
-    if known and len(served) > 0 and known.names(step.target.rpartition(".")[0]).recorded:
+    if known and served and known.names(step.target.rpartition(".")[0]).recorded:
         return None  # the record has had its say
     if node := caller(link, provider):
         found = Break(node, step, provider, step.target, ())
@@ -60,7 +61,7 @@ def _should_be_there(step: Step, link: Failure, served: Collection[int], environ
 def _asked_by_somebody(step: Step, environment: Environment) -> Finding:
     module = top(step.target)
     name, version = layout().distribution_of(module), version_of(module, environment)
-    older = Fix(f"Try an older {name}", install=(name + words.beyond("<", version),))
+    older = Fix(f"Try an older {name}", install=(name + bound_at("<", version),))
     return _guess(
         title=f"{words.named(module, environment)} has no {step.target}",
         explanation="The calling code was made for another release of it. envdoctor has no record of which.",
@@ -72,7 +73,7 @@ def _asked_by_somebody(step: Step, environment: Environment) -> Finding:
 def _upgrade(module: str, environment: Environment) -> Fix:
     name, version = layout().distribution_of(module), version_of(module, environment)
     is_vouched_for = version or history(module)  # a module's name need not be its package's
-    return Fix(f"Try a newer {name}", install=(name + words.beyond(">", version),) * bool(is_vouched_for))
+    return Fix(f"Try a newer {name}", install=(name + bound_at(">", version),) * bool(is_vouched_for))
 
 
 def _at_odds_with_itself(step: Step, environment: Environment) -> Finding | None:
@@ -85,6 +86,6 @@ def _at_odds_with_itself(step: Step, environment: Environment) -> Finding | None
         explanation="Two releases are mixed: it was upgraded under a running Python, or an install was cut short.",
         fixes=(
             Fix("Restart the notebook's kernel or runtime after installing"),
-            Fix(f"Reinstall {name}", install=(name + words.beyond("==", version),), reinstall=True),
+            Fix(f"Reinstall {name}", install=(name + bound_at("==", version),), reinstall=True),
         ),
     )

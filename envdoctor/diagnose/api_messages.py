@@ -2,8 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.diagnose import api_words as words
+from envdoctor.diagnose.ids import (
+    DEPENDENCY_MISSING,
+    KEYWORD_UNKNOWN,
+)
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.model.api import Break, Step, top
@@ -20,6 +27,35 @@ _NO_KEYWORD = re.compile(rf"\b(?:(\w+)\.)?(\w+)\(\) got an unexpected keyword ar
 # Where a name is looked for when a message gives no module, the likeliest first.
 _SEARCHED = ("transformers", "accelerate", "peft", "trl", "huggingface_hub", "datasets", "bitsandbytes", "tokenizers")
 _MOST_HOMES = 12
+
+_RANGE = r"(?:[<>=!]=?\d[\w.]*,?){1,8}"
+_LEAST = r"v?(?P<least>\d[\d.]*\d)"
+# Each gives a package and a range, or the least version.
+_DEMANDS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"\b(?P<name>[\w-]+)(?P<range>{_RANGE}) is required\b",
+        rf"\b(?:requires?|install(?: -U| --upgrade)?) [`'\"]?(?P<name>[\w-]+)(?P<range>{_RANGE})",
+        rf"incompatible version of (?P<name>[\w-]+)\. Found version \S+ but only versions? above {_LEAST}",
+        rf"\b(?P<name>[\w-]+)`? (?:version )?(?:>=|≥) ?{_LEAST}`? is (?:required|needed)",
+        rf"\b[Rr]equires? `?(?P<name>[\w-]+)`? (?:version )?(?:>=|≥) ?`?{_LEAST}",
+        rf"version of (?P<name>[\w-]+) you are using is not compatible.{{0,60}}greater than {_LEAST}",
+        rf"incompatible (?P<name>Protobuf) Gencode.{{0,300}}gencode {_LEAST} runtime",
+        rf"\b[Uu]p(?:grade|date) (?:to |your )?`?(?P<name>[\w-]+)`? (?:to )?(?:version |at least |>= ?){{1,3}}{_LEAST}",
+        rf"\b(?P<name>[\w-]+)`? (?:version )?(?:must|should|needs to) be (?:>= ?|at least ){_LEAST}",
+        rf"\b(?:[Rr]equires?|install|upgrade to) `?(?P<name>[\w-]+)`? (?:version )?{_LEAST}"
+        r" or (?:high|lat|new|great)er",
+        rf"\b(?:[Rr]equires?|needs?) at least `?(?P<name>[\w-]+)`? (?:version )?{_LEAST}",
+    )
+]
+
+
+def demands_in(message: str) -> Iterator[Requirement]:
+    """The versions that a message asks for."""
+    for match in filter(None, (pattern.search(message) for pattern in _DEMANDS)):
+        bounds = match.groupdict().get("range") or f">={match['least']}"
+        with suppress(InvalidRequirement):
+            yield Requirement(match["name"] + bounds.rstrip(",."))
 
 
 def steps_behind(message: str) -> Iterator[Step]:
@@ -94,9 +130,9 @@ def expected_failure(found: Break) -> Failure:
     """What the job would stop with, so that a rule about the same thing can be recognised by its symptom."""
     owner, _, name = found.missing.partition("(")[0].rpartition(".")
     holder = owner.rpartition(".")[2]
-    if words.finding_id(found) == words.DEPENDENCY_MISSING or found.step.kind == "module":
+    if words.finding_id(found) == DEPENDENCY_MISSING or found.step.kind == "module":
         return Failure("ModuleNotFoundError", f"No module named '{found.missing.lstrip('!')}'")
-    if words.finding_id(found) == words.KEYWORD_UNKNOWN:
+    if words.finding_id(found) == KEYWORD_UNKNOWN:
         callee = f"{name}.__init__" if name[:1].isupper() else f"{holder}.{name}"
         return Failure("TypeError", f"{callee}() got an unexpected keyword argument '{found.step.keyword}'")
     if found.step.kind == "import":

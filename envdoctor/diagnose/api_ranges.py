@@ -14,7 +14,7 @@ from envdoctor.model.api import Break, Step, top
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.guards import atoms
-from envdoctor.model.versions import parse_version
+from envdoctor.model.versions import parse_version, release_of
 
 
 class Span(NamedTuple):
@@ -41,20 +41,21 @@ def installed_position(known: History, version: str | None) -> int | None:
     """Beyond either end for a version that is."""
     if positions := known.positions(version):
         return positions[0]
-    if version is None or parse_version(version.removesuffix(".*")) is None:
+    if version is None or parse_version(release_of(version)) is None:
         return None
     return len(known.versions) if known.is_newer(version) else -1
 
 
 def provider_of(step: Step, environment: Environment) -> tuple[str, Sequence[int]]:
     """The library whose release decides whether a step fails, and its releases that serve. TRL inherits keywords."""
-    for module in (top(step.target), *["transformers"] * (top(step.target) == "trl")):
+    library = top(step.target)
+    for module in ("trl", "transformers") if library == "trl" else (library,):
         # A release that takes any keyword at all is no cure, if some release names this one.
         naming = serving(replace(step, seen=True), module, environment) if step.keyword else ()
         known, served = history(module), naming or serving(step, module, environment)
         if known and 0 < len(served) < len(known.versions):
             return module, served
-    return top(step.target), serving(step, top(step.target), environment)
+    return library, serving(step, library, environment)
 
 
 def nearest_span(module: str, served: Collection[int], environment: Environment) -> Span | None:
@@ -74,7 +75,7 @@ def nearest_span(module: str, served: Collection[int], environment: Environment)
         last += 1
     end = releases[last + 1] if last + 1 < len(releases) else None
     if at is not None and at >= len(releases):  # it went in some release that is newer than the record
-        end = end or str(version_of(module, environment)).partition("+")[0].removesuffix(".*")
+        end = end or release_of(str(version_of(module, environment)))
     upward = bool(above) or end is None
     return Span(module, releases[first] if first else None, end, upward) if first or end else None
 
@@ -92,8 +93,8 @@ def span_without(module: str, fails: Callable[[int], bool], environment: Environ
     cured = way[bisect_left(way, True, key=lambda position: not fails(position))]
     if upward:
         return Span(module, releases[cured], None, True)
-    end = releases[cured + 1] if cured + 1 < len(releases) else str(version_of(module, environment)).partition("+")[0]
-    return Span(module, None, end.removesuffix(".*"), False)
+    end = releases[cured + 1] if cured + 1 < len(releases) else release_of(str(version_of(module, environment)))
+    return Span(module, None, end, False)
 
 
 def span_not_asking(found: Break, environment: Environment, upward: bool) -> Span | None:
@@ -104,7 +105,9 @@ def span_not_asking(found: Break, environment: Environment, upward: bool) -> Spa
         return None
     # Guards are judged beside a release that lacks it, at the end where the trouble lies.
     lacking = [at for at in range(len(provider.versions)) if at not in served]
-    instead = {} if version_of(found.provider, environment) or not lacking else {found.provider: lacking[-upward]}
+    instead = {}
+    if lacking and not version_of(found.provider, environment):
+        instead[found.provider] = lacking[-1] if upward else lacking[0]
     stack = recorded_stack(environment, {}, instead)
     ends = [
         end

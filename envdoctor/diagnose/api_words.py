@@ -1,14 +1,11 @@
 """A break between two libraries, in words."""
 
 from envdoctor.diagnose.api_ranges import Span
+from envdoctor.diagnose.ids import DEPENDENCY_MISSING, KEYWORD_UNKNOWN, NAME_MISSING, VERSION_REFUSED
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.stack import split_atom, version_of
 from envdoctor.model.api import SCRIPT, Break
 from envdoctor.model.environment import Environment
-from envdoctor.model.versions import parse_version
-
-NAME_MISSING, KEYWORD_UNKNOWN = "name-missing", "keyword-unknown"
-VERSION_REFUSED, DEPENDENCY_MISSING = "version-refused", "dependency-missing"
 
 _EXPLANATIONS = {
     NAME_MISSING: "Their declared requirements allow this pair, but one uses a name that the other lacks.",
@@ -37,20 +34,6 @@ def named(module: str, environment: Environment) -> str:
     return " ".join(filter(None, [layout().distribution_of(module), version_of(module, environment)]))
 
 
-def beyond(sign: str, version: str | None) -> str:
-    """A bound at an installed version, or none where that is unknown."""
-    parsed = parse_version(version and version.removesuffix(".*"))
-    if parsed is None:
-        return ""
-    if version and version.endswith(".*") and sign != "<":
-        return (
-            f"=={version}"
-            if sign == "=="
-            else f">={'.'.join(map(str, (*parsed.release[:-1], parsed.release[-1] + 1)))}"
-        )
-    return sign + parsed.public
-
-
 def demanded(found: Break) -> str:
     """The range of versions that a refusal leaves."""
     bounds = split_atom(found.missing)[1]
@@ -76,9 +59,8 @@ def title(found: Break, span: Span | None, environment: Environment) -> str:
     who = found.node.partition(":")[2] if found.consumer == SCRIPT else named(found.consumer, environment)
     provider, kind = layout().distribution_of(found.provider), finding_id(found)
     if kind == DEPENDENCY_MISSING:
-        return (
-            f"{who} needs {found.provider if found.provider in layout().only_in else provider}, which is not installed"
-        )
+        needed = found.provider if found.provider in layout().only_in else provider
+        return f"{who} needs {needed}, which is not installed"
     if kind == VERSION_REFUSED:
         return f"{who} refuses {named(found.provider, environment)}: it wants {provider}{demanded(found)}"
     if span is None:

@@ -168,4 +168,4 @@ def _job(key: str, wanted: tuple[Value, ...], job: Job) -> Clause:
         for value in wanted
     )
     doubt = f"{key} is only assumed" if key in job.assumed else None
-    return Clause("job", truth, f"{key}={spell(fact)}, from {job.sources[key]}", key, doubt)
+    return Clause("job", truth, job.cited(key), key, doubt)

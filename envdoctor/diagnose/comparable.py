@@ -30,6 +30,7 @@ _TOGETHER = {
     "gpu_memory_mib": ("gpus",),
     "gpu": ("gpus",),
 }
+_OTHER_MODEL = ("ti", "super", "ada", "laptop")  # a name with one of these is not the same GPU told more exactly
 _SIZE_TOLERANCE = 1.08  # ECC and firmware take this much of like machines' memory
 
 
@@ -79,9 +80,7 @@ def agree(fact: Fact, one: str, other: str) -> bool:
         return one == other
     if name in ("gpu", "torch_build"):
         fewer, more = sorted((set(re.findall(r"[a-z0-9.]+", each.lower())) for each in (one, other)), key=len)
-        return (
-            fewer <= more and one.count(",") == other.count(",") and (more - fewer).isdisjoint(("ti", "ada", "laptop"))
-        )
+        return fewer <= more and one.count(",") == other.count(",") and (more - fewer).isdisjoint(_OTHER_MODEL)
     shorter, longer = sorted((numbers(one), numbers(other)), key=len)
     return one == other or (one[0].isdigit() and other[0].isdigit() and longer[: len(shorter)] == shorter)
 
@@ -106,14 +105,12 @@ def with_values_of(other: Subject, subject: Subject, facts: Collection[Fact]) ->
         return {k: v for k, v in kept.items() if k not in names} | {k: v for k, v in taken.items() if k in names}
 
     fields = {field: getattr(theirs, field) for name in named("machine") for field in _TOGETHER.get(name, (name,))}
-    packages, keys = named("package"), named("job")
+    packages, variables, keys = named("package"), named("variable"), named("job")
     environment = replace(
         ours,
         **fields,
         packages=mixed(ours.packages, theirs.packages, packages),
-        variables=ours.variables
-        if not named("variable")
-        else mixed(ours.variables or {}, theirs.variables or {}, named("variable")),
+        variables=mixed(ours.variables or {}, theirs.variables or {}, variables) if variables else ours.variables,
         unmet_requirements=(
             *(unmet for unmet in ours.unmet_requirements if packages.isdisjoint((unmet.package, unmet.needs))),
             *(unmet for unmet in theirs.unmet_requirements if not packages.isdisjoint((unmet.package, unmet.needs))),

@@ -69,6 +69,6 @@ def _too_many_processes(setup: Setup, job: Job, environment: Environment) -> Ite
         title=f"The job starts {wanted} processes on a node with {available} GPU{'s' * (available > 1)}",
         explanation="Each process needs a GPU of its own. The extra ones stop at `invalid device ordinal`, "
         "or NCCL refuses two ranks on one GPU.",
-        evidence=(f"processes={job.facts['processes']}, from {job.sources['processes']}", reason),
+        evidence=(job.cited("processes"), reason),
         fixes=(Fix(f"Start {available} on each node", set={"processes": available * nodes}),),
     )

@@ -29,7 +29,10 @@ def deepspeed_findings(setup: Setup, job: Job) -> Iterator[Finding]:
     if not clashes:
         return
     # A script of the user's own may reconcile the two, or change a default unseen.
-    certain = setup.uses_trainer and any(not entry.source.endswith("default") for _, entry in clashes.values())
+    stated = {key for key, (_, entry) in clashes.items() if not entry.source.endswith("default")}
+    if "processes" in job.assumed:
+        stated.discard("train_batch_size")
+    certain = setup.uses_trainer and bool(stated) and "distributed" not in job.assumed
     yield Finding(
         id="deepspeed-contradicts-trainer",
         severity="error" if certain else "warning",
@@ -59,11 +62,8 @@ def _expected(setup: Setup, job: Job) -> Iterator[tuple[str, str, Entry]]:
             yield f"{dtype}.enabled", f"precision={spell(facts['precision'])}", wanted
     if facts.keys() >= set(_FACTS.values()) and "processes" in job.facts and not resizes:
         total = int(facts["batch_size"]) * int(facts["gradient_accumulation"]) * int(job.facts["processes"])
-        yield (
-            "train_batch_size",
-            f"batch size x accumulation x processes is {total}",
-            Entry(total, sources["batch_size"]),
-        )
+        product = f"batch size x accumulation x processes is {total}"
+        yield "train_batch_size", product, Entry(total, sources["batch_size"])
     for key, argument in _ARGUMENTS.items():
         if entry := setup.trainer.get(argument):
             yield key, f"{argument}={word(entry)}", entry

@@ -1,17 +1,17 @@
 """What differs between environments, and which differences change a finding."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import get_args
+from math import inf
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from envdoctor.diagnose.comparable import Fact, Subject, agree, like_sizes, values_of, with_values_of
 from envdoctor.model.comparison import Comparison, Difference, Effect, Variant, grouped
-from envdoctor.model.finding import Finding, Severity
+from envdoctor.model.finding import Finding, Severity, severity_rank
 
 Judge = Callable[[Subject], Iterable[Finding]]
-Findings = dict[tuple[str, Severity], Finding]
 
 _LABELS = {
     "python": "Python",
@@ -27,11 +27,19 @@ _FIRST_AMONG_PACKAGES = ("torch", "transformers", "peft", "accelerate", "trl", "
 _MOST_VALUES_RECONCILED = 50  # pair by pair; among more, there is a difference in any case
 
 
+class _Sign(NamedTuple):
+    """What makes two inputs' findings the same one."""
+
+    id: str
+    severity: Severity
+
+
 class _Kind:
     """Inputs that are the same, and so are judged once."""
 
     def __init__(self, subject: Subject, names: list[str], values: dict[Fact, str], judge: Judge) -> None:
         self.subject, self.names, self.values = subject, names, values
+        self.job = frozenset(subject.job.facts.items())
         self.findings = _judged(subject, judge)
 
 
@@ -48,31 +56,32 @@ def compare(subjects: Mapping[str, Subject], judge: Judge) -> Comparison:
             for kind in members:
                 choices[kind][fact] = value
     effects = _effects(variants, choices, judge)
-    having = grouped((key, kind) for kind in kinds for key in kind.findings)
+    having = grouped((sign, kind) for kind in kinds for sign in kind.findings)
 
-    def effect(key: tuple[str, Severity]) -> Effect:
-        return Effect(*key, having[key][0].findings[key].title, _names(having[key]))
+    def effect(sign: _Sign) -> Effect:
+        return Effect(*sign, having[sign][0].findings[sign].title, _names(having[sign]))
 
     differences = [
         Difference(
             _label(fact),
             tuple(Variant(value, _names(members)) for value, members in variants[fact].items()),
-            tuple(map(effect, sorted(effects.get(fact, ()), key=lambda key: (_rank(key[1]), key)))),
+            tuple(map(effect, sorted(effects.get(fact, ()), key=lambda sign: (severity_rank(sign.severity), sign)))),
         )
         for fact in sorted(variants, key=_order)
     ]
     # A damaged file is no value, but its finding differs. Only an inspected interpreter shows that it has none.
-    explained = {key[0] for keys in effects.values() for key in keys}
+    explained = {sign.id for signs in effects.values() for sign in signs}
     inspected = [kind for kind in kinds if kind.subject.environment.interpreter]
-    for key, members in having.items():
-        jobs = {msgspec.json.encode(kind.subject.job.facts) for kind in members} if key[0] not in explained else ()
-        spared = [k for k in inspected if key not in k.findings and msgspec.json.encode(k.subject.job.facts) in jobs]
-        if spared and key[1] != "info" and members[0].subject.environment.interpreter:
-            values = (Variant("found", _names(members)), Variant("not found", _names(spared)))
-            differences.append(Difference(key[0], tuple(sorted(values, key=lambda v: len(v.inputs))), (effect(key),)))
-            for kind in members:
-                choices[kind]["finding", key[0]] = "found"
-    differences.sort(key=lambda each: min((_rank(found.severity) for found in each.findings), default=9))
+    for sign, members in having.items():
+        if sign.id not in explained and sign.severity != "info" and members[0].subject.environment.interpreter:
+            jobs = {kind.job for kind in members}
+            if spared := [kind for kind in inspected if sign not in kind.findings and kind.job in jobs]:
+                values = (Variant("found", _names(members)), Variant("not found", _names(spared)))
+                rarest_first = tuple(sorted(values, key=lambda variant: len(variant.inputs)))
+                differences.append(Difference(sign.id, rarest_first, (effect(sign),)))
+                for kind in members:
+                    choices[kind]["finding", sign.id] = "found"
+    differences.sort(key=lambda each: min((severity_rank(found.severity) for found in each.findings), default=inf))
     groups = grouped((tuple(choices[kind].items()), kind) for kind in kinds)
     return Comparison(
         groups=tuple(sorted(map(_names, groups.values()), key=len, reverse=True)),
@@ -122,7 +131,7 @@ def _variants(fact: Fact, kinds: list[_Kind]) -> dict[str, list[_Kind]]:
 
 def _effects(
     variants: dict[Fact, dict[str, list[_Kind]]], choices: dict[_Kind, dict[Fact, str]], judge: Judge
-) -> dict[Fact, set[tuple[str, Severity]]]:
+) -> dict[Fact, set[_Sign]]:
     """The findings that come or go when a fact alone is given the value that it has elsewhere."""
     pairs: dict[tuple[_Kind, _Kind], None] = {}
     for found in variants.values():
@@ -131,21 +140,19 @@ def _effects(
         pairs |= {
             (kind, usual): None for members in rare for kind in members if kind.findings.keys() != usual.findings.keys()
         }
-    effects: dict[Fact, set[tuple[str, Severity]]] = {}
+    effects: dict[Fact, set[_Sign]] = {}
     tried = set()
     for one, other in pairs:
         facts = [fact for fact, value in choices[one].items() if choices[other].get(fact, value) != value]
         if (case := (frozenset(one.findings), frozenset(other.findings), tuple(facts))) not in tried:
             tried.add(case)
             for changed, model in ((one, other), (other, one)):
-                for fact, keys in _culprits(facts, changed, model, judge):
-                    effects.setdefault(fact, set()).update(keys)
+                for fact, signs in _culprits(facts, changed, model, judge):
+                    effects.setdefault(fact, set()).update(signs)
     return effects
 
 
-def _culprits(
-    facts: list[Fact], kind: _Kind, other: _Kind, judge: Judge
-) -> Iterator[tuple[Fact, set[tuple[str, Severity]]]]:
+def _culprits(facts: list[Fact], kind: _Kind, other: _Kind, judge: Judge) -> Iterator[tuple[Fact, set[_Sign]]]:
     """By halving, since two freezes may differ in hundreds of packages of which one matters."""
     after = _judged(with_values_of(other.subject, kind.subject, facts), judge)
     changed = (after.keys() ^ kind.findings.keys()) & (other.findings.keys() ^ kind.findings.keys())
@@ -156,16 +163,12 @@ def _culprits(
             yield from _culprits(half, kind, other, judge)
 
 
-def _judged(subject: Subject, judge: Judge) -> Findings:
-    return {(finding.id, finding.severity): finding for finding in judge(subject)}
+def _judged(subject: Subject, judge: Judge) -> dict[_Sign, Finding]:
+    return {_Sign(finding.id, finding.severity): finding for finding in judge(subject)}
 
 
 def _names(kinds: Iterable[_Kind]) -> tuple[str, ...]:
     return tuple(name for kind in kinds for name in kind.names)
-
-
-def _rank(severity: Severity) -> int:
-    return get_args(Severity).index(severity)
 
 
 def _label(fact: Fact) -> str:

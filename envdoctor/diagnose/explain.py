@@ -2,7 +2,11 @@
 
 from msgspec.structs import replace
 
-from envdoctor.diagnose.requirements import requirement_behind
+from envdoctor.diagnose import requirements
+from envdoctor.diagnose.crashes import crash_finding
+from envdoctor.diagnose.ids import (
+    DEPENDENCY_MISSING,
+)
 from envdoctor.diagnose.rules import already_done, finding_of
 from envdoctor.diagnose.symptoms import Match, matching_rules
 from envdoctor.knowledge.rule import Rule, Rules
@@ -29,18 +33,22 @@ def explanations(
     guesses = [match for match in matches if general and match.judgement.open and not match.judgement.met]
     matches = [match for match in matches if match not in (*general, *guesses)]
     general = [match for match in general if match not in guesses] or guesses
-    specific = len(matches)
-    if last_resorts:
-        matches += general
     by_rule = [_of_rule(match, rules, environment, common=bool(general)) for match in matches]
-    computed = [
-        replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")
-        for finding in _computed(failure, environment)
-    ]
+    advice = [_of_rule(match, rules, environment, common=True) for match in general if last_resorts]
+    try:
+        computed = [_as_cause(finding) for finding in _computed(failure, environment)]
+    except Exception as error:  # the failure is real all the same, and the rules may still explain it
+        crash = crash_finding("this failure", error)
+        lost = unexplained(failure, crash.evidence[0], f"{crash.title}. Please report that.")
+        computed = [replace(lost, certainty="likely")]
     sure = [finding for finding in computed if finding.certainty == "confirmed" or _names_a_release(finding)]
-    leading = int(bool(matches) and by_rule[0].certainty == "confirmed")
     unsure = [finding for finding in computed if finding not in sure]
-    return [*by_rule[:leading], *sure, *by_rule[leading:specific], *unsure, *by_rule[max(specific, leading) :]]
+    confirmed = [finding for finding in by_rule[:1] if finding.certainty == "confirmed"]
+    return [*confirmed, *sure, *by_rule[len(confirmed) :], *unsure, *advice]
+
+
+def _as_cause(finding: Finding) -> Finding:
+    return replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")
 
 
 def _names_a_release(finding: Finding) -> bool:
@@ -48,17 +56,22 @@ def _names_a_release(finding: Finding) -> bool:
 
 
 def _computed(failure: Failure, environment: Environment) -> list[Finding]:
-    """Causes that need no rule, best first. One that is not `likely` counts as confirmed."""
+    """Causes that need no rule, best first."""
     # A check in which nothing fails need not wait for these imports.
     from envdoctor.diagnose.api_failures import api_failure_finding
     from envdoctor.diagnose.api_guesses import api_guess
     from envdoctor.diagnose.binary_failures import binary_failure_finding
     from envdoctor.diagnose.model_types import model_type_failure_finding
 
-    explainers = (binary_failure_finding, model_type_failure_finding, api_failure_finding, requirement_behind)
+    explainers = (
+        binary_failure_finding,
+        model_type_failure_finding,
+        api_failure_finding,
+        requirements.requirement_behind,
+    )
     found = [finding for explainer in explainers if (finding := explainer(failure, environment))]
-    if any(finding.id == "unmet-requirement" for finding in found):  # which says the same, and who declares it
-        found = [finding for finding in found if finding.id != "dependency-missing"]
+    if any(finding.id == requirements.ID for finding in found):  # which says the same, and who declares it
+        found = [finding for finding in found if finding.id != DEPENDENCY_MISSING]
     return found or list(filter(None, [api_guess(failure, environment)]))
 
 

@@ -1,21 +1,20 @@
-"""Findings from failed probes."""
+"""What probes show: findings from those that failed, and the rules that a pass clears."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.conditions import judge
 from envdoctor.diagnose.explain import explanations, frames_shown, unexplained
-from envdoctor.knowledge.rule import Rules
+from envdoctor.knowledge.rule import Rule, Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, spell
 from envdoctor.model.probe import Experiment, ProbeResult
 
-BY_EXPERIMENT = "cause-found-by-experiment"
 
-
-def as_probed(probe: ProbeResult, job: Job) -> Job:
+def _as_probed(probe: ProbeResult, job: Job) -> Job:
     """The job as this probe ran it, with the user's own facts still credited to their sources."""
     stated = job.without_assumptions()
     own = {key: value for key, value in probe.exercised.items() if stated.facts.get(key) != value}
@@ -24,7 +23,7 @@ def as_probed(probe: ProbeResult, job: Job) -> Job:
 
 def is_explained(probe: ProbeResult, rules: Rules, environment: Environment, job: Job) -> bool:
     """General advice is no explanation: an experiment may yet find the cause."""
-    job = as_probed(probe, job)
+    job = _as_probed(probe, job)
     return bool(probe.failure and explanations(probe.failure, rules, environment, job, last_resorts=False))
 
 
@@ -41,7 +40,7 @@ def failure_findings(probes: list[ProbeResult], rules: Rules, environment: Envir
             yield _by_experiment(probe.experiment, "error", (f"the {probe.name} probe: {probe.detail}",))
         for failure, severity in failures:
             experiment, seen = experiments.get(failure.root.headline), _seen(probe, failure)
-            if found := explanations(failure, rules, environment, as_probed(probe, job), last_resorts=not experiment):
+            if found := explanations(failure, rules, environment, _as_probed(probe, job), last_resorts=not experiment):
                 yield replace(found[0], severity=severity, evidence=(*found[0].evidence, seen))
             elif experiment:
                 yield _by_experiment(experiment, severity, (seen, *frames_shown(failure)))
@@ -49,6 +48,23 @@ def failure_findings(probes: list[ProbeResult], rules: Rules, environment: Envir
                 where = f"the {probe.name} probe, on {probe.device}"
                 finding = unexplained(failure, where, "A probe met this failure, and no rule explains it.")
                 yield replace(finding, severity=severity)
+
+
+def open_rules(rules: Rules, probes: list[ProbeResult], environment: Environment, job: Job) -> Rules:
+    """Less those that a probe has put to the test, on the kind of device that the job will use, and cleared."""
+
+    def clears(probe: ProbeResult, rule: Rule) -> bool:
+        return (
+            probe.status == "passed"
+            and (probe.device != "cpu" or environment.backend == "cpu")
+            and judge(rule.when, environment, _as_probed(probe, job), rule.unless).truth is True
+        )
+
+    def is_settled(rule: Rule) -> bool:
+        runs = [probe for probe in probes if rule.settled_by_probe and probe.name == rule.probe]
+        return bool(runs) and all(clears(run, rule) for run in runs)
+
+    return {rule_id: rule for rule_id, rule in rules.items() if not is_settled(rule)}
 
 
 def _seen(probe: ProbeResult, failure: Failure) -> str:
@@ -65,7 +81,7 @@ def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[s
         title = f"A probe fails, and passes once {' and '.join(experiment.cures[0].env)} is changed"
         method = "the probe was run again with that change alone."
     return Finding(
-        id=BY_EXPERIMENT,
+        id="cause-found-by-experiment",
         severity=severity,
         certainty="confirmed",
         title=title,

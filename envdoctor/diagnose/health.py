@@ -34,8 +34,8 @@ def health_findings(environment: Environment, job: Job | None) -> Iterator[Findi
 
 def _gpu_signs(environment: Environment, health: NodeHealth, job: Job | None) -> Iterator[_Sign]:
     if health.gpus_missing:
-        why = "the NVIDIA driver is not loaded" if environment.gpus == () and not environment.driver else None
-        lacks = why or f"the driver lacks {health.gpus_missing}"
+        unloaded = environment.gpus == () and not environment.driver
+        lacks = "the NVIDIA driver is not loaded" if unloaded else f"the driver lacks {health.gpus_missing}"
         yield "gpu-missing", "error", f"the job was given {health.gpus_allotted}, and {lacks}"
     for gpu in health.gpus:
         for finding_id, severity, seen in (*_hardware(gpu), *_use(gpu, environment, health, job)):

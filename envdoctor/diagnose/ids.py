@@ -2,25 +2,32 @@
 
 from collections.abc import Iterable
 
+# Those that several modules give or look for.
+NAME_MISSING, KEYWORD_UNKNOWN = "name-missing", "keyword-unknown"
+VERSION_REFUSED, DEPENDENCY_MISSING = "version-refused", "dependency-missing"
+BETWEEN_LIBRARIES = (NAME_MISSING, KEYWORD_UNKNOWN, VERSION_REFUSED, DEPENDENCY_MISSING)
+API_LACKING = (NAME_MISSING, KEYWORD_UNKNOWN)  # the library is there, but not what is asked of it
+MODEL_TYPE_UNKNOWN = "model-type-unknown"
+
 # Those of findings that come from code, not from a rule.
 BUILT_IN = frozenset(
     {
+        *BETWEEN_LIBRARIES, MODEL_TYPE_UNKNOWN,
         "accelerate-deepspeed-set-twice", "accelerate-invalid-value", "accelerate-processes-missing",
         "accelerate-unknown-key", "accelerate-unquoted-value", "activations-may-not-fit", "all-reduce-unfinished",
         "bitsandbytes-library-missing", "built-for-another-python", "built-for-another-torch", "built-for-numpy-1",
         "cause-found-by-experiment", "check-crashed", "compiler-missing", "config-stray-whitespace",
         "conflicting-versions", "copy-hides-library", "cuda-library-mismatch", "cuda-library-missing",
-        "cuda-library-shadowed", "deepspeed-contradicts-trainer", "dependency-missing", "driver-library-mismatch",
-        "driver-not-loaded", "fabric-manager-not-running", "files-missing", "files-overwritten", "gpu-access-denied",
+        "cuda-library-shadowed", "deepspeed-contradicts-trainer", "driver-library-mismatch", "driver-not-loaded",
+        "fabric-manager-not-running", "files-missing", "files-overwritten", "gpu-access-denied",
         "gpu-leftover-processes", "gpu-lost", "gpu-memory-fault", "gpu-memory-fault-contained", "gpu-missing",
         "gpu-needs-reset", "gpu-required", "gpu-row-remap-failed", "gpu-slowdown", "installed-by-pip-and-conda",
-        "installed-twice", "job-cannot-fit-gpu", "job-cannot-fit-host", "keyword-unknown", "library-missing",
+        "installed-twice", "job-cannot-fit-gpu", "job-cannot-fit-host", "library-missing",
         "llama-tokenizer-class-unknown", "local-file-shadows-library", "locked-memory-low",
-        "mig-with-several-processes", "mig-without-instance", "model-type-unknown", "more-processes-than-gpus",
-        "name-missing", "node-silent", "node-unusable", "nodes-differ", "nvcc-mismatch", "nvcc-missing", "nvml-failed",
-        "nvml-hung", "restart-needed", "scratch-space-low", "shared-memory-low", "system-library-too-old",
-        "tokenizer-class-unknown", "torch-missing", "two-cuda-generations", "unexplained-failure", "unmet-requirement",
-        "unmet-requirement-elsewhere", "version-refused",
+        "mig-with-several-processes", "mig-without-instance", "more-processes-than-gpus", "node-silent",
+        "node-unusable", "nodes-differ", "nvcc-mismatch", "nvcc-missing", "nvml-failed", "nvml-hung", "restart-needed",
+        "scratch-space-low", "shared-memory-low", "system-library-too-old", "tokenizer-class-unknown", "torch-missing",
+        "two-cuda-generations", "unexplained-failure", "unmet-requirement", "unmet-requirement-elsewhere",
     }
 )  # fmt: skip
 

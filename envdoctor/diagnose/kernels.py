@@ -38,8 +38,9 @@ def _bitsandbytes(environment: Environment, job: Job, cuda: str) -> Iterator[Fin
     if release < (0, 43) and environment.gpus:  # these raise as they are imported
         reason = why_loaded("bitsandbytes", environment, job)
     floor = _BITSANDBYTES_FOR.get(cuda, "0.50.0")
-    fixes = [Fix("Unset BNB_CUDA_VERSION, so that bitsandbytes follows torch", env={"BNB_CUDA_VERSION": None})]
-    fixes = fixes if override else []
+    fixes = []
+    if override:
+        fixes.append(Fix("Unset BNB_CUDA_VERSION, so that bitsandbytes follows torch", env={"BNB_CUDA_VERSION": None}))
     if not suits_torch and release < numbers(floor):
         fixes.append(Fix(f"Upgrade bitsandbytes for CUDA {cuda}", install=(f"bitsandbytes>={floor}",)))
     if not suits_torch:
@@ -61,11 +62,7 @@ def _toolchain(environment: Environment, job: Job) -> Iterator[Finding]:
     if tools is None:
         return
     if facts.get("compile") is True:
-        user, reason, cxx = (
-            "torch.compile",
-            f"compile=true, from {job.sources['compile']}",
-            environment.backend == "cpu",
-        )
+        user, reason, cxx = "torch.compile", job.cited("compile"), environment.backend == "cpu"
     elif asked := asked_for("triton", job):
         user, reason, cxx = "Triton", asked, False
     elif asked := _deepspeed_compiles(job):

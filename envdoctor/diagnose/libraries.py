@@ -31,7 +31,7 @@ def library_findings(environment: Environment, job: Job) -> Iterator[Finding]:
                 certainty="likely" if assumed else "known",
                 title=f"The job needs {package}, which is not installed",
                 explanation=f"{key}={spell(value)} cannot run without it.",
-                evidence=(f"{key}={spell(value)}, from {job.sources[key]}",),
+                evidence=(job.cited(key),),
                 fixes=(Fix(f"Install {package}", install=(package,)),),
             )
 

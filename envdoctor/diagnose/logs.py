@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
-from packaging.requirements import Requirement
 
 from envdoctor.diagnose.explain import UNEXPLAINED, explanations, unexplained
 from envdoctor.diagnose.merge import absorb
@@ -16,7 +15,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
 
 _RUNNERS_UP = 2
-_UNKNOWN = (
+_NO_RULE = (
     "This is the root failure, and no rule explains it. "
     "`envdoctor report --log LOG`, run where the job ran, writes a bug report with what maintainers ask for."
 )
@@ -40,8 +39,9 @@ def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, sta
 def _of_root(log: Log, rules: Rules, environment: Environment, job: Job) -> list[Finding]:
     where = f"in {log.source}" + (", where the program went on after it" * log.survived)
     failure = log.failure
-    tried: list[tuple[Failure, bool]] = [(each, False) for each in (failure, *log.clues) if each]
-    for suspect, last_resorts in [*tried, *[(failure, True)] * bool(failure)]:
+    # General advice comes into it only once no clue has given a cause.
+    attempts = [(failure, False), *((clue, False) for clue in log.clues), (failure, True)]
+    for suspect, last_resorts in attempts:
         if suspect and (found := explanations(suspect, rules, environment, job, last_resorts=last_resorts)):
             seen = [f"{where}: {(failure or suspect).root.headline}"]
             if failure and suspect is not failure:
@@ -53,7 +53,7 @@ def _of_root(log: Log, rules: Rules, environment: Environment, job: Job) -> list
             f"no failure was found in {log.source}. Expected a traceback, an error message, a signal or kill, "
             "or a loss that is NaN or zero. To check the versions in it, use: envdoctor --from FILE"
         )
-    finding = unexplained(failure, where, _UNKNOWN)
+    finding = unexplained(failure, where, _NO_RULE)
     handled = [f"beside it: {clue.root.headline}" for clue in log.clues[:1] if clue.exception]
     return [replace(finding, evidence=(*finding.evidence, *handled))]
 
@@ -73,8 +73,8 @@ def _suspects(failure: Failure, static: list[Finding]) -> list[Finding]:
     words = set(re.findall(r"[a-z0-9]+", told.lower()))
 
     def is_named(finding: Finding) -> bool:
-        changed = [Requirement(text).name for fix in finding.fixes[:1] for text in (*fix.install, *fix.remove)]
-        return any(words.issuperset(re.split(r"[-_.]", name.lower())) for name in changed)
+        changed = [name for fix in finding.fixes[:1] for name in fix.packages_changed]
+        return any(words.issuperset(name.split("-")) for name in changed)
 
     in_own_code = any("/" not in frame.file for frame in failure.root.frames[-1:])
     of_import = failure.root.exception in ("ImportError", "ModuleNotFoundError")

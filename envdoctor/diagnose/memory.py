@@ -2,21 +2,13 @@
 
 from collections.abc import Iterator
 
-from envdoctor.diagnose.memory_cures import cures
-from envdoctor.diagnose.memory_setup import FSDP, changed, count, strategy
-from envdoctor.diagnose.memory_sizes import Footprint, Place, amount, footprint
+from envdoctor.diagnose.memory_setup import changed, count, strategy
+from envdoctor.diagnose.memory_sizes import Footprint, footprint
 from envdoctor.model.architecture import parameter_count
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
-from envdoctor.model.job import Job, Value, spell
+from envdoctor.model.job import Job, Value
 from envdoctor.model.setup import is_uncounted
-
-GPU, HOST, ACTIVATIONS = ("job-cannot-fit-gpu", "job-cannot-fit-host", "activations-may-not-fit")
-_DECIDING_FACTS = (
-    "parameters peft quantization precision weights_dtype optimizer distributed zero_stage processes nodes offload "
-    "device_map"
-)
-_BATCH_FACTS = "batch_size sequence_length gradient_checkpointing attention"
 
 
 def memory_findings(environment: Environment, job: Job) -> Iterator[Finding]:
@@ -24,6 +16,8 @@ def memory_findings(environment: Environment, job: Job) -> Iterator[Finding]:
         job = job.over(Job.stated_by(job.model.source, {"parameters": parameters}))
     if not _can_tell(environment, job):
         return
+    from envdoctor.diagnose.memory_words import cannot_fit, crowded  # most checks end above, and need not load these
+
     as_full = "peft" not in job.facts and job.facts.get("quantization", "none") == "none"
     intended = changed(job, {"peft": job.facts.get("peft", "none" if as_full else "lora")})
 
@@ -39,11 +33,11 @@ def memory_findings(environment: Environment, job: Job) -> Iterator[Finding]:
         if need.overflows_gpu or need.overflows_host(environment):
             if severity == "error" and not _beyond_doubt(environment, job, need):
                 severity = "warning"
-            yield _cannot_fit(environment, job, reading, need, severity, intended)
+            yield cannot_fit(environment, job, reading, need, severity, intended)
             return
     reading = changed(intended, {"gradient_checkpointing": job.facts.get("gradient_checkpointing", True)})
     if footprint(environment, _at_best(environment, reading, usual=True), usual=True).load > 1:
-        yield _crowded(environment, job, reading, intended)
+        yield crowded(environment, job, reading, intended)
 
 
 def _can_tell(environment: Environment, job: Job) -> bool:
@@ -68,112 +62,10 @@ def _at_best(environment: Environment, job: Job, *, usual: bool) -> Job:
 
 
 def _beyond_doubt(environment: Environment, job: Job, need: Footprint) -> bool:
-    if not need.overflows_gpu and strategy(job) == "deepspeed" and need.setup.stage == 3:
+    if not need.overflows_gpu and strategy(job) == "deepspeed" and need.workload.stage == 3:
         return False  # ZeRO-3 can offload to NVMe instead, and no fact tells the two apart
     stated = job.without_assumptions()
     if is_uncounted(stated) or not _can_tell(environment, stated):
         return False
     least = footprint(environment, _at_best(environment, stated, usual=False), usual=False)
     return least.overflows_gpu or least.overflows_host(environment)
-
-
-def _cannot_fit(
-    environment: Environment, job: Job, reading: Job, need: Footprint, severity: Severity, intended: Job
-) -> Finding:
-    on_gpu = need.overflows_gpu
-    if on_gpu:
-        where, sizes = "GPU memory", f"{amount(need.gpu)} on a GPU of {amount(need.setup.gpu_bytes)}"
-    else:
-        available = (environment.host_memory_mib or 0) * 2**20
-        where, sizes = "host RAM", f"{amount(need.host)} on a machine that allows {amount(available)}"
-    as_full = " as a full fine-tune" if need.setup.full and "peft" not in job.facts else ""
-    verb = "cannot" if severity == "error" or as_full else "may not"
-    unless = _way_out(job) if severity == "info" else ""
-    return Finding(
-        id=GPU if on_gpu else HOST,
-        severity=severity,
-        certainty="known" if severity == "error" else "likely",
-        title=f"The job {verb} fit in {where}{as_full}{unless}",
-        explanation=f"It needs {sizes} before any activations, so a smaller batch will not help.",
-        evidence=(
-            *_breakdown(need, "gpu" if on_gpu else "host"),
-            *_startup(need),
-            *_taken_as(job, reading, need),
-            *_stated(job, _DECIDING_FACTS),
-        ),
-        fixes=cures(environment, intended),
-    )
-
-
-def _way_out(job: Job) -> str:
-    may_be_quantized = "quantization" not in job.facts and job.facts.get("peft", "none") != "none"
-    return " unless it is quantized or sharded" if may_be_quantized else " unless it is sharded"
-
-
-def _crowded(environment: Environment, job: Job, reading: Job, intended: Job) -> Finding:
-    need = footprint(environment, reading, usual=True)
-    batch = f"{count(job, 'batch_size')} x {count(job, 'sequence_length')} tokens"
-    shape = "" if job.model and parameter_count(job.model.config) else ", for a typical model of this size"
-    return Finding(
-        id=ACTIVATIONS,
-        severity="warning",
-        certainty="likely",
-        title="The batch may not fit in GPU memory",
-        explanation=f"The model and its training state take {amount(need.gpu)} of {amount(need.setup.gpu_bytes)}, and "
-        f"a batch of {batch} adds about {amount(need.activations)}. Shorter sequences or fused kernels take less.",
-        evidence=(
-            *_breakdown(need, "gpu"),
-            f"activations: about {amount(need.activations)}{shape}",
-            *_taken_as(job, reading, need),
-            *_stated(job, f"{_DECIDING_FACTS} {_BATCH_FACTS}"),
-        ),
-        fixes=cures(environment, intended),
-    )
-
-
-def _breakdown(need: Footprint, place: Place) -> Iterator[str]:
-    gpus = need.setup.ranks * need.setup.split
-    parts = [part for part in need.parts if part.place == place or (part.place, place) == ("paged", "host")]
-    where = "on the GPU" if gpus == 1 else f"on each of {gpus} GPUs"
-    if place == "host":
-        where = "on the host" if gpus == 1 else f"on the host, for each of {gpus} GPUs"
-    if parts:
-        yield f"{where}: {', '.join(f'{amount(part.size)} {part.name}' for part in parts)}"
-
-
-def _startup(need: Footprint) -> Iterator[str]:
-    """ZeRO-1 and 2 clone their partition before widening it, which is where such a job is seen to fail."""
-    setup = need.setup
-    if setup.master_copy and setup.full and setup.stage in (1, 2) and not setup.offload_optimizer:
-        peak = setup.parameters * (2 + (2 + 4) / setup.ranks)
-        if peak > setup.gpu_bytes:
-            yield f"deepspeed.initialize alone peaks at {amount(peak)}, while it makes the master copy"
-
-
-def _taken_as(job: Job, reading: Job, need: Footprint) -> Iterator[str]:
-    setup = need.setup
-    taken = [f"{key}={spell(value)}" for key, value in reading.facts.items() if key not in job.facts]
-    follows_dtype = setup.quantized_bytes is None and strategy(reading) != "deepspeed"
-    conventions = {
-        "quantization": "no quantization" if not setup.full and setup.quantized_bytes is None else "",
-        "weights_dtype": f"{8 * setup.weight_bytes}-bit weights" if follows_dtype else "",
-        "optimizer": "AdamW",
-        "offload": "" if setup.offload_optimizer or setup.offload_parameters else "no offload",
-        "zero_stage": "no ZeRO sharding" if strategy(reading) == "deepspeed" else "",
-        "distributed": "no sharding" if strategy(reading) in ("none", "ddp") and setup.split == 1 else "",
-        "nodes": "one node" if is_uncounted(job) else "",
-        "processes": "one process for each visible GPU" if strategy(reading) != "none" else "",
-    }
-    taken += [words for key, words in conventions.items() if words and key not in reading.facts]
-    if taken:
-        yield f"not stated, so taken as: {', '.join(taken)}"
-    if strategy(reading) in FSDP and setup.weight_bytes == 4 and job.facts.get("weights_dtype") != "fp32":
-        yield "under FSDP with mixed precision, accelerate keeps trained weights in fp32"
-
-
-def _stated(job: Job, keys: str) -> Iterator[str]:
-    by_source: dict[str, list[str]] = {}
-    for key in keys.split():
-        if key in job.facts:
-            by_source.setdefault(job.sources.get(key, "the job"), []).append(f"{key}={spell(job.facts[key])}")
-    return (f"{', '.join(facts)}, from {source}" for source, facts in by_source.items())

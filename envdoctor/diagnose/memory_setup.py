@@ -17,7 +17,7 @@ _BITS: dict[Value | None, int] = {"4bit": 4, "8bit": 8, "gptq": 4, "awq": 4, OTH
 _ONE_DEVICE = re.compile(r"""(cuda:?)?\d*|\{\s*(''|"")\s*:.*""")
 
 
-class Setup(Struct, frozen=True, kw_only=True):
+class Workload(Struct, frozen=True, kw_only=True):
     parameters: int
     shape: Shape
     trained: int
@@ -38,7 +38,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     gpu_bytes: float
 
 
-def setup_of(environment: Environment, job: Job, *, usual: bool) -> Setup:
+def workload_of(environment: Environment, job: Job, *, usual: bool) -> Workload:
     """Some costs hang on settings that no job fact records. They are counted if `usual`, and else left out."""
     facts = job.facts
     parameters = count(job, "parameters")
@@ -57,7 +57,7 @@ def setup_of(environment: Environment, job: Job, *, usual: bool) -> Setup:
     spreads = stage == 0 and not _ONE_DEVICE.fullmatch(str(facts.get("device_map", "")))
     split = max(len(sizes) // local_ranks, 1) if spreads else 1
     used = sizes[: local_ranks * split]
-    return Setup(
+    return Workload(
         parameters=parameters,
         shape=shape,
         trained=parameters if full else _adapter_parameters(job, shape, usual),

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 
 from envdoctor.diagnose.conditions import judge
+from envdoctor.diagnose.ids import (
+    MODEL_TYPE_UNKNOWN,
+)
 from envdoctor.diagnose.rules import finding_of
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
@@ -24,7 +27,7 @@ def model_findings(
     model_type, remote = model.config.get("model_type"), str(model.config.get("auto_map"))
     if vocabulary.model_types and isinstance(model_type, str) and model_type not in vocabulary.model_types:
         if "AutoConfig" not in remote:
-            yield _lacking("model-type-unknown", f"model type {model_type}", "AutoConfig", model, installed)
+            yield _lacking(MODEL_TYPE_UNKNOWN, f"model type {model_type}", "AutoConfig", model, installed)
         return
 
     # From 5.0 a name that is not found falls back to a generic tokenizer. A class that the job names is not looked up.

@@ -41,7 +41,7 @@ def _worth_a_mention(rule: Rule, judgement: Judgement, job: Job) -> bool:
         return False
     if not all(clause.kind == "job" or _a_fresh_install_meets(clause, rule.when) for clause in judgement.open):
         return False
-    curable = {canonicalize_name(Requirement(text).name) for fix in rule.fix for text in (*fix.install, *fix.remove)}
+    curable = {name for fix in rule.fix for name in fix.packages_changed}
     only_job_is_open = all(clause.kind == "job" for clause in judgement.open)
     return any(
         (clause.kind == "package" and clause.subject in curable)

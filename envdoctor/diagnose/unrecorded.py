@@ -6,16 +6,8 @@ from envdoctor.knowledge.api.stack import version_of
 from envdoctor.model.environment import Environment
 
 _DECISIVE = (
-    "torch",
-    "transformers",
-    "peft",
-    "accelerate",
-    "trl",
-    "datasets",
-    "huggingface_hub",
-    "tokenizers",
-    "bitsandbytes",
-)
+    "torch", "transformers", "peft", "accelerate", "trl", "datasets", "huggingface_hub", "tokenizers", "bitsandbytes",
+)  # fmt: skip
 
 
 def unrecorded_gaps(environment: Environment) -> list[str]:

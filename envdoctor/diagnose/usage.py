@@ -42,7 +42,7 @@ def asked_for(package: str, job: Job) -> str | None:
         if key == "optimizer" and any(word in spell(value).lower() for word in ("bnb", "8bit", "paged")):
             needed = () if "torch" in spell(value) else ("bitsandbytes",)
         if package in needed and (package, facts.get("framework")) != ("bitsandbytes", "torchtune"):
-            return f"{key}={spell(value)}, from {job.sources[key]}, needs {package}"
+            return f"{job.cited(key)}, needs {package}"
     return None
 
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from envdoctor.diagnose import gpu, health, installs, libraries, memory, requirements
 from envdoctor.diagnose.conflicts import conflict_findings
 from envdoctor.diagnose.crashes import crash_finding, guarded
-from envdoctor.diagnose.failures import failure_findings
-from envdoctor.diagnose.merge import merge, settled_rules
+from envdoctor.diagnose.failures import failure_findings, open_rules
+from envdoctor.diagnose.merge import merge
 from envdoctor.diagnose.rules import rule_findings
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
@@ -30,19 +30,16 @@ def all_findings(
     require_gpu: bool,
     others: list[Finding],
 ) -> list[Finding]:
-    settled = settled_rules(rules, probes, environment, job)
     unexplained = installs.without_explained_requirements(environment)
     found = [
         *guarded("the libraries", lambda: libraries.library_findings(environment, job)),
         *guarded("the GPUs", lambda: gpu.gpu_findings(environment, probes, require_gpu)),
         *guarded("the node's health", lambda: health.health_findings(environment, job)),
         *guarded("memory", lambda: memory.memory_findings(environment, job)),
-        *conflict_findings(environment),
+        *guarded("the paste", lambda: conflict_findings(environment)),
         *others,
         *failure_findings(probes, rules, environment, job),
-        *guarded(
-            "the rules", lambda: (each for each in rule_findings(rules, environment, job) if each.id not in settled)
-        ),
+        *guarded("the rules", lambda: rule_findings(open_rules(rules, probes, environment, job), environment, job)),
         *guarded("the requirements", lambda: requirements.requirement_findings(unexplained)),
     ]
     try:

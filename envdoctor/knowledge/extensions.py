@@ -6,8 +6,8 @@ from functools import cache
 
 import msgspec
 
-from envdoctor.knowledge.shipped import shipped_folder
-from envdoctor.model.versions import numbers
+from envdoctor.knowledge.shipped import shipped_table
+from envdoctor.model.versions import numbers, release_of
 
 # Their other libraries are optional, or loaded only on demand.
 ESSENTIAL_FILES = {
@@ -44,13 +44,12 @@ def is_essential(package: str, file: str) -> bool:
 
 @cache
 def _pairings() -> dict[str, tuple[Pairing, ...]]:
-    table = (shipped_folder("rules") / "data" / "torch-companions.toml").read_bytes()
-    return msgspec.toml.decode(table, type=dict[str, tuple[Pairing, ...]])
+    return shipped_table("torch-companions", dict[str, tuple[Pairing, ...]])
 
 
 def pairing_of(package: str, version: str) -> Pairing | None:
     """Of a published release. A nightly or a vendor's build has none."""
-    release = version.partition("+")[0].removesuffix(".*")
+    release = release_of(version)
     spellings = (release, f"{release}.0", re.sub(r"^(\d+\.\d+)\.\d+$", r"\1", release))  # the last is its series
     return next((each for each in _pairings().get(package, ()) if each.release in spellings), None)
 
@@ -58,8 +57,10 @@ def pairing_of(package: str, version: str) -> Pairing | None:
 def release_for(package: str, torch: str) -> str | None:
     """The newest release that is published for this very torch."""
     release = re.fullmatch(r"(\d+\.\d+(?:\.\d+)?)(\.post\d+|\.\*)?(\+.*)?", torch)
-    for each in _pairings().get(package, ()) if release else ():
+    if release is None:
+        return None
+    for each in _pairings().get(package, ()):
         by_series = each.or_newer or each.torch.count(".") == 1
-        if release and (each.suits(torch) if by_series else each.torch in (release[1], f"{release[1]}.0")):
+        if each.suits(torch) if by_series else each.torch in (release[1], f"{release[1]}.0"):
             return each.release
     return None

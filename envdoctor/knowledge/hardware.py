@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 
 import msgspec
 
-from envdoctor.knowledge.shipped import shipped_folder
+from envdoctor.knowledge.shipped import shipped_table
 from envdoctor.model.environment import Gpu, TorchBuild
 from envdoctor.model.versions import numbers, parse_version
 
@@ -30,19 +30,10 @@ class _GpuModel(msgspec.Struct, frozen=True):
     memory_mib: int | None = None
 
 
-def _table(name: str) -> bytes:
-    return (shipped_folder("rules") / "data" / f"{name}.toml").read_bytes()
-
-
 @cache
 def published_builds() -> tuple[PublishedBuild, ...]:
     """The official CUDA builds of torch for Linux on x86-64."""
-    return msgspec.toml.decode(_table("torch-builds"), type=dict[str, tuple[PublishedBuild, ...]])["build"]
-
-
-@cache
-def _gpu_models() -> tuple[_GpuModel, ...]:
-    return msgspec.toml.decode(_table("gpus"), type=dict[str, tuple[_GpuModel, ...]])["gpu"]
+    return shipped_table("torch-builds", dict[str, tuple[PublishedBuild, ...]])["build"]
 
 
 def _words(name: str) -> str:
@@ -53,7 +44,8 @@ def _words(name: str) -> str:
 @cache
 def _models_by_words() -> dict[str, _GpuModel]:
     """The longest names first."""
-    return {_words(model.name): model for model in sorted(_gpu_models(), key=lambda model: -len(model.name))}
+    models = shipped_table("gpus", dict[str, tuple[_GpuModel, ...]])["gpu"]
+    return {_words(model.name): model for model in sorted(models, key=lambda model: -len(model.name))}
 
 
 @lru_cache(maxsize=1024)
@@ -68,7 +60,8 @@ def gpu_named(name: str) -> Gpu:
         start = words[words.index(matched) :].rstrip() + " " * name.endswith(" ...")
         models += [model for each, model in _models_by_words().items() if each.startswith(start)]
     capabilities, sizes = {model.capability for model in models}, {model.memory_mib for model in models}
-    size = re.search(r" (\d{1,3}) ?g(?:i?b)? ", words)
+    # In a MIG profile such as 1g.10gb, the first number counts compute slices.
+    size = re.search(r" \dg (\d{1,3})gb ", words) or re.search(r" (\d{1,3}) ?g(?:i?b)? ", words)
     memory = int(size[1]) * 1024 if size else sizes.pop() if len(sizes) == 1 else None
     return Gpu(name, capabilities.pop() if len(capabilities) == 1 else None, memory)
 

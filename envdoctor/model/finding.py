@@ -19,6 +19,14 @@ class Fix(Struct, frozen=True, forbid_unknown_fields=True):
     set: dict[str, Value] = {}
     env: dict[str, str | None] = {}
 
+    @property
+    def packages_installed(self) -> frozenset[str]:
+        return _names(self.install)
+
+    @property
+    def packages_changed(self) -> frozenset[str]:
+        return _names((*self.install, *self.remove))
+
 
 class Finding(Struct, frozen=True, kw_only=True):
     id: str
@@ -32,10 +40,23 @@ class Finding(Struct, frozen=True, kw_only=True):
     also: tuple[str, ...] = ()  # ids of findings with the same cause, merged into this one
 
 
+def severity_rank(severity: Severity) -> int:
+    """Sort key: errors first."""
+    return get_args(Severity).index(severity)
+
+
 def worst(*severities: Severity) -> Severity:
-    return min(severities, key=get_args(Severity).index)
+    return min(severities, key=severity_rank)
 
 
 def importance(finding: Finding) -> tuple[int, int]:
     """Sort key: the most important finding first."""
-    return get_args(Severity).index(finding.severity), get_args(Certainty).index(finding.certainty)
+    return severity_rank(finding.severity), get_args(Certainty).index(finding.certainty)
+
+
+def _names(requirements: tuple[str, ...]) -> frozenset[str]:
+    # Slow to import, and `import envdoctor` loads this module.
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    return frozenset(canonicalize_name(Requirement(text).name) for text in requirements)

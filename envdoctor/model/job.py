@@ -94,6 +94,10 @@ class Job(Struct, frozen=True):
             weaker.options | self.options,
         )
 
+    def cited(self, key: str) -> str:
+        """A known fact and its source, as evidence."""
+        return f"{key}={spell(self.facts[key])}, from {self.sources[key]}"
+
     def without_assumptions(self) -> "Job":
         facts = {key: value for key, value in self.facts.items() if key not in self.assumed}
         return Job(facts, {key: self.sources[key] for key in facts}, model=self.model, options=self.options)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cache
+from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -57,6 +58,21 @@ def series_of(text: str | None) -> tuple[int, ...] | None:
     """The numbers of a version that is known only as a series: `0.4.*` is (0, 4)."""
     match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})*)\.\*(?:\+.*)?", text or "")
     return numbers(match[1]) if match else None
+
+
+def release_of(version: str) -> str:
+    """Less a local tag, or the mark of a series: `2.3.1+cu121` is 2.3.1, and `0.4.*` is 0.4."""
+    return version.partition("+")[0].removesuffix(".*")
+
+
+def bound_at(sign: Literal["<", "==", ">"], version: str | None) -> str:
+    """The range below, at or above an installed version; empty where that is unknown."""
+    if version is None or (parsed := parse_version(release_of(version))) is None:
+        return ""
+    series = series_of(version)
+    if series and sign == ">":
+        return ">=" + _spelled((*series[:-1], series[-1] + 1))
+    return f"=={parsed}.*" if series and sign == "==" else f"{sign}{parsed}"
 
 
 def could_be_same(one: str, other: str) -> bool:
