@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence, Set
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from envdoctor.diagnose.clauses import Clause
 from envdoctor.diagnose.conditions import Judgement, judge
 from envdoctor.diagnose.likeness import likeness
+from envdoctor.diagnose.pattern_search import search
 from envdoctor.diagnose.rules import already_done
 from envdoctor.knowledge.rule import Rule, Rules, Symptom
 from envdoctor.model.environment import Environment
@@ -114,15 +115,12 @@ def _spelled_frames(link: Failure) -> tuple[str, ...]:
     return tuple(f"{frame.file}:{frame.function}" for frame in link.frames)
 
 
-_compiled = cache(re.compile)  # there are more patterns than re's own cache holds
-
-
 def _fit(symptom: Symptom, place: _Place) -> _Fit | None:
     if symptom.exception and place.types and symptom.exception not in place.types:
         return None
     if symptom.message and symptom.message not in place.message:
         return None
-    found = _compiled(symptom.pattern).search(place.message) if symptom.pattern else None
+    found = search(symptom.pattern, place.message) if symptom.pattern else None
     if symptom.pattern and not found:
         return None
     length = len(symptom.message or "") + len(found[0] if found else "")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from envdoctor.diagnose import gpu, health, installs, libraries, memory, requirements
 from envdoctor.diagnose.conflicts import conflict_findings
-from envdoctor.diagnose.crashes import crash_finding, guarded
+from envdoctor.diagnose.crashes import collector_findings, crash_finding, guarded
 from envdoctor.diagnose.failures import failure_findings, open_rules
 from envdoctor.diagnose.merge import merge
 from envdoctor.diagnose.rules import rule_findings
@@ -37,6 +37,7 @@ def all_findings(
         *guarded("the node's health", lambda: health.health_findings(environment, job)),
         *guarded("memory", lambda: memory.memory_findings(environment, job)),
         *guarded("the paste", lambda: conflict_findings(environment)),
+        *collector_findings(environment),
         *others,
         *failure_findings(probes, rules, environment, job),
         *guarded("the rules", lambda: rule_findings(open_rules(rules, probes, environment, job), environment, job)),
