@@ -11,16 +11,14 @@ from envdoctor.model.installs import BinaryFault, cuda_wheel_of
 from envdoctor.model.job import Job
 from envdoctor.model.versions import numbers
 
-OTHER_TORCH = "built-for-another-torch"
-CUDA_MISSING, CUDA_MISMATCH, CUDA_SHADOWED = "cuda-library-missing", "cuda-library-mismatch", "cuda-library-shadowed"
-SYSTEM_LIBRARY, NUMPY_1 = "system-library-too-old", "built-for-numpy-1"
 _DEVICES = {"cuda": "CUDA", "hip": "ROCm", "xpu": "Intel GPUs"}
 
 
-def binary_findings(environment: Environment, job: Job) -> Iterator[Finding]:
+def binary_findings(environment: Environment, job: Job) -> Iterator[tuple[str, Finding]]:
+    """Each with the package that it is about."""
     for fault in environment.binary_faults or ():
         severity, reason = severity_of(fault, environment, job)
-        yield fault_finding(fault, environment, severity, (*_evidence(fault, environment), reason))
+        yield fault.package, fault_finding(fault, environment, severity, (*_evidence(fault, environment), reason))
 
 
 def severity_of(fault: BinaryFault, environment: Environment, job: Job) -> tuple[Severity, str]:
@@ -54,22 +52,22 @@ def fault_finding(
 
 def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, str, tuple[Fix, ...]]:
     package, first = named(fault.package, environment), next(iter(fault.needs), "")
+    subject = package or "A compiled package"
     wheel = cuda_wheel_of(first) or "cuda-runtime"
     match fault.kind:
         case "numpy-1":
-            culprit = fault.package or None
             return (
-                NUMPY_1,
-                f"{package or 'A compiled package'} is built for NumPy 1, and NumPy 2 is installed",
+                "built-for-numpy-1",
+                f"{subject} is built for NumPy 1, and NumPy 2 is installed",
                 "NumPy 2 changed its binary interface. What was compiled against NumPy 1 fails as soon as it uses it.",
-                cures.numpy_cures(culprit, environment),
+                cures.numpy_cures(fault.package, environment),
             )
         case "system-library":
-            return _system_library(fault, package or "A compiled package", first)
+            return _system_library(fault, subject, first)
         case "cuda-missing":
             return (
-                CUDA_MISSING,
-                f"{package or 'A compiled package'} cannot find {first}",
+                "cuda-library-missing",
+                f"{subject} cannot find {first}",
                 "The CUDA libraries come in NVIDIA's own wheels. This one was left out, is of another CUDA release, "
                 "or was deleted along with a wheel that shared its folder.",
                 (cures.cuda_wheel(wheel, environment), Fix(f"Put the folder that holds {first} on LD_LIBRARY_PATH")),
@@ -80,22 +78,22 @@ def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, s
             if fault.place or not fault.found:
                 fixes.insert(0, cures.unshadow(wheel, folder or None, fault.place))
             return (
-                CUDA_MISMATCH,
+                "cuda-library-mismatch",
                 f"The {wheel} library that loads is not the one {package or 'torch'} is built for",
                 "Another release of it is found first, or has been installed over the right one, and lacks a function.",
                 tuple(fixes),
             )
         case "cuda-shadowed":
             return (
-                CUDA_SHADOWED,
+                "cuda-library-shadowed",
                 f"{fault.found} hides the CUDA libraries that came with torch",
                 "The linker finds these first. Releases that are mixed may fail only once the GPU is at work.",
                 (cures.unshadow(wheel, fault.found, fault.place),),
             )
     torch = named("torch", environment) if "torch" in environment.packages else "this torch"
     return (
-        OTHER_TORCH,
-        f"{package or 'A compiled package'} is not built for {torch}",
+        "built-for-another-torch",
+        f"{subject} is not built for {torch}",
         f"{_why_unfit(fault, first)} A compiled extension loads only beside the torch that it was built for.",
         cures.matching_build(fault.package, environment, first),
     )
@@ -123,7 +121,7 @@ def _system_library(fault: BinaryFault, package: str, version: str) -> tuple[str
         if fault.place:
             fixes.insert(0, cures.unshadow(library, (fault.found or "").rpartition("/")[0], fault.place))
     return (
-        SYSTEM_LIBRARY,
+        "system-library-too-old",
         f"{package} needs a newer {library} than it gets here",
         f"It was compiled on a newer system, and asks for {version}.",
         tuple(fixes),

@@ -142,9 +142,9 @@ def _flash_attention_wheel(environment: Environment, symbol: str) -> tuple[Fix, 
     return ()
 
 
-def numpy_cures(package: str | None, environment: Environment) -> tuple[Fix, ...]:
+def numpy_cures(package: str, environment: Environment) -> tuple[Fix, ...]:
     older = Fix(f"Go back to NumPy 1{f', which {package} is built for' if package else ''}", install=("numpy<2",))
-    if package is None:
+    if not package:
         return older, Fix("Upgrade the package that the traceback ends in to a release built for NumPy 2")
     floor = FOR_NUMPY_2.get(package)
     if floor and numbers(environment.packages.get(package, "")) >= numbers(floor):

@@ -64,10 +64,8 @@ def binary_failure_finding(failure: Failure, environment: Environment) -> Findin
         elif fault := next(_faults(link, environment), None):
             finding = fault_finding(_as_read(fault, environment), environment, "error", ())
             if fault.kind == "cuda-symbols":
-                twins = (
-                    each for each in two_generations(environment) if f"-{cuda_wheel_of(fault.needs[0])}-" in each.title
-                )
-                finding = replace(next(twins, finding), severity="error")
+                twins = two_generations(environment).get(cuda_wheel_of(fault.needs[0]))
+                finding = replace(twins or finding, severity="error")
             elif fault.kind == "torch-symbols" and not fault.package:
                 finding = replace(finding, fixes=(*finding.fixes, *_companions(environment)))
         else:

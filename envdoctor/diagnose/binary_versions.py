@@ -20,12 +20,13 @@ _COMPANIONS = ("torchvision", "torchaudio", "torchcodec", "xformers", "flash-att
 _SHARED_FILES = re.compile(r"nvidia-(cudnn|nccl|cusparselt|nvshmem)-cu\d+")
 
 
-def version_findings(environment: Environment, job: Job) -> Iterator[Finding]:
+def version_findings(environment: Environment, job: Job) -> Iterator[tuple[str, Finding]]:
+    """Each with the package that it is about."""
     for fault, evidence in version_faults(environment):
         severity, reason = severity_of(fault, environment, job)
         # Pastes are put together from several commands, and people build these packages themselves.
-        yield replace(fault_finding(fault, environment, severity, (evidence, reason)), certainty="likely")
-    yield from two_generations(environment)
+        finding = replace(fault_finding(fault, environment, severity, (evidence, reason)), certainty="likely")
+        yield fault.package, finding
 
 
 def version_faults(environment: Environment) -> Iterator[tuple[BinaryFault, str]]:
@@ -75,35 +76,35 @@ def _other_cuda(package: str, environment: Environment, files_read: bool) -> tup
     return ("cuda-major", evidence) if ours[:1] != theirs[:1] and not files_read else None
 
 
-def two_generations(environment: Environment) -> Iterator[Finding]:
+def two_generations(environment: Environment) -> dict[str | None, Finding]:
+    """By the library, such as cudnn, that is installed for two releases of CUDA."""
     wheels: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for name, version in environment.packages.items():
         if match := _SHARED_FILES.fullmatch(name):
             wheels.setdefault((match[1], numbers(version)[:1]), []).append(name)
     reported = {cuda_wheel_of(need) for fault in environment.binary_faults or () for need in fault.needs}
-    cuda = numbers(environment.torch_build.version or "")[:1] if environment.torch_build else ()
-    for (wheel, _), twins in wheels.items():
-        if len(twins) < 2 or wheel in reported:
-            continue
-        if kept := next((name for name in twins if numbers(name) == cuda), None):
-            others = tuple(name for twin in twins if twin != kept for name in names(twin))
-            fix = replace(reinstall(kept, environment), summary=f"Keep only {kept}, and reinstall it", remove=others)
-            fixes: tuple[Fix, ...] = (fix,)
-        else:  # the older one is usually left from an earlier torch
-            fixes = tuple(
-                replace(
-                    reinstall(kept, environment),
-                    summary=f"If torch is built for CUDA {numbers(kept)[0]}, keep only {kept}, and reinstall it",
-                    remove=tuple(name for twin in twins if twin != kept for name in names(twin)),
-                )
-                for kept in sorted(twins, key=numbers, reverse=True)
-            )
-        yield Finding(
+    return {
+        wheel: Finding(
             id="two-cuda-generations",
             severity="warning",
             certainty="known",
             title=f"{' and '.join(twins)} overwrite each other",
             explanation="They install the same files, so torch gets whichever came last, and removing one takes both.",
             evidence=tuple(f"{named(name, environment)} is installed" for name in twins),
-            fixes=fixes,
+            fixes=_ways_to_keep_one(twins, environment),
         )
+        for (wheel, _), twins in wheels.items()
+        if len(twins) > 1 and wheel not in reported
+    }
+
+
+def _ways_to_keep_one(twins: list[str], environment: Environment) -> tuple[Fix, ...]:
+    def keep(kept: str, lead: str) -> Fix:
+        others = tuple(name for twin in twins if twin != kept for name in names(twin))
+        return replace(reinstall(kept, environment), summary=f"{lead} only {kept}, and reinstall it", remove=others)
+
+    cuda = numbers(environment.torch_build.version or "")[:1] if environment.torch_build else ()
+    if ours := next((name for name in twins if numbers(name) == cuda), None):
+        return (keep(ours, "Keep"),)
+    newest_first = sorted(twins, key=numbers, reverse=True)  # the older is usually left from an earlier torch
+    return tuple(keep(name, f"If torch is built for CUDA {numbers(name)[0]}, keep") for name in newest_first)

@@ -11,9 +11,11 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix, Severity
 from envdoctor.model.installs import Damage
 from envdoctor.model.job import Job
+from envdoctor.model.versions import numbers
 
+FILES_MISSING = "files-missing"
 _IDS = {
-    "missing-files": "files-missing",
+    "missing-files": FILES_MISSING,
     "other-python": "built-for-another-python",
     "two-records": "installed-twice",
     "overwritten": "files-overwritten",
@@ -25,7 +27,7 @@ _IDS = {
 _SWAPS_THE_RELEASE = ("two-records", "overwritten", "hidden-copy")
 
 
-def damage_findings(environment: Environment, job: Job, others: Sequence[Finding] = ()) -> Iterator[Finding]:
+def damage_findings(environment: Environment, job: Job, others: Sequence[Finding]) -> Iterator[Finding]:
     """`others` may show that the release which the damage left in place is one that cannot work."""
     model = job.without_assumptions().facts.get("model_type")
     for damage in environment.damage:
@@ -109,10 +111,9 @@ def _describe(damage: Damage, environment: Environment) -> tuple[str, str, str, 
             )
         case "hidden-copy":
             where = f"the {damage.place}" if damage.place != "PYTHONPATH" else damage.place
+            copy, hidden = (f"{name} {used}", f"{name} {other}") if used else (f"A copy of {name}", package)
             return (
-                f"{name} {used} in {where} hides {name} {other}"
-                if used
-                else f"A copy of {name} in {where} hides {package}",
+                f"{copy} in {where} hides {hidden}",
                 "Python imports the first copy on its path, so installing into the environment changes nothing.",
                 f"the copy in use is in {paths}",
                 _uncover(damage),
@@ -127,7 +128,7 @@ def _describe(damage: Damage, environment: Environment) -> tuple[str, str, str, 
 
 def _afresh(damage: Damage, environment: Environment) -> Fix:
     """The newest of the recorded releases, into a folder that is clear of them all."""
-    newest = max(damage.versions, key=lambda each: [int(part) for part in re.findall(r"\d{1,9}", each)], default="")
+    newest = max(damage.versions, key=numbers, default="")
     fix = reinstall(damage.package, replace(environment, packages=environment.packages | {damage.package: newest}))
     summary = f"Uninstall {damage.package} until none is left, then install {newest}"
     return replace(fix, summary=summary, remove=names(damage.package))
