@@ -1,12 +1,23 @@
+import io
 import os
 import pty
+import re
 import shlex
 import subprocess
 
 import pytest
 from helpers import COMMAND, refusal, report, run, settings
+from hypothesis import given
+from hypothesis import strategies as st
 
 import envdoctor
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.probe import ProbeResult
+from envdoctor.render.commands import commands
+from envdoctor.render.markdown import code
+from envdoctor.render.page import Page
+from envdoctor.render.terminal import marked, write_report
 
 BROKEN = settings(precision="fp16", weights_dtype="fp16", peft="lora")
 
@@ -111,3 +122,73 @@ def test_bad_usage(arguments, message):
 
 def test_version():
     assert run("--version").stdout == f"envdoctor {envdoctor.__version__}\n"
+
+
+def text_of(**fields):
+    blank = {"environment": Environment(), "job": {}, "job_sources": {}, "job_assumed": (), "unchecked": ()}
+    whole = envdoctor.Report(envdoctor="", verdict="ready", **{"findings": (), "probes": (), **blank, **fields})
+    write_report(whole, text := io.StringIO())
+    return text.getvalue()
+
+
+def test_only_commands_and_links_are_wider_than_the_terminal(tmp_path):
+    (tmp_path / "paste").write_text(
+        "torch==2.1.2\ntransformers==4.42.4\npeft==0.4.0\nbitsandbytes==0.41.1\nnumpy==2.0.1"
+    )
+    for arguments in (["--from", tmp_path / "paste"], ["rules"]):
+        lines = on_a_terminal(*arguments, NO_COLOR="1").splitlines()
+        assert len(lines) > 20
+        assert [line for line in lines if len(line) > 80 and not re.search("pip install|https://", line)] == []
+
+
+def test_a_notebook_cell_gets_no_spinner(old_peft):
+    text = on_a_terminal("--python", old_peft.python, "--no-probes", JPY_PARENT_PID="1")
+    assert (text.count("Gathering facts"), "\x1b[2K" in text) == (1, False)
+
+
+def test_a_report_as_a_string_has_no_colour(old_peft, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as a kernel does
+    assert str(envdoctor.check(python=old_peft.folder, no_probes=True)).startswith("Python ")
+
+
+@pytest.mark.parametrize("word", ["passed", "warning", "info", "error"])
+def test_colours_stand_out_on_black_and_on_white(word):
+    from rich.style import Style
+
+    channels = Style.parse(marked(word).pieces[0][1]).color.get_truecolor().normalized
+    red, green, blue = (((each + 0.055) / 1.055) ** 2.4 for each in channels)
+    luminance = 0.2126 * red + 0.7152 * green + 0.0722 * blue
+    assert 1.05 / (luminance + 0.05) > 3
+    assert word == "error" or (luminance + 0.05) / 0.05 > 3  # red is the terminal's own
+
+
+@given(st.integers(0, 110), st.sampled_from(["`envdoctor --probe eval`", "[an-id, known]", "peft 0.11.1"]))
+def test_what_belongs_together_stays_on_one_line(before, phrase):
+    Page(text := io.StringIO()).line("Why ", f"{'x' * before} {phrase} and so on")
+    assert phrase in text.getvalue()
+
+
+def test_probes_skipped_for_one_reason_share_a_row():
+    reasons = {"eval": "imports failed", "job": "imports failed", "fsdp": "no GPU"}
+    probes = [
+        ProbeResult(name=name, status="skipped", device="cpu", seconds=0, detail=why) for name, why in reasons.items()
+    ]
+    assert "skipped  eval, job: imports failed\nskipped  fsdp: no GPU\n" in text_of(probes=tuple(probes))
+
+
+def test_an_error_message_is_shown_once_and_a_condition_first():
+    about = {"id": "a", "certainty": "known", "title": "it fails", "explanation": "Because."}
+    error = Finding(severity="error", evidence=("KeyError: 'x'", "the job probe, on cpu: KeyError: 'x'"), **about)
+    text = text_of(findings=(error, Finding(severity="info", evidence=("if resume=true",), **about)))
+    assert (text.count("KeyError"), "Seen   the job probe" in text) == (1, True)
+    assert "info     If resume=true: it fails [a]" in text
+
+
+def test_a_shell_expands_the_home_of_a_redacted_interpreter():
+    (line,) = commands(Fix("", install=("peft",)), Environment(interpreter="~/my env/python"))
+    done = subprocess.run(["sh", "-c", f"printf '%s|' {line}"], env={"HOME": "/h"}, capture_output=True, text=True)
+    assert done.stdout == "/h/my env/python|-m|pip|install|peft|"
+
+
+def test_code_in_markdown_cannot_be_closed_early():
+    assert [code(text) for text in ("a", "`a`", "")] == ["`a`", "`` `a` ``", "`  `"]

@@ -89,7 +89,7 @@ def test_a_log_is_explained_and_quoted_without_its_secrets(venv, tmp_path):
     launch = ["DB_URI=plum", "torchrun", "--master_addr=headnode5", "t.py", "--hub_token", "quince"]
     arguments = ["report", "--python", venv.python, "--no-probes", "--log", "-", *HALF]
     text = run(*arguments, "--", *launch, stdin=LOG, HOME=tmp_path, WANDB_API_KEY="medlar").stdout
-    assert "` fp16-adapter-gradients `, confirmed" in text.splitlines()[2]
+    assert "`fp16-adapter-gradients`, confirmed" in text.splitlines()[2]
     assert 'grad_scaler.py", line 212' in text
     assert "distributed_type: FSDP" in text
     assert "~/'my env/bin/python'" in text

@@ -27,7 +27,7 @@ model = AutoModelForCausalLM.from_pretrained(os.environ["MODEL"], torch_dtype=to
 Trainer(get_peft_model(model, LoraConfig()), TrainingArguments("out", fp16=True)).train()
 """
 # It has a background of its own, for light and dark pages, and unlike Rich's template it fetches no font.
-_TEMPLATE = """<svg viewBox="0 0 {width} {height}" width="760" xmlns="http://www.w3.org/2000/svg">
+_TEMPLATE = """<svg viewBox="0 0 {width} {height}" width="760" xml:space="preserve" xmlns="http://www.w3.org/2000/svg">
 <style>text {{ font: {char_height}px ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace }}
 {styles}</style>
 <defs>{lines}</defs>{chrome}

@@ -12,7 +12,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.report import Report
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines, folded, headline, probe_table
 from envdoctor.render.redaction import redacted
-from envdoctor.render.summary import facts, not_exercised
+from envdoctor.render.summary import facts, installed, not_exercised
 
 # What `transformers env`, `accelerate env` and `trl env` print between them. These are named even when absent.
 _ASKED_FOR = (
@@ -74,9 +74,7 @@ def _system(environment: Environment) -> Iterator[tuple[str, str | None]]:
     yield "Python version", environment.python
     yield "Interpreter", environment.interpreter
     for name in (*_ASKED_FOR, *_NAMED_IF_PRESENT):
-        origin = environment.origins.get(name)
-        note = f" ({' '.join(filter(None, (origin.kind, (origin.commit or '')[:7])))})" if origin else ""
-        yield f"{name} version", environment.packages[name] + note if name in environment.packages else None
+        yield f"{name} version", installed(name, environment)
     yield "Not installed", ", ".join(name for name in _ASKED_FOR if environment.lacks(name))
     if build := environment.torch_build:
         yield "CUDA used to build PyTorch", {"cuda": build.version, "cpu": "None"}.get(build.backend)

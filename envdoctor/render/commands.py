@@ -38,7 +38,7 @@ def _smallest_step(requirement: str) -> str:
 
 
 def command_line(words: list[str], environment: Environment) -> str:
-    return windows_line(words) if environment.platform == "windows" else " ".join(map(_quoted, words))
+    return _windows_line(words) if environment.platform == "windows" else " ".join(map(_quoted, words))
 
 
 def _quoted(word: str) -> str:
@@ -46,7 +46,7 @@ def _quoted(word: str) -> str:
     return f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
 
 
-def windows_line(words: list[str]) -> str:
+def _windows_line(words: list[str]) -> str:
     """For cmd.exe, which knows only double quotes."""
     if words[0] in ("export", "unset"):
         words = ["set", words[1] if words[0] == "export" else f"{words[1]}="]

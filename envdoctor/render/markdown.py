@@ -23,7 +23,8 @@ def escaped(text: str) -> str:
 
 def code(text: str) -> str:
     ticks = _longer_than_any_in(text)
-    return f"{ticks} {printable(text)} {ticks}"
+    gap = " " * (len(ticks) > 1 or not text)  # keeps the text's own backticks apart from these
+    return f"{ticks}{gap}{printable(text)}{gap}{ticks}"
 
 
 def fenced(text: str, language: str = "text") -> Iterator[str]:

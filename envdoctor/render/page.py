@@ -33,8 +33,8 @@ class Page:
 
     def __init__(self, stream: TextIO, *, plain: bool = False) -> None:
         self._stream, self._console, self._width = stream, None, _WIDEST
-        self.on_screen = not plain and (stream.isatty() or bool(os.environ.get("FORCE_COLOR")))
-        if self.on_screen:
+        self.on_screen = stream.isatty()
+        if not plain and (self.on_screen or os.environ.get("FORCE_COLOR")):
             from rich.console import Console
 
             console = Console(file=stream, soft_wrap=True, force_jupyter=False)

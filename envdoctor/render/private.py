@@ -97,8 +97,8 @@ HARMLESS_SETTING = re.compile(
 # Names of accounts and machines that identify nobody, and are words in any report.
 _EVERYDAY_WORDS = """
 root user users admin administrator guest default public shared home local localhost ubuntu debian centos linux
-windows macos docker container app apps dev test tests runner build work worker workspace jovyan ec2-user sagemaker-
-user vscode kaggle colab content data dataset datasets model models train trainer training job jobs node nodes host
+windows macos docker container app apps dev test tests runner build work worker workspace jovyan ec2-user vscode
+sagemaker-user kaggle colab content data dataset datasets model models train trainer training job jobs node nodes host
 server master main login compute cluster gpu gpus cpu cuda nvidia torch pytorch python conda pip lib bin env venv
 src tmp opt usr var mnt site transformers accelerate peft trl triton deepspeed unsloth axolotl vllm ray llama lora
 huggingface envdoctor error info none name will mark max min the and

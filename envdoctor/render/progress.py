@@ -1,5 +1,6 @@
 """Live progress on standard error, shown only on a terminal."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,8 @@ def live_progress() -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     console = Console(stderr=True)
-    if console.no_color or console.is_dumb_terminal:
+    in_a_cell = "JPY_PARENT_PID" in os.environ  # `!envdoctor` gets a terminal that cannot erase a line
+    if console.no_color or console.is_dumb_terminal or in_a_cell:
         yield lambda message: print(message, file=sys.stderr, flush=True)
     else:
         with console.status("", spinner="line") as status:

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -31,21 +31,20 @@ _MOST_NAMES = 200
 
 def redacted(data: Data, *, keep_host: bool = False) -> Data:
     """A copy of structs, dicts and tuples with private text replaced by marks such as `<user>`."""
-    texts = set(_strings(data))
-    redactor = _Redactor(texts, keep_host)
+    redactor = _Redactor(_strings(data), keep_host)
     result: Data = _mapped(data, (), redactor.clean)
     return result
 
 
-def _strings(data: object) -> Iterator[str]:
-    found: list[str] = []
+def _strings(data: object) -> set[str]:
+    found: set[str] = set()
 
     def note(text: str, _: Path) -> str:
-        found.append(text)
+        found.add(text)
         return text
 
     _mapped(data, (), note)
-    return iter(found)
+    return found
 
 
 def _mapped(data: Any, path: Path, change: Callable[[str, Path], str]) -> Any:

@@ -30,11 +30,12 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     """Labels and values, leaving out what is unknown."""
     environment = report.environment
     system = _joined(environment.platform, environment.machine, "(WSL)" * environment.wsl, separator=" ")
+    libraries = [name for name in _LIBRARIES if name in environment.packages]
     rows = {
         "Python": _joined(environment.python, system, environment.glibc and f"glibc {environment.glibc}"),
         "Path": environment.interpreter,
         "torch": _torch(environment),
-        "Libraries": _joined(*(_package(name, environment) for name in _LIBRARIES)),
+        "Libraries": _joined(*(f"{name} {installed(name, environment)}" for name in libraries)),
         "GPU": _gpus(environment),
         "Driver": _joined(environment.driver, environment.driver_cuda and f"up to CUDA {environment.driver_cuda}"),
         "Toolkit": _toolkit(environment),
@@ -52,22 +53,21 @@ def _joined(*parts: str | None, separator: str = ", ") -> str:
     return separator.join(filter(None, parts))
 
 
-def _package(name: str, environment: Environment) -> str | None:
-    if name not in environment.packages:
-        return None
-    origin = environment.origins.get(name)
+def installed(name: str, environment: Environment) -> str | None:
+    """A package's version, and where it came from if not from an index."""
+    version, origin = environment.packages.get(name), environment.origins.get(name)
     note = f" ({_joined(origin.kind, (origin.commit or '')[:7], separator=' ')})" if origin else ""
-    return f"{name} {environment.packages[name]}{note}"
+    return None if version is None else version + note
 
 
 def _torch(environment: Environment) -> str:
     build = environment.torch_build
-    version = "not installed" if environment.lacks("torch") else (_package("torch", environment) or "")[len("torch ") :]
+    version = "not installed" if environment.lacks("torch") else installed("torch", environment)
     return _joined(version, _joined(_BACKENDS[build.backend], build.version, "build", separator=" ") if build else None)
 
 
 def _toolkit(environment: Environment) -> str | None:
-    if environment.backend not in (None, "cuda"):  # no other build of torch uses it
+    if environment.backend not in (None, "cuda") or environment.lacks("torch"):  # only a CUDA torch uses it
         return None
     home = environment.cuda_home
     return _joined(environment.nvcc and f"nvcc {environment.nvcc}", home and f"CUDA_HOME={home}")

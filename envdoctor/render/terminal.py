@@ -28,8 +28,7 @@ def marked(word: str, width: int = 0) -> Styled:
 
 def write_report(report: Report, stream: TextIO, *, plain: bool = False) -> None:
     page = Page(stream, plain=plain)
-    for label, value in facts(report):
-        page.line(Styled(f"{label:<11}", "bold"), value)
+    write_facts(page, facts(report))
     if report.probes:
         page.line()
         _write_probes(page, report.probes)
@@ -46,13 +45,17 @@ def write_report(report: Report, stream: TextIO, *, plain: bool = False) -> None
     page.line(marked(report.verdict) + ": ", verdict_line(report), wrap=page.on_screen)
 
 
+def write_facts(page: Page, rows: Iterable[tuple[str, str]]) -> None:
+    for label, value in rows:
+        page.line(Styled(f"{label:<11}", "bold"), value)
+
+
 def _write_probes(page: Page, probes: Sequence[ProbeResult]) -> None:
     """Neighbours that were skipped for one reason share a row."""
     width = max([10, *(len(probe.name) for probe in probes)]) + 2
     for (status, detail), alike in groupby(probes, lambda probe: (probe.status, _shortened(probe.detail))):
         if status == "skipped":
-            names = ", ".join(probe.name for probe in alike)
-            page.line(marked(status, 9), f"{names:<{width + 12}}  {detail}")
+            page.line(marked(status, 9), f"{', '.join(probe.name for probe in alike)}: {detail}")
             continue
         for probe in alike:
             took = "cached " if probe.cached else f"{probe.seconds:4.1f}s  "
