@@ -28,7 +28,9 @@ def bare(variables):
 
 def start(variables, *options, command=(*COMMAND, "prologue")):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*command, *map(str, options)], env=bare(variables), text=True, **pipes)
+    return subprocess.Popen(
+        [*command, *map(str, options)], env=bare(variables), text=True, start_new_session=True, **pipes
+    )
 
 
 def finish(process):
@@ -163,12 +165,12 @@ def test_the_deadline_holds_when_a_file_never_answers(tmp_path, venv):
     wait_until(lambda: not processes_with(f"MARKER={tmp_path}"), 10)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
-def test_a_signal_drains_nothing_and_leaves_nothing(machine, tmp_path, number):
+@pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGUSR1)])
+def test_a_signal_drains_nothing_and_leaves_nothing(machine, tmp_path, send, number):
     machine(init=-1)
     process = start(PROLOG | {"MARKER": tmp_path}, "--drain", *PATIENT)
     wait_until(lambda: len(processes_with(f"MARKER={tmp_path}")) >= 3)  # the guard, the check and the NVML child
-    process.send_signal(number)
+    send(process.pid, number)
     assert finish(process) == (0, "", f"envdoctor: not checked: interrupted by {number.name}; the job goes on.\n")
     wait_until(lambda: not processes_with(f"MARKER={tmp_path}"), 10)
 

@@ -25,6 +25,25 @@ while (number := signal.sigwait(numbers)) != signal.SIGTERM:
 sys.exit(7)
 """
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+SITE_RULE = """\
+schema = 1
+title = "The tape robot is asleep"
+severity = "error"
+basis = "reported"
+explanation = "For a test."
+sources = ["https://example.org/tapes"]
+needs_symptom = true
+[[symptom]]
+message = "the tape robot is asleep"
+[[fix]]
+summary = "Wake it"
+[[example]]
+fires = true
+error = "RuntimeError: the tape robot is asleep"
+[[example]]
+fires = false
+error = "RuntimeError: the tape robot is awake"
+"""
 
 
 @pytest.fixture
@@ -121,6 +140,40 @@ def test_a_reader_that_leaves_ends_the_job(start):
     assert process.wait() == -signal.SIGPIPE
 
 
+def test_an_unwritable_standard_error_changes_no_status(start):
+    with Path("/dev/full").open("wb") as full:
+        assert start("sh", "-c", "exit 3", stderr=full).wait() == 3
+
+
+def test_output_that_cannot_be_written_is_not_lost_in_silence(start):
+    with Path("/dev/full").open("wb") as full:
+        process = start("echo", "result", stdout=full)
+    assert process.communicate()[1].endswith(b"could not be written, and is lost: No space left on device\n")
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGUSR1), (os.killpg, signal.SIGUSR2)])
+def test_a_schedulers_signal_during_the_check_leaves_nothing(venv, tmp_path, send, number):
+    (venv.site / "stuck.pth").write_text(f"import time; open({str(tmp_path / 'begun')!r}, 'w'); time.sleep(600)")
+    command = [*COMMAND, "run", "--python", venv.python, "--", "touch", tmp_path / "started"]
+    variables = os.environ | {"MARK": str(tmp_path)}
+    with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, start_new_session=True) as process:
+        wait_until((tmp_path / "begun").exists)
+        send(process.pid, number)
+        assert (process.communicate()[1], process.returncode) == (b"", 128 + number)
+    wait_until(lambda: not processes_with(f"MARK={tmp_path}"), 10)
+    assert not (tmp_path / "started").exists()
+
+
+def test_a_failure_is_explained_by_the_projects_rules_and_despite_unreadable_ones(healthy, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "our-own.toml").write_text(SITE_RULE)
+    (tmp_path / "pyproject.toml").write_text('[tool.envdoctor]\nrules = ["site"]\n')
+    job = "--", "sh", "-c", 'printf "Traceback (most recent call last):\n$0\n"; exit 1'
+    assert "[our-own" in run(*healthy, *job, "RuntimeError: the tape robot is asleep", cwd=tmp_path).stderr
+    assert "[gpu-out-of-memory" in run(*healthy, "--rules", "absent", *job, OOM).stderr
+
+
 def test_a_failure_is_explained_though_much_output_follows(healthy):
     job = f"import sys; print('Traceback (most recent call last):\\n{OOM}', file=sys.stderr)"
     job += "; print(('x' * 999 + '\\n') * 6000)"
@@ -173,7 +226,8 @@ def test_a_fault_in_envdoctor_neither_stops_the_job_nor_changes_its_status(fault
 def test_an_unreadable_job_starts_unless_a_whole_check_is_demanded(healthy):
     done = run(*healthy, "--job", "absent.yaml", "--", "echo", "ran")
     assert (done.returncode, done.stdout, "not checked: cannot read absent.yaml" in done.stderr) == (0, "ran\n", True)
-    assert run(*healthy, "--fail-on", "incomplete", "--job", "absent.yaml", "--", "true").returncode == 125
+    done = run(*healthy, "--fail-on", "incomplete", "--job", "absent.yaml", "--", "true")
+    assert (done.returncode, done.stderr.endswith("leave out --fail-on incomplete.\n")) == (125, True)
 
 
 def test_a_container_is_judged_by_its_output_and_never_by_the_hosts_python(venv, tmp_path):

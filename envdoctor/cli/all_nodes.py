@@ -3,22 +3,26 @@
 import sys
 from functools import partial
 
+from envdoctor.cli.options import FailOn, Format
 from envdoctor.cluster.meeting import meet
 from envdoctor.model.nodes import NodesReport
 from envdoctor.pipeline import Request
 
 
-def check_all_nodes(request: Request, output_format: str, fail_on: str) -> int:
-    """Prints the one report, on the first node, and returns the exit status."""
-    return meet(request, fail_on, partial(_show, output_format), sys.argv[1:])
+def check_all_nodes(request: Request, output_format: Format, fail_on: FailOn) -> bool:
+    """Prints the one report, on the first node. Is there a reason to stop the job?"""
+    status = meet(request, fail_on.value, partial(_show, output_format), sys.argv[1:])
+    if status > 1:  # the first node could not do its job, and has said why
+        sys.exit(status)
+    return bool(status)
 
 
-def _show(output_format: str, report: NodesReport) -> None:
+def _show(output_format: Format, report: NodesReport) -> None:
     from envdoctor.render.json_report import json_text
     from envdoctor.render.nodes import nodes_markdown, write_nodes
 
-    if output_format == "text":
+    if output_format is Format.text:
         write_nodes(report, sys.stdout)
     else:
-        sys.stdout.write(json_text(report, keep_host=True) if output_format == "json" else nodes_markdown(report))
+        sys.stdout.write(json_text(report, keep_host=True) if output_format is Format.json else nodes_markdown(report))
     sys.stdout.flush()

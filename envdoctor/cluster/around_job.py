@@ -68,10 +68,14 @@ def explain_after(request: Request, interpreter: str | None, ending: Ending) -> 
     pastes = () if interpreter else tuple(each for each in request.pastes if each != STDIN) or (os.devnull,)
     files = tuple(each for each in request.job_files if each != STDIN)
     request = replace(request, python=interpreter, pastes=pastes, job_files=files, probes=())
-    try:
+    # The check has said what could not be read. That must not cost the explanation.
+    with suppress(EnvdoctorError):
+        request = request.in_project(with_job=False)
         return _explained(output, request)
-    except EnvdoctorError:
-        return _explained(output, replace(request, command=(), job_files=(), settings=()))
+    request = replace(request, command=(), job_files=(), settings=())
+    with suppress(EnvdoctorError):
+        return _explained(output, request)
+    return _explained(output, replace(request, rule_folders=()))
 
 
 def _explained(output: bytes, request: Request) -> Report:

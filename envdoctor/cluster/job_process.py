@@ -19,6 +19,7 @@ class Ending(NamedTuple):
     status: int  # negative for a signal
     output: bytes = b""  # the start and the end of it
     interrupted: bool = False  # somebody told it to end
+    output_lost: str | None = None  # why
 
 
 def program_and_arguments(words: Sequence[str]) -> list[str]:
@@ -38,7 +39,7 @@ def run_job(command: list[str]) -> Ending:
     try:
         # One relay for both keeps their order where they go to one place.
         relays = [Relay(each) for each in ((1,) if os.path.sameopenfile(1, 2) else (1, 2))]
-    except Exception:  # a closed stream, or no terminal to be had: the job goes without us
+    except Exception:  # no terminal or descriptor is to be had: the job goes without us
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
         os.execvp(command[0], command)
@@ -56,7 +57,8 @@ def run_job(command: list[str]) -> Ending:
     for relay in relays:
         relay.finish()
     interrupted = not {*ENDING, -status}.isdisjoint(forwarder.received) or status == -signal.SIGPIPE
-    return Ending(status, b"\n".join(bytes(relay.transcript) for relay in relays), interrupted)
+    output = b"\n".join(bytes(relay.transcript) for relay in relays)
+    return Ending(status, output, interrupted, relays[0].loss or relays[-1].loss)
 
 
 def _start(command: list[str], stdout: int, stderr: int) -> "subprocess.Popen[bytes]":

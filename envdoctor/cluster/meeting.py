@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from envdoctor.cluster import messages
-from envdoctor.cluster.apart import Apart
 from envdoctor.cluster.gathering import Gathering, Node
 from envdoctor.cluster.member import take_part
 from envdoctor.cluster.roster import INVITATION, Roster, read_roster
+from envdoctor.cluster.worker import Worker
 from envdoctor.knowledge.files import STDIN
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.nodes import NodesReport, some_of
@@ -27,8 +27,6 @@ def meet(request: Request, fail_on: str, show: Show, arguments: Sequence[str]) -
     started = time.monotonic()
     if request.pastes:
         raise EnvdoctorError("--all-nodes checks the nodes themselves, and cannot go with --from")
-    if not 0 < request.timeout < float("inf"):
-        raise EnvdoctorError("--timeout must be a positive number of seconds")
     roster = read_roster()
     if roster is None:
         return 0
@@ -36,7 +34,7 @@ def meet(request: Request, fail_on: str, show: Show, arguments: Sequence[str]) -
         return _follow(roster, request, fail_on, show, started)
     with ExitStack() as stack:
         if roster.position is not None:  # apart, so that this node's own trouble is only one more answer
-            stack.enter_context(Apart(lambda: take_part(roster, request, started)))
+            stack.enter_context(Worker(lambda: take_part(roster, request, started), started + request.timeout))
         gathering = stack.enter_context(Gathering(roster))
         srun = (
             stack.enter_context(_srun(roster, gathering.port, request, arguments)) if roster.position is None else None

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from envdoctor.cluster import messages
-from envdoctor.cluster.apart import Apart, Fault
 from envdoctor.cluster.messages import Checked, End, Hello, Start, Tried
 from envdoctor.cluster.roster import Roster
+from envdoctor.cluster.worker import Fault, Worker
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Report
@@ -30,12 +30,12 @@ def take_part(roster: Roster, request: Request, started: float) -> Part:
     assert roster.position is not None
     own = replace(request, timeout=request.timeout * messages.CHECKING)
     gathered_by = started + request.timeout * messages.GATHERING
-    with Apart(lambda: run_check(own)) as check:
+    with Worker(lambda: run_check(own), (started + own.timeout + gathered_by) / 2) as check:
         connection = _connect(roster, gathered_by)
         if connection:
             _send(connection, Hello(roster.token, roster.position, roster.name))
         try:
-            checked = Checked(check.answer((started + own.timeout + gathered_by) / 2), free_port=_free_port())
+            checked = Checked(check.answer(), free_port=_free_port())
         except (EnvdoctorError, Fault) as error:
             checked = Checked(problem=str(error), our_fault=isinstance(error, Fault))
     if connection is None:

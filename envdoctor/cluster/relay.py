@@ -38,6 +38,7 @@ class Relay:
 
     def __init__(self, destination: int) -> None:
         self.transcript = Transcript()
+        self.loss: str | None = None  # why some output could not be passed on
         self._destination, self._is_terminal = destination, os.isatty(destination)
         self._source, self.inlet = os.openpty() if self._is_terminal else os.pipe()
         self._ended, self._end = os.pipe()
@@ -98,6 +99,7 @@ class Relay:
                 select.select([], [self._destination], [])
             except BrokenPipeError:
                 return False
-            except OSError:  # a full disk loses output, and is no reason to end the job
+            except OSError as error:  # a full disk loses output, and is no reason to end the job
+                self.loss = error.strerror
                 break
         return True
