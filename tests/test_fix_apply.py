@@ -2,12 +2,13 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
-from helpers import COMMAND, refusal, report, run, settings, wait_until
+from helpers import COMMAND, processes_with, refusal, report, run, settings, wait_until
 from msgspec.structs import replace
 from stacks import torch_environment
 from wheelhouse import Shop, fingerprint
@@ -17,7 +18,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Change, Plan
 from envdoctor.repair.backup import install_folder
 from envdoctor.repair.overlay import build_overlay
-from envdoctor.repair.uv import Uv
+from envdoctor.repair.uv import Uv, UvFailed
 
 
 @pytest.fixture
@@ -112,11 +113,40 @@ def test_after_a_kill_the_printed_command_restores_and_other_signals_need_none(s
         undo = shlex.split(process.stderr.readline().partition("go back with: ")[2])
         wait_until(mark.exists)
         process.kill() if killed else process.terminate()
+        said = process.stderr.read()
     mark.unlink()
     if killed:
         assert fingerprint(shop.venv.folder) != before
         subprocess.run(undo, check=True)
+    else:
+        assert (process.returncode, said.startswith("Stopped. The environment is as it was")) == (143, True)
+        assert [*shop.temporary.iterdir(), *(shop.folder / "state" / "envdoctor" / "undo").iterdir()] == []
     assert fingerprint(shop.venv.folder) == before
+
+
+def test_a_signal_on_the_way_back_does_not_leave_it_half_done(shop, monkeypatch):
+    def interrupted_once(*arguments, **options):
+        monkeypatch.setattr(shutil, "copy2", real)
+        raise SystemExit(143)
+
+    before, real = fingerprint(shop.venv.folder), shutil.copy2
+    with shop.repairing(apply=True) as repairer:
+        plan = repairer.plan(lambda _: None).plan
+        (shop.wheels / "fresh-1.0-py3-none-any.whl").unlink()
+        with pytest.raises(SystemExit):
+            repairer.apply(
+                plan, lambda _: None, lambda undo: undo and monkeypatch.setattr(shutil, "copy2", interrupted_once)
+            )
+    assert fingerprint(shop.venv.folder) == before
+
+
+def test_what_uv_has_started_ends_with_it(shop):
+    python = shop.folder / "slow-python"
+    python.write_text(f"#!/bin/sh\nMARK={shlex.quote(str(shop.folder))} sleep 600 &\nwait\n")
+    python.chmod(0o755)
+    with pytest.raises(UvFailed, match="the time ran out"):
+        Uv(None, shop.folder, time.monotonic() + 1).install(str(python), ["alpha==2.0"], None)
+    wait_until(lambda: not processes_with(f"MARK={shop.folder}"), 10)
 
 
 @pytest.mark.slow

@@ -2,6 +2,9 @@
 
 import json
 import shlex
+import subprocess
+import sys
+import time
 
 import pytest
 from helpers import refusal, report, run
@@ -145,6 +148,49 @@ def test_with_no_index_in_reach_the_ranges_are_given(shop, monkeypatch, offline)
     assert done.stdout.splitlines()[-1].startswith("unresolved:")
 
 
+@pytest.mark.parametrize("variable", ["UV_CACHE_DIR", "PIP_CONSTRAINT", "UV_CONFIG_FILE"])
+def test_a_setting_that_stops_uv_is_not_taken_for_a_conflict(shop, monkeypatch, variable):
+    shop.install("alpha 1.0")
+    shop.offer("alpha 2.0")
+    shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=2")
+    monkeypatch.setenv(variable, str(shop.rules / "old-alpha.toml" / "unusable"))
+    plan = shop.plan()
+    assert (plan.install, plan.resolved, plan.conflicts) == (("alpha>=2",), False, ())
+    assert "unusable" in plan.notes[0]
+
+
+def test_running_out_of_time_is_not_taken_for_having_no_plan(shop, monkeypatch):
+    shop.install("alpha 1.0")
+    shop.offer("alpha 2.0")
+    shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=2")
+    real = time.monotonic
+    with shop.repairing() as repairer:
+        monkeypatch.setattr(time, "monotonic", lambda: real() + 10**4)
+        plan = repairer.plan(lambda _: None).plan
+    assert (plan.install, plan.resolved, "longer --timeout" in plan.notes[0]) == (("alpha>=2",), False, True)
+
+
+def test_without_uv_the_ranges_are_given_and_nothing_is_tried(shop, monkeypatch):
+    shop.install("alpha 1.0")
+    shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=2")
+    monkeypatch.setitem(sys.modules, "uv", None)
+    monkeypatch.setenv("PATH", str(shop.rules))
+    plan = shop.plan()
+    assert (plan.install, plan.resolved, "uv is not installed" in plan.notes[0]) == (("alpha>=2",), False, True)
+    with pytest.raises(EnvdoctorError, match="uv is not installed"):
+        shop.plan(verify=True)
+
+
+def test_a_temporary_folder_without_room_is_named(shop):
+    shop.install("alpha 1.0")
+    shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=2")
+    no_file_may_grow = ["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"]
+    code = f"import tempfile; tempfile.tempdir = {str(shop.temporary)!r}; import envdoctor.__main__"
+    done = subprocess.run([*no_file_may_grow, sys.executable, "-c", code, *shop.arguments], capture_output=True)
+    assert (done.returncode, list(shop.temporary.iterdir())) == (2, [])
+    assert done.stderr.decode().startswith(f"envdoctor: fix has no room in {shop.temporary} ")
+
+
 def test_a_paste_gets_an_unverified_plan_with_settings_apart(shop):
     shop.offer("alpha 2.0 torch unlisted", "unlisted 1.0")
     shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=2")
@@ -162,6 +208,8 @@ def test_a_paste_gets_an_unverified_plan_with_settings_apart(shop):
 def test_a_mistyped_keep_is_refused(shop):
     with pytest.raises(EnvdoctorError, match="Did you mean 'torch'"):
         shop.plan("troch")
+    with pytest.raises(EnvdoctorError, match=r"--keep 'torch==2\.6'"):
+        shop.plan("torch==2.6")
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,9 @@ class Shop:
         self.venv = Venv(folder / "my env").add_torch("2.6.0+cpu")
         self.wheels.mkdir()
         self.rules.mkdir()
+        self.temporary = folder / "tmp"
+        self.temporary.mkdir()
+        monkeypatch.setenv("TMPDIR", str(self.temporary))  # a test that kills fix leaves its folder
         monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
         monkeypatch.setenv("PIP_NO_INDEX", "1")
         monkeypatch.setenv("PIP_FIND_LINKS", self.wheels.as_uri())

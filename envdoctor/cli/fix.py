@@ -49,7 +49,7 @@ def fix(
 
 
 def _applied(repairer: "Repairer", repair: "Repair", yes: bool) -> "Repair":
-    from envdoctor.render.plan import write_plan, write_undo
+    from envdoctor.render.plan import undo_line, write_plan
 
     try:
         repairer.refuse_foreign_packages(repair.plan)
@@ -61,8 +61,11 @@ def _applied(repairer: "Repairer", repair: "Repair", yes: bool) -> "Repair":
         print("Apply this plan? [y/N] ", end="", file=sys.stderr, flush=True)
         answer = sys.stdin.readline() if sys.stdin else ""
         if not answer:
+            print(file=sys.stderr)
             raise EnvdoctorError("nobody answered, so nothing was changed; give --yes to apply without being asked")
         if answer.strip().lower() not in ("y", "yes"):
             return replace(repair, plan=replace(repair.plan, outcome="declined"))
     with live_progress() as progress:
-        return repairer.apply(repair.plan, progress, lambda undo: write_undo(undo, repair.report, sys.stderr))
+        return repairer.apply(
+            repair.plan, progress, lambda undo: print(undo_line(undo, repair.report), file=sys.stderr)
+        )

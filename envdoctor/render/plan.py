@@ -2,14 +2,13 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Report
-from envdoctor.render.commands import commands, windows_line
+from envdoctor.render.commands import command_line, commands
 from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines
 from envdoctor.render.page import Page, Styled
@@ -19,10 +18,6 @@ from envdoctor.render.summary import facts, fix_line, verdict_line
 from envdoctor.render.terminal import marked, write_fixes
 
 _HEADINGS = ("Package", "Before", "After")
-
-
-def command_line(words: list[str], environment: Environment) -> str:
-    return windows_line(words) if environment.platform == "windows" else shlex.join(words)
 
 
 def plan_commands(plan: Plan, environment: Environment) -> list[str]:
@@ -98,7 +93,7 @@ def write_plan(repair: Repair, stream: TextIO) -> None:
             page.line(" " * 11, command, "green", wrap=False)
     for finding in plan.remaining:
         page.line()
-        page.line(marked(finding.severity, 9), f"Not cured by a change of packages: {finding.title} [{finding.id}]")
+        page.line(marked(finding.severity, 9), f"Not cured: {finding.title} [{finding.id}]")
         write_fixes(page, finding.fixes, environment)
     if plan.conflicts or plan.notes or plan.undo:
         page.line()
@@ -121,9 +116,10 @@ def _write_table(page: Page, changes: Sequence[Change]) -> None:
         page.line(lead, "; ".join(change.why))
 
 
-def write_undo(undo: Sequence[str], report: Report, stream: TextIO) -> None:
-    line = command_line(list(undo), report.environment)
-    print(f"If this is cut short, go back with: {printable(line)}", file=stream, flush=True)
+def undo_line(undo: Sequence[str] | None, report: Report) -> str:
+    if undo is None:
+        return "Stopped. The environment is as it was, and that command is not needed."
+    return f"If this is cut short, go back with: {printable(command_line(list(undo), report.environment))}"
 
 
 def plan_json(repair: Repair) -> str:

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -14,6 +15,10 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Plan
 from envdoctor.repair.files import files_of
 from envdoctor.repair.holdings import Holdings, own_folders
+from envdoctor.repair.restore import restore
+
+# Told the command that goes back before anything changes, and None if fix was stopped and has gone back by itself.
+Announce = Callable[[tuple[str, ...] | None], None]
 
 
 def install_folder(interpreter: Interpreter) -> Path:
@@ -57,8 +62,22 @@ def save(plan: Plan, incoming: list[str], interpreter: Interpreter) -> Path:
             shutil.copy2(path, folder / "files" / str(number), follow_symlinks=False)
         (folder / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8")
         shutil.copy(Path(__file__).with_name("restore.py"), folder)
-    except OSError as error:
+    except BaseException as error:
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
+        if not isinstance(error, OSError):
+            raise
         raise EnvdoctorError(f"cannot save the present packages in {home}, so nothing was changed: {error}") from None
     return folder
+
+
+def go_back(saved: Path) -> None:
+    """And drop the copy. It may be cut short at any point, and called again."""
+    manifest = saved / "manifest.json"
+    try:
+        if manifest.exists():
+            restore(saved)
+            manifest.unlink()  # first: restoring from a part of the copy would lose files
+    except OSError as error:
+        raise EnvdoctorError(f"could not restore the packages ({error}); run {saved / 'restore.py'}") from None
+    shutil.rmtree(saved, ignore_errors=True)

@@ -1,9 +1,8 @@
 """The whole of fix: check, plan, try the plan in an overlay, apply it."""
 
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -24,10 +23,9 @@ from envdoctor.repair.holdings import take_stock
 from envdoctor.repair.judge import Judge, problems, same
 from envdoctor.repair.overlay import build_overlay
 from envdoctor.repair.resolver import Resolver, Unreachable
-from envdoctor.repair.restore import restore
+from envdoctor.repair.scratch import rereadable, scratch_folder
 from envdoctor.repair.search import Candidate, Search
-from envdoctor.repair.spool import rereadable
-from envdoctor.repair.uv import NoUv, Uv, UvFailed
+from envdoctor.repair.uv import OUT_OF_TIME, NoUv, Uv, UvFailed
 
 _MOST_TRIALS = 5
 
@@ -36,12 +34,8 @@ _MOST_TRIALS = 5
 def repairing(request: Request, keep: list[str], *, verify: bool, apply: bool) -> Iterator["Repairer"]:
     if (verify or apply) and request.pastes:
         raise EnvdoctorError("--verify and --apply need the environment itself, and cannot go with --from")
-    try:
-        folder = tempfile.TemporaryDirectory(prefix="envdoctor-fix-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise EnvdoctorError(f"fix needs a temporary folder; set TMPDIR ({error})") from None
-    with folder as scratch:
-        yield Repairer(rereadable(request, Path(scratch)), keep, Path(scratch), verify=verify or apply, apply=apply)
+    with scratch_folder() as scratch:
+        yield Repairer(rereadable(request, scratch), keep, scratch, verify=verify or apply, apply=apply)
 
 
 class Repairer:
@@ -79,7 +73,9 @@ class Repairer:
             return Repair(self._report, plan_of_ranges(found, self._holdings, str(error)))
         plan = plan_of(candidate, search.obstacles, self._holdings)
         if not candidate.changes:
-            unresolved = search.not_on_offer and plan_of_ranges(found, self._holdings, search.not_on_offer)
+            reason = search.not_on_offer or (OUT_OF_TIME if time.monotonic() > self._deadline else None)
+            ranges = plan_of_ranges(found, self._holdings, reason) if reason else None
+            unresolved = ranges if ranges and ranges.changes else None
             return Repair(self._report, unresolved or replace(plan, remaining=tuple(found)))
         return Repair(self._report, self._verified(candidate, search, progress) if self._verify else plan)
 
@@ -128,30 +124,36 @@ class Repairer:
         assert self._interpreter
         backup.refuse_foreign_packages(plan, self._holdings, self._interpreter)
 
-    def apply(self, plan: Plan, progress: Progress, announce: Callable[[tuple[str, ...]], None]) -> Repair:
-        """`announce` is given the command that goes back, before anything changes."""
+    def apply(self, plan: Plan, progress: Progress, announce: backup.Announce) -> Repair:
         assert self._interpreter and plan.verified
         self._deadline = self._uv.deadline = time.monotonic() + self._request.timeout  # the question took its time
         saved = backup.save(plan, self._incoming[plan.install], self._interpreter)
         undo = (self._python, "-I", "-S", str(saved / "restore.py"))
-        announce(undo)
+        try:
+            announce(undo)
+            repair = self._installed(replace(plan, undo=undo), progress)
+            if repair.plan.outcome == "restored":
+                backup.go_back(saved)
+        except BaseException:  # a signal, too, which may have cut the way back short
+            backup.go_back(saved)
+            announce(None)
+            raise
+        return repair
+
+    def _installed(self, plan: Plan, progress: Progress) -> Repair:
+        """Its outcome is `restored` where the caller has to go back."""
         try:
             progress("Installing")
             self._uv.uninstall(self._python, plan.remove)
             self._uv.install(self._python, plan.install, plan.index_url)
             report = self._check(self._python, progress)
             if self._passes(report):
-                left = tuple(problems(report.findings))
-                return Repair(report, replace(plan, outcome="applied", undo=undo, remaining=left))
+                return Repair(report, replace(plan, outcome="applied", remaining=tuple(problems(report.findings))))
             errors = [each.title for each in report.findings if each.severity == "error"]
             failure = f"The check failed after installing: {'; '.join(errors or report.unchecked)}"
         except (UvFailed, EnvdoctorError) as error:
             failure = f"Installing failed: {error}"
-        except BaseException:  # a signal, too
-            _go_back(saved)
-            raise
-        _go_back(saved)
-        return Repair(self._report, replace(plan, outcome="restored", notes=(*plan.notes, failure)))
+        return Repair(self._report, replace(plan, outcome="restored", undo=(), notes=(*plan.notes, failure)))
 
     def _check(self, python: str, progress: Progress) -> Report:
         left = max(self._deadline - time.monotonic(), 1.0)
@@ -170,11 +172,3 @@ class Repairer:
         errors = [each for each in report.findings if each.severity == "error"]
         hangs = any(probe.status == "timeout" for probe in report.probes)
         return not hangs and all(any(same(error, each) for each in apart) for error in errors)
-
-
-def _go_back(saved: Path) -> None:
-    try:
-        restore(saved)
-    except OSError as error:
-        raise EnvdoctorError(f"could not restore the packages ({error}); run {saved / 'restore.py'}") from None
-    shutil.rmtree(saved, ignore_errors=True)

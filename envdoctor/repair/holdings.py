@@ -88,9 +88,9 @@ def take_stock(environment: Environment, interpreter: Interpreter | None, keep: 
             kept[name] = "it is inherited from outside the environment"
         elif version and version.local and not from_source and not _PUBLIC_BUILD.match(version.local):
             kept[name] = "it is a vendor's or a site's build"
-    for name in map(canonicalize_name, keep):
-        if not is_name(name) or environment.lacks(name):
-            raise unknown_name("package for --keep", name, sorted(packages))
+    for given in keep:
+        if not is_name(name := canonicalize_name(given)) or environment.lacks(name):
+            raise unknown_name("package for --keep", given, sorted(packages))
         kept[name] = "--keep names it"
     return Holdings(environment, packages, kept, markers)
 

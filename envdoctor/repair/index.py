@@ -4,6 +4,7 @@ import re
 import sys
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -20,6 +21,15 @@ _PLATFORMS = {"linux": "x86_64-manylinux_2_28", "windows": "windows", "macos": "
 class Index:
     def __init__(self, holdings: Holdings, uv: Uv) -> None:
         self._holdings, self._uv, self._serial = holdings, uv, count()
+
+    @cached_property
+    def answers(self) -> bool:
+        """Can uv resolve even nothing? Not with a cache that it cannot write, or settings that it cannot read."""
+        try:
+            self._uv.pip("compile", [], None, *self._options)
+        except UvFailed:
+            return False
+        return True
 
     def lacks(self, name: str, index: str | None) -> bool:
         try:
@@ -52,13 +62,15 @@ class Index:
             f"{_ROOT} @ {root.as_uri()}",
         ]
         preferred = [f"{name}=={v}" for name in holdings.packages.keys() - moving if (v := holdings.version(name))]
-        options = ["--output-file", uv.file("pins.txt", preferred), "--resolution", "lowest-direct"]
+        pins = uv.file("pins.txt", preferred)  # uv starts from this file, and writes its answer there
+        options = ["--output-file", pins, "--resolution", "lowest-direct"]
         unknown = (
             (held - pinned.keys()) | ({"torch"} - moving - holdings.packages.keys()) | (holdings.kept.keys() - held)
         )
         if unknown:
             options += ["--override", uv.file("unknown.txt", [f"{name}; sys_platform == 'none'" for name in unknown])]
-        answer = uv.pip("compile", lines, index, *options, *self._options)
+        uv.pip("compile", lines, index, *options, *self._options)
+        answer = Path(pins).read_text(encoding="utf-8")
         found = re.findall(r"^([\w.-]+)(?:\[.*\])?(?:==(\S+)| @ \S+)(?:.*# via (.*))?", answer, re.MULTILINE)
         versions = {str(canonicalize_name(name)): Version(version) for name, version, _ in found if version}
         askers = {name: [each for each in via.split(", ") if each in versions] for name, _, via in found}

@@ -12,10 +12,10 @@ from envdoctor.model.versions import parse_version
 from envdoctor.repair.cures import Cure, is_met
 from envdoctor.repair.holdings import Holdings, goes_with_torch
 from envdoctor.repair.index import Index
-from envdoctor.repair.uv import Uv, UvFailed
+from envdoctor.repair.uv import OUT_OF_TIME, Uv, UvFailed
 
 _MOST_PASSES = 6
-_NO_ANSWER = re.compile("Failed to (fetch|read)|Request failed|network was disabled|the time ran out")
+_NO_ANSWER = re.compile("Failed to (fetch|read)|Request failed|network was disabled|No space left|quota exceeded")
 
 
 class Collision(Exception):
@@ -27,7 +27,7 @@ class NotOnOffer(Collision):
 
 
 class Unreachable(Exception):
-    """The user's own index gives no answer."""
+    """The user's own index gives no answer, or uv cannot ask it."""
 
 
 class Solution(NamedTuple):
@@ -79,6 +79,8 @@ class Resolver:
                 return self._nearest(wanted, moving, held, removed, index)
             except UvFailed as error:
                 problem = str(error)
+                if problem == OUT_OF_TIME or not (problem.startswith("No solution found") or self._index.answers):
+                    raise Unreachable(problem) from None
                 if _NO_ANSWER.search(problem):
                     raise (NotOnOffer if index else Unreachable)(problem) from None
         for name in sorted(moving):

@@ -3,14 +3,14 @@
 import os
 import re
 import shutil
-import subprocess
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from envdoctor.collect.child import Child
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.repair.pip_settings import pip_settings
 
+OUT_OF_TIME = "the time ran out; give a longer --timeout"
 _LONGEST_MESSAGE = 700
 
 
@@ -39,31 +39,24 @@ class Uv:
         self.scratch, self.deadline = scratch, deadline
         self._settings = pip_settings(prefix)
 
-    def run(self, *arguments: str | Path, best_of_all_indexes: bool = False) -> str:
+    def run(self, *arguments: str | Path, best_of_all_indexes: bool = False) -> None:
         own = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
         strategy = {"UV_INDEX_STRATEGY": "unsafe-best-match"} if best_of_all_indexes else {}
-        try:
-            done = subprocess.run(
-                [_executable(), "--color", "never", "--no-progress", *arguments],
-                env={**self._settings.variables, **strategy, **os.environ, **own},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=max(self.deadline - time.monotonic(), 0),
-            )
-        except subprocess.TimeoutExpired:
-            raise UvFailed("the time ran out; give a longer --timeout") from None
-        if done.returncode:
-            raise UvFailed(_message(done.stderr) or f"uv ended with status {done.returncode}")
-        return done.stdout
+        command = [_executable(), "--color", "never", "--no-progress", *map(str, arguments)]
+        with Child(command, {**self._settings.variables, **strategy, **os.environ, **own}) as child:
+            try:
+                child.receive(self.deadline)  # it sends nothing, so this is the wait for its end
+            except TimeoutError:
+                raise UvFailed(OUT_OF_TIME) from None
+            if (status := child.exit_status()) != 0:
+                raise UvFailed(_message(child.last_words()) or f"uv ended with status {status}")
 
-    def pip(self, verb: str, lines: Iterable[str], index_url: str | None, *options: str | Path) -> str:
+    def pip(self, verb: str, lines: Iterable[str], index_url: str | None, *options: str | Path) -> None:
         """`compile` or `install` these lines of a requirements file."""
         extra = [f"--extra-index-url {index_url}"] if index_url and not self._settings.no_index else []
         file = self.file("requirements.in", [*self._settings.sources, *extra, *self._settings.constraints, *lines])
         source = [file] if verb == "compile" else ["--requirement", file]
-        return self.run("pip", verb, *source, *options, best_of_all_indexes=bool(extra))
+        self.run("pip", verb, *source, *options, best_of_all_indexes=bool(extra))
 
     def install(self, python: str, pins: Sequence[str], index_url: str | None) -> None:
         """Exactly these, whatever is there and whatever they require."""
