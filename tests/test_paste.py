@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import envdoctor
 from envdoctor.knowledge.hardware import gpu_named
 from envdoctor.model.environment import Environment
-from envdoctor.read.paste import read_paste
+from envdoctor.read.paste import parse_paste
 from envdoctor.read.pastes.names import known_package, listed_package
 
 PASTE = """\
@@ -97,7 +97,7 @@ def test_what_a_gpu_name_says(name, capability, memory):
     ],
 )
 def test_gpu_lines(line, names):
-    assert [gpu.name for gpu in read_paste(line, "")["gpus"]] == names
+    assert [gpu.name for gpu in parse_paste(line, "").facts["gpus"]] == names
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ versions = st.from_regex(r"[0-9]{1,3}(\.[0-9]{1,3}){0,2}(\.dev0|rc1|\.post1)?(\+
 @given(st.dictionaries(names, versions, min_size=1), st.sampled_from(["", "- ", "  ", "> > "]), st.booleans())
 def test_any_freeze_is_read_back(packages, prefix, shout):
     lines = [f"{prefix}{name.upper().replace('-', '_') if shout else name}=={v}" for name, v in packages.items()]
-    assert read_paste("\n".join(lines), "")["packages"] == packages
+    assert parse_paste("\n".join(lines), "").facts["packages"] == packages
 
 
 PIECES = [
@@ -164,5 +164,5 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=6)))
 def test_any_text_gives_a_valid_environment(pieces):
-    environment = Environment(**read_paste("".join(pieces), ""))
+    environment = Environment(**parse_paste("".join(pieces), "").facts)
     assert msgspec.convert(msgspec.to_builtins(environment), Environment) == environment

@@ -10,7 +10,7 @@ from helpers import DATA, report
 from envdoctor.diagnose.conflicts import conflict_findings
 from envdoctor.model.environment import Gpu, TorchBuild
 from envdoctor.read.environment import environment_in
-from envdoctor.read.paste import read_paste
+from envdoctor.read.paste import parse_paste
 
 TRANSFORMERS = """\
 - `transformers` version: 4.44.2
@@ -229,7 +229,7 @@ DISGUISES = {
 
 
 def summary(text):
-    facts = read_paste(text, "")
+    facts = parse_paste(text, "").facts
     packages = dict(facts.pop("packages", {}))
     if build := facts.pop("torch_build", None):
         facts["cuda"] = build.version
@@ -253,7 +253,7 @@ def test_each_shape_gives_its_facts_and_no_others(shape, disguise):
 
 @pytest.mark.parametrize("text", [COLLECT_ENV, TRANSFORMERS, TRL])
 def test_a_report_that_lost_its_line_ends(text):
-    assert read_paste(" ".join(text.split()), "") == read_paste(text, "")
+    assert parse_paste(" ".join(text.split()), "").facts == parse_paste(text, "").facts
 
 
 @pytest.mark.parametrize(
@@ -329,7 +329,7 @@ def test_typed_hardware():
     ],
 )
 def test_text_that_states_no_version(text):
-    assert read_paste(text, "") == {}
+    assert parse_paste(text, "").facts == {}
 
 
 @pytest.mark.parametrize("text", ["Platform: Databricks", "Python version: latest", "GPU type: ?", "foo==nightly"])

@@ -61,7 +61,7 @@ def validate(rule: Rule, probes: Collection[str]) -> None:
 def _at(key: str) -> Iterator[None]:
     try:
         yield
-    except (EnvdoctorError, ValueError, re.error) as error:
+    except (EnvdoctorError, ValueError, OverflowError, re.error) as error:
         raise EnvdoctorError(f"{key}: {str(error).splitlines()[0]}") from None
 
 

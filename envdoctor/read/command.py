@@ -1,5 +1,6 @@
 """Finds the launch in a command or a shell script, behind whatever wraps it."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,6 +34,7 @@ _ALLOCATION = re.compile(r"--(?:gres[= ]gpu|gpus-per-node)[=: ](?:[\w.-]+:)?(\d{
 _TRAINING = re.compile(r"train|tun(e|ing)|sft|dpo|grpo|lora|run_", re.IGNORECASE)
 _MAX_NESTING = 3
 _MAX_FOLLOWED = 20
+_MAX_LEADING_WORDS = 500  # of wrappers and their options, before the program
 _EXPECTED = "python, torchrun, accelerate launch, deepspeed, axolotl train, llamafactory-cli train, trl or tune run"
 
 
@@ -80,28 +82,29 @@ class _Search:
         return self.in_words(list(words), COMMAND, {}, 0)
 
     def in_text(self, text: str, source: str, variables: Variables, depth: int) -> Launch | None:
-        found, folder, activation = [], "", None
+        best: Launch | None = None
+        folder, activation = "", None
         variables = slurm.exported_by_header(text) | variables  # sbatch's own flags outrank the header
         for words in commands(text, source, variables):
             if words[0] == "cd" and len(words) == 2 and "$" not in words[1]:
-                folder = str(PurePath(folder, words[1]))
+                folder = os.path.join(folder, words[1])  # noqa: PTH118 - a PurePath parses all of it again
             elif launch := self.in_words(words, source, variables, depth):
-                where = str(PurePath(folder, launch.folder))
-                found.append(replace(launch, folder=where, activation=launch.activation or activation))
+                # Around the training there is often a download, a merge or an evaluation.
+                if best is None or _likeness_to_training(launch) > _likeness_to_training(best):
+                    where = str(PurePath(folder, launch.folder))
+                    best = replace(launch, folder=where, activation=launch.activation or activation)
             else:
                 activation = activation or activation_in(words)
                 self.chooser = self.chooser or activation
-        # Around the training there is often a download, a merge or an evaluation.
-        launch = max(found, key=_likeness_to_training, default=None)
         directives = " ".join(re.findall(r"(?m)^#(?:SBATCH|PBS) [^#\n]*", text))
         if container := container_in([word for word in directives.split() if word.startswith("--")]):
-            self.chooser, launch = container, launch and replace(launch, container=container)
-        return _wrapped(launch, "sbatch", directives) if launch and directives else launch
+            self.chooser, best = container, best and replace(best, container=container)
+        return _wrapped(best, ["sbatch"], directives) if best and directives else best
 
     def in_words(self, words: list[str], source: str, variables: Variables, depth: int) -> Launch | None:
         wrappers: list[str] = []
         self.chooser = self.chooser or container_in(words)
-        for index, word in enumerate(words):
+        for index, word in enumerate(words[:_MAX_LEADING_WORDS]):
             name = PurePath(word).name
             if wrappers and words[index - 1] in _NAMING_FLAGS:
                 continue
@@ -115,8 +118,7 @@ class _Search:
                     return None  # `uv pip install deepspeed`
                 wrappers.append(name)
             elif launch := self._starting_at(words, index, wrappers, source, variables, depth):
-                for wrapper in wrappers:
-                    launch = _wrapped(launch, wrapper, " ".join(words[:index]))
+                launch = _wrapped(launch, wrappers, " ".join(words[:index]))
                 return replace(launch, container=launch.container or container_in(words[:index]))
             elif reader_for(word) or not (wrappers or word.startswith("$")):
                 return None
@@ -149,10 +151,10 @@ class _Search:
         return None
 
 
-def _wrapped(launch: Launch, wrapper: str, its_flags: str) -> Launch:
-    gpus = _ALLOCATION.search(its_flags) if wrapper in SCHEDULERS else None
+def _wrapped(launch: Launch, wrappers: list[str], their_flags: str) -> Launch:
+    gpus = None if set(wrappers).isdisjoint(SCHEDULERS) else _ALLOCATION.search(their_flags)
     allocated = int(gpus[1]) if gpus else launch.gpus_allocated
-    return replace(launch, wrappers=(*launch.wrappers, wrapper), gpus_allocated=allocated)
+    return replace(launch, wrappers=(*launch.wrappers, *wrappers), gpus_allocated=allocated)
 
 
 def _likeness_to_training(launch: Launch) -> tuple[bool, bool, int]:

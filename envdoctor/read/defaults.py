@@ -12,8 +12,9 @@ from envdoctor.model.setup import Setup
 from envdoctor.model.versions import Placement, numbers, place
 from envdoctor.read.dialects.fsdp import spellings
 from envdoctor.read.dialects.statement import word
-from envdoctor.read.job import Reading, only
+from envdoctor.read.job import Reading
 from envdoctor.read.preparation import as_prepared
+from envdoctor.read.subsets import without
 
 Facts = dict[str, Value]
 
@@ -71,7 +72,7 @@ def _filled_in(reading: Reading, packages: Mapping[str, str]) -> tuple[Job, Setu
         defaults = replace(defaults, assumed=frozenset(defaults.facts.keys() & {"precision", "gradient_checkpointing"}))
     defaults = _unless_open(defaults, reading)
     if not job.model and _NAMED_AS_QUANTIZED.search(str(job.facts.get("model", ""))):
-        defaults = _without(defaults, {"quantization"})
+        defaults = without(defaults, {"quantization"})
     job = _fsdp_version(job, reading, packages).over(job).over(defaults)
     job = job.over(_checkpoint_dtype(job, reading)).over(
         _unless_open(_weights(job, library, reading, packages), reading)
@@ -93,12 +94,8 @@ def _of_version(library: str, packages: Mapping[str, str]) -> Job:
     return Job.stated_by(_source(library, packages), {key: value for row in rows for key, value in row.items()})
 
 
-def _without(job: Job, keys: set[str]) -> Job:
-    return only(job, job.facts.keys() - keys)
-
-
 def _unless_open(job: Job, reading: Reading) -> Job:
-    return _without(job, set(reading.open))
+    return without(job, set(reading.open))
 
 
 def _fsdp_version(job: Job, reading: Reading, packages: Mapping[str, str]) -> Job:

@@ -10,16 +10,27 @@ import yaml
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.setup import Entries, Entry
+from envdoctor.read.entries import LONGEST_PATH
 
 MAX_VALUES = 50_000  # with every alias written out
 MAX_DEPTH = 40
+_CHARACTERS_A_VALUE = 100  # a longer text counts as several
+_LONGEST_NUMBER = 100  # characters
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAB_INDENT = re.compile(r"^ *\t", re.MULTILINE)
 _WIDE_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
 _WIDE_SPACE_IN_SYNTAX = re.compile(f"^(?: *-?|[^#\n:]*: ?){_WIDE_SPACE.pattern}", re.MULTILINE)
 _JSON_COMMENT = re.compile(r'^[ \t]*(?://|#|/\*.{0,300}\*/$).*|(?<=[ \t,{])//[^"\n]{0,300}$', re.MULTILINE)
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]\w\w")  # JSON writes an emoji as two, which YAML refuses
 _CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def construct_scalar(self, node: yaml.ScalarNode) -> Any:
+        text = super().construct_scalar(node)
+        if node.tag.endswith((":int", ":float")) and len(text) > _LONGEST_NUMBER:
+            raise ValueError  # 1:59:59:... takes quadratic time, and Python refuses to print a huge 0x...
+        return text
 
 
 class Document(NamedTuple):
@@ -65,7 +76,7 @@ def _line_at(text: str, offset: int) -> int:
 
 def _parse_braces(text: str, name: str) -> Entries:
     """JSON is YAML but for its tabs, and only the YAML parser tells lines. DeepSpeed also allows comments."""
-    plain = _JSON_COMMENT.sub("", text).replace("\t", " ")
+    plain = _ESCAPED_SURROGATE.sub("\ufffd", _JSON_COMMENT.sub("", text).replace("\t", " "))
     try:
         return _parse(plain, name)
     except EnvdoctorError as refusal:
@@ -106,7 +117,9 @@ def _refuse_excess(text: str, name: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = unclosed.pop()
             sizes[anchor] = total - before + 1
-        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_A_VALUE
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent | yaml.ScalarEvent) else 1
         if total > MAX_VALUES:
             excess = f"more than the limit of {MAX_VALUES:,} values, counting what its aliases expand to"
         elif len(unclosed) > MAX_DEPTH:
@@ -130,5 +143,5 @@ def _entries(loader: Any, mapping: yaml.MappingNode, name: str, prefix: str) -> 
         except (ValueError, LookupError, AttributeError):  # what PyYAML raises for 2024-13-01 or `!!bool x`
             raise EnvdoctorError(f"{place.place}: {word} has a value that YAML cannot read") from None
         yield f"{prefix}{word}", Entry(value, name, place.line, strict=True)
-        if isinstance(node, yaml.MappingNode):
+        if isinstance(node, yaml.MappingNode) and len(prefix + word) <= LONGEST_PATH:
             yield from _entries(loader, node, name, f"{prefix}{word}.")

@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 from envdoctor.model.setup import Entries, Entry
 
+LONGEST_PATH = 200  # characters. No setting lies below a longer one, which each of its keys would repeat.
+
 
 def flattened(key: str, entry: Entry) -> Entries:
     """The entry and, by dotted path, all that is nested in it."""
     entries = {key: entry}
-    if isinstance(entry.value, dict):
+    if isinstance(entry.value, dict) and len(key) <= LONGEST_PATH:
         for inner, value in entry.value.items():
             entries |= flattened(f"{key}.{inner}", replace(entry, value=value))
     return entries

@@ -47,6 +47,8 @@ def _corrected(earlier: Facts, later: Facts) -> Facts:
 
 
 def _read(text: str, source: str) -> tuple[Facts, Job]:
+    if not text.strip():
+        raise EnvdoctorError(f"nothing was recognised in {source}: it is empty")
     refusal = None
     if _JSON_OBJECT.match(text):
         try:

@@ -1,26 +1,26 @@
 """Puts a job together from its files and its command, each source in its rank."""
 
 import ast
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from functools import reduce
 
 from msgspec import Struct
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
-from envdoctor.model.setup import SIZE_UNKNOWN, Entries, Entry, Setup
-from envdoctor.read import model_files
+from envdoctor.model.setup import SIZE_UNKNOWN, Entries, Setup
 from envdoctor.read.command import SCHEDULERS, read_command
-from envdoctor.read.configs import TRAINERS
-from envdoctor.read.dialects import accelerate, deepspeed, llama_recipes
-from envdoctor.read.dialects.statement import Statement, word
+from envdoctor.read.dialects import accelerate, deepspeed
+from envdoctor.read.dialects.statement import Statement
 from envdoctor.read.entries import layered
 from envdoctor.read.job_files import JobFiles
+from envdoctor.read.job_model import with_model
+from envdoctor.read.job_trainer import framework_of, read_trainer, whose_defaults
 from envdoctor.read.launchers import Launch
 from envdoctor.read.paths import locate
 from envdoctor.read.processes import doubt_hidden_counts, gpu_limit, implied_by_accelerate, process_facts, size_unknown
 from envdoctor.read.references import References
-from envdoctor.read.script import read_script
+from envdoctor.read.subsets import only
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -45,7 +45,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     handed_in = len(files.scripts)
     if launch:
         references.follow(launch)
-    dialect, trainer = _trainer(files, references, handed_in)
+    dialect, trainer = read_trainer(files, references, handed_in)
 
     assumed = here and not launch and "accelerate" not in files.configs
     flags = launch.flags if launch else {}
@@ -61,11 +61,11 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
 
     engine_job = _as_assumed(engine.job) if assumed and not own_engine else engine.job
     # DeepSpeed builds the optimizer that its own config names, and the trainer's is not used.
-    ranked = [_framework(dialect, files), only(engine_job, {"optimizer"}), trainer.job, engine_job, counted]
+    ranked = [framework_of(dialect, files), only(engine_job, {"optimizer"}), trainer.job, engine_job, counted]
     job = _over_accelerate(reduce(Job.over, ranked), _as_assumed(accelerated.job) if assumed else accelerated.job)
     if size_unknown(launch, accelerated):
         job = job.over(Job(options={SIZE_UNKNOWN: True}))
-    defaults = _whose_defaults(dialect, trainer.entries, launch)
+    defaults = whose_defaults(dialect, trainer.entries, launch)
     setup = Setup(
         accelerate=config,
         accelerate_assumed=assumed,
@@ -79,7 +79,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
         blemishes=tuple(files.blemishes),
     )
     return Reading(
-        job=settings.over(_with_model(job, settings, trainer, references)),
+        job=settings.over(with_model(job, settings, trainer, references)),
         implied=implied,
         open=accelerated.open | trainer.open,
         defaults=defaults,
@@ -88,57 +88,6 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
         scripts=tuple(files.scripts),
         gaps=tuple(dict.fromkeys(files.gaps)),
     )
-
-
-def _trainer(files: JobFiles, references: References, handed_in: int) -> tuple[str, Statement]:
-    launch = files.launch
-    arguments = launch.arguments if launch else {}
-    dialect = (launch and launch.dialect) or files.dialect or _dialect_of_flags(launch)
-    config = files.configs.get(dialect, {})
-    script: Entries = {}
-    for index, (name, tree) in enumerate(files.scripts):
-        found = read_script(tree, name, arguments_known=bool(launch or config))
-        if not found and index < handed_in and not launch and not config:
-            raise EnvdoctorError(
-                f"{name} is not a training script that envdoctor knows: no line of it calls a Trainer, "
-                "TrainingArguments, a TRL or peft config, or a model's from_pretrained"
-            )
-        script |= found
-    if dialect == "llama-recipes" and "@defaults" in script:
-        dialect = "transformers"  # a Trainer script whose flags happen to be spelled alike
-    entries = layered(script if dialect == "transformers" else {}, config, arguments)
-    return dialect, TRAINERS[dialect](references.with_table(entries, "fsdp_config"))
-
-
-def _dialect_of_flags(launch: Launch | None) -> str:
-    flags = launch.arguments.keys() if launch else set()
-    if "finetuning_type" in flags or flags >= {"stage", "template"}:
-        return "llamafactory"
-    like_recipes = not flags.isdisjoint(llama_recipes.FLAGS) or flags >= {"quantization", "model_name"}
-    return "llama-recipes" if like_recipes and "model_name_or_path" not in flags else "transformers"
-
-
-def _framework(dialect: str, files: JobFiles) -> Job:
-    """Flags alone do not prove that the package is used: they may be those of a copy of its scripts."""
-    if dialect not in ("axolotl", "llamafactory", "torchtune"):
-        return Job()
-    if files.launch and files.launch.dialect:
-        return Job.stated_by(files.launch.source, {"framework": dialect})
-    config = list(files.configs.get(dialect, {}).values())
-    return Job.stated_by(config[0].source, {"framework": dialect}) if config else Job()
-
-
-def _whose_defaults(dialect: str, entries: Entries, launch: Launch | None) -> str | None:
-    if launch and any(each.startswith("$") for each in launch.positional):
-        return None  # there are arguments that cannot be seen
-    from_config = any(entry.strict for entry in entries.values())
-    if dialect != "transformers":
-        names_config = bool(launch and (launch.positional or "config" in launch.arguments))
-        return dialect if from_config or not names_config else None
-    if library := word(entries.get("@defaults")) or word(entries.get("@framework")):
-        unread = launch and not from_config and "config" in launch.arguments
-        return None if unread or library == "unsloth" else library
-    return "either" if from_config else None
 
 
 def _accelerate_config(files: JobFiles, references: References, trainer: Statement, assumed: bool) -> Entries:
@@ -177,11 +126,6 @@ def _launchers_deepspeed_config(references: References, accelerated: Statement) 
     return {}
 
 
-def only(job: Job, keys: Set[str]) -> Job:
-    facts = {key: value for key, value in job.facts.items() if key in keys}
-    return Job(facts, {key: job.sources[key] for key in facts}, job.assumed.intersection(keys))
-
-
 def _as_assumed(job: Job) -> Job:
     return Job(job.facts, job.sources, frozenset(job.facts))
 
@@ -194,26 +138,3 @@ def _over_accelerate(job: Job, accelerated: Job) -> Job:
         # Its way of sharding is overruled, and the details go with it.
         accelerated = only(accelerated, {"precision", "processes", "nodes", "compile"})
     return job.over(accelerated)
-
-
-def _with_model(job: Job, settings: Job, trainer: Statement, references: References) -> Job:
-    model = references.files.model
-    if not model.model:
-        named = settings.over(job)
-        entry = Entry(named.facts.get("model", ""), named.sources.get("model", ""))
-        if "model" not in settings.facts:
-            entry = trainer.first("checkpointer.checkpoint_dir") or entry  # torchtune's `model` is a builder
-        model = _find_model(entry, references)
-    # A checkpoint that is quantized stays so, though the job quantizes nothing itself.
-    return only(model, {"quantization"}).over(job).over(model)
-
-
-def _find_model(entry: Entry, references: References) -> Job:
-    name = str(entry.value)
-    try:
-        folder = locate(name, folder=references.folder, beside=entry.source, exists=model_files.is_model_folder)
-        folder = folder or (model_files.cached_folder(name) if references.here else None)
-        return model_files.read_model_folder(folder) if folder else Job()
-    except EnvdoctorError as error:
-        references.files.gaps.append(f"the model was not read: {error}")
-        return Job()

@@ -11,6 +11,7 @@ from envdoctor.model.architecture import parameter_count
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import OTHER, Job, Model
 from envdoctor.read.documents import parse_json
+from envdoctor.read.paths import hugging_face_home
 
 _REPOSITORY = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}")
 _MAX_HEADER_BYTES = 2**25
@@ -21,9 +22,8 @@ def cached_folder(repository: str) -> str | None:
     """The snapshot that `from_pretrained` would load without a network."""
     if not _REPOSITORY.fullmatch(repository):
         return None
-    home = os.environ.get("HF_HOME", f"{os.environ.get('XDG_CACHE_HOME', '~/.cache')}/huggingface")
     named = [os.environ.get(name) for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")]
-    for cache in filter(None, [*named, f"{home}/hub"]):
+    for cache in filter(None, [*named, f"{hugging_face_home()}/hub"]):
         root = Path(os.path.expanduser(cache), f"models--{repository.replace('/', '--')}")  # noqa: PTH111
         if _is_file(root / "refs" / "main"):
             snapshot = root / "snapshots" / Path(read_text(str(root / "refs" / "main")).strip()[:64]).name

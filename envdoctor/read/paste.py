@@ -12,11 +12,8 @@ from envdoctor.read.pastes.job import JobLines
 from envdoctor.read.pastes.labels import Labels
 from envdoctor.read.pastes.lines import plain_lines
 from envdoctor.read.pastes.listings import Listings
-from envdoctor.read.pastes.names import UNKNOWN_VERSION
 from envdoctor.read.pastes.prose import ceiling_under, is_a_reply_that_works, read_prose
 from envdoctor.read.saved_report import Facts, embedded_report
-
-__all__ = ["UNKNOWN_VERSION", "Facts", "Paste", "parse_paste", "read_paste"]
 
 _FRAME = re.compile(r'File ".*", line \d+')
 _OWN_FINDING = re.compile(r"(?:Why|Seen|Fix|Or|More): ")
@@ -28,12 +25,8 @@ class Paste(NamedTuple):
     recognised: bool  # a known label may have an answer that tells nothing
 
 
-def read_paste(text: str, source: str) -> Facts:
-    """The facts that the text states. Lines of any other kind are passed over."""
-    return parse_paste(text, source).facts
-
-
 def parse_paste(text: str, source: str) -> Paste:
+    """The facts that the text states. Lines of any other kind are passed over."""
     if saved := embedded_report(text, source):
         return Paste(*saved, recognised=True)
     claims = Claims()

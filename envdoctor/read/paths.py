@@ -7,6 +7,11 @@ from pathlib import PurePath
 _PARENTS_TRIED = 4
 
 
+def hugging_face_home() -> str:
+    home = os.environ.get("HF_HOME", f"{os.environ.get('XDG_CACHE_HOME', '~/.cache')}/huggingface")
+    return os.path.expanduser(home)  # noqa: PTH111 - never raises
+
+
 def locate(
     path: str, *, folder: str = "", beside: str = "", exists: Callable[[str], bool] = os.path.isfile
 ) -> str | None:

@@ -2,7 +2,7 @@
 
 from envdoctor.model.job import OTHER, Job
 from envdoctor.model.setup import Entries
-from envdoctor.read.job import only
+from envdoctor.read.subsets import without
 
 
 def as_prepared(job: Job, script: Entries) -> Job:
@@ -17,7 +17,7 @@ def as_prepared(job: Job, script: Entries) -> Job:
         doubted.add("gradient_checkpointing")
     if "@freezes" in script and job.facts.get("peft") == "none":
         doubted.add("peft")
-    kept = only(job, {key for key in job.facts if key not in doubted or job.sources[key] == "--set"})
+    kept = without(job, {key for key in doubted if job.sources.get(key) != "--set"})
     if kbit and kbit.value is True and quantized:
         kept = kept.over(Job.stated_by(kbit.source, {"gradient_checkpointing": True}))
     return kept.over(Job(model=job.model, options=job.options))

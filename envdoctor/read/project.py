@@ -32,7 +32,7 @@ def read_project() -> Project:
         project = msgspec.convert(
             {key: [each] if isinstance(each, str) else each for key, each in table.items()}, Project
         )
-    except (EnvdoctorError, msgspec.DecodeError, AttributeError, RecursionError) as error:
+    except (EnvdoctorError, msgspec.DecodeError, ValueError, AttributeError, RecursionError) as error:
         cause = "it must be a table" if isinstance(error, AttributeError) else str(error).replace("`$.", "`")
         raise EnvdoctorError(f"{path}, [tool.envdoctor]: {cause}") from None
     job, rules = (tuple(str(path.parent / each) for each in paths) for paths in (project.job, project.rules))

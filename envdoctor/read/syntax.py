@@ -11,6 +11,9 @@ from envdoctor.model.setup import UNKNOWN
 
 MORE = "**"  # among a call's arguments where it is given some that cannot be seen
 _MAX_STEPS = 200  # of working out one value, since names may refer to one another without end
+_MAX_WORK = 1_000_000  # steps for a whole script, since one large value may be named in many places
+_LONGEST_TEXT = 4096
+_LONGEST_NAME = 200
 _BRANCHES = (ast.If, ast.IfExp, ast.ExceptHandler, ast.Match, ast.BoolOp)
 
 
@@ -36,12 +39,14 @@ def parse_python(text: str, name: str) -> ast.Module:
 
 
 class Source:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, name: str) -> None:
+        self.name = name
+        self._work = 0
         self.imports: dict[str, str] = {}
         self.classes: list[ast.ClassDef] = []
         self.bindings: dict[str, list[ast.expr | None]] = defaultdict(list)  # None: bound to who knows what
         self.altered: set[tuple[str, str]] = set()  # (name, attribute) that is assigned to somewhere
-        self.origins: dict[str, list[ast.AST]] = defaultdict(list)  # all that a dotted name may get its value from
+        self.origins: dict[str, set[ast.AST]] = defaultdict(set)  # all that a dotted name may get its value from
         self.statements: set[ast.expr] = set()  # expressions whose value is dropped
         nodes = list(_walk(tree))
         plain = {
@@ -57,6 +62,11 @@ class Source:
         self.calls = [Call(self.path(node.func), node, maybe) for node, maybe in nodes if isinstance(node, ast.Call)]
         self.calls.sort(key=lambda call: (call.node.lineno, call.node.col_offset))
         self._note_parameters({node.name: node for node, _ in nodes if isinstance(node, ast.FunctionDef)})
+
+    def _spend(self, steps: int) -> None:
+        self._work += steps
+        if self._work > _MAX_WORK:
+            raise EnvdoctorError(f"{self.name}: reading its arguments takes more than the limit of {_MAX_WORK:,} steps")
 
     def _note(self, node: ast.AST, plain: dict[int, ast.expr | None]) -> None:
         match node:
@@ -80,11 +90,11 @@ class Source:
             case ast.Assign(targets=targets, value=value):
                 for target in targets:
                     for each in target.elts if isinstance(target, ast.Tuple | ast.List) else [target]:
-                        self.origins[self.path(each)].append(value)
+                        self.origins[self.path(each)].add(value)
             case ast.AnnAssign(target=target, value=ast.expr() as value):
-                self.origins[self.path(target)].append(value)
+                self.origins[self.path(target)].add(value)
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-                self.origins[name].append(node)
+                self.origins[name].add(node)
             case ast.Expr(value=value):
                 self.statements.add(value)
 
@@ -93,7 +103,7 @@ class Source:
             if function := functions.get(call.path):
                 by_position = zip((each.arg for each in function.args.args), call.node.args, strict=False)
                 for name, value in (dict(by_position) | self.keywords(call.node)).items():
-                    self.origins[name].append(value)
+                    self.origins[name].add(value)
 
     def assigned_to(self, attribute: str) -> list[ast.expr]:
         """The values that this attribute of anything is given."""
@@ -106,7 +116,8 @@ class Source:
             parts.append(node.attr)
             node = node.value
         root = self.imports.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
-        return ".".join([root, *reversed(parts)])
+        self._spend(len(parts))
+        return ".".join(part[:_LONGEST_NAME] for part in (root, *reversed(parts)))
 
     def resolve(self, node: ast.expr) -> ast.expr:
         """What a name stands for, if it is bound exactly once."""
@@ -126,6 +137,7 @@ class Source:
             pairs = [(getattr(key, "value", None), value) for key, value in zip(node.keys, node.values, strict=True)]
         else:
             return {MORE: node}
+        self._spend(len(pairs))
         found = {key: value for key, value in pairs if isinstance(key, str)}
         spread = [self.resolve(value) for key, value in pairs if not isinstance(key, str)]
         for each in spread:
@@ -147,11 +159,12 @@ class Source:
         return self._value(node, iter(range(_MAX_STEPS)))
 
     def _value(self, node: ast.expr, steps: Iterator[int]) -> Any:
+        self._spend(1)
         if next(steps, None) is None:
             return UNKNOWN
         node = self.resolve(node)
         if isinstance(node, ast.Constant):
-            return node.value if isinstance(node.value, str | int | float | None) else UNKNOWN
+            return node.value if _could_be_setting(node.value) else UNKNOWN
         if isinstance(node, ast.Attribute) and self.path(node).rpartition(".")[0] == "torch":
             return node.attr
         if isinstance(node, ast.List | ast.Tuple):
@@ -161,6 +174,12 @@ class Source:
         if isinstance(node, ast.Call) and self.path(node.func) == "getattr" and len(node.args) == 2:
             return self._value(node.args[1], steps) if self.path(node.args[0]) == "torch" else UNKNOWN
         return UNKNOWN
+
+
+def _could_be_setting(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_TEXT
+    return value.bit_length() <= 64 if isinstance(value, int) else isinstance(value, float | None)
 
 
 def _walk(tree: ast.Module) -> Iterator[tuple[ast.AST, bool]]:

@@ -1,6 +1,5 @@
 """accelerate's config, and the flags of `accelerate launch`."""
 
-import os
 from pathlib import Path
 
 from envdoctor.model.errors import EnvdoctorError, unknown_name
@@ -8,6 +7,7 @@ from envdoctor.model.job import OTHER
 from envdoctor.model.setup import Entries, Entry
 from envdoctor.read.dialects.fsdp import read_fsdp
 from envdoctor.read.dialects.statement import Statement, undecided, word
+from envdoctor.read.paths import hugging_face_home
 
 _KINDS = {
     "no": "none",
@@ -28,8 +28,7 @@ _KIND_FLAGS = {
 
 def default_config_path() -> Path:
     """The one file that `accelerate launch` reads when it is given none."""
-    home = os.environ.get("HF_HOME", f"{os.environ.get('XDG_CACHE_HOME', '~/.cache')}/huggingface")
-    return Path(os.path.expanduser(home), "accelerate", "default_config.yaml")  # noqa: PTH111 - never raises
+    return Path(hugging_face_home(), "accelerate", "default_config.yaml")
 
 
 def read(entries: Entries) -> Statement:

@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from envdoctor.read.escapes import INVISIBLE
+
 LINE_WINDOW = 4000  # characters of a line that any later pattern sees
 PROGRESS = "<progress bar>"
 
-_COLOUR = re.compile(
-    r"(?:\x1b|\^\[|\\u001b|\\x1b|\\033|#033|\ufffd|\u241b)\[[\d;?]{0,30}[A-Za-z]|\[\d{1,2}(?:;\d{1,3}){0,8}m(?![\]])"
-    r"|\x1b\]8;[^\x1b\x07]{0,500}(?:\x1b\\|\x07)|[\x00\x08\ufeff\u200b]"
-)
 _LINK = re.compile(r"\[([^\[\]\n]{1,400})\]\((?:https?|file|vscode[\w-]{0,30}):[^()\s]{0,800}\)")
 _ANCHOR = re.compile(r"</?a(?: href=[^>]{0,800})?>|</?(?:pre|code|details|summary)>")
 _BAR = re.compile(r"\d{1,3}%(?:\|[^|]{0,300}\| ?[^\[\]|]{0,40}| \d{1,12}/\d{1,12} )\[\d\d:[^\[\]]{0,200}\]")
@@ -39,6 +37,7 @@ _FLAT_JOINT = re.compile(
     r"|[\w.]{0,120}[A-Z][a-z]{1,30}[A-Z][a-z]{1,30}: )"
 )
 _OWN_PREFIXES = 8
+_AS_PRINTED = str.maketrans("\xa0\u2018\u2019\u201c\u201d", " ''\"\"")  # mail and chat programs curl quotes
 
 
 class Line(NamedTuple):
@@ -61,7 +60,9 @@ def clean(raw_lines: Iterable[str]) -> list[Line]:
 
 def _pieces(raw: str) -> Iterator[str]:
     """The lines that were run together in this one, without colours and links."""
-    text = _COLOUR.sub("", raw).replace("\xa0", " ")
+    text = INVISIBLE.sub("", raw)
+    if not text.isascii():
+        text = text.translate(_AS_PRINTED)
     if "](" in text or "<" in text:
         text = _ANCHOR.sub("", _LINK.sub(r"\1", text))
     if "&quot;" in text or "&#39;" in text or "&lt;" in text:

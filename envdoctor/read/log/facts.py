@@ -13,7 +13,8 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Log
 from envdoctor.model.job import Job
-from envdoctor.read.paste import Facts, parse_paste
+from envdoctor.read.paste import parse_paste
+from envdoctor.read.saved_report import Facts
 
 _PASTE_LIMIT = 2**17  # characters, from each end of the log
 _COMMAND_LINES = 200

@@ -12,7 +12,7 @@ HEADER = "Traceback (most recent call last)"
 _STYLES = [
     re.compile(pattern)
     for pattern in (
-        r'[\s|`]{0,80}File ["\u201c]([^"\u201d]{1,500})["\u201d], line (\d{1,9})(?:,? in (\S{1,200}))?',
+        r'[\s|`]{0,80}File "([^"]{1,500})", line (\d{1,9})(?:,? in (\S{1,200}))?',
         r"\s{0,80}File (\S[^\n]{0,500}?):(\d{1,9})(?:, in ([^\s(]{1,200})|\s*$)",
         r"\s{0,80}(Cell) In ?\[\d{0,6} ?\], line (\d{1,9})()",
         r"\s{0,80}((?:[/~<]|[A-Za-z]:\\)[^\n]{1,500}?(?:\.pyx?|>))() in ([\w<][^\s(]{0,200})",

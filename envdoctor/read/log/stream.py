@@ -2,15 +2,14 @@
 
 import codecs
 import io
+import json
 import re
-import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
+from typing import BinaryIO
 
-from envdoctor.knowledge.files import STDIN, display_name
+from envdoctor.knowledge.files import display_name, opened
 from envdoctor.model.errors import EnvdoctorError
 
 GAP = "<lines left out>"
@@ -34,24 +33,23 @@ _Block = tuple[int, str]
 
 def telling_lines(path: str, deadline: float) -> list[str]:
     """The lines worth parsing, in their order. A log of up to 1.5 MB is kept whole."""
-    try:
-        with ExitStack() as stack:
-            file = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
-            kept = _select(_blocks(file, display_name(path), deadline))  # type: ignore[arg-type]
-    except OSError as error:
-        raise EnvdoctorError(f"cannot read {display_name(path)}: {error.strerror}") from None
+    with opened(path) as file:
+        kept = _select(_blocks(file, display_name(path), deadline))
     lines: list[str] = []
     for number in sorted(kept):
         lines += [GAP] * (number > 0 and number - 1 not in kept) + _lines(kept[number])
     return lines
 
 
-def _blocks(file: io.BufferedIOBase, name: str, deadline: float) -> Iterator[str]:
+def _blocks(file: BinaryIO, name: str, deadline: float) -> Iterator[str]:
     """The text with `\\n` for every line end, cut at line ends where there are any."""
     data = file.read(BLOCK)
     if data.startswith(_ARCHIVES):
         raise EnvdoctorError(f"{name} is compressed; unpack it, or pipe it in: zcat LOG | envdoctor explain -")
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(data))("replace"), translate=True)
+    data = data.lstrip(b"\0") or b"\n"  # a log that was truncated while open starts with NULs
+    # UTF-16, as PowerShell's `>` writes it, or else UTF-8 whatever the bytes: one log may mix several encodings.
+    characters = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
+    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
     rest = ""
     while data:
         text = rest + decoder.decode(data)
@@ -64,16 +62,6 @@ def _blocks(file: io.BufferedIOBase, name: str, deadline: float) -> Iterator[str
         if data and time.monotonic() > deadline:
             raise EnvdoctorError(f"{name} was not read to its end in time; raise --timeout")
     yield rest + decoder.decode(b"", final=True)
-
-
-def _encoding(start: bytes) -> str:
-    """PowerShell's `>` writes UTF-16. Anything else is read as UTF-8, since one log may mix several encodings."""
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    for name, high, low in (("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2])):
-        if high.count(0) > len(high) / 2 > low.count(0):
-            return name
-    return "utf-8-sig"
 
 
 def _select(blocks: Iterator[str]) -> dict[int, str]:

@@ -6,6 +6,14 @@ from dataclasses import dataclass, field
 
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.read.log.cleaning import PROGRESS, Line
+from envdoctor.read.log.exception_line import (
+    HARMLESS,
+    indent,
+    message_in,
+    type_at_start,
+    type_below_frames,
+    type_within_line,
+)
 from envdoctor.read.log.frames import HEADER, frame_in, shortened
 from envdoctor.read.log.stream import GAP
 
@@ -14,21 +22,7 @@ _MESSAGE_LINES = 60
 _DEEPEST_CHAIN = 8
 _FRAMES_KEPT = 200
 
-_ENDINGS = "Error|Exception|Interrupt|ExceptionGroup|SystemExit|StopIteration|NotFound|Failed|RemoteTraceback"
-_MODULE = r"(?:[A-Za-z_][\w<>]{0,60}\.){0,12}"
-_TYPED = re.compile(
-    rf"[\s|`*\"']{{0,80}}{_MODULE}((?:[A-Z_]\w{{0,80}})?(?:{_ENDINGS}))(?:\((\w{{1,80}})\))?(?::(?!:)(.*)|$)"
-)
-# Below frames, a name needs no such ending: `torch._dynamo.exc.Unsupported`, `OutOfResources`, `socket.timeout`.
-_ANY_TYPE = re.compile(
-    r"\s{0,80}(?:(?:[a-z_]\w{0,60}\.){1,12}(?=[A-Z]|\w{0,20}(?:error|timeout))|(?=[A-Z][a-z]{1,30}[A-Z][a-z]))"
-    r"(\w{1,80})()(?::(?!:)(.*)|$)"
-)
-_WITHIN_LINE = re.compile(r"(?<![\w.])" + _MODULE + r"([A-Z]\w{1,80}(?:Error|Exception))(): (.+)")
-_NOT_TYPES = ("Error", "Failed", "NotFound")
 _SEPARATORS = {"The above exception was the direct cause": "cause", "During handling of the above exception": "context"}
-_HARMLESS = re.compile(r"Exception ignored|--- Logging error|Error in atexit|\bWARN(?:ING)?\b|Warning: ")
-_LOGGED_IN_PASSING = re.compile(rf"{_HARMLESS.pattern}|\b(?:INFO|DEBUG)\b")
 # What follows such a message is the exception that it stands for.
 _NESTS = re.compile(
     r"Caught \w+ in (?:DataLoader|replica|pin memory)|terminated with the following error|sub-exceptions?\)|ray::"
@@ -93,7 +87,7 @@ class Parser:
         elif frame := frame_in(text):
             current = current if current and in_frames else self._start(line)
             current.frames.append(frame)
-            current.last, self._frame_indent = line.number, _indent(text)
+            current.last, self._frame_indent = line.number, indent(text)
             self.prose += current.strays
             current.strays = []
         elif link := next((kind for words, kind in _SEPARATORS.items() if words in text), None):
@@ -112,26 +106,18 @@ class Parser:
             self.prose.append(line)
 
     def _type_in(self, text: str, unnamed: Raised | None) -> re.Match[str] | None:
-        typed = _TYPED.match(text)
-        if typed and (typed[1] not in _NOT_TYPES or (unnamed and "." in text.partition(":")[0])):
-            return typed if unnamed or typed[3] is not None or not _indent(text) else None
+        if typed := type_at_start(text, in_traceback=unnamed is not None):
+            return typed
         if unnamed and unnamed.frames:
-            is_source = _indent(text) > self._frame_indent
-            other = None if is_source else _ANY_TYPE.match(text)
-            if other and (other[3] is not None or _indent(text) < self._frame_indent):
-                return other
-            return re.match(rf"({unnamed.announced})():(.*)", text) if unnamed.announced else None
-        # In a logger's line or in a sentence, but not within the message of another exception.
-        if not self._open and ("Error: " in text or "Exception: " in text) and not _LOGGED_IN_PASSING.search(text):
-            return _WITHIN_LINE.search(text)
-        return None
+            return type_below_frames(text, self._frame_indent, unnamed.announced)
+        return None if self._open else type_within_line(text)  # not within the message of another exception
 
     def _start(self, line: Line) -> Raised:
         outer = self._open
         self._close()
         before = next((each for each in reversed(self.prose[-2:]) if each.text.strip()), None)
         told = bool(before and before.number >= line.number - 2 and _is_excuse(before.text))
-        new = Raised(line, harmless=line.warned or told or bool(_HARMLESS.search(line.text)), last=line.number)
+        new = Raised(line, harmless=line.warned or told or bool(HARMLESS.search(line.text)), last=line.number)
         earlier = self.raised[-1] if self.raised else None
         self._depth = self._depth + 1 if self._depth < 4 * _DEEPEST_CHAIN else 0
         if earlier and self._link and self._depth:
@@ -157,13 +143,13 @@ class Parser:
                     self._open = current.cause = current.cause or Raised(line, superseded=True)
             current = self._open if self._open and self._open.exception is None else self._start(line)
         self.prose += current.strays
-        current.exception, current.message = typed[2] or typed[1], [_message_in(typed)]
+        current.exception, current.message = typed[2] or typed[1], [message_in(typed)]
         current.last, current.strays = line.number, []
 
     def _among_frames(self, current: Raised, line: Line) -> None:
         if _DECORATION.match(line.text) or line.text == PROGRESS:
             return
-        if _indent(line.text) < self._frame_indent or current.strays or not current.frames:
+        if indent(line.text) < self._frame_indent or current.strays or not current.frames:
             current.strays.append(line)
         if len(current.strays) > _MESSAGE_LINES:
             self._close()
@@ -186,16 +172,6 @@ class Parser:
             current.exception, current.message = current.announced, [line.text for line in current.strays]
         if current.frames or current.exception or current.message:
             self.raised.append(current)
-
-
-def _message_in(typed: re.Match[str]) -> str:
-    """Where the exception stands in a Markdown code span, its message ends with that."""
-    message, before = (typed[3] or "").strip(), typed.string[: typed.start(1)]
-    return (message.rpartition("`")[0].rstrip("`") or message) if before.endswith("`") else message
-
-
-def _indent(text: str) -> int:
-    return len(text) - len(text.lstrip(" \t|"))
 
 
 def _is_excuse(text: str) -> bool:

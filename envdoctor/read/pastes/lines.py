@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envdoctor.read.escapes import INVISIBLE
+
 _LINE_LIMIT = 2000
-# The escape byte may be spelled out, replaced or lost.
-_COLOUR_OR_NUL = re.compile(r"(?:\x1b|\^\[|\\u001b|\\x1b|\\033|\ufffd)\[[\d;]{0,20}m|\[\d[\d;]{0,20}m(?!\])|\x00")
 _LOOKALIKES = {
     "\uff1a": ":", "\uff0c": ",", "\u3001": ",", "\uff1b": ";", "\uff08": "(", "\uff09": ")", "\uff1d": "=",
-    "\u3002": ". ", "\u00a0": " ", "&nbsp;": " ", "\u200b": "", "\ufeff": "", "`": "", "**": "", "\\_": "_",
+    "\u3002": ". ", "\u00a0": " ", "&nbsp;": " ", "`": "", "**": "", "\\_": "_",
 }  # fmt: skip
 _LEAD = re.compile(r"(?:> ?)*(?:([*+•-]|\d{1,2}[.)]) )?(?:[>*+•-] )*")
 _RANK = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?)+")
@@ -34,7 +34,7 @@ class Line(NamedTuple):
 
 
 def plain_lines(text: str) -> Iterator[Line]:
-    text = _COLOUR_OR_NUL.sub("", text)
+    text = INVISIBLE.sub("", text)
     for lookalike, plain in _LOOKALIKES.items():
         text = text.replace(lookalike, plain)
     number = 0
