@@ -8,6 +8,7 @@ import pytest
 from helpers import DATA, Venv, report
 from hypothesis import settings
 from slurm import started, why_unavailable
+from small_stack import SmallStack
 from stacks import JULY_2024, pins, stack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
@@ -48,6 +49,23 @@ def _no_settings_of_the_developer(monkeypatch, tmp_path, request):
 @pytest.fixture
 def venv(tmp_path):
     return Venv(tmp_path / "my env")
+
+
+@pytest.fixture
+def small(venv, tmp_path, monkeypatch):
+    """A stack that is quick to probe. Its temporary folder, `small.scratch`, marks every process of the test."""
+    made = SmallStack(venv, tmp_path)
+    monkeypatch.setenv("TMPDIR", str(made.scratch))
+    return made
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    """The start of a command that gets mounts and a network of its own."""
+    command = ["unshare", "--map-root-user", "--mount", "--net"]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make namespaces")
+    return command
 
 
 @pytest.fixture(scope="session")

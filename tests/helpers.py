@@ -13,15 +13,21 @@ DATA = Path(__file__).parent / "data"
 COMMAND = [sys.executable, "-m", "envdoctor"]
 
 
-def run(*arguments, stdin="", cwd=None, **variables):
+def run(*arguments, stdin="", cwd=None, under=(), **variables):
+    """`under` is a command that starts envdoctor. A variable of None is unset."""
     return subprocess.run(
-        [*COMMAND, *map(str, arguments)],
+        [*map(str, [*under, *COMMAND, *arguments])],
         input=stdin,
         capture_output=True,
         text=True,
         cwd=cwd,
-        env={**os.environ, **{name: str(value) for name, value in variables.items()}},
+        env={name: str(value) for name, value in {**os.environ, **variables}.items() if value is not None},
     )
+
+
+def shell(script):
+    """For `under`: a line of sh, in which "$@" is envdoctor."""
+    return ["sh", "-c", script, "sh"]
 
 
 def report(*arguments, **options):

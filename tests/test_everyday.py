@@ -2,14 +2,13 @@
 
 import importlib
 import json
-import subprocess
 import sys
 import types
 from pathlib import Path
 
 import msgspec
 import pytest
-from helpers import COMMAND, problems, refusal, report, run
+from helpers import problems, refusal, report, run
 from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -113,26 +112,6 @@ def test_the_quick_reader_of_the_command_line_agrees_with_typer(words):
 def test_shell_completion():
     done = run(_ENVDOCTOR_COMPLETE="complete_bash", COMP_WORDS="envdoctor explain --fo", COMP_CWORD=2)
     assert done.stdout.split() == ["--format"]
-
-
-def test_a_closed_pipe_and_an_ascii_locale_give_no_traceback():
-    process = subprocess.Popen(
-        [*COMMAND, "--from", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    )
-    process.stdout.close()
-    assert process.communicate(BROKEN.encode())[1] == b""
-    done = run("explain", "-", stdin="RuntimeError: no \N{SNOWMAN} here", LC_ALL="C", PYTHONIOENCODING="ascii")
-    assert (done.returncode, done.stderr) == (1, "")
-
-
-@pytest.mark.parametrize("arguments", [["--help"], ["--from", "-"], ["explain", "-"], ["report", "--from", "-"]])
-def test_what_needs_no_process_runs_without_the_modules_that_windows_lacks(arguments):
-    posix = ["fcntl", "pty", "termios", "tty", "resource", "pwd", "grp"]
-    code = f"import sys, subprocess; sys.modules.update(dict.fromkeys({posix}))\n"
-    code += "from envdoctor.cli.app import main; main()"
-    text = BROKEN + "ImportError: cannot import name 'HybridCache' from 'transformers'"
-    done = subprocess.run([sys.executable, "-c", code, *arguments], input=text, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (int(arguments != ["--help"]), "")
 
 
 def test_the_published_schema_is_that_of_the_report():

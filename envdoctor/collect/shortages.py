@@ -12,8 +12,6 @@ _FILE_SYSTEM_SECONDS = 1.0
 
 
 def shortages(*, whole_node: bool = False) -> tuple[Shortage, ...]:
-    if sys.platform != "linux":
-        return ()
     shared, scratch = "/dev/shm", os.environ.get("TMPDIR") or "/tmp"
     amounts: list[tuple[Resource, int | None, str | None]] = [
         ("shared-memory", _free_mib(shared), shared),
@@ -24,6 +22,8 @@ def shortages(*, whole_node: bool = False) -> tuple[Shortage, ...]:
 
 
 def _free_mib(folder: str) -> int | None:
+    if sys.platform != "linux":
+        return None
     space = within(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(folder))
     if space is None or not space.f_blocks:  # a file system without a size reports none
         return None
@@ -33,6 +33,8 @@ def _free_mib(folder: str) -> int | None:
 
 def _lockable_mib(whole_node: bool) -> int | None:
     """None where nothing limits it, or there is no InfiniBand adapter to need it."""
+    if sys.platform != "linux":
+        return None
     import resource
 
     if not any(Path("/dev/infiniband").glob("uverbs*")):

@@ -21,8 +21,8 @@ def cuda_home() -> str | None:
 def nvcc_version(seconds: float, cache: Cache = NO_CACHE) -> str | None:
     """Of the nvcc that torch's extension builder would take."""
     home = cuda_home()
-    candidates = [*([f"{home}/bin/nvcc"] if home else []), "nvcc", f"{_USUAL_HOME}/bin/nvcc"]
-    nvcc = next(filter(None, map(shutil.which, candidates)), None)
+    folders = [*([f"{home}/bin"] if home else []), *os.get_exec_path(), f"{_USUAL_HOME}/bin"]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
     if nvcc is None:
         return None
     try:
