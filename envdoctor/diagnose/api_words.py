@@ -10,7 +10,7 @@ from envdoctor.model.environment import Environment
 _EXPLANATIONS = {
     NAME_MISSING: "Their declared requirements allow this pair, but one uses a name that the other lacks.",
     KEYWORD_UNKNOWN: "The call passes a keyword argument that the installed function does not take: a TypeError.",
-    VERSION_REFUSED: "It checks that version itself as it runs, and raises an error. pip may know nothing of it.",
+    VERSION_REFUSED: "It checks that version itself as it runs, and raises an error. `pip check` may not show this.",
     DEPENDENCY_MISSING: "Its code needs that package, whether or not it says so to pip.",
 }
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}

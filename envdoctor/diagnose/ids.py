@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from envdoctor.model.errors import nearest_name
+
 # Those that several modules give or look for.
 NAME_MISSING, KEYWORD_UNKNOWN = "name-missing", "keyword-unknown"
 VERSION_REFUSED, DEPENDENCY_MISSING = "version-refused", "dependency-missing"
@@ -39,7 +41,5 @@ def unknown_id_notes(ignored: Iterable[str], rule_ids: Iterable[str]) -> list[st
 
 
 def _note(name: str, known: Iterable[str]) -> str:
-    import difflib
-
-    nearest = difflib.get_close_matches(name.lower(), known, n=1)
-    return f"no finding has the id {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
+    nearest = nearest_name(name, known)
+    return f"no finding has the id {name!r}" + (f"; did you mean {nearest!r}?" if nearest else "")

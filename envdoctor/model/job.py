@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from envdoctor.model.errors import EnvdoctorError, unknown_name
+from envdoctor.model.errors import EnvdoctorError, nearest_name, unknown_name
 
 Value = bool | int | str
 
@@ -128,7 +128,8 @@ def parse_fact(key: str, value: Value) -> Value:
         return word
     if word in (OTHER, *_OTHERS.get(key, "").split()):
         return OTHER
-    raise EnvdoctorError(f"{key} cannot be {text!r}. Choose from: {', '.join(CHOICES[key])}, {OTHER}.")
+    guess = f" Did you mean {nearest!r}?" if (nearest := nearest_name(word, CHOICES[key])) else ""
+    raise EnvdoctorError(f"{key} cannot be {text!r}.{guess} Choose from: {', '.join(CHOICES[key])}, {OTHER}.")
 
 
 def _parse_count(key: str, text: str) -> int:
