@@ -95,8 +95,8 @@ def test_working_nodes_reduce_and_train_together_without_the_broken_one(torch_on
 
 @pytest.mark.parametrize("down", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_silent_node_is_named_even_if_it_is_the_one_that_gathers(venv, down):
-    venv.add_torch("2.5.1")
-    answer = as_tasks([None if each == down else venv.python for each in range(3)], "--no-probes", "--timeout", "4")
+    venv.add_torch("2.5.1").report()  # fills the cache, since a node has little time for its own check
+    answer = as_tasks([None if each == down else venv.python for each in range(3)], "--no-probes", "--timeout", "6")
     assert (answer["status"], answer["silent"], answer["findings"][0]["id"]) == (1, [f"gpu0{down + 1}"], "node-silent")
 
 

@@ -44,7 +44,7 @@ class Worker(Generic[Answer]):
         self._answer, self.stdout, self.stderr = bytearray(), bytearray(), bytearray()
         received = [self._answer, self.stdout, self.stderr] if capture else [self._answer]
         outlets, inlets = zip(*(os.pipe() for _ in received), strict=True)
-        self._pid, self._pipes = 0, selectors.PollSelector()
+        self._pid, self._pipes = 0, selectors.DefaultSelector()
         for outlet, data in zip(outlets, received, strict=True):
             self._pipes.register(outlet, selectors.EVENT_READ, data)
         _prepare_signals()
@@ -69,6 +69,7 @@ class Worker(Generic[Answer]):
                 if not self._ended_by(time.monotonic() + self._grace):
                     os.kill(self._pid, signal.SIGKILL)
         _close(key.fd for key in self._pipes.get_map().values())
+        self._pipes.close()
 
     def answer(self, give_up: Callable[[], bool] = lambda: False) -> Answer:
         """Raises the function's EnvdoctorError, and Fault for anything else that went wrong."""
