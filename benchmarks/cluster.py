@@ -18,8 +18,8 @@ from envdoctor import Report
 from envdoctor.cluster import messages
 from envdoctor.cluster.gathering import Node
 from envdoctor.cluster.outcome import nodes_report
-from envdoctor.pipeline import Request
 from envdoctor.render.nodes import write_nodes
+from envdoctor.request import Request
 
 RUNS, TASKS, SIZES = 5, 64, (512, 1024, 2048, 4096)
 BIN = Path(sys.executable).parent

@@ -3,7 +3,6 @@
 __all__ = ["EnvdoctorError", "Report", "__version__", "check", "explain"]
 __version__ = "0.1.0"
 
-_DEFAULT_TIMEOUT = 300.0
 _HOMES = {"EnvdoctorError": "model.errors", "Report": "model.report", "check": "functions", "explain": "functions"}
 
 # The command runs this file before it can handle Ctrl-C, so nothing is imported until it is asked for: not even typing.

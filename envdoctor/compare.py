@@ -15,9 +15,9 @@ from envdoctor.model.comparison import Comparison
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
-from envdoctor.pipeline import Request
 from envdoctor.read.environment import read_environment
 from envdoctor.read.settings import read_settings
+from envdoctor.request import Request
 
 # By name, and not by the permission to run it: on some file systems every paste has that.
 _INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", re.IGNORECASE)
@@ -28,8 +28,6 @@ def run_diff(inputs: Sequence[str], request: Request, progress: Callable[[str], 
         raise EnvdoctorError("diff needs at least two reports, pastes, interpreters or environment folders")
     if inputs.count(STDIN) > 1:
         raise EnvdoctorError("only one input can be standard input")
-    if not 0 < request.timeout < float("inf"):
-        raise EnvdoctorError("--timeout must be a positive number of seconds")
     deadline = time.monotonic() + request.timeout
     rules = load_rules(request.rule_folders, request.cache)
     settings = read_settings(request.settings)

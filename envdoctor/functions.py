@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from envdoctor import _DEFAULT_TIMEOUT
 from envdoctor.model.job import Value, spell
 from envdoctor.model.report import Report
 from envdoctor.notebook import for_caller, kernel_interpreter
-from envdoctor.pipeline import Request, run_check, run_explain
+from envdoctor.pipeline import run_check, run_explain
+from envdoctor.request import DEFAULT_TIMEOUT, Request
 
 _Path = str | os.PathLike[str]
 
@@ -23,7 +23,7 @@ def check(
     no_probes: bool = False,
     probe: str | Iterable[str] = (),
     require_gpu: bool = False,
-    timeout: float = _DEFAULT_TIMEOUT,
+    timeout: float = DEFAULT_TIMEOUT,
     no_cache: bool = False,
     rules: _Path | Iterable[_Path] = (),
     ignore: str | Iterable[str] = (),
@@ -60,7 +60,7 @@ def explain(
     from_: _Path | Iterable[_Path] = (),
     job: _Path | Iterable[_Path] = (),
     set: Mapping[str, Value] | str | Iterable[str] = (),
-    timeout: float = _DEFAULT_TIMEOUT,
+    timeout: float = DEFAULT_TIMEOUT,
     no_cache: bool = False,
     rules: _Path | Iterable[_Path] = (),
     ignore: str | Iterable[str] = (),

@@ -1,11 +1,10 @@
 """From what was asked to what is checked: the environment, the job, and what reading them has found."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from envdoctor.compatibility import check_compatibility
@@ -20,40 +19,8 @@ from envdoctor.model.failure import Log
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
 from envdoctor.read.dialects.accelerate import default_config_path
-from envdoctor.read.project import read_project
 from envdoctor.read.settings import read_settings
-
-Progress = Callable[[str], None]
-
-
-class Request(Struct, frozen=True, kw_only=True):
-    python: str | None = None
-    pastes: tuple[str, ...] = ()
-    job_files: tuple[str, ...] = ()
-    settings: tuple[str, ...] = ()
-    no_probes: bool = False
-    probes: tuple[str, ...] = ()
-    require_gpu: bool = False
-    timeout: float
-    no_cache: bool = False
-    rule_folders: tuple[str, ...] = ()
-    ignored: tuple[str, ...] = ()
-    command: tuple[str, ...] = ()
-
-    @property
-    def cache(self) -> Cache:
-        return Cache.of_user(not self.no_cache)._replace(patience=self.timeout / 2)
-
-    def in_project(self, *, with_job: bool = True) -> "Request":
-        """With the project's settings. Its job is for this machine, and gives way to one that is named."""
-        project = read_project()
-        with_job = with_job and not (self.job_files or self.command or self.pastes)
-        return replace(
-            self,
-            ignored=(*project.ignore, *self.ignored),
-            rule_folders=(*project.rules, *self.rule_folders),
-            job_files=project.job if with_job else self.job_files,
-        )
+from envdoctor.request import Progress, Request
 
 
 class Gathered(NamedTuple):

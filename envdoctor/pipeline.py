@@ -8,8 +8,6 @@ from envdoctor import __version__
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.crashes import crash_gaps
 from envdoctor.gather import Gathered, gather, gather_facts, with_compatibility
-from envdoctor.gather import Progress as Progress
-from envdoctor.gather import Request as Request
 from envdoctor.knowledge.files import STDIN
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.knowledge.probes import probe_specs
@@ -17,6 +15,7 @@ from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.finding import Finding
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Report
+from envdoctor.request import Progress, Request
 
 
 def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
@@ -89,8 +88,6 @@ def _refuse_contradictions(request: Request, log: str = "") -> None:
         raise EnvdoctorError("give either --python or --from, not both")
     if request.probes and (request.no_probes or request.pastes):
         raise EnvdoctorError("--probe cannot go with --no-probes or --from, which run no probe")
-    if not 0 < request.timeout < float("inf"):
-        raise EnvdoctorError("--timeout must be a positive number of seconds")
     for name in request.probes:
         if name not in probe_specs():
             raise unknown_name("probe", name, probe_specs())

@@ -13,12 +13,12 @@ from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.bug_report import BugReport
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Log
-from envdoctor.model.job import Job
-from envdoctor.model.report import Report
-from envdoctor.pipeline import Progress, Request, run_check
+from envdoctor.model.report import Report, job_of
+from envdoctor.pipeline import run_check
 from envdoctor.read.dialects.accelerate import default_config_path
 from envdoctor.read.log import read_log
 from envdoctor.read.log.facts import with_log_facts
+from envdoctor.request import Progress, Request
 
 
 def run_report(request: Request, log_path: str | None, progress: Progress = lambda _: None) -> BugReport:
@@ -45,7 +45,7 @@ def _naming_people(log: Log) -> list[str]:
 
 
 def _with_explanation(report: Report, log: Log, request: Request) -> Report:
-    job = Job(report.job, report.job_sources, frozenset(report.job_assumed))
+    job = job_of(report)
     rules = load_rules(request.rule_folders, request.cache)
     findings, unchecked = list(report.findings), list(report.unchecked)
     try:

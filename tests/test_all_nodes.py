@@ -23,8 +23,8 @@ from envdoctor.cluster.gathering import Node
 from envdoctor.cluster.messages import Checked
 from envdoctor.cluster.outcome import nodes_report
 from envdoctor.cluster.roster import expand, read_roster
-from envdoctor.pipeline import Request
 from envdoctor.render.nodes import nodes_markdown, write_nodes
+from envdoctor.request import Request
 
 ALL_NODES = [*COMMAND, "prologue", "--all-nodes"]
 

@@ -8,8 +8,8 @@ import zipfile
 
 from helpers import Venv
 
-from envdoctor.pipeline import Request
 from envdoctor.repair.flow import repairing
+from envdoctor.request import Request
 
 RULE = """\
 schema = 1

@@ -6,7 +6,7 @@ from functools import partial
 from envdoctor.cli.options import FailOn, Format
 from envdoctor.cluster.meeting import meet
 from envdoctor.model.nodes import NodesReport
-from envdoctor.pipeline import Request
+from envdoctor.request import Request
 
 
 def check_all_nodes(request: Request, output_format: Format, fail_on: FailOn) -> bool:

@@ -2,8 +2,9 @@
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
 from envdoctor.cli.shared import finish, takes_request
-from envdoctor.pipeline import Request, run_check
+from envdoctor.pipeline import run_check
 from envdoctor.render.progress import live_progress
+from envdoctor.request import Request
 
 
 @takes_request()

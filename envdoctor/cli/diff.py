@@ -5,9 +5,9 @@ from typing import Annotated
 
 from envdoctor.cli.options import Argument, Format, FormatOption
 from envdoctor.cli.shared import PROBE_OPTIONS, takes_request
-from envdoctor.pipeline import Request
 from envdoctor.render.json_report import json_text
 from envdoctor.render.progress import live_progress
+from envdoctor.request import Request
 
 Inputs = Annotated[list[str], Argument("A B...")]
 

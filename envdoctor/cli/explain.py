@@ -4,8 +4,9 @@ from typing import Annotated
 
 from envdoctor.cli.options import Argument, FailOn, FailOnOption, Format, FormatOption
 from envdoctor.cli.shared import PROBE_OPTIONS, finish, takes_request
-from envdoctor.pipeline import Request, run_explain
+from envdoctor.pipeline import run_explain
 from envdoctor.render.progress import live_progress
+from envdoctor.request import Request
 
 Log = Annotated[str, Argument("LOG")]
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
 from envdoctor.cli.shared import takes_request
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.pipeline import Request
 from envdoctor.render.progress import live_progress
+from envdoctor.request import Request
 
 if TYPE_CHECKING:
     from envdoctor.model.plan import Repair

@@ -10,9 +10,8 @@ from envdoctor.cluster import hooks
 from envdoctor.cluster.contract import STOP
 from envdoctor.cluster.hook_checks import check_job, ignored_options
 from envdoctor.cluster.hooks import Hook
-from envdoctor.model.errors import EnvdoctorError
-from envdoctor.pipeline import Request
 from envdoctor.render import scheduler as lines
+from envdoctor.request import Request
 
 Scheduler = Annotated[
     str | None,
@@ -38,8 +37,6 @@ def prologue(
     A fault in envdoctor stops no job. By default it ends within 8 s in a Prolog, 20 s in PBS and 120 s in a TaskProlog.
     """
     hook = hooks.choose_hook(scheduler, drain)
-    if not 0 < request.timeout < float("inf"):
-        raise EnvdoctorError("--timeout must be a positive number of seconds")
     if ignored := ignored_options(request, hook, drain=drain, all_nodes=all_nodes):
         say(f"ignored in {hook.name}: {', '.join(ignored)}")
     if all_nodes and hook.may_launch:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Option
 from envdoctor.cli.shared import finish, takes_request
-from envdoctor.pipeline import Request
 from envdoctor.render.progress import live_progress
+from envdoctor.request import Request
 
 Log = Annotated[
     str | None, Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin.")

@@ -7,9 +7,9 @@ from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
 from envdoctor.cli.shared import takes_request, write
 from envdoctor.cli.streams import say
 from envdoctor.model.report import Report
-from envdoctor.pipeline import Request
 from envdoctor.render.plain import printable
 from envdoctor.render.progress import live_progress
+from envdoctor.request import Request
 
 
 @takes_request(project=False)

@@ -5,14 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, TextIO
 
-from envdoctor import _DEFAULT_TIMEOUT
 from envdoctor.cli import options
 from envdoctor.cli.options import FailOn, Format
 from envdoctor.diagnose.ids import unknown_id_notes
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.report import Report
-from envdoctor.pipeline import Request
 from envdoctor.render.plain import printable
+from envdoctor.request import DEFAULT_TIMEOUT, Request
 
 Command = Callable[..., None]
 PROBE_OPTIONS = ("no_probes", "probes", "require_gpu")
@@ -27,7 +26,7 @@ def _request(
     no_probes: options.NoProbes = False,
     probes: options.Probes = None,
     require_gpu: options.RequireGpu = False,
-    timeout: options.Timeout = _DEFAULT_TIMEOUT,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
     no_cache: options.NoCache = False,
     rule_folders: options.RuleFolders = None,
     ignored: options.Ignored = None,

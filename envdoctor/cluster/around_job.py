@@ -12,9 +12,10 @@ from envdoctor.cluster.job_process import Ending
 from envdoctor.knowledge.files import STDIN, display_name
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.report import Report
-from envdoctor.pipeline import Request, run_check, run_explain
+from envdoctor.pipeline import run_check, run_explain
 from envdoctor.read.command import COMMAND, other_environment, read_command
 from envdoctor.read.launchers import reader_for
+from envdoctor.request import Request
 
 
 def check_before(request: Request, progress: Callable[[str], None]) -> Report:

@@ -8,9 +8,8 @@ from envdoctor.diagnose.comparable import Subject
 from envdoctor.diagnose.differences import Judge, compare
 from envdoctor.model.comparison import Comparison, Difference, grouped
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.job import Job
 from envdoctor.model.nodes import NodeFinding, NodeGroup, some_of
-from envdoctor.model.report import Report
+from envdoctor.model.report import Report, job_of
 
 # Ranks that differ in one of these may hang, or compute differently. Other differences are only shown.
 _MUST_MATCH = (
@@ -21,10 +20,6 @@ _MUST_MATCH = (
 
 def on_nodes(finding: Finding, nodes: list[str] | tuple[str, ...]) -> NodeFinding:
     return NodeFinding(**asdict(finding), nodes=tuple(nodes))
-
-
-def job_of(report: Report) -> Job:
-    return Job(report.job, report.job_sources, frozenset(report.job_assumed))
 
 
 def compare_nodes(reports: Mapping[str, Report], judge: Judge) -> Comparison:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from envdoctor.cluster import hooks
 from envdoctor.cluster.hooks import Hook
 from envdoctor.model.report import Report
-from envdoctor.pipeline import Request, run_check
+from envdoctor.pipeline import run_check
+from envdoctor.request import Request
 
 
 class JobCheck(NamedTuple):

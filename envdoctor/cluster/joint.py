@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from envdoctor.cluster.gathering import Node
-from envdoctor.cluster.grouping import job_of, on_nodes
+from envdoctor.cluster.grouping import on_nodes
 from envdoctor.cluster.roster import MEETING
 from envdoctor.diagnose.failures import failure_findings
 from envdoctor.knowledge.rule import Rules

@@ -12,7 +12,7 @@ from envdoctor.cluster.job_process import Ending, end_like, program_and_argument
 from envdoctor.cluster.worker import call_apart
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.report import Report
-from envdoctor.pipeline import Progress, Request
+from envdoctor.request import Progress, Request
 
 _REFUSED, _NOT_EXECUTABLE, _NOT_FOUND = 125, 126, 127  # as env and timeout have them
 _GRACE_SECONDS = 5.0
@@ -31,8 +31,6 @@ class Voice(NamedTuple):
 def launch(request: Request, fail_on: str, voice: Voice) -> NoReturn:
     if not request.command:
         raise EnvdoctorError("run needs the launch command, such as: envdoctor run -- torchrun train.py")
-    if not 0 < request.timeout < float("inf"):
-        raise EnvdoctorError("--timeout must be a positive number of seconds")
     command = program_and_arguments(request.command)
     if not shutil.which(program := command[0]):
         _cannot_start(program, errno.EACCES if os.sep in program and os.path.lexists(program) else errno.ENOENT, voice)

@@ -15,7 +15,7 @@ from envdoctor.cluster.worker import Worker
 from envdoctor.knowledge.files import STDIN
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.nodes import NodesReport, some_of
-from envdoctor.pipeline import Request
+from envdoctor.request import Request
 
 Show = Callable[[NodesReport], None]
 _LONGEST_JOINT_SECONDS = 180.0

@@ -14,7 +14,8 @@ from envdoctor.cluster.worker import Fault, Worker
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Report
-from envdoctor.pipeline import Request, run_check
+from envdoctor.pipeline import run_check
+from envdoctor.request import Request
 
 _RETRY_SECONDS = 0.2
 _CONNECT_SECONDS = 5.0

@@ -14,7 +14,7 @@ from envdoctor.model.comparison import grouped
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding, importance
 from envdoctor.model.nodes import JointResult, NodeFinding, NodesReport, some_of
-from envdoctor.pipeline import Request
+from envdoctor.request import Request
 
 
 def nodes_report(nodes: Sequence[Node], request: Request, gaps: Sequence[str] = ()) -> NodesReport:

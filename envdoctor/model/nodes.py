@@ -7,7 +7,7 @@ from msgspec import Struct
 from envdoctor.model.comparison import Comparison
 from envdoctor.model.finding import Finding
 from envdoctor.model.probe import ProbeResult
-from envdoctor.model.report import _FAILING, SCHEMA, Report, Verdict
+from envdoctor.model.report import FAILING, SCHEMA, Report, Verdict
 
 
 class NodeGroup(Struct, frozen=True):
@@ -41,7 +41,7 @@ class NodesReport(Struct, frozen=True, kw_only=True):
     unchecked: tuple[str, ...]
 
     def exit_status(self, fail_on: str = "error") -> int:
-        return int(self.verdict in _FAILING[fail_on])
+        return int(self.verdict in FAILING[fail_on])
 
 
 def some_of(names: Sequence[str], most: int = 6) -> str:

@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
-from envdoctor.model.job import Value
+from envdoctor.model.job import Job, Value
 from envdoctor.model.probe import ProbeResult
 
 SCHEMA = 1
 Verdict = Literal["ready", "warnings", "broken", "incomplete"]
-_FAILING = {
+FAILING = {
     "error": ("broken",),
     "warning": ("broken", "warnings"),
     "incomplete": ("broken", "warnings", "incomplete"),
@@ -33,4 +33,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
     def exit_status(self, fail_on: str = "error") -> int:
         """1 if there is anything at or above `error`, `warning` or `incomplete`, else 0."""
-        return int(self.verdict in _FAILING[fail_on])
+        return int(self.verdict in FAILING[fail_on])
+
+
+def job_of(report: Report) -> Job:
+    return Job(report.job, report.job_sources, frozenset(report.job_assumed))

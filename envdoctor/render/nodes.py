@@ -11,7 +11,7 @@ from envdoctor.render.comparison import comparison_markdown, write_comparison
 from envdoctor.render.markdown import escaped, finding_lines
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.summary import facts, verdict_line
-from envdoctor.render.terminal import marked, write_finding
+from envdoctor.render.terminal import marked, write_facts, write_finding
 
 _MOST_ROWS = 12  # of groups and of gaps; JSON has them all
 _OF_NO_NODE = Report(
@@ -22,8 +22,7 @@ _OF_NO_NODE = Report(
 
 def write_nodes(report: NodesReport, stream: TextIO) -> None:
     page = Page(stream)
-    for label, value in _facts(report):
-        page.line(Styled(f"{label:<11}", "bold"), value)
+    write_facts(page, _facts(report))
     page.line()
     for status, line in _outcomes(report):
         page.line(marked(status, 11), line)

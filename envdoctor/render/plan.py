@@ -15,7 +15,7 @@ from envdoctor.render.page import Page, Styled
 from envdoctor.render.plain import printable
 from envdoctor.render.redaction import redacted
 from envdoctor.render.summary import facts, fix_line, verdict_line
-from envdoctor.render.terminal import marked, write_fixes
+from envdoctor.render.terminal import marked, write_facts, write_fixes
 
 _HEADINGS = ("Package", "Before", "After")
 
@@ -77,20 +77,19 @@ def _conclusion(repair: Repair) -> tuple[str, str]:
 
 def write_plan(repair: Repair, stream: TextIO) -> None:
     page, plan, environment = Page(stream), repair.plan, repair.report.environment
-    for label, value in facts(repair.report):
-        page.line(Styled(f"{label:<11}", "bold"), value)
+    write_facts(page, facts(repair.report))
     if plan.changes:
         page.line()
         _write_table(page, plan.changes)
     if plan.changes and plan.outcome in ("planned", "declined"):
         page.line()
         for command in plan_commands(plan, environment):
-            page.line("  ", command, "green", wrap=False)
+            page.line("  ", command, "bold", wrap=False)
     for fix in plan.manual:
         page.line()
         page.line(Styled("also     ", "bold"), fix_line(fix))
         for command in commands(fix, environment):
-            page.line(" " * 11, command, "green", wrap=False)
+            page.line(" " * 11, command, "bold", wrap=False)
     for finding in plan.remaining:
         page.line()
         page.line(marked(finding.severity, 9), f"Not cured: {finding.title} [{finding.id}]")

@@ -15,7 +15,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
 from envdoctor.model.plan import Plan, Repair
 from envdoctor.model.report import Report
-from envdoctor.pipeline import Progress, Request, run_check
+from envdoctor.pipeline import run_check
 from envdoctor.repair import backup
 from envdoctor.repair.cures import cures_of
 from envdoctor.repair.describe import plan_of, plan_of_ranges
@@ -26,6 +26,7 @@ from envdoctor.repair.resolver import Resolver, Unreachable
 from envdoctor.repair.scratch import rereadable, scratch_folder
 from envdoctor.repair.search import Candidate, Search
 from envdoctor.repair.uv import OUT_OF_TIME, NoUv, Uv, UvFailed
+from envdoctor.request import Progress, Request
 
 _MOST_TRIALS = 5
 

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose import verdict
-from envdoctor.gather import Request, gather
+from envdoctor.gather import gather
 from envdoctor.knowledge.cache import NO_CACHE
 from envdoctor.knowledge.hardware import build_tagged
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
 from envdoctor.model.finding import Finding
-from envdoctor.model.job import Job
-from envdoctor.model.report import Report
+from envdoctor.model.report import Report, job_of
+from envdoctor.request import Request
 
 Changes = Mapping[str, str | None]
 
@@ -34,7 +34,7 @@ def same(one: Finding, other: Finding) -> bool:
 class Judge:
     def __init__(self, report: Report, rules: Rules, request: Request, deadline: float) -> None:
         self._rules, self._ignored = rules, request.ignored
-        self._job = Job(report.job, report.job_sources, frozenset(report.job_assumed))
+        self._job = job_of(report)
         self._scripts: Sequence[Script] = ()
         if request.job_files or request.command:  # a report does not hold what the job's own code needs
             gathered = gather(request, rules, deadline, lambda _: None)

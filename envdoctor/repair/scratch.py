@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from envdoctor.knowledge.files import STDIN, read_text
 from envdoctor.knowledge.leftovers import Temporary
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.pipeline import Request
+from envdoctor.request import Request
 
 
 @contextmanager
