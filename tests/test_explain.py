@@ -175,6 +175,51 @@ def test_an_error_in_the_versions_leads_an_unknown_failure_unless_that_is_in_the
     assert explain(f'  File "train.py"{error}', versions).findings[0].id == "unexplained-failure"
 
 
+HIDDEN = "ModuleNotFoundError: Could not import module 'Trainer'. Are this object's requirements defined correctly?"
+COMPILER = "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\n"
+NO_MPI = "ModuleNotFoundError: No module named 'mpi4py'"
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (HIDDEN, "lazy-import-hides-cause"),
+        (f"{COMPILER}AssertionError", "compile-backend-failed"),
+        ("torch._inductor.exc.InductorError: KeyError: 'op3'", "compile-backend-failed"),
+        (f"{COMPILER}RuntimeError: Failed to find C compiler. Please specify via CC environment variable.", "triton-no-c-compiler"),
+        ("huggingface_hub.errors.HfHubHTTPError: (Request ID: 1)\n\n429 Too Many Requests: you have reached your 'api' rate limit.", "hub-rate-limit"),
+        ("429 Client Error: Too Many Requests for url: https://huggingface.co/api/models/gpt2", "hub-rate-limit"),
+        (NO_MPI, "mpi4py-missing"),
+        (f'  File "/e/site-packages/deepspeed/comm/comm.py", line 1, in mpi_discovery\n{NO_MPI}', "deepspeed-without-launcher"),
+        ("ValueError: FlatParameter requires uniform dtype but got torch.float16 and torch.float32", "fsdp-mixed-parameter-types"),
+    ],
+)  # fmt: skip
+def test_a_bare_message_gets_a_cause_and_a_fix(explain, log, expected):
+    first = explain(log).findings[0]
+    assert (first.id, bool(first.fixes)) == (expected, True)
+
+
+def test_a_hidden_cause_gives_way_to_the_real_one_and_to_the_versions(explain):
+    start = 'Traceback (most recent call last):\n  File "/e/site-packages/zork/a.py", line 1, in f\n'
+    joint = "\n\nThe above exception was the direct cause of the following exception:\n\n"
+    first = explain(f"{start}RuntimeError: grue{joint}{start}{HIDDEN}").findings[0]
+    assert (first.id, first.title) == ("unexplained-failure", "RuntimeError: grue")
+    found = causes(explain(HIDDEN, "torch==2.6.0\ntorchvision==0.19.0"))
+    assert found[:2] == [("built-for-another-torch", "likely"), ("lazy-import-hides-cause", "likely")]
+
+
+def test_the_error_that_a_compiler_quotes_is_matched_by_its_own_type(explain):
+    found = causes(explain(f"{COMPILER}RuntimeError: {{'id': 0}} already in registry", "deepspeed==0.9.2"))
+    assert found[0] == ("zero-3-parameter-fetched-twice", "confirmed")
+
+
+def test_the_jobs_framework_stands_in_for_a_missing_traceback(explain):
+    assert causes(explain("KeyError: 'instruction'"))[0][0] == "unexplained-failure"
+    assert causes(explain("KeyError: 'instruction'", set={"framework": "axolotl"}))[0][0] == "unexplained-failure"
+    found = causes(explain("KeyError: 'instruction'", set={"framework": "llamafactory"}))
+    assert found[0] == ("llamafactory-dataset-format", "likely")
+
+
 def test_paths_give_the_python_and_the_platform(explain):
     frame = '  File "{}/site-packages/peft/a.py", line 1, in f\nKeyError: 1'
     assert explain(frame.format("/nowhere/lib/python3.9")).environment.python == "3.9"

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from envdoctor.diagnose.explain import UNEXPLAINED, explanations, unexplained
 from envdoctor.diagnose.merge import absorb
+from envdoctor.diagnose.symptoms import hides_its_cause
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
@@ -29,7 +30,7 @@ def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, sta
         # Ranks that fail in the root's wake each do so in their own way, so only what is known is worth a finding.
         found = _seen(explanations(other, rules, environment, job)[:1], f"also in {log.source}: {other.root.headline}")
         findings += [each for each in found if each.id not in {kept.id for kept in findings}]
-    if log.failure and findings[0].id == UNEXPLAINED and not log.survived:
+    if log.failure and (findings[0].id == UNEXPLAINED or hides_its_cause(log.failure.root)) and not log.survived:
         findings = [*_suspects(log.failure, static)[:1], *findings]
     if log.survived:
         findings = [replace(each, severity="warning") if each.severity == "error" else each for each in findings]
@@ -79,7 +80,12 @@ def _suspects(failure: Failure, static: list[Finding]) -> list[Finding]:
     in_own_code = any("/" not in frame.file for frame in failure.root.frames[-1:])
     of_import = failure.root.exception in ("ImportError", "ModuleNotFoundError")
     errors = [each for each in static if each.severity == "error" and (of_import or not in_own_code)]
-    warnings = [each for each in static if each.severity == "warning" and of_import and is_named(each)]
+    hidden = hides_its_cause(failure.root)  # then it names nobody, and any extension that cannot load may be it
+    warnings = [
+        each
+        for each in static
+        if each.severity == "warning" and (each.id.startswith("built-for-") if hidden else of_import and is_named(each))
+    ]
     doubt = f"if it is what lies behind {failure.root.headline}"
     return [
         replace(each, severity="error", certainty="likely", evidence=(doubt, *each.evidence))

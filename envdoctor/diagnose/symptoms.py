@@ -32,6 +32,11 @@ _CUT_SHORT = -20.0  # behind every match of a whole message
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")  # forums curl them
 # Lazy modules raise this in place of whatever went wrong, so its type says nothing.
 _LAZY_IMPORT = re.compile(r"Failed to import \S+ because of the following error[^:]{0,60}: ?(.+)")
+# Newer ones leave the cause out, and only the traceback above has it.
+_CAUSE_HIDDEN = "Are this object's requirements defined correctly"
+# torch.compile quotes the error that its compiler raised.
+_COMPILER_RAISED = re.compile(r"(?:backend='[^']{1,60}' raised: )?(\w+): (.+)")
+_COMPILER_ERRORS = ("BackendCompilerFailed", "InductorError")
 # What Python and torch say of any number of bugs.
 _STOCK_MESSAGE = re.compile(
     r"values to unpack|'NoneType' (?:object )?is not|index out of range|division by zero"
@@ -68,9 +73,10 @@ def matching_rules(rules: Rules, failure: Failure, environment: Environment, job
     """The rules whose symptom matches and which the facts do not rule out, best first."""
     places = list(_places(failure))
     involved = {canonicalize_name(frame.file.partition("/")[0]) for link in failure.chain() for frame in link.frames}
+    in_use = _libraries_in_use(job)
     found = []
     for rule_id, rule in rules.items():
-        fits = [fit for symptom in rule.symptom for place in places if (fit := _fit(symptom, place))]
+        fits = [fit for symptom in rule.symptom for place in places if (fit := _fit(symptom, place, in_use))]
         fits = fits or list(_pieces(rule, places))
         if not fits or (judgement := judge(rule.when, environment, job, rule.unless)).truth is False:
             continue
@@ -84,6 +90,12 @@ def matching_rules(rules: Rules, failure: Failure, environment: Environment, job
     return sorted(found, key=lambda match: -match.points)
 
 
+def _libraries_in_use(job: Job) -> tuple[str, ...]:
+    """Those that the job is said to run on. Every job has transformers, so that one tells nothing."""
+    stated = (job.without_assumptions().facts.get(key) for key in ("framework", "distributed"))
+    return tuple(str(name) for name in stated if name not in (None, "transformers"))
+
+
 def _is_supported(fit: _Fit, judgement: Judgement) -> bool:
     """The less of a symptom is seen, the more the facts must say."""
     has_version = any(clause.kind == "package" for clause in judgement.met)
@@ -95,14 +107,22 @@ def _is_supported(fit: _Fit, judgement: Judgement) -> bool:
     }[fit.needs]
 
 
+def hides_its_cause(link: Failure) -> bool:
+    return _CAUSE_HIDDEN in _folded(link.message)
+
+
 def _places(failure: Failure) -> Iterator[_Place]:
     for link in failure.chain():
+        if link.cause and hides_its_cause(link):
+            continue
         types, message = (link.exception,) * bool(link.exception), link.message
         if re.fullmatch(r"SIG[A-Z]+", link.exception):  # a probe's death, which a log would show as a Signal
             types, message = (*types, "Signal"), f"killed by {link.exception}: {message}"
         yield _Place(types, _folded(message), _spelled_frames(link), 0 if link.cause else _ROOT)
         if not link.cause and (inner := _LAZY_IMPORT.match(_folded(message))):
             yield _Place((), inner[1], _spelled_frames(link), _ROOT)
+        if link.exception in _COMPILER_ERRORS and (inner := _COMPILER_RAISED.match(_folded(message))):
+            yield _Place((inner[1],), inner[2], _spelled_frames(link), _ROOT)
     for line in failure.preceded_by:
         yield _Place((), _folded(line), _spelled_frames(failure.root), _LINE_BEHIND, line)
 
@@ -115,10 +135,11 @@ def _spelled_frames(link: Failure) -> tuple[str, ...]:
     return tuple(f"{frame.file}:{frame.function}" for frame in link.frames)
 
 
-def _fit(symptom: Symptom, place: _Place) -> _Fit | None:
+def _fit(symptom: Symptom, place: _Place, in_use: tuple[str, ...]) -> _Fit | None:
     if symptom.exception and place.types and symptom.exception not in place.types:
         return None
-    if symptom.message and symptom.message not in place.message:
+    # Markdown takes backticks for markup, so they are gone from a message that is copied from a page.
+    if symptom.message and symptom.message.replace("`", "") not in place.message.replace("`", ""):
         return None
     found = search(symptom.pattern, place.message) if symptom.pattern else None
     if symptom.pattern and not found:
@@ -132,6 +153,8 @@ def _fit(symptom: Symptom, place: _Place) -> _Fit | None:
     if not length or (place.frames and "/" not in place.frames[-1]):
         return None
     unseen = f"the traceback passes through {' and '.join(symptom.frames)}"
+    if not (place.frames or _is_stock(place.message)) and all(each.startswith(in_use) for each in symptom.frames):
+        return _Fit(points + _FRAMES_UNSEEN, place.line, "a fact", unseen)
     return _Fit(points + _FRAMES_UNSEEN, place.line, "all facts" if place.frames else "a version", unseen)
 
 
