@@ -26,6 +26,7 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/cluster.py
 

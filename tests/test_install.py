@@ -27,6 +27,15 @@ pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 UV = [sys.executable, "-m", "uv", "--quiet"]
 README_LINES = re.findall(r"(?m)^((?:pipx?|uvx?) .*?)(?: +#.*)?$", PAGES[ROOT / "README.md"])
+# msgspec reads a class's annotations only when it first decodes one, which may be only on a machine with a GPU.
+EVERY_TYPE = """
+import importlib, pkgutil, envdoctor, msgspec.inspect
+for found in pkgutil.walk_packages(envdoctor.__path__, "envdoctor."):
+    if not found.name.startswith(("envdoctor.probes", "envdoctor.__main__")) and "describe_interp" not in found.name:
+        for each in vars(importlib.import_module(found.name)).values():
+            if isinstance(each, type(msgspec.Struct)):
+                msgspec.inspect.type_info(each)
+"""
 
 
 def other_python(version):
@@ -143,6 +152,10 @@ class TestLowerBounds:
         bounds = {canonicalize_name(each.name): Version(str(each.specifier).removeprefix(">=")) for each in declared}
         installed = report("--python", lowest, "--no-probes")["environment"]["packages"]
         assert {name: Version(installed[name]) for name in bounds} == bounds
+
+    def test_every_module_imports_and_its_types_resolve(self, lowest):
+        done = subprocess.run([lowest, "-I", "-c", EVERY_TYPE], capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
 
     def test_every_command_of_the_manual(self, lowest, tmp_path):
         reader = Reader(tmp_path, small=True, doctor=lowest)
