@@ -125,8 +125,11 @@ def test_curled_quotes_in_a_log_are_straight_again():
     assert read_log(write("curled.log", curled)).failure == read_log(write("job.log", LOG)).failure
 
 
-def test_json_with_an_escaped_emoji():
-    assert job_in(write("config.json", json.dumps(MODEL | {"id2label": {"0": "\U0001f600"}})))["model_type"] == "gpt2"
+@pytest.mark.parametrize("text", ["\U0001f600", "\ud800", "\\ud800"])
+def test_json_with_escaped_surrogates(text):
+    cells = [*CELLS, {"cell_type": "code", "source": f"# {text}", text: 1}, {"cell_type": text}]
+    assert job_in(write("train.ipynb", json.dumps({"cells": cells})))["precision"] == "fp16"
+    assert job_in(write("config.json", json.dumps(MODEL | {"id2label": {"0": text}})))["model_type"] == "gpt2"
 
 
 @pytest.mark.parametrize("read", [read_text, read_log])

@@ -21,7 +21,7 @@ _TAB_INDENT = re.compile(r"^ *\t", re.MULTILINE)
 _WIDE_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
 _WIDE_SPACE_IN_SYNTAX = re.compile(f"^(?: *-?|[^#\n:]*: ?){_WIDE_SPACE.pattern}", re.MULTILINE)
 _JSON_COMMENT = re.compile(r'^[ \t]*(?://|#|/\*.{0,300}\*/$).*|(?<=[ \t,{])//[^"\n]{0,300}$', re.MULTILINE)
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]\w\w")  # JSON writes an emoji as two, which YAML refuses
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]\w\w")
 _CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
 
 
@@ -63,11 +63,16 @@ def parse_document(text: str, name: str) -> Document:
 def parse_json(text: str, name: str) -> Any:
     """For files that programs write, where no line is wanted but that of a mistake."""
     try:
-        return json.loads(text)
+        return json.loads(_without_surrogates(text))
     except json.JSONDecodeError as error:
         raise EnvdoctorError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError):
         raise EnvdoctorError(f"{name} holds a number or a nesting too large to read") from None
+
+
+def _without_surrogates(json_text: str) -> str:
+    """JSON writes an emoji as two of them. YAML refuses those, and one alone cannot be encoded again."""
+    return _ESCAPED_SURROGATE.sub(r"\\ufffd", json_text)
 
 
 def _line_at(text: str, offset: int) -> int:
@@ -76,7 +81,7 @@ def _line_at(text: str, offset: int) -> int:
 
 def _parse_braces(text: str, name: str) -> Entries:
     """JSON is YAML but for its tabs, and only the YAML parser tells lines. DeepSpeed also allows comments."""
-    plain = _ESCAPED_SURROGATE.sub("\ufffd", _JSON_COMMENT.sub("", text).replace("\t", " "))
+    plain = _without_surrogates(_JSON_COMMENT.sub("", text).replace("\t", " "))
     try:
         return _parse(plain, name)
     except EnvdoctorError as refusal:

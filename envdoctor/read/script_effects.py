@@ -28,9 +28,7 @@ def read_other_calls(script: Gatherer) -> None:
             script.put(key, True)
     for call in script.source.calls:
         if re.fullmatch(r"prepare_model_for_(kbit|int8)_training", call.name):
-            script.entries.setdefault(
-                "@kbit", Entry(False, script.source.name)
-            )  # true: it asks for checkpointing
+            script.entries.setdefault("@kbit", Entry(False, script.source.name))  # true: it asks for checkpointing
             turns_checkpointing_on(script, call, "@kbit")
         elif re.fullmatch(r"(gradient|activation)_checkpointing_enable", call.name):
             turns_checkpointing_on(script, call)
