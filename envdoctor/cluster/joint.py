@@ -11,6 +11,7 @@ from envdoctor.knowledge.rule import Rules
 from envdoctor.model.comparison import grouped
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.nodes import NodeFinding, some_of
+from envdoctor.model.report import job_of
 
 _LOST_A_PEER = re.compile(
     r"(?:closed|reset) by (?:remote )?peer|remote process exited|Broken pipe|Failed to recv", re.I

@@ -2,18 +2,14 @@
 
 import re
 import shlex
+from functools import partial
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 
 
 def commands(fix: Fix, environment: Environment) -> list[str]:
-    python = environment.interpreter or "python"
-    uv = environment.installer == "uv"
-
-    def pip(verb: str, *arguments: str) -> list[str]:
-        return ["uv", "pip", verb, "--python", python, *arguments] if uv else [python, "-m", "pip", verb, *arguments]
-
+    pip = partial(pip_words, environment)
     lines = [pip("uninstall", *fix.remove)] if fix.remove else []
     if fix.install:
         options = ["--force-reinstall", "--no-deps"] if fix.reinstall else []
@@ -21,14 +17,20 @@ def commands(fix: Fix, environment: Environment) -> list[str]:
             options += ["--no-build-isolation", "--no-cache-dir"]
         options += ["--index-url", fix.index_url] if fix.index_url else []
         lines.append(pip("install", *map(_smallest_step, fix.install), *options))
-    if lines and not uv and environment.lacks("pip"):
-        lines.insert(0, [python, "-m", "ensurepip"])
+    if lines and environment.installer != "uv" and environment.lacks("pip"):
+        lines.insert(0, [environment.interpreter or "python", "-m", "ensurepip"])
     lines += [["unset", name] if value is None else ["export", f"{name}={value}"] for name, value in fix.env.items()]
     text = [command_line(line, environment) for line in lines]
     managed = environment.externally_managed and (fix.install or fix.remove)
     return (
         ["# The system manages this Python, and pip will refuse: use a virtual environment", *text] if managed else text
     )
+
+
+def pip_words(environment: Environment, verb: str, *arguments: str) -> list[str]:
+    python = environment.interpreter or "python"
+    start = ["uv", "pip", verb, "--python", python] if environment.installer == "uv" else [python, "-m", "pip", verb]
+    return [*start, *arguments]
 
 
 def _smallest_step(requirement: str) -> str:

@@ -8,7 +8,7 @@ from typing import TextIO
 from envdoctor.model.environment import Environment
 from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Report
-from envdoctor.render.commands import command_line, commands
+from envdoctor.render.commands import command_line, commands, pip_words
 from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines
 from envdoctor.render.page import Page, Styled
@@ -24,9 +24,6 @@ def plan_commands(plan: Plan, environment: Environment) -> list[str]:
     python, uv = environment.interpreter or "python", environment.installer == "uv"
     conda = {name for name, origin in environment.origins.items() if origin.kind == "conda"}
 
-    def pip(verb: str, *arguments: str) -> list[str]:
-        return ["uv", "pip", verb, "--python", python, *arguments] if uv else [python, "-m", "pip", verb, *arguments]
-
     def by_conda(texts: Sequence[str]) -> list[str]:
         return [text for text in texts if re.split(r"[^\w.-]", text)[0] in conda]
 
@@ -37,8 +34,8 @@ def plan_commands(plan: Plan, environment: Environment) -> list[str]:
         options = ["--no-deps", "--force-reinstall"]
     options += ["--extra-index-url", plan.index_url] if plan.index_url else []
     options += ["--index-strategy", "unsafe-best-match"] if plan.index_url and uv else []
-    lines = [pip("uninstall", *["-y"] * (not uv), *remove)] * bool(remove)
-    lines += [pip("install", *options, *install)] * bool(install)
+    lines = [pip_words(environment, "uninstall", *["-y"] * (not uv), *remove)] * bool(remove)
+    lines += [pip_words(environment, "install", *options, *install)] * bool(install)
     if lines and not uv and environment.lacks("pip"):
         lines.insert(0, [python, "-m", "ensurepip"])
     prefix = re.sub(r"([/\\]bin)?[/\\][^/\\]*$", "", environment.interpreter or "")
