@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from stacks import pins, stack
 
 import envdoctor
+from envdoctor.diagnose.api_ranges import nearest_span
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
 from envdoctor.knowledge.shipped import shipped_folder
+from envdoctor.model.environment import Environment
 
 FREEZE = (
     "torch==2.6.0 filelock==3.18.0 typing-extensions==4.13.0 sympy==1.13.1 networkx==3.4 jinja2==3.1.6 fsspec==2025.3.0"
@@ -363,3 +365,9 @@ def test_a_refusal_moves_the_library_towards_the_version_that_it_refuses(check, 
     [refused] = errors(check(f"transformers==4.49.0 tokenizers=={installed}", log))
     assert ways(refused) == ["tokenizers<0.22,>=0.21", other_way]
     assert "unmet-requirement" in refused.also
+
+
+def test_a_release_older_than_the_record_is_told_the_first_that_is_known_to_serve():
+    known = history("transformers")
+    span = nearest_span("transformers", range(10), Environment(packages={"transformers": "3.0.0"}))
+    assert span.fix().summary.endswith(f"to {known.index.releases[0]}")

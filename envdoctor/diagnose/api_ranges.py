@@ -77,7 +77,8 @@ def nearest_span(module: str, served: Collection[int], environment: Environment)
     if at is not None and at >= len(releases):  # it went in some release that is newer than the record
         end = end or release_of(str(version_of(module, environment)))
     upward = bool(above) or end is None
-    return Span(module, releases[first] if first else None, end, upward) if first or end else None
+    floor = releases[first] if first or above else None  # the installed release may be older than the record
+    return Span(module, floor, end, upward) if floor or end else None
 
 
 def span_without(module: str, fails: Callable[[int], bool], environment: Environment, upward: bool) -> Span | None:

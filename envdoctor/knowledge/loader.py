@@ -48,6 +48,8 @@ def _load_site(folder: Path) -> tuple[Rules, list[Path]]:
             files += [Path(parent, name) for name in names if name.lower().endswith(".toml") and name[0] != "."]
     rules: Rules = {}
     for path in sorted(files):
+        if path.is_fifo() or path.is_char_device():
+            raise EnvdoctorError(f"{path} is not an ordinary file")
         if path.stem in rules:
             raise EnvdoctorError(f"{path}: another file in {folder} already has the id {path.stem!r}")
         rules[path.stem] = _parse(path, read_text(str(path)))
@@ -65,6 +67,6 @@ def _parse(path: Path, text: str) -> Rule:
             raise EnvdoctorError("a file's name is its rule's id: use letters, digits, dots and hyphens")
         rule = msgspec.toml.decode(text, type=Rule)
         validate(rule, probe_specs())
-    except (EnvdoctorError, msgspec.DecodeError, msgspec.ValidationError, RecursionError) as error:
+    except (EnvdoctorError, msgspec.DecodeError, ValueError, RecursionError) as error:
         raise EnvdoctorError(f"{path}: {str(error).replace('`$.', '`')}") from None
     return rule

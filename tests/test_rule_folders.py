@@ -1,4 +1,6 @@
-"""A site's rules are parsed once, and again whenever they change."""
+"""A folder of rules is parsed once, and again whenever it changes."""
+
+import os
 
 import pytest
 
@@ -57,3 +59,15 @@ def test_one_relative_name_in_two_projects_gives_the_rules_of_each(site, monkeyp
     assert titles(site, "site") == {"first": "One"}
     monkeypatch.chdir(other.parent)
     assert titles(site, "site") == {}
+
+
+def test_a_pipe_among_the_rules_is_refused_and_not_waited_for(site):
+    os.mkfifo(site / "pipe.toml")
+    with pytest.raises(EnvdoctorError, match="not an ordinary file"):
+        titles(site)
+
+
+def test_a_number_too_long_for_python_is_refused(site):
+    (site / "first.toml").write_text("schema = " + "9" * 5000)
+    with pytest.raises(EnvdoctorError, match=r"first\.toml"):
+        titles(site)
