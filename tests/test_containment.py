@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import problems, report, settings, statuses
+from helpers import report, settings, statuses
 from stacks import JULY_2024, pins, stack
 from tracing import addressed, traced, written
 
@@ -65,9 +65,9 @@ def test_a_planted_write_and_connection_are_caught(small, trespasses):
     [{}, {"model": "mistralai/Mistral-7B-v0.1", "peft": "lora", "distributed": "ddp", "resume": "false"}],
     ids=["default-probes", "hub-model-on-two-ranks"],
 )
-def test_a_full_check_stays_within_bounds(trespasses, versions, job):
+def test_a_full_check_stays_within_bounds(trespasses, tmp_path, versions, job):
     python = stack(*pins(*versions.split())) if versions else sys.executable
     answer, paths, addresses = trespasses("--python", python, "--timeout", 900, *settings(**job))
     assert (paths, addresses) == (set(), set())
-    assert (problems(answer), statuses(answer)["backward"]) == ({}, "passed")
-    assert not job or "DDP on 2 gloo ranks" in answer["probes"][-1]["detail"]
+    assert (answer["status"], statuses(answer)["backward"]) == (0, "passed")
+    assert not job or any(path.name == "rank1.json" for path in written(tmp_path / "logs", tmp_path))

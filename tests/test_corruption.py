@@ -171,8 +171,10 @@ def test_a_collector_that_crashes_is_reported_and_the_others_stand(venv, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(module, collector, lambda *_: 1 / 0)
         answer = envdoctor.check(python=venv.python, no_probes=True)
-    assert [(each.subject, each.error[:17]) for each in answer.environment.crashes] == [(subject, "ZeroDivisionError")]
-    assert "unmet-requirement" in {each.id for each in answer.findings}
+    found = {each.id: each for each in answer.findings}
+    assert (found.keys(), answer.unchecked) == ({"unmet-requirement", "check-crashed"}, (found["check-crashed"].title,))
+    assert subject in found["check-crashed"].title
+    assert found["check-crashed"].evidence[0].startswith("ZeroDivisionError")
     assert envdoctor.check(python=venv.python, no_probes=True).environment.crashes == ()  # it was not kept
 
 
@@ -180,4 +182,4 @@ def test_packages_that_could_not_be_listed_are_unknown_and_not_absent(small, mon
     monkeypatch.setattr(survey, "installed_copies", lambda *_: 1 / 0)
     answer = envdoctor.check(python=small.venv.python, probe="imports")
     assert [each.subject for each in answer.environment.crashes] == ["the installed packages"]
-    assert (answer.exit_status(), answer.probes[0].status) == (0, "passed")
+    assert (answer.verdict, answer.probes[0].status) == ("incomplete", "passed")

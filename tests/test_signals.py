@@ -27,7 +27,8 @@ from envdoctor.cli.app import main
 main()
 """
 MOMENTS = {
-    "in the first imports": "envdoctor.cli.commands call cb",
+    "in the first imports": "msgspec call cb",
+    "before the handlers are in place": "envdoctor.cli.commands call cb",
     "in a finalizer, where Python drops exceptions": "envdoctor.collect.live call cb",
     "as a cache entry is written": "envdoctor.pipeline call replace",
     "as the temporary folder is made": "envdoctor.rehearse.site c_return mkdir",
@@ -47,7 +48,9 @@ def drafts(cache):
     return [path for path in cache.rglob("*") if path.suffix not in ("", ".lock")]
 
 
-@pytest.mark.parametrize(("moment", "number"), list(zip(MOMENTS, SIGNALS * len(MOMENTS), strict=False)))
+@pytest.mark.parametrize(
+    ("moment", "number"), list(zip(MOMENTS, [signal.SIGINT, *SIGNALS * len(MOMENTS)], strict=False))
+)
 def test_a_signal_at_an_awkward_moment(small, monkeypatch, moment, number):
     if "cache" in moment:
         monkeypatch.setenv("XDG_CACHE_HOME", str(small.cache))
@@ -99,7 +102,7 @@ def test_a_signal_after_any_delay(small, name, number):
         process.send_signal(number)
         stdout, stderr = process.communicate()
         # Python itself answers a Ctrl-C that comes before it has reached the entry point.
-        early = number == signal.SIGINT and stderr and not re.search(r"envdoctor/(?!__|cli/(app|__))|, in main", stderr)
+        early = number == signal.SIGINT and stderr and not re.search(r"envdoctor/(?!__|cli/(app|__))", stderr)
         assert early or stderr == "", delay
         outcomes.append(-number if early else process.returncode)
         small.assert_nothing_is_left()

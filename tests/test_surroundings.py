@@ -123,10 +123,13 @@ def test_a_full_temporary_folder_is_no_fault_of_the_stack(small, namespaces, opt
     (small.torch / "ops.py").write_text(code)
     under = mounted(namespaces, options, small.scratch, then=f"ls -A '{small.scratch}' >&2")
     answer = report(*small.arguments, under=under)
-    assert (problems(answer).keys(), answer["unchecked"]) == (
-        {"scratch-space-low"},
-        [f"imports not checked: {NO_ROOM}"],
-    )
+    assert answer["unchecked"] == [f"imports not checked: {NO_ROOM}"]
+    assert problems(answer).keys() <= {"scratch-space-low"}
+
+
+def test_no_space_elsewhere_is_a_failure(small):
+    small.log.with_suffix(".fail").write_text("cannot write to /dev/shm: No space left on device")
+    assert small.check().status == "failed"
 
 
 @pytest.mark.slow

@@ -23,14 +23,12 @@ def record_damage(copies: Mapping[str, list[Installed]], interpreter: Interprete
     conda = {name: (version, record) for name, version, record in conda_packages(interpreter)}
     for name, (used, *others) in copies.items():
         beside = [each for each in others if each.folder == used.folder and each.version != used.version]
+        breaks = ("transformers",) if (beside or not used.described) and _refused_by_transformers(name, copies) else ()
         if not used.described:
-            breaks = ("transformers",) if _refused_by_transformers(name, None, copies) else ()
             yield Damage(name, "missing-files", (f"{Path(used.info).name}/METADATA",), 1, breaks=breaks)
         elif beside:
             records = tuple(Path(each.info).name for each in (used, *beside))
             versions = tuple(each.version for each in (used, *beside))
-            told = min(copies[name], key=lambda each: each.position)  # Python answers from the first that it finds
-            breaks = ("transformers",) if _refused_by_transformers(name, told, copies) else ()
             yield Damage(name, "two-records", records, versions=versions, breaks=breaks)
         elif name in conda and _replaced(used, *conda[name], interpreter):
             yield Damage(name, "pip-and-conda", versions=(used.version, conda[name][0]))
@@ -38,11 +36,12 @@ def record_damage(copies: Mapping[str, list[Installed]], interpreter: Interprete
             yield Damage(name, "missing-files", (source,), 1, breaks=(name,))
 
 
-def _refused_by_transformers(name: str, told: Installed | None, copies: Mapping[str, list[Installed]]) -> bool:
-    """transformers checks these versions as it is imported."""
+def _refused_by_transformers(name: str, copies: Mapping[str, list[Installed]]) -> bool:
+    """transformers checks these versions as it is imported, and is told that of the record which is listed first."""
     if name not in _CHECKED_BY_TRANSFORMERS or "transformers" not in copies:
         return False
-    packages = {"transformers": copies["transformers"][0], **({name: told} if told and told.described else {})}
+    told = min(copies[name], key=lambda each: each.position)
+    packages = {"transformers": copies["transformers"][0], **({name: told} if told.described else {})}
     return any(each.needs == name for each in unmet_requirements(packages, {}, {}))
 
 

@@ -1,7 +1,6 @@
 """Where workers run: an interpreter, its devices, and a temporary folder for all that they write."""
 
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -17,8 +16,7 @@ from envdoctor.rehearse.target import Target, target_of
 from envdoctor.rehearse.variables import gpu_names
 
 NO_ROOM = "the temporary folder is full or read-only; set TMPDIR to another"
-_OUT_OF_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File too large")
-_LITTLE_BYTES = 2**20
+_ENOUGH_BYTES = 8 * 2**20  # for any one file of a probe
 _REMOVAL_PAUSES = (0, 0.05, 0.5)  # seconds: ranks die a moment after their worker, and may write until then
 
 
@@ -29,14 +27,14 @@ class Site(NamedTuple):
     gpus: list[str]
 
     def lacked_room(self, failure: Failure) -> bool:
-        """Then the failure says nothing about the stack. Not every library names the cause."""
-        if any(_OUT_OF_ROOM.search(link.message) for link in failure.chain()):
-            return True
+        """Then the failure says nothing about the stack. Not every library names the cause, so the folder is tried."""
+        if failure.root.exception.endswith(("ImportError", "ModuleNotFoundError")):
+            return False
         try:
             with tempfile.TemporaryFile(dir=self.scratch) as file:
-                file.write(bytes(_LITTLE_BYTES))
+                file.write(bytes(_ENOUGH_BYTES))
         except OSError:
-            return not failure.root.exception.endswith(("ImportError", "ModuleNotFoundError"))
+            return True
         return False
 
 
