@@ -1,7 +1,9 @@
 """envdoctor check"""
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
-from envdoctor.cli.shared import finish, takes_request
+from envdoctor.cli.output import finish
+from envdoctor.cli.overrun import at_most
+from envdoctor.cli.request_options import takes_request
 from envdoctor.pipeline import run_check
 from envdoctor.render.progress import live_progress
 from envdoctor.request import Request
@@ -14,6 +16,6 @@ def check(request: Request, fail_on: FailOnOption = FailOn.error, output_format:
     Name your job with --job, --set or its launch command, which is read and never run. Exits 0 if no error is found,
     1 if one is, and 2 if it could not check. The word `check` may be left out.
     """
-    with live_progress() as progress:
+    with at_most(request.timeout), live_progress() as progress:
         report = run_check(request, progress)
     finish(report, output_format, fail_on)

@@ -4,7 +4,8 @@ import sys
 from typing import Annotated
 
 from envdoctor.cli.options import Argument, Format, FormatOption
-from envdoctor.cli.shared import PROBE_OPTIONS, takes_request
+from envdoctor.cli.overrun import at_most
+from envdoctor.cli.request_options import PROBE_OPTIONS, takes_request
 from envdoctor.render.json_report import json_text
 from envdoctor.render.progress import live_progress
 from envdoctor.request import Request
@@ -22,7 +23,7 @@ def diff(request: Request, inputs: Inputs, output_format: FormatOption = Format.
     from envdoctor.compare import run_diff
     from envdoctor.render.comparison import comparison_markdown, write_comparison
 
-    with live_progress() as progress:
+    with at_most(request.timeout), live_progress() as progress:
         comparison = run_diff(inputs, request, progress)
     if output_format is Format.text:
         write_comparison(comparison, sys.stdout)

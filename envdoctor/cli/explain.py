@@ -3,7 +3,9 @@
 from typing import Annotated
 
 from envdoctor.cli.options import Argument, FailOn, FailOnOption, Format, FormatOption
-from envdoctor.cli.shared import PROBE_OPTIONS, finish, takes_request
+from envdoctor.cli.output import finish
+from envdoctor.cli.overrun import at_most
+from envdoctor.cli.request_options import PROBE_OPTIONS, takes_request
 from envdoctor.pipeline import run_explain
 from envdoctor.render.progress import live_progress
 from envdoctor.request import Request
@@ -20,6 +22,6 @@ def explain(
     LOG is a job's log, a cell's output or an issue thread; - for stdin. Versions and the launch line are read from the
     log itself; --from, --python, --job and --set add to them.
     """
-    with live_progress() as progress:
+    with at_most(request.timeout), live_progress() as progress:
         report = run_explain(log, request, progress)
     finish(report, output_format, fail_on)

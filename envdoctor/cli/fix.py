@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec.structs import replace
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
-from envdoctor.cli.shared import takes_request
+from envdoctor.cli.request_options import takes_request
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.progress import live_progress
 from envdoctor.request import Request

@@ -4,7 +4,8 @@ import sys
 from typing import Annotated
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Option
-from envdoctor.cli.shared import takes_request, write
+from envdoctor.cli.output import write
+from envdoctor.cli.request_options import takes_request
 from envdoctor.cli.streams import say
 from envdoctor.cluster import hooks
 from envdoctor.cluster.contract import STOP

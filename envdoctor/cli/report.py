@@ -4,7 +4,9 @@ import sys
 from typing import Annotated
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Option
-from envdoctor.cli.shared import finish, takes_request
+from envdoctor.cli.output import finish
+from envdoctor.cli.overrun import at_most
+from envdoctor.cli.request_options import takes_request
 from envdoctor.render.progress import live_progress
 from envdoctor.request import Request
 
@@ -27,7 +29,7 @@ def report(
     from envdoctor.render.bug_report import bug_report
     from envdoctor.reporting import run_report
 
-    with live_progress() as progress:
+    with at_most(request.timeout), live_progress() as progress:
         bug = run_report(request, log, progress)
     if output_format is not Format.markdown:
         finish(bug.report, output_format, fail_on)

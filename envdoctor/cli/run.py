@@ -4,7 +4,8 @@ import sys
 from functools import partial
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
-from envdoctor.cli.shared import takes_request, write
+from envdoctor.cli.output import write
+from envdoctor.cli.request_options import takes_request
 from envdoctor.cli.streams import say
 from envdoctor.model.report import Report
 from envdoctor.render.plain import printable

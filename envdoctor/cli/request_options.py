@@ -1,15 +1,13 @@
-"""What the commands that end in a report have in common: the options that make a Request, and the printing."""
+"""The options that make a Request, for the commands that share them."""
 
 import inspect
-import sys
 from collections.abc import Callable
-from typing import Any, NoReturn, TextIO
+from typing import Any
 
 from envdoctor.cli import options
-from envdoctor.cli.options import FailOn, Format
+from envdoctor.cli.streams import say
 from envdoctor.diagnose.ids import unknown_id_notes
 from envdoctor.knowledge.loader import load_rules
-from envdoctor.model.report import Report
 from envdoctor.render.plain import printable
 from envdoctor.request import DEFAULT_TIMEOUT, Request
 
@@ -77,27 +75,4 @@ def takes_request(*, without: tuple[str, ...] = (), project: bool = True) -> Cal
 def _note_unknown_ids(request: Request) -> None:
     if request.ignored:
         for note in unknown_id_notes(request.ignored, load_rules(request.rule_folders, request.cache)):
-            print(f"envdoctor: {printable(note)}", file=sys.stderr)
-
-
-def write(report: Report, output_format: Format, stream: TextIO) -> None:
-    # Each renderer has imports of its own that the others need not wait for.
-    if output_format is Format.text:
-        from envdoctor.render.terminal import write_report
-
-        write_report(report, stream)
-    elif output_format is Format.json:
-        from envdoctor.render.json_report import json_text
-
-        stream.write(json_text(report))
-    else:
-        from envdoctor.render.markdown import markdown
-
-        stream.write(markdown(report))
-
-
-def finish(report: Report, output_format: Format, fail_on: FailOn) -> NoReturn:
-    """Print the report, and exit with its status."""
-    write(report, output_format, sys.stdout)
-    sys.stdout.flush()
-    sys.exit(report.exit_status(fail_on.value))
+            say(printable(note))

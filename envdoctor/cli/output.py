@@ -1,0 +1,30 @@
+"""Prints a report in the format that was asked for."""
+
+import sys
+from typing import NoReturn, TextIO
+
+from envdoctor.cli.options import FailOn, Format
+from envdoctor.model.report import Report
+
+
+def write(report: Report, output_format: Format, stream: TextIO) -> None:
+    # Each renderer has imports of its own that the others need not wait for.
+    if output_format is Format.text:
+        from envdoctor.render.terminal import write_report
+
+        write_report(report, stream)
+    elif output_format is Format.json:
+        from envdoctor.render.json_report import json_text
+
+        stream.write(json_text(report))
+    else:
+        from envdoctor.render.markdown import markdown
+
+        stream.write(markdown(report))
+
+
+def finish(report: Report, output_format: Format, fail_on: FailOn) -> NoReturn:
+    """Print the report, and exit with its status."""
+    write(report, output_format, sys.stdout)
+    sys.stdout.flush()
+    sys.exit(report.exit_status(fail_on.value))
