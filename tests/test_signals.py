@@ -27,9 +27,8 @@ from envdoctor.cli.app import main
 main()
 """
 MOMENTS = {
-    "in the first imports": "msgspec call cb",
+    "as a compiled module loads": "datetime call <module>",
     "before the handlers are in place": "envdoctor.cli.commands call cb",
-    "in a finalizer, where Python drops exceptions": "envdoctor.collect.live call cb",
     "as a cache entry is written": "envdoctor.pipeline call replace",
     "as the temporary folder is made": "envdoctor.rehearse.site c_return mkdir",
     "as the worker is started": "envdoctor.rehearse.site c_return fork_exec",
@@ -61,6 +60,18 @@ def test_a_signal_at_an_awkward_moment(small, monkeypatch, moment, number):
     assert process.returncode in (128 + number, -number)
     small.assert_nothing_is_left()
     assert drafts(small.cache) == []
+
+
+def test_a_signal_in_a_finalizer_is_not_lost():
+    code = """if True:
+        import os, signal, time
+        from envdoctor.cli.interruption import unwind_on_signals
+        unwind_on_signals()
+        type("Doomed", (), {"__del__": lambda _: os.kill(os.getpid(), signal.SIGTERM) or time.sleep(60)})()
+        time.sleep(60)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (143, "")
 
 
 def test_a_second_signal_does_not_cut_the_clean_up_short(small):

@@ -1,9 +1,11 @@
 """Turns a signal into an exception, so that a run unwinds."""
 
+import _thread
 import os
 import signal
 import sys
-import threading
+import time
+from types import FrameType
 from typing import TypeVar
 
 from envdoctor.knowledge.leftovers import ENDING_SIGNALS
@@ -35,16 +37,31 @@ def cause(error: BaseException | None, kind: type[Error]) -> Error | None:
     return error if error is None or isinstance(error, kind) else cause(error.__context__, kind)
 
 
-def _unwind(number: int, _frame: object) -> None:
-    if not cause(sys.exc_info()[1], Interruption):  # a second signal must not cut the clean-up short
+def _unwind(number: int, frame: FrameType | None) -> None:
+    if _would_be_lost(frame):
+        _thread.start_new_thread(_send_soon, (number,))
+    elif not cause(sys.exc_info()[1], Interruption):  # a second signal must not cut the clean-up short
         raise Interruption(number)
 
 
+def _would_be_lost(frame: FrameType | None) -> bool:
+    """A compiled module may swallow what is raised while it loads, and then crash: msgspec does."""
+    while frame:
+        if frame.f_code is _send_again_if_lost.__code__ or frame.f_code.co_name == "_find_and_load":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _send_again_if_lost(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops what is raised in a finalizer, and every import runs one."""
+    """Python drops what is raised in a finalizer."""
     if isinstance(lost.exc_value, Interruption):
-        timer = threading.Timer(_AGAIN_AFTER_SECONDS, os.kill, [os.getpid(), lost.exc_value.number])
-        timer.daemon = True
-        timer.start()
+        # threading takes locks, which the interrupted code may hold.
+        _thread.start_new_thread(_send_soon, (lost.exc_value.number,))
     else:
         sys.__unraisablehook__(lost)
+
+
+def _send_soon(number: int) -> None:
+    time.sleep(_AGAIN_AFTER_SECONDS)
+    os.kill(os.getpid(), number)

@@ -1,15 +1,18 @@
 """How much host memory a job here may use."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 
 def host_memory_mib() -> int | None:
     """The machine's, or less where a scheduler or container limits this process's control group."""
+    if sys.platform == "win32":
+        return None
     try:
         limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    except (AttributeError, ValueError, OSError):
+    except (ValueError, OSError):
         return None
     for file in _limit_files():
         with suppress(OSError, ValueError):  # absent, or "max"
