@@ -1,8 +1,13 @@
 """A tiny LoRA fine-tune, run inside each measured environment. It exits 0 if it trained, evaluated and saved.
 
+    python workload.py [--model NAME] [--bf16]
+
 Keyword names follow the installed signatures, so a failure is the environment's and not this script's.
 """
 
+from __future__ import annotations
+
+import argparse
 import inspect
 import math
 import sys
@@ -56,16 +61,31 @@ def letter_tokenizer() -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **special)
 
 
-def lora_model(tokenizer: Any) -> Any:
-    from peft import LoraConfig, get_peft_model
+def save_tiny_llama() -> str:
     from transformers import AutoModelForCausalLM, LlamaConfig
 
+    tokenizer = letter_tokenizer()
     sizes = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = LlamaConfig(vocab_size=len(tokenizer), pad_token_id=0, bos_token_id=1, eos_token_id=2, **sizes)
     for part in AutoModelForCausalLM.from_config(config), tokenizer:
         part.save_pretrained("llama")
-    adapter = LoraConfig(task_type="CAUSAL_LM", r=2, target_modules=["q_proj", "v_proj"])
-    return get_peft_model(AutoModelForCausalLM.from_pretrained("llama"), adapter)
+    return str(Path("llama").resolve())  # some peft releases ask the Hub about a relative path
+
+
+def padding_tokenizer(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def lora_model(name: str) -> Any:
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    adapter = LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=8, lora_dropout=0.0)
+    return get_peft_model(AutoModelForCausalLM.from_pretrained(name), adapter)
 
 
 def texts() -> Any:
@@ -86,19 +106,24 @@ def plain_trainer(model: Any, tokenizer: Any, data: Any) -> Any:
 def sft_trainer(model: Any, tokenizer: Any, data: Any) -> Any:
     from trl import SFTConfig, SFTTrainer
 
-    arguments = SFTConfig(
-        **TRAINING, **supported(SFTConfig, use_cpu=True, max_seq_length=16, dataset_text_field="text")
-    )
+    options = supported(SFTConfig, use_cpu=True, max_seq_length=16, dataset_text_field="text")
+    arguments = SFTConfig(**{**TRAINING, **options})
     processor = supported(SFTTrainer.__init__, processing_class=tokenizer) or {"tokenizer": tokenizer}
     return SFTTrainer(model=model, args=arguments, train_dataset=data, eval_dataset=data, **processor)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", help="a real causal language model, in place of a tiny random one")
+    parser.add_argument("--bf16", action="store_true")
+    options = parser.parse_args()
+    if options.bf16:
+        TRAINING.update(bf16=True, use_cpu=True)
     reach("import")
     import_libraries()
     reach("model")
-    tokenizer = letter_tokenizer()
-    model = lora_model(tokenizer)
+    tokenizer = padding_tokenizer(options.model) if options.model else letter_tokenizer()
+    model = lora_model(options.model or save_tiny_llama())
     reach("data")
     data = texts()
     reach("trainer")
