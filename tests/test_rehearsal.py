@@ -108,6 +108,13 @@ def test_trls_trainers(with_trl, trainer):
 
 
 @slow
+def test_a_trl_whose_loss_keeps_no_logits(tmp_path):
+    python = stack("transformers", "peft", "accelerate", "trl", "--exclude-newer=2026-08-01")
+    with worker_for(python, tmp_path) as worker:
+        assert_clean(rehearsed(worker, framework="trl", peft="lora"), "SFT, LoRA")
+
+
+@slow
 @pytest.mark.parametrize("stage", [2, 3])
 def test_deepspeed(tmp_path, stage):
     with worker_for(stack("transformers", "peft", "accelerate", "deepspeed", "ninja"), tmp_path) as worker:
@@ -184,29 +191,34 @@ transformers.LlamaForCausalLM.forward = poisoned
 """
 
 
+@pytest.mark.parametrize(("torch", "warned"), [("2.5.0", True), pytest.param("2.4.1", False, marks=slow)])
+def test_nan_from_left_padding_is_a_warning_but_expected_of_an_old_torch_on_a_cpu(plant, torch, warned):
+    fault = f"{NAN_ON_PADDING}torch.__version__ = {torch!r}"
+    answer = report(*plant("envdoctor_probes.job", fault), *only("job"), *settings(peft="lora"))
+    assert statuses(answer)["job"] == "passed"
+    assert problems(answer).get("unexplained-failure") == ("warning" if warned else None)
+    assert ("padding on the left makes the loss or a gradient NaN" in str(answer["findings"])) == warned
+
+
+@slow
 @pytest.mark.parametrize(
-    ("module", "sabotage", "facts", "complaint"),
+    ("sabotage", "facts", "complaint"),
     [
-        ("job", NAN_ON_PADDING, {}, "padding on the left makes the loss or a gradient NaN"),
-        pytest.param(
-            "rehearsal.strategies",
+        (
             "import torch; torch.nn.parallel.DistributedDataParallel.forward = lambda self, **k: self.module(**k)",
             {"distributed": "ddp"},
             "differ from rank 0's",
-            marks=slow,
         ),
-        pytest.param(
-            "rehearsal.strategies",
+        (
             "import torch.distributed.fsdp as fsdp; fsdp.fully_shard = lambda *_, **__: None",
             {"distributed": "fsdp2"},
             "left a weight unsharded",
-            marks=slow,
         ),
     ],
-    ids=["padding", "ranks-agree", "really-wrapped"],
+    ids=["ranks-agree", "really-wrapped"],
 )
-def test_a_planted_silent_failure_is_caught(plant, module, sabotage, facts, complaint):
-    answer = report(*plant(f"envdoctor_probes.{module}", sabotage), *only("job"), *settings(**facts))
+def test_a_planted_silent_failure_is_caught(plant, sabotage, facts, complaint):
+    answer = report(*plant("envdoctor_probes.rehearsal.strategies", sabotage), *only("job"), *settings(**facts))
     assert (answer["verdict"], complaint in answer["probes"][-1]["detail"]) == ("broken", True)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from ..support.models import trainable
+from ..support.models import release, trainable
 from ..support.steps import LOW_LOSS_SCALE, autocast, difference, snapshot
 from ..support.trainer import fit
 from ..support.trial import expect
@@ -76,13 +76,15 @@ def accumulation(setting: Setting) -> None:
         _expect_same(split, whole, "accumulating batches of unequal lengths")
 
 
-def padding(setting: Setting) -> None:
+def left_padding(setting: Setting) -> None:
+    # It masks whole rows. Before 2.5 those can be NaN in torch's attention; transformers prevents that only on a GPU.
+    if setting.device == "cpu" and release(torch) < (2, 5):
+        return
     model = load(setting)
-    for side in ("right", "left"):
-        batch = {key: value.to(setting.device) for key, value in data.padded(data.rows(4), side == "left").items()}
-        with autocast(setting.device, setting.recipe.precision):
-            loss = model(**batch).loss
-        (loss.float() * LOW_LOSS_SCALE).backward()
-        gradients = [each.grad for each in trainable(model).values() if each.grad is not None]
-        finite = torch.isfinite(loss) and all(torch.isfinite(each).all() for each in gradients)
-        expect(finite, f"padding on the {side} makes the loss or a gradient NaN")
+    batch = {key: value.to(setting.device) for key, value in data.padded(data.rows(4), left=True).items()}
+    with autocast(setting.device, setting.recipe.precision):
+        loss = model(**batch).loss
+    (loss.float() * LOW_LOSS_SCALE).backward()
+    gradients = [each.grad for each in trainable(model).values() if each.grad is not None]
+    finite = torch.isfinite(loss) and all(torch.isfinite(each).all() for each in gradients)
+    expect(finite, "padding on the left makes the loss or a gradient NaN")

@@ -48,8 +48,10 @@ def logits(model: Any, device: str, precision: str = "fp32") -> Any:
     model.eval()
     with torch.no_grad(), autocast(device, precision):
         output = model(**batch(device))
-    expect(torch.isfinite(output.loss) and torch.isfinite(output.logits).all(), "the evaluation is not finite")
-    return output.logits.float().cpu()
+        # A chunked or fused loss, as TRL patches in, keeps no logits where there are labels.
+        values = model(**{**batch(device), "labels": None}).logits if output.logits is None else output.logits
+    expect(torch.isfinite(output.loss) and torch.isfinite(values).all(), "the evaluation is not finite")
+    return values.float().cpu()
 
 
 def difference(values: Any, reference: Any) -> float:
