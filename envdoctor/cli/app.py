@@ -13,8 +13,10 @@ def main() -> None:
     from envdoctor.cli.commands import dispatch
     from envdoctor.cli.ending import run_and_exit
     from envdoctor.cli.interruption import unwind_on_signals
+    from envdoctor.cli.search_path import step_off_path
     from envdoctor.cli.streams import prepare_streams
 
+    step_off_path()
     prepare_streams()
     unwind_on_signals()
     if sys.argv[1:2] == ["prologue"]:  # a scheduler gives exit statuses meanings of its own

@@ -20,7 +20,7 @@ BUILT_IN = frozenset(
         "bitsandbytes-library-missing", "built-for-another-python", "built-for-another-torch", "built-for-numpy-1",
         "cause-found-by-experiment", "check-crashed", "compiler-missing", "config-stray-whitespace",
         "conflicting-versions", "copy-hides-library", "cuda-library-mismatch", "cuda-library-missing",
-        "cuda-library-shadowed", "deepspeed-contradicts-trainer", "driver-library-mismatch", "driver-not-loaded",
+        "cuda-library-shadowed", "deepspeed-contradicts-trainer", "driver-library-mismatch",
         "fabric-manager-not-running", "files-missing", "files-overwritten", "gpu-access-denied",
         "gpu-leftover-processes", "gpu-lost", "gpu-memory-fault", "gpu-memory-fault-contained", "gpu-missing",
         "gpu-needs-reset", "gpu-required", "gpu-row-remap-failed", "gpu-slowdown", "installed-by-pip-and-conda",

@@ -20,7 +20,7 @@ class UvFailed(Exception):
 
 class NoUv(EnvdoctorError):
     def __init__(self) -> None:
-        super().__init__("uv is not installed: pip install 'envdoctor[fix]'")
+        super().__init__("uv is not installed: pip install uv")
 
 
 def _executable() -> str:
