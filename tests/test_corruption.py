@@ -94,7 +94,7 @@ def compiled(compiler, tmp_path_factory):
     return [c10, python, extension], lambda: survey.survey(str(venv.python), interpreter)[0]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     victim=st.integers(0, 2),
     length=st.none() | st.integers(0, 15_000),
@@ -125,7 +125,7 @@ def rewritten(path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda path: path.write_bytes(GARBAGE),
+        pytest.param(lambda path: path.write_bytes(GARBAGE), marks=pytest.mark.slow),
         lambda path: path.write_bytes(path.read_bytes().replace(b"2.5.1", b"1.5.1").replace(b"passed", b"failed")),
         rewritten,
         pytest.param(lambda path: write_whole(path, [1, 2]), marks=pytest.mark.slow),

@@ -25,7 +25,9 @@ def run_on(platform, *arguments, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize(("platform", "name"), [("win32", "windows"), ("darwin", "macos")])
+@pytest.mark.parametrize(
+    ("platform", "name"), [("win32", "windows"), pytest.param("darwin", "macos", marks=pytest.mark.slow)]
+)
 def test_a_live_check_of_a_job(venv, tmp_path, platform, name):
     install(venv.add_torch("2.5.1"), "peft", "0.15.0", {"peft/__init__.py": "from . import a\n", "peft/a.py": "a = 1"})
     (venv.site / "peft/a.py").unlink()

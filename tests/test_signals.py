@@ -26,15 +26,16 @@ sys.setprofile(watch)
 from envdoctor.cli.app import main
 main()
 """
-MOMENTS = {
-    "as a compiled module loads": "datetime call <module>",
-    "before the handlers are in place": "envdoctor.cli.commands call cb",
-    "as a cache entry is written": "envdoctor.pipeline call replace",
-    "as the temporary folder is made": "envdoctor.rehearse.site c_return mkdir",
-    "as the worker is started": "envdoctor.rehearse.site c_return fork_exec",
-    "as the worker is killed": "envdoctor.rehearse.site c_call killpg",
-    "as the temporary folder is removed": "envdoctor.rehearse.site call rmtree",
-}
+SLOW = pytest.mark.slow
+MOMENTS = [
+    pytest.param(signal.SIGINT, "envdoctor.cli.commands call cb", id="before the handlers are in place"),
+    pytest.param(signal.SIGINT, "datetime call <module>", id="as a compiled module loads"),
+    pytest.param(signal.SIGTERM, "envdoctor.pipeline call replace", id="as a cache entry is written", marks=SLOW),
+    pytest.param(signal.SIGINT, "envdoctor.rehearse.site c_return mkdir", id="as the folder is made", marks=SLOW),
+    pytest.param(signal.SIGTERM, "envdoctor.rehearse.site c_return fork_exec", id="as the worker starts", marks=SLOW),
+    pytest.param(signal.SIGINT, "envdoctor.rehearse.site c_call killpg", id="as the worker is killed", marks=SLOW),
+    pytest.param(signal.SIGTERM, "envdoctor.rehearse.site call rmtree", id="as the folder is removed"),
+]
 
 
 def start(command, **options):
@@ -47,15 +48,13 @@ def drafts(cache):
     return [path for path in cache.rglob("*") if path.suffix not in ("", ".lock")]
 
 
-@pytest.mark.parametrize(
-    ("moment", "number"), list(zip(MOMENTS, [signal.SIGINT, *SIGNALS * len(MOMENTS)], strict=False))
-)
+@pytest.mark.parametrize(("number", "moment"), MOMENTS)
 def test_a_signal_at_an_awkward_moment(small, monkeypatch, moment, number):
-    if "cache" in moment:
+    if "replace" in moment:
         monkeypatch.setenv("XDG_CACHE_HOME", str(small.cache))
-    if "killed" not in moment and "removed" not in moment:
+    if not moment.endswith(("killpg", "rmtree")):
         small.log.with_suffix(".hold").touch()  # so that only the signal can end it
-    process = start([sys.executable, "-c", AT_A_MOMENT, f"{number:d} {MOMENTS[moment]}", *small.arguments])
+    process = start([sys.executable, "-c", AT_A_MOMENT, f"{number:d} {moment}", *small.arguments])
     assert process.communicate() == ("", "")
     assert process.returncode in (128 + number, -number)
     small.assert_nothing_is_left()
@@ -95,7 +94,7 @@ def test_a_signal_while_the_target_hangs_at_its_start(small):
     small.assert_nothing_is_left()
 
 
-@pytest.mark.slow
+@SLOW
 @pytest.mark.parametrize("number", SIGNALS)
 @pytest.mark.parametrize("name", ["check", "explain", "report", "diff"])
 def test_a_signal_after_any_delay(small, name, number):

@@ -67,6 +67,7 @@ def test_a_working_directory_that_was_deleted(small):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_user_without_a_home_or_a_name(small, namespaces):
     (small.folder / "work").mkdir()
     nameless = [
@@ -91,7 +92,8 @@ def mounted(namespaces, options, *folders, then=""):
     return [*namespaces, *shell(f'{mounts} "$@"; status=$?; {then or ":"}; exit $status')]
 
 
-@pytest.mark.parametrize("options", ["ro", "size=8k", pytest.param("nr_inodes=4", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["ro", "size=8k", "nr_inodes=4"])
 def test_a_cache_that_is_read_only_or_full_only_costs_time(small, namespaces, options):
     small.cache.mkdir()
     drafts = f"find '{small.cache}' -name '*.*' >&2"
@@ -101,6 +103,7 @@ def test_a_cache_that_is_read_only_or_full_only_costs_time(small, namespaces, op
     assert (answer["verdict"], statuses(answer)) == ("ready", {"imports": "passed"})
 
 
+@pytest.mark.slow
 def test_with_no_temporary_folder_at_all_the_static_checks_stand(small, namespaces):
     small.venv.add("peft", "0.15.0", "torch>=99")
     frozen = 'for each in /tmp /var/tmp /usr/tmp "$TMPDIR"; do [ ! -d $each ] || mount --rbind -o ro $each $each; done'
@@ -114,8 +117,8 @@ def test_with_no_temporary_folder_at_all_the_static_checks_stand(small, namespac
 @pytest.mark.parametrize(
     ("options", "code"),
     [
-        ("nr_inodes=2", ""),
-        ("size=64k", "open('weights', 'wb').write(bytes(2**20))"),
+        pytest.param("nr_inodes=2", "", marks=pytest.mark.slow),
+        pytest.param("size=64k", "open('weights', 'wb').write(bytes(2**20))", marks=pytest.mark.slow),
         ("size=64k", "raise RuntimeError('PytorchStreamWriter failed writing file data/0')"),
     ],
 )
