@@ -14,7 +14,7 @@ from ..support.saved import expect_same_outputs, with_saved_adapter
 from ..support.steps import difference, logits
 from ..support.trainer import Steps, fit
 from ..support.trial import Skip, Trial, expect
-from . import invariants, launch
+from . import invariants, launch, spread
 from .architecture import save_tiny_model
 from .loading import BASE, load, load_base
 from .setting import Setting, choose
@@ -30,7 +30,7 @@ def rehearse(trial: Trial, left_out: dict[str, str]) -> str:
     setting, unsupported = choose(trial)
     require_fp16(setting.recipe, setting.device)
     model_type, obstacle = save_tiny_model(trial, BASE)
-    ranks, not_on_ranks = launch.plan(trial)
+    ranks, not_on_ranks = spread.plan(trial)
     left_out = {**{key: why for key, why in _TOY.items() if key in job}, **unsupported, **not_on_ranks, **left_out}
     if obstacle:
         left_out["model_type"] = obstacle
@@ -62,7 +62,7 @@ def rehearse(trial: Trial, left_out: dict[str, str]) -> str:
     if ranks:
         try:
             summary += f"; {launch.run(trial, ranks)}"
-            left_out = {**launch.simplifications(job), **left_out}
+            left_out = {**spread.simplifications(job), **left_out}
         except Skip as skip:  # as in exclusive mode, where this very process holds the first GPU
             left_out["distributed" if "distributed" in job else "zero_stage"] = str(skip)
     trial.leaving_out(left_out)

@@ -33,8 +33,8 @@ def run(trial: Trial) -> str:
     import torch
     import torch.distributed as distributed
 
-    from .launch import strategy_of
     from .setting import choose
+    from .spread import strategy_of
     from .strategies import STRATEGIES
 
     if trial.target == "gpu":
