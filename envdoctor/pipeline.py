@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from envdoctor import __version__
 from envdoctor.diagnose import verdict
-from envdoctor.diagnose.crashes import crash_gaps
+from envdoctor.diagnose.crashes import crash_finding, crash_gaps
 from envdoctor.gather import Gathered, gather, gather_facts, with_compatibility
 from envdoctor.knowledge.files import STDIN
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.knowledge.probes import probe_specs
+from envdoctor.knowledge.rule import Rules
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.finding import Finding
 from envdoctor.model.probe import ProbeResult
@@ -29,17 +30,29 @@ def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
         progress("Reading the libraries")
         gathered = with_compatibility(facts, rules, request.cache, deadline)
     else:
-        from envdoctor.rehearse.background import in_background
-        from envdoctor.rehearse.supervisor import rehearse
-
-        reading = in_background(lambda: with_compatibility(facts, rules, request.cache, deadline))
-        stated = facts.job.without_assumptions()
-        probes = rehearse(facts.environment, stated, request.probes, rules, deadline, progress, request.cache)
-        gathered = reading()
+        gathered, probes = _probe_while_reading(request, facts, rules, deadline, progress)
 
     environment, job = gathered.environment, gathered.job
     findings = verdict.all_findings(rules, environment, job, probes, request.require_gpu, others=gathered.findings)
     return _report(request, gathered, findings, probes, verdict.gaps(environment, probes, request.require_gpu))
+
+
+def _probe_while_reading(
+    request: Request, facts: Gathered, rules: Rules, deadline: float, progress: Progress
+) -> tuple[Gathered, list[ProbeResult]]:
+    from envdoctor.rehearse.background import in_background
+    from envdoctor.rehearse.supervisor import rehearse
+
+    reading = in_background(lambda: with_compatibility(facts, rules, request.cache, deadline))
+    stated = facts.job.without_assumptions()
+    try:
+        probes = rehearse(facts.environment, stated, request.probes, rules, deadline, progress, request.cache)
+    except EnvdoctorError:
+        raise
+    except Exception as error:
+        gathered = reading()
+        return gathered._replace(findings=[*gathered.findings, crash_finding("training", error)]), []
+    return reading(), probes
 
 
 def run_explain(path: str, request: Request, progress: Progress = lambda _: None) -> Report:

@@ -183,3 +183,10 @@ def test_packages_that_could_not_be_listed_are_unknown_and_not_absent(small, mon
     answer = envdoctor.check(python=small.venv.python, probe="imports")
     assert [each.subject for each in answer.environment.crashes] == ["the installed packages"]
     assert (answer.verdict, answer.probes[0].status) == ("incomplete", "passed")
+
+
+def test_a_crash_of_the_probes_supervisor_leaves_the_rest_of_the_report(small, monkeypatch):
+    monkeypatch.setattr("envdoctor.rehearse.supervisor.plan", lambda *_: 1 / 0)
+    answer = envdoctor.check(python=small.venv.python)
+    assert (answer.verdict, [each.id for each in answer.findings]) == ("incomplete", ["check-crashed"])
+    assert answer.environment.packages["torch"] == "2.5.1+cpu"

@@ -1,5 +1,6 @@
 """How every command ends: with a message for what went wrong, the right exit status, and nothing left behind."""
 
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +26,7 @@ def run_and_exit(command: Callable[[], None]) -> NoReturn:
     finally:
         sweep()
     flush_or_drop()
+    gc.freeze()  # spares the last collection, of all that was imported
     sys.exit(status)
 
 
