@@ -115,6 +115,13 @@ def test_a_trl_whose_loss_keeps_no_logits(tmp_path):
 
 
 @slow
+def test_an_adapter_lost_beside_trls_reference_is_a_warning():
+    python = stack("transformers", "peft", "accelerate", "trl", "--exclude-newer=2026-08-01")
+    answer = report("--python", python, *only("job"), *settings(trainer="dpo", peft="lora", resume="true"))
+    assert problems(answer) == {"resume-skips-adapter-beside-reference": "warning"}
+
+
+@slow
 @pytest.mark.parametrize("stage", [2, 3])
 def test_deepspeed(tmp_path, stage):
     with worker_for(stack("transformers", "peft", "accelerate", "deepspeed", "ninja"), tmp_path) as worker:

@@ -113,8 +113,14 @@ def _resume(trial: Trial, setting: Setting, original: Steps) -> None:
         return difference(resumed.weights[step] - original.weights[0], original.weights[step] - original.weights[0])
 
     expect(min(resumed.weights) == _RESUME_AT, f"a run that was saved at step {_RESUME_AT} resumes elsewhere")
-    expect(drift(_RESUME_AT) < 0.02, f"a resumed run starts {drift(_RESUME_AT):.0%} away from the saved weights")
-    if trial.job.get("resume") and setting.trainer != "grpo":  # which samples its data anew
+    restored = drift(_RESUME_AT) < 0.02
+    problem = f"a resumed run starts {drift(_RESUME_AT):.0%} away from the saved weights"
+    if len(getattr(trainer.model, "peft_config", ())) > 1:
+        with trial.only_a_warning():  # TRL adds the second to a PeftModel, and a job may give it a peft_config instead
+            expect(restored, f"with a second adapter, {problem}")
+    else:
+        expect(restored, problem)
+    if restored and trial.job.get("resume") and setting.trainer != "grpo":  # which samples its data anew
         # Many releases only see the rest of the data in another order, which matters to few.
         with trial.only_a_warning():
             end = min(max(resumed.weights), max(original.weights))
