@@ -84,8 +84,10 @@ def lora_model(name: str) -> Any:
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
 
-    adapter = LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=8, lora_dropout=0.0)
-    return get_peft_model(AutoModelForCausalLM.from_pretrained(name), adapter)
+    model = AutoModelForCausalLM.from_pretrained(name)
+    targets = ["q_proj", "v_proj"] if model.config.model_type == "llama" else None  # the oldest peft knows no Llama
+    adapter = LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=8, lora_dropout=0.0, target_modules=targets)
+    return get_peft_model(model, adapter)
 
 
 def texts() -> Any:
