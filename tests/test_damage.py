@@ -198,6 +198,24 @@ def test_pip_over_conda(env, file, expected):
     assert summary(gather(env)) == expected
 
 
+def test_pip_over_a_mere_dependency_from_conda(env):
+    install(env, "fsspec", "2024.6.1", {"fsspec/__init__.py": "x = 1\n"})
+    install(env, "datasets", "3.0.0", {}, "fsspec")
+    (env.folder / "conda-meta").mkdir()
+    files = ["lib/site-packages/fsspec-2025.7.0.dist-info/RECORD"]
+    (env.folder / "conda-meta/fsspec-2025.7.0-py_0.json").write_text(json.dumps({"files": files}))
+    assert summary(gather(env)) == {}
+
+
+@pytest.mark.parametrize(("shipped", "expected"), [(True, {"files-missing": "warning"}), (False, {})])
+def test_conda_can_lose_only_what_it_shipped(env, shipped, expected):
+    (env.site / "peft/rare.py").unlink()
+    files = [f"lib/site-packages/{path}" for path in PEFT if shipped or path != "peft/rare.py"]
+    (env.folder / "conda-meta").mkdir()
+    (env.folder / "conda-meta/peft-0.15.0-py_0.json").write_text(json.dumps({"files": files}))
+    assert summary(gather(env)) == expected
+
+
 def test_an_editable_install_whose_checkout_is_gone(env, tmp_path):
     (source := tmp_path / "src").mkdir()
     info = install(env, "accelerate", "1.0", {"accelerate.pth": str(source)})

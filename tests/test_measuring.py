@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 sys.path.append(str(Path(__file__).parent.parent))
-from tools.bisect import boundary
+from tools.boundary import boundary
 
 REPOSITORY = Path(__file__).parent.parent
 JULY_2024 = {"torch": "2.3.1", "transformers": "4.42.4", "peft": "0.11.1", "accelerate": "0.31.0"}
@@ -78,7 +78,7 @@ def test_bisecting_real_fine_tunes_and_resuming(tmp_path):
     scratch.mkdir()
     arguments = [results, "accelerate>=0.33,<=0.34", "transformers==4.45.2", "peft==0.12.0", "--day", "2024-10-10"]
     for _ in range(2):
-        assert "between accelerate 0.33.0 and 0.34.0" in tool("bisect", *arguments, TMPDIR=str(scratch)).stdout
+        assert "between accelerate 0.33.0 and 0.34.0" in tool("boundary", *arguments, TMPDIR=str(scratch)).stdout
         old, new = rows(results)
     assert (old["works"], old["stage"], new["works"], new["stage"]) == (False, "train", True, "done")
     assert "'AdamW' object has no attribute 'train'" in old["log"]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envdoctor.collect.elf import Elf
 from envdoctor.collect.interpreter import Interpreter
+from envdoctor.collect.packages import conda_packages
 from envdoctor.collect.reach import Reach
 from envdoctor.collect.records import SHOWN, Contents, is_binary, module_of, size_of
 from envdoctor.knowledge.extensions import is_essential
@@ -20,7 +21,10 @@ _PYTHON_TAG = re.compile(r"\.(cpython-\d+[a-z]*)-[^/]*\.so$")
 def file_damage(package: Contents, interpreter: Interpreter, reach: Reach) -> Iterator[Damage]:
     sizes = {path: size_of(f"{package.folder}/{path}") for path in package.files}
     differing = [path for path, size in package.files.items() if sizes[path] is None or size not in (None, sizes[path])]
-    if lost := [path for path in differing if _is_lost(package, path, sizes[path])]:
+    lost = [path for path in differing if _is_lost(package, path, sizes[path])]
+    if lost and package.by_conda:
+        lost = _shipped_by_conda(package, lost, interpreter)
+    if lost:
         unloadable = _with_dependents(package, lost)
         breaks = package.broken_by(unloadable, reach)
         if any(is_essential(package.name, path) for path in unloadable):
@@ -46,6 +50,16 @@ def _is_lost(package: Contents, path: str, size: int | None) -> bool:
     with suppress(OSError):
         return size < 0.9 * (package.files[path] or 0) and not Path(file).read_bytes().endswith(b"\n")
     return False
+
+
+def _shipped_by_conda(package: Contents, paths: list[str], interpreter: Interpreter) -> list[str]:
+    """A conda package keeps the RECORD of its build, from before the recipe moved files or split them off."""
+    shipped = b""
+    for name, _, record in conda_packages(interpreter):
+        if name == package.name:
+            with suppress(OSError):
+                shipped = record.read_bytes()
+    return [path for path in paths if f'site-packages/{path}"'.encode() in shipped]
 
 
 def _with_dependents(package: Contents, lost: list[str]) -> set[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envdoctor.collect.interpreter import Interpreter
 from envdoctor.collect.packages import Installed, checkout_of, conda_packages
-from envdoctor.collect.requirements import unmet_requirements
+from envdoctor.collect.requirements import TRAINING_LIBRARIES, unmet_requirements
 from envdoctor.collect.shadows import places
 from envdoctor.model.installs import Damage
 
@@ -20,7 +20,8 @@ _CHECKED_BY_TRANSFORMERS = (
 
 def record_damage(copies: Mapping[str, list[Installed]], interpreter: Interpreter) -> Iterator[Damage]:
     yield from _hidden_copies(copies, interpreter)
-    conda = {name: (version, record) for name, version, record in conda_packages(interpreter)}
+    # pip moves conda's fsspec or numpy in nearly every such environment, and no harm comes of it.
+    conda = {name: (version, file) for name, version, file in conda_packages(interpreter) if name in TRAINING_LIBRARIES}
     for name, (used, *others) in copies.items():
         beside = [each for each in others if each.folder == used.folder and each.version != used.version]
         breaks = ("transformers",) if (beside or not used.described) and _refused_by_transformers(name, copies) else ()

@@ -19,6 +19,7 @@ class Contents(NamedTuple):
     name: str
     folder: str
     files: dict[str, int | None]
+    by_conda: bool = False
 
     @property
     def binaries(self) -> list[str]:

@@ -76,7 +76,8 @@ def survey(executable: str, interpreter: Interpreter) -> tuple[Installation, set
 
 
 def _contents(name: str, package: Installed) -> Contents:
-    return Contents(name, package.folder, recorded_code(package.info))
+    by_conda = package.origin is not None and package.origin.kind == "conda"
+    return Contents(name, package.folder, recorded_code(package.info), by_conda)
 
 
 def _watched(core: Mapping[str, Contents], copies: Mapping[str, list[Installed]]) -> Iterator[str]:

@@ -35,7 +35,7 @@ def damage_findings(environment: Environment, job: Job, others: Sequence[Finding
         reasons = []
         if damage.breaks:
             severity, reason = consequence(damage.breaks, environment, job)
-            reasons = [f"importing {' or '.join(damage.breaks[:2])} fails for it", reason]
+            reasons = [f"importing {' or '.join(damage.breaks[:2])} fails because of it", reason]
         elif model and any(path.startswith(f"transformers/models/{model}/") for path in damage.paths):
             severity, reasons = "error", [f"model_type={model}, from {job.sources['model_type']}"]
         elif damage.kind == "missing-files":

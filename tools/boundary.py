@@ -1,6 +1,6 @@
 """Find the two neighbouring releases of one package between which the fine-tune's outcome changes.
 
-python -m tools.bisect runs.jsonl "accelerate>=0.30,<1.1" transformers==4.49.0 peft==0.14.0
+python -m tools.boundary runs.jsonl "accelerate>=0.30,<1.1" transformers==4.49.0 peft==0.14.0
 """
 
 import argparse
