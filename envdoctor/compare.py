@@ -7,8 +7,8 @@ from pathlib import Path
 
 from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose import verdict
-from envdoctor.diagnose.comparable import Subject
-from envdoctor.diagnose.differences import compare
+from envdoctor.diagnose.diff.comparable import Subject
+from envdoctor.diagnose.diff.differences import compare
 from envdoctor.knowledge.files import STDIN, display_name
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.comparison import Comparison

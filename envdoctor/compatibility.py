@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envdoctor.diagnose.rules import finding_of
-from envdoctor.diagnose.symptoms import matching_rules
+from envdoctor.diagnose.rules.findings import finding_of
+from envdoctor.diagnose.rules.symptoms import matching_rules
 from envdoctor.knowledge.cache import Cache
 from envdoctor.knowledge.rule import Rules
 from envdoctor.knowledge.shipped import shipped_folder
@@ -76,9 +76,9 @@ def _read_installed(
 def _of_paste(
     environment: Environment, job: Job, facts: Mapping[str, str], scripts: Sequence[Script], rules: Rules
 ) -> Compatibility:
-    from envdoctor.diagnose.model_types import model_type_finding
-    from envdoctor.diagnose.recorded_requirements import looks_abridged, unmet_on_record
-    from envdoctor.diagnose.unrecorded import unrecorded_gaps
+    from envdoctor.diagnose.api.model_types import model_type_finding
+    from envdoctor.diagnose.api.recorded_requirements import looks_abridged, unmet_on_record
+    from envdoctor.diagnose.api.unrecorded import unrecorded_gaps
     from envdoctor.knowledge.api.recorded import follow_recorded
 
     if environment.interpreter is None:  # a saved report has its own
@@ -91,9 +91,9 @@ def _of_paste(
 
 
 def _judge(reach: Reach, environment: Environment, facts: Mapping[str, str]) -> _Judged:
-    from envdoctor.diagnose.api import api_findings
-    from envdoctor.diagnose.api_absences import with_declared_needs
-    from envdoctor.diagnose.api_messages import expected_failure
+    from envdoctor.diagnose.api.absences import with_declared_needs
+    from envdoctor.diagnose.api.findings import api_findings
+    from envdoctor.diagnose.api.messages import expected_failure
     from envdoctor.knowledge.api.catalogue import data_date
     from envdoctor.knowledge.api.layout import layout
 

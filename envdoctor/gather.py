@@ -68,7 +68,7 @@ def _with_job_files(
     from envdoctor.collect.api.settings import read_settings_needs
     from envdoctor.collect.launch_interpreter import launch_interpreter
     from envdoctor.collect.vocabulary import read_vocabulary
-    from envdoctor.diagnose.configs import config_findings
+    from envdoctor.diagnose.configs.findings import config_findings
     from envdoctor.read.defaults import with_defaults
     from envdoctor.read.job import read_job
 

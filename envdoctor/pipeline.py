@@ -57,7 +57,7 @@ def _probe_while_reading(
 
 def run_explain(path: str, request: Request, progress: Progress = lambda _: None) -> Report:
     from envdoctor.collect.log_interpreter import default_if_it_owns
-    from envdoctor.diagnose.logs import log_findings
+    from envdoctor.diagnose.failures.logs import log_findings
     from envdoctor.read.log import read_log
 
     deadline = time.monotonic() + request.timeout

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from envdoctor.diagnose import verdict
-from envdoctor.diagnose.logs import log_findings
+from envdoctor.diagnose.failures.logs import log_findings
 from envdoctor.knowledge.files import STDIN, read_text
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.bug_report import BugReport

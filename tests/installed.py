@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from envdoctor.collect.installation import read_installation
 from envdoctor.collect.interpreter import describe
 from envdoctor.collect.toolkit import toolchain
-from envdoctor.diagnose.installs import install_findings
+from envdoctor.diagnose.installs.findings import install_findings
 from envdoctor.knowledge.cache import Cache
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from stacks import pins, stack
 
 import envdoctor
-from envdoctor.diagnose.api_ranges import nearest_span
+from envdoctor.diagnose.api.ranges import nearest_span
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
 from envdoctor.knowledge.shipped import shipped_folder
 from envdoctor.model.environment import Environment

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from installed import findings
 from packaging.requirements import Requirement
 
-from envdoctor.diagnose.binary_failures import binary_failure_finding
+from envdoctor.diagnose.installs.binary_failures import binary_failure_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.installs import BinaryFault, Damage

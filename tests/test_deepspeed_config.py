@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from envdoctor.diagnose.deepspeed_config import deepspeed_findings
+from envdoctor.diagnose.configs.deepspeed import deepspeed_findings
 from envdoctor.model.job import Job
 from envdoctor.model.setup import Entry, Setup
 

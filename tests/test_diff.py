@@ -3,8 +3,8 @@ import json
 import pytest
 from helpers import Venv, refusal, report, run, settings
 
-from envdoctor.diagnose.comparable import Subject
-from envdoctor.diagnose.differences import compare
+from envdoctor.diagnose.diff.comparable import Subject
+from envdoctor.diagnose.diff.differences import compare
 from envdoctor.read.environment import environment_in
 
 HALF = settings(precision="fp16", weights_dtype="fp16", peft="lora")

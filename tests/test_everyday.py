@@ -17,7 +17,7 @@ import envdoctor
 from envdoctor.cli.check import check
 from envdoctor.cli.quick import quickly_parsed
 from envdoctor.cli.typer_app import typer_app
-from envdoctor.diagnose import memory
+from envdoctor.diagnose.memory import findings as memory
 
 BROKEN = "peft==0.17.1\ntransformers==5.0.0\n"
 RULE = 'schema = 1\ntitle = "No"\nseverity = "warning"\nbasis = "reported"\nexplanation = "No."\n'

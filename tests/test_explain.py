@@ -9,7 +9,7 @@ import pytest
 from helpers import finding, refusal, run
 
 import envdoctor
-from envdoctor.diagnose import api_failures
+from envdoctor.diagnose.api import failures as api_failures
 
 UNSCALE = "ValueError: Attempting to unscale FP16 gradients."
 SHARDING = "RuntimeError: Only Tensors of floating point and complex dtype can require gradients"

@@ -11,8 +11,8 @@ from helpers import COMMAND, finding, problems, settings
 from msgspec.structs import replace
 
 from envdoctor.collect.nvml import start_nvml, with_gpus
-from envdoctor.diagnose.gpu import gpu_findings
-from envdoctor.diagnose.health import health_findings
+from envdoctor.diagnose.machine.gpu import gpu_findings
+from envdoctor.diagnose.machine.health import health_findings
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.environment import Environment, Gpu, TorchBuild
 from envdoctor.model.health import NodeHealth, Shortage

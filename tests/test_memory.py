@@ -9,9 +9,9 @@ from helpers import DATA, finding, problems, report, settings
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.diagnose.memory import memory_findings
-from envdoctor.diagnose.memory_sizes import footprint
-from envdoctor.diagnose.memory_words import ACTIVATIONS, GPU, HOST
+from envdoctor.diagnose.memory.findings import memory_findings
+from envdoctor.diagnose.memory.sizes import footprint
+from envdoctor.diagnose.memory.words import ACTIVATIONS, GPU, HOST
 from envdoctor.knowledge.hardware import gpu_named
 from envdoctor.model.architecture import parameter_count
 from envdoctor.model.environment import Environment, Gpu

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.diagnose import pattern_search
-from envdoctor.diagnose.pattern_search import search
+from envdoctor.diagnose.rules import pattern_search
+from envdoctor.diagnose.rules.pattern_search import search
 from envdoctor.knowledge.loader import load_rules
 
 ATOMS = ["a", "ab", "b a", "A", "1", ".", r"\b", r"\d", r"\x61", r"\141", r"\|", r"\(", "[ab]", "[]|(]", r"[^\]a]", "{"]

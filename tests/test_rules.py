@@ -8,9 +8,9 @@ import pytest
 from helpers import DATA, finding, problems, refusal, report, run, settings
 
 import envdoctor
-from envdoctor.diagnose.examples import example_problems
 from envdoctor.diagnose.ids import BETWEEN_LIBRARIES, BUILT_IN, MODEL_TYPE_UNKNOWN, unknown_id_notes
-from envdoctor.diagnose.patterns import slow_input
+from envdoctor.diagnose.rules.examples import example_problems
+from envdoctor.diagnose.rules.slow_patterns import slow_input
 from envdoctor.knowledge.loader import load_folder, load_rules
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.rules import write_rule_list

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.diagnose.comparable import agree
+from envdoctor.diagnose.diff.comparable import agree
 from envdoctor.diagnose.torch_fit import has_kernels
 from envdoctor.model.versions import Placement, bound_at, place
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from envdoctor.cli.completion import rule_ids
-from envdoctor.diagnose.examples import rule_problems
 from envdoctor.diagnose.ids import BUILT_IN
+from envdoctor.diagnose.rules.examples import rule_problems
 from envdoctor.knowledge.loader import load_folder, load_rules
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.errors import EnvdoctorError, unknown_name

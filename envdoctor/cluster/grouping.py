@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import asdict
 
-from envdoctor.diagnose.comparable import Subject
-from envdoctor.diagnose.differences import Judge, compare
+from envdoctor.diagnose.diff.comparable import Subject
+from envdoctor.diagnose.diff.differences import Judge, compare
 from envdoctor.model.comparison import Comparison, Difference, grouped
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.nodes import NodeFinding, NodeGroup, some_of

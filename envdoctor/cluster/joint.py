@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from envdoctor.cluster.gathering import Node
 from envdoctor.cluster.grouping import on_nodes
 from envdoctor.cluster.roster import MEETING
-from envdoctor.diagnose.failures import failure_findings
+from envdoctor.diagnose.failures.probes import failure_findings
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.comparison import grouped
 from envdoctor.model.finding import Finding, Fix

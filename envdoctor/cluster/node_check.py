@@ -8,8 +8,8 @@ from envdoctor import __version__
 from envdoctor.collect.nvml import start_nvml, with_gpus
 from envdoctor.collect.shortages import shortages
 from envdoctor.diagnose import verdict
-from envdoctor.diagnose.gpu import gpu_findings
-from envdoctor.diagnose.health import health_findings
+from envdoctor.diagnose.machine.gpu import gpu_findings
+from envdoctor.diagnose.machine.health import health_findings
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, importance
 from envdoctor.model.health import NodeHealth

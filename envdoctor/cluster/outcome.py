@@ -8,7 +8,7 @@ from envdoctor.cluster import grouping, joint
 from envdoctor.cluster.gathering import Node
 from envdoctor.cluster.grouping import on_nodes
 from envdoctor.diagnose import verdict
-from envdoctor.diagnose.comparable import Subject
+from envdoctor.diagnose.diff.comparable import Subject
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.comparison import grouped
 from envdoctor.model.errors import EnvdoctorError

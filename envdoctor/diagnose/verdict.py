@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 
-from envdoctor.diagnose import gpu, health, installs, libraries, memory, requirements
+from envdoctor.diagnose import libraries, requirements
 from envdoctor.diagnose.conflicts import conflict_findings
 from envdoctor.diagnose.crashes import collector_findings, crash_finding, guarded
-from envdoctor.diagnose.failures import failure_findings, open_rules
+from envdoctor.diagnose.failures.probes import failure_findings, open_rules
+from envdoctor.diagnose.installs import findings as installs
+from envdoctor.diagnose.machine import gpu, health
+from envdoctor.diagnose.memory import findings as memory
 from envdoctor.diagnose.merge import merge
-from envdoctor.diagnose.rules import rule_findings
+from envdoctor.diagnose.rules.findings import rule_findings
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from envdoctor.diagnose.conditions import judge
+from envdoctor.diagnose.rules.conditions import judge
 from envdoctor.knowledge.probes import ProbeSpec, probe_specs
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.diagnose.failures import is_explained
+from envdoctor.diagnose.failures.probes import is_explained
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from envdoctor.diagnose.gpu import why_no_gpu
+from envdoctor.diagnose.machine.gpu import why_no_gpu
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import spell

@@ -1,0 +1,1 @@
+"""How the libraries' names, keywords and version checks fit each other."""

@@ -1,0 +1,1 @@
+"""The job's own configs and model."""

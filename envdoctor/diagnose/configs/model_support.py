@@ -1,0 +1,62 @@
+"""A model type or tokenizer class that the installed transformers lacks."""
+
+from collections.abc import Iterator
+
+from envdoctor.diagnose.ids import (
+    MODEL_TYPE_UNKNOWN,
+)
+from envdoctor.diagnose.rules.conditions import judge
+from envdoctor.diagnose.rules.findings import finding_of
+from envdoctor.knowledge.rule import Rules
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.job import Job, Model
+from envdoctor.model.setup import Setup, Vocabulary
+from envdoctor.model.versions import Placement, parse_version, place
+from envdoctor.read.dialects.statement import word
+
+_LLAMA_RULE = "llama-tokenizer-class-unknown"
+
+
+def model_findings(
+    setup: Setup, job: Job, environment: Environment, vocabulary: Vocabulary, rules: Rules
+) -> Iterator[Finding]:
+    if not job.model or job.facts.get("framework") == "torchtune":
+        return
+    model, installed = job.model, environment.packages.get("transformers")
+    model_type, remote = model.config.get("model_type"), str(model.config.get("auto_map"))
+    if vocabulary.model_types and isinstance(model_type, str) and model_type not in vocabulary.model_types:
+        if "AutoConfig" not in remote:
+            yield _lacking(MODEL_TYPE_UNKNOWN, f"model type {model_type}", "AutoConfig", model, installed)
+        return
+
+    # From 5.0 a name that is not found falls back to a generic tokenizer. A class that the job names is not looked up.
+    looked_up = word(setup.trainer.get("tokenizer_type")) in ("", "autotokenizer") and "AutoTokenizer" not in remote
+    name = (model.tokenizer_class or "").removesuffix("Fast")
+    if not (name and looked_up and place(installed, "<5") is Placement.INSIDE):
+        return
+    if name.lower() == "llamatokenizer" and name != "LlamaTokenizer" and (rule := rules.get(_LLAMA_RULE)):
+        # Its `unless` names the repositories that a rule of their own reports.
+        if judge(rule.when, environment, job, rule.unless).truth is not False:
+            evidence = [f"the model of {model.source} names {name}", f"transformers {installed} is installed"]
+            yield finding_of(_LLAMA_RULE, rule, environment, rule.severity, "known", evidence)
+    elif vocabulary.tokenizer_classes and vocabulary.tokenizer_classes.isdisjoint((name, f"{name}Fast")):
+        yield _lacking("tokenizer-class-unknown", f"tokenizer class {name}", "AutoTokenizer", model, installed)
+
+
+def _lacking(finding_id: str, what: str, loader: str, model: Model, installed: str | None) -> Finding:
+    ours, theirs = parse_version(installed), parse_version(str(model.config.get("transformers_version")))
+    if ours and theirs and theirs.release > ours.release:
+        fix = Fix("Upgrade to the transformers that saved the model", install=(f"transformers>={theirs.base_version}",))
+    else:
+        fix = Fix("Upgrade transformers", install=(f"transformers>{ours.base_version}" if ours else "transformers",))
+    return Finding(
+        id=finding_id,
+        severity="error",
+        certainty="known",
+        title=f"This transformers has no {what}",
+        explanation=f"{loader} cannot load the model, which brings no code of its own. "
+        "Usually the model is newer than the library.",
+        evidence=(f"the model of {model.source} has {what}", f"transformers {installed} is installed"),
+        fixes=(fix, Fix("Import the package that registers it, if the model's authors provide one")),
+    )

@@ -1,0 +1,1 @@
+"""From failed probes and logs to their causes."""

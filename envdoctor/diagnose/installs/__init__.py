@@ -1,0 +1,1 @@
+"""Installed files: compiled packages, kernels and damage."""

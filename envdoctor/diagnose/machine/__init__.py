@@ -1,0 +1,1 @@
+"""The GPUs and the state of the node."""

@@ -1,0 +1,1 @@
+"""Whether a job fits in memory."""

@@ -1,0 +1,1 @@
+"""Evaluates rules: their conditions, symptoms and examples."""
