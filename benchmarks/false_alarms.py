@@ -67,8 +67,7 @@ def measure(stack, folder):
 
     with tempfile.TemporaryDirectory() as home:
         run = partial(subprocess.run, capture_output=True, text=True, env=variables, cwd=home)
-        shutil.copy(WORKLOAD, home)  # away from tools/bisect.py, which would hide Python's own
-        trained = run([python, WORKLOAD.name, *stack.workload.split()])
+        trained = run([python, WORKLOAD, *stack.workload.split()])
         check = [*COMMAND, "check", "--python", python, "--timeout=1800", "--format=json"]
         checks = [run([*check, *job.split()]) for job in dict.fromkeys(["", stack.job])]
     reports = [json.loads(each.stdout or sys.exit(each.stderr)) for each in checks]

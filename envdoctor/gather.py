@@ -31,6 +31,7 @@ class Gathered(NamedTuple):
     scripts: Sequence[Script] = ()
     here: bool = False  # is the environment this machine's?
     data_date: str | None = None
+    saved_errors: Sequence[str] = ()  # the ids of those in a report that was handed in
 
 
 def gather(request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None) -> Gathered:
@@ -38,14 +39,15 @@ def gather(request: Request, rules: Rules, deadline: float, progress: Progress, 
 
 
 def with_compatibility(gathered: Gathered, rules: Rules, cache: Cache, deadline: float) -> Gathered:
-    environment, job, findings, gaps, scripts, here, _ = gathered
+    environment, job, findings, gaps, scripts, here, *_ = gathered
     try:
         fit = check_compatibility(environment, job, scripts, rules, cache, deadline, live=here)
     except EnvdoctorError:
         raise
     except Exception as error:
         return gathered._replace(findings=[*findings, crash_finding("how the libraries fit", error)])
-    return Gathered(fit.environment, job, [*fit.findings, *findings], [*gaps, *fit.gaps], scripts, here, fit.data_date)
+    findings, gaps = [*fit.findings, *findings], [*gaps, *fit.gaps]
+    return gathered._replace(environment=fit.environment, findings=findings, gaps=gaps, data_date=fit.data_date)
 
 
 def gather_facts(
@@ -56,8 +58,8 @@ def gather_facts(
     has_default_config = here and os.path.isfile(default_config_path())  # noqa: PTH113 - never raises
     if request.job_files or request.command or has_default_config or settings.facts.keys() & {"model", "processes"}:
         return _with_job_files(request, settings, here, rules, deadline, progress, log)
-    environment, told = _environment(request, request.python, ["."], deadline, progress, log)
-    return Gathered(environment, settings.over(told), [], [], here=here)
+    environment, told, errors = _environment(request, request.python, ["."], deadline, progress, log)
+    return Gathered(environment, settings.over(told), [], [], here=here, saved_errors=errors)
 
 
 def _with_job_files(
@@ -77,7 +79,7 @@ def _with_job_files(
     # Python looks beside the script first, and in the working directory only if there is no script.
     as_module = reading.launch is not None and "m" in reading.launch.flags
     folders = [str(Path(name).parent) for name, _ in reading.scripts if not as_module] or ["."]
-    environment, told = _environment(request, python, folders, deadline, progress, log)
+    environment, told, _ = _environment(request, python, folders, deadline, progress, log)
     job, setup = with_defaults(replace(reading, job=reading.job.over(told)), environment.packages)
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     scripts = [read_script_needs(name, tree) for name, tree in reading.scripts]
@@ -88,12 +90,15 @@ def _with_job_files(
 
 def _environment(
     request: Request, python: str | None, folders: Sequence[str], deadline: float, progress: Progress, log: Log | None
-) -> tuple[Environment, Job]:
-    """The environment, and the job that a paste or the log tells of."""
+) -> tuple[Environment, Job, list[str]]:
+    """The environment, the job that a paste or the log tells of, and the errors of a report that is judged as it is."""
+    errors: list[str] = []
     if request.pastes or (log and python is None):
         from envdoctor.read.environment import environment_in
+        from envdoctor.read.saved_report import saved_errors
 
-        texts = ((read_text(path), display_name(path)) for path in request.pastes)
+        texts = [(read_text(path), display_name(path)) for path in request.pastes]
+        errors = saved_errors(texts[0][0]) if len(texts) == 1 and not request.settings else []
         environment, job = environment_in(each for each in texts if not log or each[0].strip())
     else:
         from envdoctor.collect.interpreter import find_interpreter
@@ -102,7 +107,7 @@ def _environment(
         progress("Gathering facts")
         environment, job = collect(find_interpreter(python), deadline, request.cache, folders), Job()
     if log is None:
-        return environment, job
+        return environment, job, errors
     from envdoctor.read.log.facts import with_log_facts
 
-    return with_log_facts(log, environment, job)
+    return *with_log_facts(log, environment, job), []

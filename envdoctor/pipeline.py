@@ -34,7 +34,8 @@ def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
 
     environment, job = gathered.environment, gathered.job
     findings = verdict.all_findings(rules, environment, job, probes, request.require_gpu, others=gathered.findings)
-    return _report(request, gathered, findings, probes, verdict.gaps(environment, probes, request.require_gpu))
+    gaps = verdict.not_found_again([each for each in gathered.saved_errors if each not in request.ignored], findings)
+    return _report(request, gathered, findings, probes, gaps + verdict.gaps(environment, probes, request.require_gpu))
 
 
 def _probe_while_reading(

@@ -127,3 +127,8 @@ def test_the_picture_is_small_and_fetches_nothing():
     picture = (Path(__file__).parent.parent / "docs" / "example.svg").read_text("utf-8")
     assert len(picture.encode()) < 30_000
     assert not re.search(r"url\((?!#)|href|@import|@font-face", picture)
+
+
+def test_a_stray_script_gets_a_hint():
+    done = run("--no-probes", "train.py")
+    assert (done.returncode, "'train.py'. Give a script or config with --job" in done.stderr) == (2, True)

@@ -210,10 +210,23 @@ def test_other_kinds_of_failure(text, exception, headline):
         "INFO: 0 errors, word error rate 0.1\nDone, exit code 0",
         "The knight was Killed by a dragon\n" + STEP,
         "torch==2.8.0\nexceptiongroup==1.2.0\nasync-timeout==4.0.3",
+        "- `transformers` version: 5.2.0\n- Accelerate config: \tnot found\n- DeepSpeed version: not installed",
+        "- `Accelerate` version: 1.6.0\n- `Accelerate` default config:\n\tNot found",
+        "PyTorch version: 2.6.0\nCUDA runtime version: No CUDA\nVulnerability Mds:   Not affected",
     ],
 )
 def test_a_healthy_log_has_no_failure(text):
     assert parsed(text).failure is None
+
+
+@pytest.mark.parametrize("message", ["Error loading the model: not found", "nvcc: not found"])
+def test_an_absence_outside_a_report_on_the_environment_is_a_failure(message):
+    assert parsed(f"Starting\n{message}").failure.message == message
+
+
+def test_a_refusal_by_argparse_is_found_under_any_program_name():
+    message = "Accelerate launch command: error: unrecognized arguments: --torch_dtype"
+    assert parsed("usage: a [-h]\n" + "   [--flag FLAG]\n" * 60 + message).failure.message == message
 
 
 def test_what_was_being_handled_is_kept_but_is_not_the_root():

@@ -73,6 +73,21 @@ def test_a_report_reads_back_however_it_was_copied(venv, machine):
         assert (job, environment.conflicts) == (whole[1], {})
 
 
+@pytest.mark.parametrize("form", ["markdown", "json"])
+def test_an_error_that_rests_on_a_script_does_not_read_back_as_ready(tmp_path, form):
+    (tmp_path / "train.py").write_text("import transformers\ntransformers.TrainingArguments(evaluation_strategy='no')")
+    saved = run("report", "--from", "-", "--job", tmp_path / "train.py", "--format", form, stdin="transformers==4.57.6")
+    again = report("--from", "-", stdin=saved.stdout)
+    assert (saved.returncode, again["verdict"]) == (1, "incomplete")
+    assert "(keyword-unknown)" in again["unchecked"][0]
+
+
+def test_it_says_so_when_a_model_of_unknown_size_leaves_memory_unchecked():
+    arguments = ["--from", "-", "--set", "model=nobody/nothing"]
+    assert "--set parameters=7B" in run(*arguments, stdin="GPU: Tesla T4").stdout
+    assert "--set parameters=7B" not in run(*arguments, "--set", "parameters=1B", stdin="GPU: Tesla T4").stdout
+
+
 @given(st.text(st.sampled_from(list('`<>&@*_|\\" \n~[]a\u00a0\u00e9')), min_size=1))
 def test_any_text_stays_text_and_survives(text):
     environment = Environment(gpus=(Gpu(f"{text}<b>"),), packages={"torch": "2.1.0"})
@@ -132,6 +147,10 @@ def test_logs_that_tell_nothing(tmp_path):
         ("ann@uni.example.edu", "<user>@<host>"),
         (f"git+https://me:{TOKEN}@github.com/a/b.git@1a2b", "git+https://<secret>@github.com/a/b.git@1a2b"),
         ("https://u:p@ss@pypi.acme.io/simple?sig=abc&x=1", "https://<secret>@<host>/simple?sig=<secret>&x=<secret>"),
+        (
+            "exceeded with url: /api/x?sig=abc&v=1 (Caused by",
+            "exceeded with url: /api/x?sig=<secret>&v=<secret> (Caused by",
+        ),
         ("https://u:a/b@pypi.acme.io/simple", "https://<secret>@<host>/simple"),
         ("file:///nfs/people/akowal/peft", "file://~/peft"),
         ("--api-key abc --password='a b' HF_TOKEN=xyz", "--api-key <secret> --password=<secret> HF_TOKEN=<secret>"),

@@ -95,13 +95,15 @@ def _system(environment: Environment) -> Iterator[tuple[str, str | None]]:
 
 
 def _saved(report: Report) -> str:
-    """A JSON report of the facts alone. It breaks lines only between values, so rewrapping does it no harm."""
+    """A JSON report of the facts and the errors' ids. It breaks lines only between values, so it may be rewrapped."""
     blank = Environment()
     stated = {
         key: value for key, value in msgspec.structs.asdict(report.environment).items() if value != getattr(blank, key)
     }
     saved = {"schema": report.schema, "envdoctor": report.envdoctor, "environment": stated}
     saved |= {key: value for key in ("job", "job_sources", "job_assumed") if (value := getattr(report, key))}
+    if errors := dict.fromkeys(each.id for each in report.findings if each.severity == "error"):
+        saved["findings"] = [{"id": name, "severity": "error"} for name in errors]
     text = json.dumps(msgspec.to_builtins(saved), indent=0, separators=(",", ":"))
     # Nothing is left that Markdown or HTML would act on or swallow, should the fence be lost.
     text = re.sub(r"[<>&`@]|(?<= ) ", lambda match: f"\\u{ord(match[0]):04x}", text)

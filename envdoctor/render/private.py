@@ -41,6 +41,8 @@ IDENTIFIERS = (
 URL = re.compile(
     r"://(?P<credentials>[^\s/:'\"]{1,100}:(?!\d+/)(?:[^\s/'\"]{1,200}@(?=[\w-]+[.:][\w.-]+)|[^\s'\"]{1,200}@)|[^\s/'\"]{1,500}@)?(?P<host>[\w.-]*)(?P<rest>[^\s'\")]*)"
 )
+# Of a URL, or of a bare path as requests and servers print it.
+QUERY = re.compile(r"(?<=\S)\?(?:[\w.%-]{1,100}&){0,20}[\w.%-]{1,100}=[^\s'\")]+")
 PUBLIC_HOST = re.compile(
     r"(?:[\w-]+\.)*(?:github\.com|githubusercontent\.com|gitlab\.com|huggingface\.co|hf\.co|pytorch\.org|pypi\.org|"
     r"pythonhosted\.org|python\.org|nvidia\.com|anaconda\.(?:org|com)|readthedocs\.io|deepspeed\.ai|unsloth\.ai|"

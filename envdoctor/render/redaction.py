@@ -101,6 +101,7 @@ class _Redactor:
         if is_word and re.fullmatch(r"[\w.+!*<>=,~-]{0,40}", text) and not private.SECRETS[0].search(text):
             return text
         text = private.URL.sub(lambda match: _url(match, is_link), text)
+        text = text if is_link else private.QUERY.sub(lambda match: _without_values(match[0]), text)
         for pattern in private.SECRETS:
             text = pattern.sub(lambda match: _hidden(match, "<secret>"), text)
         for pattern, mark in private.IDENTIFIERS:
@@ -151,8 +152,11 @@ def _url(match: re.Match[str], keep_host: bool) -> str:
     host = match["host"]
     public = keep_host or not host or host in private.LOCAL_HOSTS or private.PUBLIC_HOST.fullmatch(host)
     credentials = match["credentials"] and ("git@" if match["credentials"] == "git@" else "<secret>@")
-    rest = match["rest"] if keep_host else re.sub(r"(?<=[?&])([\w.-]+=)[^&#]+", r"\1<secret>", match["rest"])
-    return f"://{credentials or ''}{host if public else '<host>'}{rest}"
+    return f"://{credentials or ''}{host if public else '<host>'}{match['rest']}"
+
+
+def _without_values(query: str) -> str:
+    return re.sub(r"(?<=[?&])([\w.%-]+=)[^&#]+", r"\1<secret>", query)
 
 
 def _variable(match: re.Match[str]) -> str:

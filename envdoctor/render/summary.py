@@ -47,6 +47,8 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         keys = [key for key in report.job if report.job_sources[key] == source]
         settings = " ".join(f"{key}={spell(report.job[key])}" for key in keys)
         yield "Job", f"{settings} ({'assumed ' * (keys[0] in report.job_assumed)}from {source})"
+    if "model" in report.job and "parameters" not in report.job and environment.gpus:
+        yield "Memory", "not checked, since the model's size is unknown; give it as in --set parameters=7B"
 
 
 def _joined(*parts: str | None, separator: str = ", ") -> str:

@@ -14,17 +14,21 @@ _MOST_CONFLICTS = 6
 _ORIGINS = {"git": "git install", "editable": "editable install", "url": "install"}
 
 
-def plan_of(candidate: Candidate, obstacles: Sequence[tuple[Finding, str]], holdings: Holdings) -> Plan:
+def plan_of(
+    candidate: Candidate, obstacles: Sequence[tuple[Finding, str]], holdings: Holdings, present: Sequence[Finding]
+) -> Plan:
+    """`present` are the findings of the environment as it is; the search also met others on its way."""
+
     def why(name: str) -> tuple[str, ...]:
         askers = [each for each in candidate.solution.asked_by.get(name, ()) if each in candidate.changes]
         to_fit = [each.name for each in holdings.packages[name].needs] if name in holdings.packages else []
         partners = askers or [each for each in to_fit if each in candidate.changes]
         fitting = f"to fit {' and '.join(partners) or 'the declared requirements'}"
-        return _titles(name, candidate.choices) or (fitting,)
+        return _titles(name, candidate.choices, present) or (fitting,)
 
     installed = holdings.environment.packages
     changes = [Change(name, installed.get(name), after, why(name)) for name, after in sorted(candidate.changes.items())]
-    changes.sort(key=lambda change: not _titles(change.package, candidate.choices))
+    changes.sort(key=lambda change: not _titles(change.package, candidate.choices, present))
     # What stood in the way of a cure may lie further on, in a finding that only the cure raised.
     stuck = any(each.severity == "error" and any(cures_of(each, holdings)) for each in candidate.problems)
     conflicts = [text for finding, text in obstacles if stuck or any(same(finding, f) for f in candidate.problems)]
@@ -54,7 +58,7 @@ def plan_of_ranges(findings: Sequence[Finding], holdings: Holdings, reason: str)
         if not each.specifier and (version := holdings.version(name)):  # or the installer would leave it as it is
             each.specifier &= f"=={version}" if name in again else f">{version.public}"
     after = {name: str(each.specifier).removeprefix("==") or "any" for name, each in wanted.items()} | removed
-    changes = [Change(n, holdings.environment.packages.get(n), after[n], _titles(n, choices)) for n in after]
+    changes = [Change(n, holdings.environment.packages.get(n), after[n], _titles(n, choices, findings)) for n in after]
     return Plan(
         install=tuple(map(str, wanted.values())),
         remove=tuple(removed),
@@ -67,8 +71,12 @@ def plan_of_ranges(findings: Sequence[Finding], holdings: Holdings, reason: str)
     )
 
 
-def _titles(name: str, choices: Sequence[Choice]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(f"{c.finding.title} [{c.finding.id}]" for c in choices if name in c.cure.names))
+def _titles(name: str, choices: Sequence[Choice], present: Sequence[Finding]) -> tuple[str, ...]:
+    def title(finding: Finding) -> str:
+        elsewhere = not any(same(finding, each) for each in present)
+        return "with other versions that were tried: " * elsewhere + f"{finding.title} [{finding.id}]"
+
+    return tuple(dict.fromkeys(title(choice.finding) for choice in choices if name in choice.cure.names))
 
 
 def _index(choices: Sequence[Choice]) -> str | None:

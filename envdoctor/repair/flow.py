@@ -72,7 +72,7 @@ class Repairer:
             if self._verify and isinstance(error, NoUv):
                 raise
             return Repair(self._report, plan_of_ranges(found, self._holdings, str(error)))
-        plan = plan_of(candidate, search.obstacles, self._holdings)
+        plan = plan_of(candidate, search.obstacles, self._holdings, self._report.findings)
         if not candidate.changes:
             reason = search.not_on_offer or (OUT_OF_TIME if time.monotonic() > self._deadline else None)
             ranges = plan_of_ranges(found, self._holdings, reason) if reason else None
@@ -90,7 +90,7 @@ class Repairer:
                 break
             if not candidate.changes or (tried and time.monotonic() > self._deadline):
                 break
-            plan = plan_of(candidate, search.obstacles, self._holdings)
+            plan = plan_of(candidate, search.obstacles, self._holdings, self._report.findings)
             try:
                 report = self._trial(plan, progress)
             except UvFailed as error:

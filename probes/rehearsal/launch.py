@@ -24,7 +24,7 @@ def run(trial: Trial, ranks: int) -> str:
     backend = "NCCL" if trial.device == "cuda" else "gloo"
     what = f"{STRATEGY_NAMES[strategy_of(trial.job)]} on {ranks} {backend} rank{'s' * (ranks > 1)}"
     trial.stage(f"running {what}")
-    # Loopback only: a node's name need not resolve, and nothing should listen on its network.
+    # Loopback only, since a node's name need not resolve. torch's store listens on every address all the same.
     variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     if trial.gpus:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(trial.gpus[:ranks])

@@ -25,6 +25,11 @@ _BEHIND = {
 _TELLING = re.compile(rf"{_ASSERTION}|NCCL WARN|CUDA SETUP: |{_COMPILER}|\bERROR\b|\bError\b")
 _ROUTINE = re.compile(r"Warning\b|\b(?:WARNING|INFO|DEBUG)\b|(?i:\[(?:warning|info|notice)\]|^\s{0,9}warn\w*[:(.])")
 _PIN = re.compile(r"[\w.-]{1,80}(?:==| {2,80})\d\S{0,40}$")
+# In a report on an environment, that something is absent is a fact like any other.
+_ENTRY = re.compile(
+    r"(?i)(?!.{0,100}(?:error|fail|cannot|unable))(?:[-*] [^:]{1,60}|[^: ]{1,40} [^:]{1,60}):\s{1,40}"
+    r"(?:not (?:found|installed|available)|unknown|no CUDA|could not collect)$|Vulnerability [^:]{1,40}:|not found$"
+)
 _COMPLAINT = re.compile(
     r"^(?:\w{1,60}\.){1,9}[A-Z]\w{1,80}: |(?i:error(?!s?[_:= ]{1,3}(?:rate|0\b))|exception|n't\b"
     r"|\b(?:fail|fatal|abort|crash|cannot|unable|invalid|missing|unsupp|unexpected|unrecogni|undefined|unknown|expect"
@@ -80,7 +85,7 @@ def _may_be_message(text: str) -> bool:
 
 
 def _complains(text: str) -> bool:
-    return bool(_COMPLAINT.search(text)) and not _ROUTINE.search(text) and not _PIN.match(text)
+    return bool(_COMPLAINT.search(text)) and not (_ROUTINE.search(text) or _PIN.match(text) or _ENTRY.match(text))
 
 
 def _distinct(lines: Iterable[Line]) -> tuple[str, ...]:

@@ -41,6 +41,7 @@ _FATAL = re.compile(
     r"^\s{0,8}(?:ERROR: (?:Could not|No matching|Cannot install|Failed (?:to )?build|ResolutionImpossible|Package "
     r"|\S{1,200} is not a supported wheel)|error: (?:subprocess-exited|metadata-generation|externally-managed"
     r"|Distribution|command )|(?:error:|\u00d7) (?:No solution|Failed to)|LLVM ERROR|OMP: Error|\S{1,80}\.py: error: )"
+    r"|: error: (?:unrecognized arguments|the following arguments are required|ambiguous option|argument -)"
     r"|Could not load (?:library|symbol) |Unable to load any of \{|symbol lookup error|error while loading shared"
     r"|Failed to initialize NVML|Watchdog caught collective operation timeout|Error: mkl-service"
     r"|Fatal Python error: (?!Segm|Abort|Bus|Illegal|Floating)|terminate called |what\(\): "
