@@ -68,6 +68,16 @@ HELP = {
 
 
 class Command(TyperCommand):
+    allow_extra_args = True  # so as to refuse them with a hint
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        stray: list[str] = super().parse_args(ctx, args)
+        if stray and not ctx.resilient_parsing:
+            takes_job = any("--job" in each.opts for each in self.params)
+            hint = " Give a script or config with --job, and a launch command after --." * takes_job
+            ctx.fail(f"unexpected argument {stray[0]!r}.{hint}")
+        return stray
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """Typer does not know of the launch command, and spells arguments differently in each release."""
         return [str(self.options_metavar)]
