@@ -10,6 +10,7 @@ from envdoctor.model.job import Job
 _Unknown = Enum("_Unknown", "UNKNOWN")
 UNKNOWN = _Unknown.UNKNOWN  # the value of a setting that is only computed when the job runs
 SIZE_UNKNOWN = "size_unknown"  # an option of a job: where `nodes` or `processes` is missing, it could be any number
+BUILDS_ARGUMENTS = "@builds"  # a script has a hand in the trainer's arguments; true if just by one sure call
 
 
 def is_uncounted(job: Job) -> bool:

@@ -4,7 +4,7 @@ import ast
 import re
 
 from envdoctor.model.job import OTHER
-from envdoctor.model.setup import UNKNOWN, Entries, Entry
+from envdoctor.model.setup import BUILDS_ARGUMENTS, UNKNOWN, Entries, Entry
 from envdoctor.read.script_effects import read_other_calls
 from envdoctor.read.script_gatherer import ARGUMENTS, TRL_KINDS, Gatherer
 from envdoctor.read.script_loading import read_model
@@ -15,7 +15,7 @@ _TRAINER = re.compile(rf"(?:Seq2Seq|Unsloth)?Trainer|({TRL_KINDS})Trainer")
 # What could be among arguments that cannot be seen.
 _TRAINER_KEYS = (
     *("bf16", "fp16", "gradient_checkpointing", "gradient_accumulation_steps", "per_device_train_batch_size"),
-    *("torch_compile", "eval_strategy", "max_length"),
+    *("torch_compile", "eval_strategy", "max_length", "use_cpu", "report_to"),
 )
 _SHARDING_KEYS = ("fsdp", "deepspeed")
 
@@ -47,10 +47,11 @@ def _read_arguments(script: Gatherer, trainer: Call | None, arguments_known: boo
     kind = next(filter(None, map(ARGUMENTS.fullmatch, kinds)), None)
     if calls:
         script.take(calls, None, (*_TRAINER_KEYS, *_SHARDING_KEYS))
+        script.put(BUILDS_ARGUMENTS, _is_sure(script, calls[0]))
     elif kind and not arguments_known:
         script.leave_open((*_TRAINER_KEYS, *_SHARDING_KEYS, "resume_from_checkpoint"))
     elif not kind and (not trainer or "args" in script.source.keywords(trainer.node) or trainer.node.args[1:]):
-        script.leave_open(_TRAINER_KEYS)
+        script.leave_open((*_TRAINER_KEYS, BUILDS_ARGUMENTS))
     # A subclass may bring defaults of its own, and the script may change a setting afterwards.
     for each in script.source.classes:
         if ARGUMENTS.fullmatch(script.bases.get(each.name, "").rpartition(".")[2]):
@@ -58,9 +59,18 @@ def _read_arguments(script: Gatherer, trainer: Call | None, arguments_known: boo
     for name, attribute in script.source.altered:
         if attribute in (*_TRAINER_KEYS, *_SHARDING_KEYS) and "arg" in name.lower():
             script.put(attribute, UNKNOWN)
+    if script.source.assigned_to("report_to"):
+        script.put("report_to", UNKNOWN)
+        script.leave_open([BUILDS_ARGUMENTS])
     if kind:
         script.put("@defaults", "trl" if kind[1] else "transformers")
     return bool(kind)
+
+
+def _is_sure(script: Gatherer, call: Call) -> bool:
+    """Is it the library's own class, and the script's only way to its arguments?"""
+    alone = sum(map(script.is_arguments, script.source.calls)) == 1
+    return alone and not call.conditional and call.path.partition(".")[0] in ("transformers", "trl")
 
 
 def _parsed_classes(script: Gatherer) -> list[ast.expr]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from envdoctor.diagnose.configs.accelerate import accelerate_findings
+from envdoctor.diagnose.configs.arguments import argument_findings
 from envdoctor.diagnose.configs.deepspeed import deepspeed_findings
 from envdoctor.diagnose.configs.model_support import model_findings
 from envdoctor.knowledge.rule import Rules
@@ -20,6 +21,7 @@ def config_findings(
         *_stray_whitespace(setup),
         *accelerate_findings(setup, environment, vocabulary),
         *deepspeed_findings(setup, job),
+        *argument_findings(setup, job, environment, rules),
         *_too_many_processes(setup, job, environment),
         *model_findings(setup, job, environment, vocabulary, rules),
     ]
