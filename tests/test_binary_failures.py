@@ -9,6 +9,7 @@ from envdoctor.diagnose.installs.binary_failures import binary_failure_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.installs import BinaryFault, Damage
+from envdoctor.render.commands import commands
 
 SITE = "/opt/env/lib/python3.10/site-packages"
 OTHER = "built-for-another-torch"
@@ -119,3 +120,26 @@ def test_a_missing_nccl_symbol_beside_two_wheels_removes_the_older():
 def test_a_garbled_message_gives_only_fixes_that_can_be_installed(case, at, noise, package):
     found = binary_failure_finding(failure(case[0][:at] + noise + case[0][at:], package), Environment())
     assert all(Requirement(text).name for fix in (found.fixes if found else ()) for text in (*fix.install, *fix.remove))
+
+
+def test_without_versions_the_commands_still_move_torchvision():
+    first, second, _ = binary_failure_finding(failure("operator torchvision::nms does not exist"), Environment()).fixes
+    assert commands(first, Environment()) == ["python -m pip install torchvision torch --upgrade"]
+    assert second.summary.endswith("pip install --force-reinstall torchvision torch")
+
+
+@pytest.mark.parametrize(
+    ("message", "torch", "wheel", "cure"),
+    [
+        ("undefined symbol: ncclCommResume", "2.13.0", "nvidia-nccl-cu12", "torch==2.13.0"),
+        ("undefined symbol: ncclCommResume", "2.8.0+cu128", "nvidia-nccl-cu12", "torch==2.8.0 --index-url https://download.pytorch.org/whl/cu128"),
+        (f"libnccl.so.2: {ABSENT}", "2.13.0", "nvidia-nccl-cu12", "torch==2.13.0"),
+        (f"libnccl.so.2: {ABSENT}", "2.8.0", "nvidia-nccl-cu11", "torch==2.8.0"),
+        (f"libcublas.so.12: {ABSENT}", "2.8.0", "nvidia-cublas", "torch==2.8.0"),
+        (f"libnccl.so.2: {ABSENT}", "2.8.0", "nvidia-nccl-cu12", "nvidia-nccl-cu12==2.21.5"),
+    ],
+)  # fmt: skip
+def test_a_listed_cuda_wheel_is_reinstalled_only_if_it_can_be_the_right_one(message, torch, wheel, cure):
+    fixes = binary_failure_finding(failure(message), Environment(packages={"torch": torch, wheel: "2.21.5"})).fixes
+    (fix,) = [each for each in fixes if each.summary.startswith("Reinstall")]
+    assert (" ".join(fix.install) or fix.summary.partition("--force-reinstall ")[2]) == cure

@@ -74,7 +74,7 @@ def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, s
             )
         case "cuda-symbols":
             folder, _, _ = (fault.found or "").rpartition("/")
-            fixes = [cures.cuda_wheel(wheel, environment)]
+            fixes = [cures.cuda_wheel(wheel, environment, lacks_symbol=True)]
             if fault.place or not fault.found:
                 fixes.insert(0, cures.unshadow(wheel, folder or None, fault.place))
             return (

@@ -1,14 +1,16 @@
 """The ways to make a compiled package fit."""
 
 import re
+import shlex
 
 from packaging.utils import canonicalize_name
 
 from envdoctor.knowledge.extensions import FLASH_ATTENTION_FOR_TORCH, FOR_NUMPY_2, pairing_of, release_for
+from envdoctor.knowledge.hardware import published_builds
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.installs import Place
-from envdoctor.model.versions import numbers, parse_version
+from envdoctor.model.versions import bound_at, numbers, parse_version
 
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "xformers")
@@ -78,7 +80,10 @@ def matching_build(package: str, environment: Environment, symbol: str = "") -> 
             index_url=f"{_TORCH_INDEX}/{tag}" if tag else None,
         )
     elif package in _FROM_TORCH_INDEX:
-        first = Fix(f"Install {package} and torch together, from one index", install=(package, "torch"))
+        upgrade = Fix(f"Upgrade {package} and torch together, from one index", install=(package, "torch"))
+        # A fix's `reinstall` would leave out torch's CUDA libraries.
+        again = Fix(f"If that changes nothing, their builds differ: pip install --force-reinstall {package} torch")
+        return *_matching_torch(package, environment, symbol), upgrade, again, remove
     elif package == "vllm":
         first = Fix("Reinstall vllm with the torch that it pins", install=(package,), reinstall=True)
     elif package in ("torchao", "torchcodec"):
@@ -164,17 +169,30 @@ def unshadow(library: str, folder: str | None, place: Place | None) -> Fix:
     return Fix(f"Take {folder or f'any other {library}'} off {variable}, or unset it", env={variable: None})
 
 
-def cuda_wheel(wheel: str, environment: Environment) -> Fix:
+def _cuda_generation(environment: Environment) -> tuple[int, ...]:
+    """That of torch's build, or else the one that all builds of its release share."""
+    if environment.torch_build and environment.torch_build.version:
+        return numbers(environment.torch_build.version)[:1]
+    series = numbers(environment.packages.get("torch", ""))[:2]
+    published = {numbers(build.cuda)[:1] for build in published_builds() if numbers(build.torch)[:2] == series}
+    return published.pop() if len(published) == 1 else ()
+
+
+def cuda_wheel(wheel: str, environment: Environment, *, lacks_symbol: bool = False) -> Fix:
     """The release of one of NVIDIA's wheels that torch asks for."""
     pattern = re.compile(rf"nvidia-{wheel}(-cu\d+)?")
     for unmet in environment.unmet_requirements:
         if pattern.fullmatch(unmet.needs) and re.fullmatch(r"(==\d+(\.\d+)*(\.\*)?)?", unmet.specifier):
             return Fix(f"Install the {unmet.needs} that torch asks for", install=(unmet.needs + unmet.specifier,))
-    major = numbers(environment.torch_build.version or "")[:1] if environment.torch_build else ()
-    installed = [name for name in environment.packages if pattern.fullmatch(name)]
-    ours = [name for name in installed if not major or numbers(name) in ((), major)]
-    if len(ours) == 1:
+    major = _cuda_generation(environment)
+    # From CUDA 13 on, most of the wheels have no generation in their name.
+    ours = [name for name in environment.packages if pattern.fullmatch(name) and (numbers(name) or (13,)) == major]
+    # Only installed metadata shows that it is the release torch asks for. Another would lack the function again.
+    if len(ours) == 1 and (environment.interpreter or not lacks_symbol):
         return reinstall(ours[0], environment)
-    return Fix(
-        f"Reinstall torch with its dependencies, which include nvidia-{wheel}: pip install --force-reinstall torch"
-    )
+    summary = f"Reinstall torch with its dependencies, which include nvidia-{wheel}"
+    if _is_conda("torch", environment) or "torch" in environment.origins:
+        return Fix(f"{summary}, from where it came")
+    torch, tag = shlex.quote("torch" + bound_at("==", environment.packages.get("torch"))), _torch_tag(environment)
+    index = f" --index-url {_TORCH_INDEX}/{tag}" if tag else ""
+    return Fix(f"{summary}: pip install --force-reinstall {torch}{index}")
