@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envdoctor.diagnose.merge import satisfying_both
 from envdoctor.diagnose.rules.findings import finding_of
 from envdoctor.diagnose.rules.symptoms import matching_rules
 from envdoctor.knowledge.cache import Cache
@@ -66,9 +67,12 @@ def _read_installed(
 ) -> tuple[_Judged, set[str]]:
     from envdoctor.collect.api.installed import follow_installed
     from envdoctor.collect.interpreter import describe
+    from envdoctor.knowledge.api.parsers import with_settings_placed
 
     path = describe(environment.interpreter or "", deadline).path
-    reach, read = follow_installed(path, environment, facts, scripts, deadline, cache)
+    reach, read = follow_installed(
+        path, environment, facts, with_settings_placed(scripts, environment), deadline, cache
+    )
     data = shipped_folder("rules") / "data"
     return _judge(reach, environment, facts), read | {str(data / "api"), str(data / "api-layout.toml")}
 
@@ -79,12 +83,13 @@ def _of_paste(
     from envdoctor.diagnose.api.model_types import model_type_finding
     from envdoctor.diagnose.api.recorded_requirements import looks_abridged, unmet_on_record
     from envdoctor.diagnose.api.unrecorded import unrecorded_gaps
+    from envdoctor.knowledge.api.parsers import with_settings_placed
     from envdoctor.knowledge.api.recorded import follow_recorded
 
     if environment.interpreter is None:  # a saved report has its own
         environment = replace(environment, unmet_requirements=tuple(unmet_on_record(environment)))
     listed = replace(environment, packages_complete=False) if looks_abridged(environment) else environment
-    judged = _judge(follow_recorded(listed, facts, scripts), listed, facts)
+    judged = _judge(follow_recorded(listed, facts, with_settings_placed(scripts, listed)), listed, facts)
     findings = _under_rules(judged, rules, environment, job)
     findings += filter(None, [model_type_finding(facts.get("model_type", ""), environment)])
     return Compatibility(environment, findings, unrecorded_gaps(environment), judged.data_date)
@@ -111,6 +116,11 @@ def _under_rules(judged: _Judged, rules: Rules, environment: Environment, job: J
         if match := next((each for each in matches if each.judgement.truth and each.judgement.met), None):
             evidence = [finding.title, *finding.evidence]
             of_rule = finding_of(match.rule_id, rules[match.rule_id], environment, "error", "known", evidence)
-            finding = replace(of_rule, also=(finding.id,))
+            fixes = tuple(satisfying_both(fix, finding.fixes) for fix in of_rule.fixes)
+            finding = replace(of_rule, fixes=fixes, also=(finding.id,))
+        elif finding.severity != "info":
+            from envdoctor.diagnose.api.known_breaks import past_known_breaks
+
+            finding = past_known_breaks(finding, failure, rules, environment, job)
         findings.append(finding)
     return findings

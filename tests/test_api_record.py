@@ -55,7 +55,7 @@ def ways(finding):
         (
             "transformers==4.37.2 accelerate==1.0.0",
             "transformers 4.37.2 passes dispatch_batches= to Accelerator of accelerate, which dropped it in 1.0.0",
-            ["transformers>=4.38.0", "accelerate<1.0.0"],
+            ["transformers>=4.40.0", "accelerate<1.0.0"],
         ),
         (
             "transformers==4.51.3 accelerate==0.25.0",
@@ -190,7 +190,7 @@ def test_a_flag_that_the_scripts_parser_will_refuse(check, script):
 def test_a_config_with_a_dropped_setting(check, tmp_path):
     (tmp_path / "sft.yaml").write_text("model_name_or_path: a/b\ndataset_name: c\nmax_seq_length: 512\noutput_dir: o")
     report = check("transformers==4.54.0 trl==0.20.0", command=f"trl sft --config {tmp_path}/sft.yaml")
-    (finding,) = errors(report, "warning")
+    (finding,) = errors(report)
     assert ways(finding)[0].startswith("Write max_length= in place of max_seq_length=")
 
 

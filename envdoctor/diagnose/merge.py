@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envdoctor.diagnose import requirements
 from envdoctor.diagnose.ids import (
@@ -11,7 +13,7 @@ from envdoctor.diagnose.ids import (
     DEPENDENCY_MISSING,
     VERSION_REFUSED,
 )
-from envdoctor.model.finding import Finding, importance, worst
+from envdoctor.model.finding import Finding, Fix, importance, worst
 
 # A rule that moves the same packages as one of these says the same. A missing name is told by its symptom instead.
 _RESTATE_RULES = {VERSION_REFUSED, DEPENDENCY_MISSING, "bitsandbytes-library-missing"}
@@ -68,11 +70,39 @@ def _moved(finding: Finding) -> set[str]:
     return {name for fix in finding.fixes for name in fix.packages_installed}
 
 
+def satisfying_both(fix: Fix, others: Iterable[Fix]) -> Fix:
+    """Where another cure for the same cause takes the same package further the same way, go as far as that."""
+    for other in others:
+        if not (
+            _only_installs_one(fix) and _only_installs_one(other) and fix.packages_changed == other.packages_changed
+        ):
+            continue
+        ours, theirs = Requirement(fix.install[0]), Requirement(other.install[0])
+        bounds, more = ({each.operator: each.version for each in wanted.specifier} for wanted in (ours, theirs))
+        if len(bounds) < len(ours.specifier) or not bounds.keys() <= {">=", "<"}:
+            continue
+        sign = "<" if "<" in bounds and "<" in more else ">="
+        if sign in bounds and sign in more and more.keys() <= {">=", "<"} and _lies_between(more[sign], bounds):
+            spelled = ",".join(each + version for each, version in (bounds | {sign: more[sign]}).items())
+            fix = replace(other, install=(ours.name + spelled,))
+    return fix
+
+
+def _only_installs_one(fix: Fix) -> bool:
+    return len(fix.install) == 1 and fix == Fix(fix.summary, install=fix.install)
+
+
+def _lies_between(version: str, bounds: dict[str, str]) -> bool:
+    is_above = ">=" not in bounds or Version(version) > Version(bounds[">="])
+    return is_above and ("<" not in bounds or Version(version) < Version(bounds["<"]))
+
+
 def _join(kept: Finding, other: Finding) -> Finding:
     return replace(
         kept,
         severity=worst(kept.severity, other.severity),
         certainty="confirmed" if other.certainty == "confirmed" else kept.certainty,
         evidence=tuple(dict.fromkeys((*kept.evidence, *other.evidence))),
+        fixes=tuple(satisfying_both(fix, other.fixes) for fix in kept.fixes),
         also=tuple(each for each in dict.fromkeys((*kept.also, other.id, *other.also)) if each != kept.id),
     )

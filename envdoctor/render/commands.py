@@ -7,12 +7,15 @@ from functools import partial
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 
+_NEWER = re.compile(r"\b(?:upgrade|update|newer|newest|latest|later|current)\b", re.IGNORECASE)
+
 
 def commands(fix: Fix, environment: Environment) -> list[str]:
     pip = partial(pip_words, environment)
     lines = [pip("uninstall", *fix.remove)] if fix.remove else []
     if fix.install:
         options = ["--force-reinstall", "--no-deps"] if fix.reinstall else []
+        options += _upgrade_options(fix, environment)
         if any(re.match(r"flash[-_]attn\b", text) for text in fix.install):  # it is built against the installed torch
             options += ["--no-build-isolation", "--no-cache-dir"]
         options += ["--index-url", fix.index_url] if fix.index_url else []
@@ -31,6 +34,15 @@ def pip_words(environment: Environment, verb: str, *arguments: str) -> list[str]
     python = environment.interpreter or "python"
     start = ["uv", "pip", verb, "--python", python] if environment.installer == "uv" else [python, "-m", "pip", verb]
     return [*start, *arguments]
+
+
+def _upgrade_options(fix: Fix, environment: Environment) -> list[str]:
+    """Any installed release satisfies a bare name, so a fix that asks for a newer one must tell the installer."""
+    bare = [text for text in fix.install if re.fullmatch(r"[\w.-]+", text)]
+    if fix.reinstall or not bare or not _NEWER.search(fix.summary):
+        return []
+    # uv's --upgrade would move their dependencies too, torch among them.
+    return [f"--upgrade-package={name}" for name in bare] if environment.installer == "uv" else ["--upgrade"]
 
 
 def _smallest_step(requirement: str) -> str:

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from envdoctor.collect.api.library import SourceLibrary
 from envdoctor.collect.api.source import Function, Parsed, Source
 from envdoctor.knowledge.api.catalogue import recorded_libraries
+from envdoctor.knowledge.api.layout import FATAL_TO_A_LOADER, LOADER
 from envdoctor.model.api import SCRIPT, Script, Step, top
 from envdoctor.model.guards import Guard, all_of
 
-_LOADER = re.compile(r"transformers\.(?:AutoModel\w*|\w+For[A-Z]\w+)\.from_pretrained")
-_BASE_LOADER = "transformers.PreTrainedModel.from_pretrained"
-# A release that does not take one of these hands it on to the model, which raises. Others may be quietly dropped.
-_FATAL_TO_A_LOADER = ("attn_implementation", "dtype", "load_in_4bit", "load_in_8bit", "use_flash_attention_2")
+_ANY_LOADER = re.compile(r"transformers\.(?:AutoModel\w*|\w+For[A-Z]\w+)\.from_pretrained")
 _FILE = f"{SCRIPT}.py"
 
 
@@ -57,8 +55,8 @@ def _flattened(library: _ScriptLibrary, node: str, guard: Guard, done: set[str])
         for step in library.steps(node):
             if step.kind == "run":
                 yield from _flattened(library, step.target, all_of(guard, step.guard), done)
-            elif step.keyword in _FATAL_TO_A_LOADER and _LOADER.fullmatch(step.target):
-                yield Step("keyword", _BASE_LOADER, all_of(guard, step.guard), step.keyword, step.line, seen=True)
+            elif step.keyword in FATAL_TO_A_LOADER and _ANY_LOADER.fullmatch(step.target):
+                yield Step("keyword", LOADER, all_of(guard, step.guard), step.keyword, step.line, seen=True)
             else:
                 yield Step(step.kind, step.target, all_of(guard, step.guard), step.keyword, step.line)
 

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.model.api import Script, Step
 from envdoctor.model.job import Job
+from envdoctor.model.parser import Parser, Settings
 from envdoctor.model.setup import Entries
 
 
 def read_settings_needs(settings: Entries, scripts: Sequence[tuple[str, ast.Module]], job: Job) -> Iterator[Script]:
-    """Only a setting that some release took counts later on, so those that are the program's own do no harm."""
     framework = job.facts.get("framework")
     if framework in ("axolotl", "torchtune", "unsloth"):  # they translate their settings themselves
         return
     is_trl = framework == "trl" and job.facts.get("trainer") in ("sft", "dpo", "grpo")
     arguments = f"trl.{str(job.facts['trainer']).upper()}Config" if is_trl else "transformers.TrainingArguments"
-    words = {word for _, tree in scripts for word in _words(tree)}
+    by_trl = is_trl and "@framework" in settings and settings["@framework"].value == "trl" and not scripts
+    words = {word for _, tree in scripts for word in _words(tree)} | ({"config"} if by_trl else set())
     # This parser refuses what it does not know. Other programs may skip it, or take it as their own.
     refused = "parse_args_into_dataclasses" in words and "return_remaining_strings" not in words
     steps: dict[str, list[Step]] = {}
@@ -23,8 +24,9 @@ def read_settings_needs(settings: Entries, scripts: Sequence[tuple[str, ast.Modu
         if key.isidentifier() and key not in words and entry.source not in dict(scripts):
             steps.setdefault(entry.source, []).append(Step("keyword", arguments, True, key, entry.line or 0))
     for source, found in steps.items():
-        is_flag = not any(step.line for step in found)
-        yield Script(source, sure=tuple(found)) if refused and is_flag else Script(source, possible=tuple(found))
+        are_flags = not any(step.line for step in found)
+        parser: Parser = "trl" if by_trl else "strict" if refused and are_flags else "unknown"
+        yield Settings(source, possible=tuple(found), parser=parser)
 
 
 def _words(tree: ast.Module) -> Iterator[str]:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from envdoctor.diagnose.api.callers import SOME_CODE, caller, demander, on_record
+from envdoctor.diagnose.api.callers import SOME_CODE, USERS_CODE, caller, demander, library_of, on_record
 from envdoctor.diagnose.api.findings import break_finding
 from envdoctor.diagnose.api.messages import demands_in, steps_behind
 from envdoctor.diagnose.api.ranges import provider_of
@@ -13,6 +13,7 @@ from envdoctor.diagnose.ids import API_LACKING, VERSION_REFUSED
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.recorded import recorded_stack
+from envdoctor.knowledge.api.spelling import accepted, meant, stack_on_record
 from envdoctor.knowledge.api.stack import version_of
 from envdoctor.model.api import SCRIPT, Break, Step, top
 from envdoctor.model.environment import Environment
@@ -35,7 +36,8 @@ def api_failure_finding(failure: Failure, environment: Environment) -> Finding |
 
 def _with_doubts(finding: Finding, found: Break, link: Failure, environment: Environment) -> Finding:
     doubts = []
-    if finding.id in API_LACKING and not version_of(found.provider, environment):
+    moves_a_package = any(fix.install for fix in finding.fixes)
+    if finding.id in API_LACKING and moves_a_package and not version_of(found.provider, environment):
         doubts.append(f"the installed version of {layout().distribution_of(found.provider)} would settle it")
     if finding.id != VERSION_REFUSED and not (link.frames or version_of(found.consumer, environment)):
         doubts.append("the whole traceback would show who asks for it")
@@ -67,6 +69,8 @@ def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Br
             continue
         module, served = provider_of(step, environment)
         known = history(module)
+        if known and not served and _is_misspelt(step, link, environment):
+            yield Break(USERS_CODE, step, provider, f"{step.target}({step.keyword}=)", ())
         if known is None or not served:
             continue
         version = version_of(module, environment)
@@ -84,6 +88,12 @@ def _lacks(message: str, link: Failure, environment: Environment) -> Iterator[Br
         spelled = f"{step.target}({step.keyword}=)" if step.keyword else step.target
         path = missing.path if missing and not step.keyword and step.kind == "module" else spelled
         yield Break(demander(link, step, environment), step, provider, path, ())
+
+
+def _is_misspelt(step: Step, link: Failure, environment: Environment) -> bool:
+    if not step.keyword or any(map(library_of, link.frames[-1:])):
+        return False
+    return meant(step.keyword, accepted(stack_on_record(top(step.target), environment), step.target)) is not None
 
 
 def _owner(step: Step) -> str:

@@ -9,7 +9,7 @@ from envdoctor.diagnose.api.ranges import (
     nearest_span,
     provider_of,
 )
-from envdoctor.diagnose.ids import API_LACKING, DEPENDENCY_MISSING
+from envdoctor.diagnose.ids import API_LACKING, DEPENDENCY_MISSING, KEYWORD_UNKNOWN
 from envdoctor.knowledge.api.catalogue import history
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.stack import version_of
@@ -18,6 +18,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 
 _MORE_LISTED = 4
+_TRAINING = ("accelerate", "peft", "transformers", "trl")
 
 
 def api_findings(breaks: Iterable[Break], environment: Environment, facts: Facts) -> list[tuple[Finding, Break]]:
@@ -41,8 +42,17 @@ def _is_credible(found: Break, environment: Environment) -> bool:
     provider, consumer = history(module), history(found.consumer)
     if provider is None or len(served) == len(provider.versions):
         return found.evident
+    if found.consumer == SCRIPT:
+        return bool(served) or (found.evident and _is_plainly_refused(found))
     is_new = consumer is None or len(consumer.positions(version_of(found.consumer, environment))) != 1
-    return bool(served) or (found.evident and is_new and found.consumer != SCRIPT)
+    return bool(served) or (found.evident and is_new)
+
+
+def _is_plainly_refused(found: Break) -> bool:
+    """A keyword for a trainer or its settings. Functions may be wrapped in something that takes more."""
+    callee = found.step.target.removesuffix(".__init__")
+    is_of_training = found.provider in _TRAINING and callee.endswith(("Arguments", "Config", "Trainer", "Accelerator"))
+    return is_of_training and words.finding_id(found) == KEYWORD_UNKNOWN
 
 
 def _only_an_extra(found: Break, facts: Facts) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from envdoctor.diagnose.api import words
+from envdoctor.diagnose.api.edits import edit
 from envdoctor.diagnose.api.ranges import Span, installed_position, span_before, span_not_asking, span_without
 from envdoctor.diagnose.ids import (
     API_LACKING,
@@ -11,11 +12,10 @@ from envdoctor.diagnose.ids import (
 )
 from envdoctor.knowledge.api.catalogue import history
 from envdoctor.knowledge.api.layout import layout
-from envdoctor.knowledge.api.names import Found
 from envdoctor.knowledge.api.recorded import recorded_stack
-from envdoctor.knowledge.api.stack import Stack, version_of
+from envdoctor.knowledge.api.stack import version_of
 from envdoctor.knowledge.api.walk import follow_job
-from envdoctor.model.api import SCRIPT, Break, Step
+from envdoctor.model.api import SCRIPT, Break
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.versions import Placement, bound_at, parse_range, place
@@ -38,7 +38,7 @@ def fixes_for(group: Sequence[Break], span: Span | None, environment: Environmen
     if first.consumer == SCRIPT:
         if span and span.upward and (earlier := span_before(first, environment)):
             ways.append(earlier.fix())
-        return (_edit(first, environment), *ways) if is_gone else tuple(ways)
+        return (edit(first, environment), *ways) if is_gone else tuple(ways)
     other_way = _move_consumer(group, environment, facts, upward=consumer_is_behind)
     # Going forward keeps what has been mended since.
     return (*(other_way + ways if is_gone else ways + other_way), *_removals(first, facts))
@@ -106,41 +106,3 @@ def _removals(found: Break, facts: Facts) -> Iterator[Fix]:
         if module in BYSTANDERS and not is_asked_for(module, facts):
             name = layout().distribution_of(module)
             yield Fix(f"Remove {name}, if the job does not use it", remove=(name,))
-
-
-def _edit(found: Break, environment: Environment) -> Fix:
-    """How to change the user's own code."""
-    known = history(found.provider)
-    instead = {}
-    if known and not known.positions(version_of(found.provider, environment)):  # not on record: take the newest
-        instead[found.provider] = len(known.versions) - 1
-    stack = recorded_stack(environment, {}, instead)
-    advice = _for_keyword(found.step, stack) if found.step.keyword else _for_name(found, stack)
-    return Fix(advice + f" in {words.place_of(found)}" * bool(found.step.line))
-
-
-def _for_keyword(step: Step, stack: Stack) -> str:
-    old, callee = step.keyword, step.target.removesuffix(".__init__")
-    new = layout().renamed.get(old, old)
-
-    def takes(target: str, keyword: str) -> bool:
-        exists = isinstance(stack.look_up(target, False), Found)
-        return exists and stack.failure(Step("keyword", target, keyword=keyword, seen=True)) is None
-
-    if new != old and takes(callee, new):
-        return f"Write {new}= in place of {old}="
-    config = f"trl.{callee.rpartition('.')[2].removesuffix('Trainer')}Config"  # TRL moved its trainers' options there
-    for keyword in (old, new) if callee.startswith("trl.") and callee.endswith("Trainer") else ():
-        if takes(config, keyword):
-            return f"Give {keyword}= to {config.partition('.')[2]}, and no {old}= to the trainer"
-    return f"Do without {old}="
-
-
-def _for_name(found: Break, stack: Stack) -> str:
-    name, known = found.missing.rpartition(".")[2], history(found.provider)
-    new = layout().renamed.get(found.missing) if "." in found.missing else None
-    for module in known.modules_mentioning(name) if known and found.step.kind == "import" and not new else ():
-        home = stack.look_up(f"{module}.{name}", False)
-        if isinstance(home, Found) and home.offer.kind in ("class", "dataclass", "function"):
-            new = min(new or f"{module}.{name}", f"{module}.{name}", key=len)
-    return f"Use {new} in place of {found.missing}" if new else f"Do without {found.missing}"

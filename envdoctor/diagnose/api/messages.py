@@ -12,7 +12,7 @@ from envdoctor.diagnose.ids import (
     KEYWORD_UNKNOWN,
 )
 from envdoctor.knowledge.api.catalogue import history, recorded_libraries
-from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.api.layout import FATAL_TO_A_LOADER, LOADER, layout
 from envdoctor.model.api import Break, Step, top
 from envdoctor.model.failure import Failure
 
@@ -24,6 +24,7 @@ _NO_ATTRIBUTE = re.compile(rf"module {_QUOTE}({_PATH}){_QUOTE} has no attribute 
 _REMOVED_FROM_NUMPY = re.compile(r"`np\.(\w+)` was removed in the NumPy")
 _NO_MEMBER = re.compile(rf"(?:type object {_QUOTE}(\w+){_QUOTE}|\b(\w+){_QUOTE} object) has no attribute {_QUOTE}(\w+)")
 _NO_KEYWORD = re.compile(rf"\b(?:(\w+)\.)?(\w+)\(\) got an unexpected keyword argument {_QUOTE}(\w+)")
+_MODEL = re.compile(r"\w+(?:For[A-Z]\w+|Model)")
 # Where a name is looked for when a message gives no module, the likeliest first.
 _SEARCHED = ("transformers", "accelerate", "peft", "trl", "huggingface_hub", "datasets", "bitsandbytes", "tokenizers")
 _MOST_HOMES = 12
@@ -74,7 +75,9 @@ def steps_behind(message: str) -> Iterator[Step]:
         yield from (Step("attribute", f"{home}.{match[3]}", seen=True) for home in _homes(match[1] or match[2]))
     elif match := _NO_KEYWORD.search(message):
         owner, function, keyword = match.groups()
-        if owner:
+        if function == "__init__" and keyword in FATAL_TO_A_LOADER and _MODEL.fullmatch(owner or ""):
+            yield Step("keyword", LOADER, keyword=keyword, seen=True)
+        elif owner:
             method = f".{function}" * (function != "__init__")
             yield from (Step("keyword", home + method, keyword=keyword, seen=True) for home in _homes(owner))
         else:  # before Python 3.10 the message names no class

@@ -31,8 +31,11 @@ class Span(NamedTuple):
 
     def fix(self) -> Fix:
         bounds = [f">={self.first}"] * bool(self.first) + [f"<{self.end}"] * bool(self.end)
+        article = "an" if self.name[0] in "aeio" else "a"
         summary = (
-            f"Upgrade {self.name} to {self.first}" if self.upward else f"Go back to a {self.name} before {self.end}"
+            f"Upgrade {self.name} to {self.first}"
+            if self.upward
+            else f"Go back to {article} {self.name} before {self.end}"
         )
         return Fix(summary, install=(self.name + ",".join(bounds),))
 

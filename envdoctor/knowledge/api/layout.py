@@ -10,6 +10,12 @@ from envdoctor.knowledge.shipped import shipped_folder
 
 # With those that only some of the Pythons which envdoctor inspects have.
 STANDARD_LIBRARY = sys.stdlib_module_names | {"annotationlib", "cgi", "compression", "distutils", "imp", "tomllib"}
+LOADER = "transformers.PreTrainedModel.from_pretrained"
+# A release that does not take one of these hands it on to the model, which raises. Others may be quietly dropped.
+FATAL_TO_A_LOADER = (
+    "attn_implementation", "dtype", "load_in_4bit", "load_in_8bit", "resume_download", "use_auth_token",
+    "use_flash_attention_2",
+)  # fmt: skip
 
 
 class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
