@@ -103,6 +103,8 @@ def test_a_refused_keyword_in_a_log(check, callee, keyword, advice):
         (NEW, "sft --use_liger true", "", "warning", "Write use_liger_kernel="),  # an abbreviation of it
         (NEW, "sft", "fsdp_min_num_params: 8", "warning", "Do without"),  # the launcher's
         (NEW, "sft", "num_processes: 2\nmixed_precision: bf16\ntrust_remote_code: true\nlora_r: 8", None, None),
+        (NEW, "sft", "use_parallelism_config: true", None, None),
+        ("transformers==4.54.0 trl==0.20.0", "sft", "fp8_backend: te", None, None),
         (NEW, "sft", "model_init_kwargs:\n  torch_dtype: bfloat16", None, None),
         ("transformers==4.51.3 trl==0.17.0", "sft", "evaluation_strategy: steps", "warning", "Write eval_strategy="),
         ("transformers==4.54.0 trl==0.20.0", "dpo", "evaluation_strategy: steps", "warning", "Write eval_strategy="),

@@ -14,6 +14,7 @@ from envdoctor.model.parser import Settings
 from envdoctor.model.versions import Placement, place
 
 _BESIDE_A_TRL_CONFIG = ("trl.ModelConfig", "trl.ScriptArguments", "trl.DatasetMixtureConfig")
+_OF_THE_LAUNCHER = ("fsdp_", "fp8_", "use_parallelism_config")  # its options that are, or look like, the trainer's
 # Before 1.0, `trl` lets a config's key pass if any of its commands takes it.
 _OF_OTHER_COMMANDS = (
     *(f"trl.{name}Config" for name in ("DPO", "GRPO", "KTO", "Reward", "RLOO")),
@@ -60,7 +61,7 @@ def _is_refused(step: Step, settings: Settings, taken: set[str], stack: Stack, e
     if settings.parser != "trl":
         return settings.parser == "strict"
     known, version = history("trl"), version_of("trl", environment)
-    if not (known and known.positions(version)) or step.keyword.startswith("fsdp_"):
+    if not (known and known.positions(version)) or step.keyword.startswith(_OF_THE_LAUNCHER):
         return False  # what it does not know goes to `accelerate launch`, which has those options
 
     def within(bounds: str) -> bool:
