@@ -129,6 +129,17 @@ def refused(flags, version):
     return refused_flags_finding(failure, Environment(packages={"transformers": version}))
 
 
+def test_a_log_with_several_refused_flags_gives_one_finding(check):
+    log = "ValueError: Some specified arguments are not used by the HfArgumentParser: ['--warmup_ratio', '--no_cuda']"
+    (finding,) = errors(check(NEW, traceback("transformers/hf_argparser.py", log)))
+    assert finding.title.endswith("warmup_ratio and no_cuda")
+
+
+def test_vllm_is_reinstalled_with_its_torch():
+    lines = [commands(Fix("Again", install=(name,), reinstall=True), Environment())[0] for name in ("vllm", "peft")]
+    assert ["--no-deps" in line for line in lines] == [False, True]
+
+
 def test_every_refused_flag_is_named():
     finding = refused("--evaluation_strategy no --overwrite_output_dir --warmup_ratio 0.03", "5.27.1")
     assert finding.title.endswith("evaluation_strategy, overwrite_output_dir and warmup_ratio")

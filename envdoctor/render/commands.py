@@ -14,7 +14,8 @@ def commands(fix: Fix, environment: Environment) -> list[str]:
     pip = partial(pip_words, environment)
     lines = [pip("uninstall", *fix.remove)] if fix.remove else []
     if fix.install:
-        options = ["--force-reinstall", "--no-deps"] if fix.reinstall else []
+        alone = fix.install != ("vllm",)  # which is reinstalled for the sake of the torch that it pins
+        options = ["--force-reinstall", *["--no-deps"] * alone] if fix.reinstall else []
         options += _upgrade_options(fix, environment)
         if any(re.match(r"flash[-_]attn\b", text) for text in fix.install):  # it is built against the installed torch
             options += ["--no-build-isolation", "--no-cache-dir"]

@@ -19,10 +19,10 @@ _MOST_FLAGS = 20
 
 def refused_flags_finding(failure: Failure, environment: Environment) -> Finding | None:
     """None unless the release of transformers accounts for one of them."""
-    match, known = _REFUSED.search(failure.root.message), history("transformers")
+    match = _REFUSED.search(failure.root.message)
     spelled = (_KEY if match[1] == "keys" else _FLAG).findall(match[2]) if match else []
     names = list(dict.fromkeys(name.replace("-", "_") for name in spelled))[:_MOST_FLAGS]
-    if len(names) < 2 or known is None:
+    if len(names) < 2 or (known := history("transformers")) is None:
         return None
     steps = {name: Step("keyword", "transformers.TrainingArguments", keyword=name, seen=True) for name in names}
     served = {name: set(provider_of(step, environment)[1]) for name, step in steps.items()}

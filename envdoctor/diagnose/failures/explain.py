@@ -26,6 +26,10 @@ def explanations(
 
     A confirmed rule comes first, then what is computed down to a release, other rules, guesses, and general advice.
     """
+    # A check in which nothing fails need not wait for these imports.
+    from envdoctor.diagnose.api.flags import refused_flags_finding
+    from envdoctor.diagnose.api.known_breaks import past_known_breaks
+
     matches = matching_rules(rules, failure, environment, job)
     matches = [match for match in matches if not _all_tried(rules[match.rule_id], environment)]
     general = [match for match in matches if rules[match.rule_id].last_resort]
@@ -36,7 +40,10 @@ def explanations(
     by_rule = [_of_rule(match, rules, environment, common=bool(general)) for match in matches]
     advice = [_of_rule(match, rules, environment, common=True) for match in general if last_resorts]
     try:
-        computed = [_as_cause(finding) for finding in _computed(failure, environment)]
+        if several := refused_flags_finding(failure, environment):  # each rule knows of only one or two
+            return [replace(several, also=tuple(finding.id for finding in by_rule))]
+        found = _computed(failure, environment)
+        computed = [_as_cause(past_known_breaks(finding, failure, rules, environment, job)) for finding in found]
     except Exception as error:  # the failure is real all the same, and the rules may still explain it
         crash = crash_finding("this failure", error)
         lost = unexplained(failure, crash.evidence[0], f"{crash.title}. Please report that.")
