@@ -1,5 +1,6 @@
 """The commands as Python functions."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from envdoctor.model.job import Value, spell
 from envdoctor.model.report import Report
 from envdoctor.notebook import for_caller, kernel_interpreter
-from envdoctor.pipeline import run_check, run_explain
+from envdoctor.pipeline import notes_on, run_check, run_explain
 from envdoctor.request import DEFAULT_TIMEOUT, Request
 
 _Path = str | os.PathLike[str]
@@ -50,6 +51,7 @@ def check(
     ).in_project()
     if request.python is None and not (request.pastes or request.command):
         request = replace(request, python=kernel_interpreter())
+    _log_notes(request)
     return for_caller(run_check(request), request.ignored)
 
 
@@ -81,7 +83,13 @@ def explain(
         ignored=_several(ignore),
         command=_several(command),
     ).in_project(with_job=False)
+    _log_notes(request)
     return for_caller(run_explain(os.fspath(log), request), request.ignored)
+
+
+def _log_notes(request: Request) -> None:
+    for note in notes_on(request):
+        logging.getLogger("envdoctor").warning(note)
 
 
 def _settings(given: Mapping[str, Value] | str | Iterable[str]) -> tuple[str, ...]:

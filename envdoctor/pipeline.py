@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from envdoctor import __version__
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.crashes import crash_finding, crash_gaps
+from envdoctor.diagnose.ids import unknown_id_notes
 from envdoctor.gather import Gathered, gather, gather_facts, with_compatibility
 from envdoctor.knowledge.files import STDIN
 from envdoctor.knowledge.loader import load_rules
@@ -73,6 +74,11 @@ def run_explain(path: str, request: Request, progress: Progress = lambda _: None
 
     static = verdict.all_findings(rules, environment, job, [], require_gpu=False, others=gathered.findings)
     return _report(request, gathered, log_findings(log, rules, environment, job, static), [], [])
+
+
+def notes_on(request: Request) -> list[str]:
+    """What looks mistyped in it, and is no reason to stop."""
+    return unknown_id_notes(request.ignored, load_rules(request.rule_folders, request.cache)) if request.ignored else []
 
 
 def _report(

@@ -72,6 +72,12 @@ def test_a_kernel_that_has_loaded_another_version_is_told_to_restart(monkeypatch
     assert (answer.findings[0].id, answer.verdict) == ("restart-needed", "broken")
 
 
+def test_a_mistyped_id_gets_a_suggestion_in_python_too(tmp_path, caplog):
+    (tmp_path / "paste").write_text(BROKEN)
+    envdoctor.check(from_=tmp_path / "paste", ignore="name-mising")
+    assert "did you mean 'name-missing'?" in caplog.text
+
+
 def test_a_crashed_check_is_reported_and_the_others_stand(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "memory_findings", lambda *_: 1 / 0)
     (tmp_path / "paste").write_text(BROKEN)

@@ -6,8 +6,7 @@ from typing import Any
 
 from envdoctor.cli import options
 from envdoctor.cli.streams import say
-from envdoctor.diagnose.ids import unknown_id_notes
-from envdoctor.knowledge.loader import load_rules
+from envdoctor.pipeline import notes_on
 from envdoctor.render.plain import printable
 from envdoctor.request import DEFAULT_TIMEOUT, Request
 
@@ -61,7 +60,8 @@ def takes_request(*, without: tuple[str, ...] = (), project: bool = True) -> Cal
             request = _request(launch, **{name: given[name] for name in shared})
             if project:
                 request = request.in_project(with_job="probes" not in without)
-                _note_unknown_ids(request)
+                for note in notes_on(request):
+                    say(printable(note))
             command(request=request, **{name: given[name] for name in own})
 
         parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (shared | own).values()]
@@ -70,9 +70,3 @@ def takes_request(*, without: tuple[str, ...] = (), project: bool = True) -> Cal
         return with_options
 
     return decorate
-
-
-def _note_unknown_ids(request: Request) -> None:
-    if request.ignored:
-        for note in unknown_id_notes(request.ignored, load_rules(request.rule_folders, request.cache)):
-            say(printable(note))

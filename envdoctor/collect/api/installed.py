@@ -2,12 +2,11 @@
 
 import gc
 from collections.abc import Mapping, Sequence
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from envdoctor.collect.api.library import SourceLibrary
 from envdoctor.collect.api.notes import NotedLibrary, Notes
 from envdoctor.collect.api.source import Folder, Source
+from envdoctor.collect.packages import checkout_of
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.stack import Stack, version_of
 from envdoctor.knowledge.api.walk import follow_job
@@ -25,12 +24,8 @@ def follow_installed(
     cache: Cache = NO_CACHE,
 ) -> tuple[Reach, set[str]]:
     """With the files and folders that the answer rests on. Raises TimeoutError."""
-    checkouts = [
-        url2pathname(urlsplit(origin.url or "").path) + inside
-        for origin in environment.origins.values()
-        if origin.kind == "editable"
-        for inside in ("/src", "")
-    ]
+    editable = filter(None, map(checkout_of, environment.origins.values()))
+    checkouts = [folder + inside for folder in editable for inside in ("/src", "")]
     notes, earlier = cache.recall("source", (path, checkouts), dict[str, Notes]) or ({}, [])
     read = set(earlier)
     sources = [Source(Folder(folder, read, deadline)) for folder in (*path, *checkouts) if folder]
