@@ -51,7 +51,7 @@ _FILES = {
     "*.md": (DATA / "released" / "bug-report.md").read_text(),
     "*accelerate*.yaml": "compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\nnum_processes: 1\n",
     "*qlora*.yaml": "output_dir: out\nuse_peft: true\nload_in_4bit: true\n",
-    "*.yaml": "output_dir: out\nuse_peft: true\nbf16: true\n",
+    "*.yaml": "output_dir: out\nuse_peft: true\nbf16: true\nuse_cpu: true\n",
     "*.py": "def train():\n    from transformers import TrainingArguments\n\n    TrainingArguments('out')\n",
     "*.sbatch": "#!/bin/sh\n#SBATCH --nodes=1\npython train.py --bf16\n",
 }

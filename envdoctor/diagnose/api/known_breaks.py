@@ -22,6 +22,8 @@ def past_known_breaks(finding: Finding, failure: Failure, rules: Rules, environm
         landed = replace(environment, packages=environment.packages | _landing(fix))
         for match in matching_rules(rules, failure, landed, job) if landed != environment else ():
             rule = rules[match.rule_id]
+            if rule.needs_symptom:  # its range may span several causes, and says of no release that it fails
+                continue
             if any(each.kind == "package" and each.subject in fix.packages_installed for each in match.judgement.met):
                 fix = satisfying_both(fix, finding_of(match.rule_id, rule, landed, "error", "known", []).fixes)
         return fix
