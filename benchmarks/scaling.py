@@ -46,8 +46,8 @@ def more_packages(folder: Path) -> Path:
 
 
 def log(path: Path, megabytes: int) -> Path:
-    half = STEPS.encode() * (megabytes * MB // 2 // len(STEPS.encode()))
-    path.write_bytes(half + TRACEBACK.encode() + half)
+    steps = STEPS.encode() * (megabytes * MB // len(STEPS.encode()))
+    path.write_bytes(steps + TRACEBACK.encode())
     return path
 
 

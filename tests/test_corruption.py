@@ -12,6 +12,7 @@ from installed import install, library
 
 import envdoctor
 from envdoctor.collect import damage, live, survey, toolkit
+from envdoctor.collect.child import Child
 from envdoctor.collect.interpreter import describe
 from envdoctor.knowledge.cache import write_whole
 
@@ -190,3 +191,10 @@ def test_a_crash_of_the_probes_supervisor_leaves_the_rest_of_the_report(small, m
     answer = envdoctor.check(python=small.venv.python)
     assert (answer.verdict, [each.id for each in answer.findings]) == ("incomplete", ["check-crashed"])
     assert answer.environment.packages["torch"] == "2.5.1+cpu"
+
+
+def test_an_answer_counts_though_it_is_read_long_after_the_child_has_ended(venv, monkeypatch):
+    """As when many tasks start together on few cores."""
+    read = Child._read_messages
+    monkeypatch.setattr(Child, "_read_messages", lambda *arguments: (time.sleep(1), read(*arguments)))
+    assert describe(str(venv.python), time.monotonic() + 60).prefix == str(venv.folder)

@@ -22,6 +22,7 @@ from envdoctor.knowledge.leftovers import Temporary
 _MARK = b"@envdoctor "  # whatever else the child prints is noise
 _LINE_LIMIT = 2**20
 _GRACE_SECONDS = 1.0
+_DRAINING_SECONDS = 5.0  # on a crowded node our reader may get its turn long after the child has ended
 
 
 class Child:
@@ -32,7 +33,8 @@ class Child:
         self._errors: deque[bytes] = deque(maxlen=400)
         self._error_reader = threading.Thread(target=self._read_errors, args=[self._process.stderr], daemon=True)
         self._error_reader.start()
-        threading.Thread(target=self._read_messages, args=[self._process.stdout], daemon=True).start()
+        self._message_reader = threading.Thread(target=self._read_messages, args=[self._process.stdout], daemon=True)
+        self._message_reader.start()
 
     def __enter__(self) -> "Child":
         return self
@@ -59,15 +61,15 @@ class Child:
 
     def receive(self, deadline: float) -> dict[str, Any] | None:
         """The next message, or None once the child has ended. Raises TimeoutError at the monotonic deadline."""
-        while True:
-            ended = self._process.poll() is not None  # a grandchild may still hold the pipe open
-            try:
+        while self._process.poll() is None:
+            with suppress(queue.Empty):
                 return self._messages.get(timeout=min(max(deadline - time.monotonic(), 0), 0.25))
-            except queue.Empty:
-                if ended:
-                    return None
-                if time.monotonic() >= deadline:
-                    raise TimeoutError from None
+            if time.monotonic() >= deadline and self._process.poll() is None:
+                raise TimeoutError
+        _kill_group(self._process)  # a grandchild may still hold the pipe open
+        with suppress(queue.Empty):
+            return self._messages.get(block=self._message_reader.is_alive(), timeout=_DRAINING_SECONDS)
+        return None
 
     def last_words(self) -> str:
         """The end of the child's standard error. Call it once the child has ended."""
@@ -95,12 +97,16 @@ def _start(command: Sequence[str], env: Mapping[str, str] | None) -> "subprocess
     return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
 
 
-def _kill(process: "subprocess.Popen[bytes]") -> None:
+def _kill_group(process: "subprocess.Popen[bytes]") -> None:
     with suppress(OSError):
         if sys.platform == "win32":
             process.kill()
         else:
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    _kill_group(process)
     assert process.stdin
     process.stdin.close()
     with suppress(subprocess.TimeoutExpired):
