@@ -67,7 +67,8 @@ def measure(stack, folder):
 
     with tempfile.TemporaryDirectory() as home:
         run = partial(subprocess.run, capture_output=True, text=True, env=variables, cwd=home)
-        trained = run([python, WORKLOAD, *stack.workload.split()])
+        shutil.copy(WORKLOAD, home)  # where a `job` finds it
+        trained = run([python, WORKLOAD.name, *stack.workload.split()])
         check = [*COMMAND, "check", "--python", python, "--timeout=1800", "--format=json"]
         checks = [run([*check, *job.split()]) for job in dict.fromkeys(["", stack.job])]
     reports = [json.loads(each.stdout or sys.exit(each.stderr)) for each in checks]
