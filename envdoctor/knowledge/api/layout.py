@@ -6,7 +6,7 @@ from functools import cache
 import msgspec
 from packaging.utils import canonicalize_name
 
-from envdoctor.knowledge.shipped import shipped_folder
+from envdoctor.knowledge.shipped import shipped_table
 
 # With those that only some of the Pythons which envdoctor inspects have.
 STANDARD_LIBRARY = sys.stdlib_module_names | {"annotationlib", "cgi", "compression", "distutils", "imp", "tomllib"}
@@ -45,4 +45,4 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def layout() -> Layout:
-    return msgspec.toml.decode((shipped_folder("rules") / "data" / "api-layout.toml").read_bytes(), type=Layout)
+    return shipped_table("api-layout", Layout)
