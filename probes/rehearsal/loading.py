@@ -28,6 +28,7 @@ def load_base(setting: Setting, folder: str = BASE, storage: str | None = None) 
         options["device_map"] = setting.device_map
     model = model_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(folder, **options)
     if setting.quantization != "none":
+        quantized.keep_trainable(model)
         # Sharding wants one dtype throughout, which k-bit preparation's casts would spoil.
         return model if storage else quantized.prepared(model)
     return model if setting.device_map else model.to(setting.device)

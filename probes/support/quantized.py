@@ -35,6 +35,7 @@ def load_and_train(trial: Trial, bits: str) -> str:
         **dtype_option(transformers, recipe.weights_dtype),
     }
     model = transformers.AutoModelForCausalLM.from_pretrained("base", **options)
+    keep_trainable(model)
     layers = quantized_layers(model)
     error = difference(logits(model, device), logits(original, "cpu"))
     expect(error < _ROUNDING[bits], f"quantizing changed the outputs by {error:.0%}")
@@ -70,6 +71,17 @@ def loading_options(bits: str, compute: str, device: str, storage: str | None = 
         "quantization_config": transformers.BitsAndBytesConfig(**options),
         "device_map": {"": torch.cuda.current_device() if device == "cuda" else "cpu"},
     }
+
+
+def keep_trainable(model: Any) -> None:
+    """Turn off bitsandbytes' CPU inference kernel, which no job on a GPU uses.
+
+    From 0.49, on a CPU with AVX512-BF16, the first forward pass in eval mode repacks the 4-bit weights for a kernel
+    that has no backward pass. Probes evaluate before they train, so no gradient would get through afterwards.
+    """
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
 
 
 def quantized_layers(model: Any) -> int:
