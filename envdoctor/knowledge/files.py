@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.errors import RefusedInputError
 
 STDIN = "-"
 LIMIT_MIB = 4
@@ -18,16 +18,16 @@ def display_name(path: str) -> str:
 
 @contextmanager
 def opened(path: str) -> Iterator[BinaryIO]:
-    """A file, or standard input for `-`. A failure to open or to read it is an EnvdoctorError."""
+    """A file, or standard input for `-`. A failure to open or to read it is a RefusedInputError."""
     if path == STDIN and sys.stdin is None:
-        raise EnvdoctorError("cannot read standard input: it is closed")
+        raise RefusedInputError("cannot read standard input: it is closed")
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else Path(path).open("rb") as file:
             yield file
     except OSError as error:
-        raise EnvdoctorError(f"cannot read {display_name(path)}: {error.strerror or error}") from None
+        raise RefusedInputError(f"cannot read {display_name(path)}: {error.strerror or error}") from None
     except ValueError as error:  # such as a NUL in the path
-        raise EnvdoctorError(f"cannot read {display_name(path)}: {error}") from None
+        raise RefusedInputError(f"cannot read {display_name(path)}: {error}") from None
 
 
 def read_text(path: str) -> str:
@@ -38,9 +38,9 @@ def read_text(path: str) -> str:
     with opened(path) as file:
         data = file.read(limit + 1)
     if len(data) > limit:
-        raise EnvdoctorError(f"{display_name(path)} is larger than the limit of {LIMIT_MIB} MiB")
+        raise RefusedInputError(f"{display_name(path)} is larger than the limit of {LIMIT_MIB} MiB")
     # Version lists and configs are not prose. With no sample to judge by its looks, the first encoding that fits wins.
     text = from_bytes(data, steps=1, chunk_size=1, threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
-        raise EnvdoctorError(f"{display_name(path)} is not a text file in UTF-8, UTF-16 or Windows-1252")
+        raise RefusedInputError(f"{display_name(path)} is not a text file in UTF-8, UTF-16 or Windows-1252")
     return str(text).replace("\r\n", "\n").replace("\r", "\n")

@@ -1,4 +1,4 @@
-"""The one error that envdoctor raises on purpose."""
+"""The errors that envdoctor raises on purpose."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,13 @@ _MOST_LISTED = 40
 
 class EnvdoctorError(Exception):
     """envdoctor cannot do its job with what it was given. The message says why."""
+
+
+class RefusedInputError(EnvdoctorError):
+    """Input that ends a check: a file that is missing, binary or past a limit, or two jobs at once.
+
+    Any other error in reading a job only leaves a gap in the check, and the stack is still judged.
+    """
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> EnvdoctorError:

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from envdoctor.knowledge.files import read_text
-from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.read import slurm
 from envdoctor.read.choosers import CONTAINER_PROGRAMS, ENVIRONMENT_MANAGERS, activation_in, container_in
 from envdoctor.read.launchers import Launch, reader_for
@@ -147,7 +147,7 @@ class _Search:
                 inherited = variables | given | {"@": " ".join(words[index + 1 :])}
                 return self.in_text(read_text(path), path, inherited, depth + 1)
             if source == COMMAND and word.endswith(SHELL_SUFFIXES):
-                raise EnvdoctorError(f"cannot read {word}: there is no such file")
+                raise RefusedInputError(f"cannot read {word}: there is no such file")
         return None
 
 

@@ -3,11 +3,13 @@
 import ast
 import os
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from envdoctor.knowledge.files import display_name, read_text
-from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.job import Job
 from envdoctor.model.setup import Entries, Entry
 from envdoctor.read import command, model_files
@@ -32,20 +34,43 @@ class JobFiles:
     model: Job = field(default_factory=Job)
     blemishes: list[Entry] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+    partly_read: bool = False  # the part that was not read may set anything, so no default is safe to apply
 
     @property
     def dialect(self) -> str | None:
         kinds = [kind for kind in self.configs if kind in TRAINERS]
         if len(kinds) > 1:
             files = " and ".join(f"{next(iter(self.configs[kind].values())).source} ({kind})" for kind in kinds)
-            raise EnvdoctorError(f"{files} configure different trainers; check one job at a time")
+            raise RefusedInputError(f"{files} configure different trainers; check one job at a time")
         return next(iter(kinds), None)
+
+    @contextmanager
+    def gap_on_error(self, *, named_by_user: bool) -> Iterator[None]:
+        """Read one part of the job. If it cannot be understood, the reason becomes a gap and the rest is still read.
+
+        Only a file that the user named can be refused. One that the job names is never a reason to stop.
+        """
+        try:
+            yield
+        except EnvdoctorError as error:
+            if named_by_user and isinstance(error, RefusedInputError):
+                raise
+            self.gaps.append(unread_gap(error))
+            self.partly_read = True
+
+    def add_command(self, words: Sequence[str]) -> None:
+        """The launch command, if one was given."""
+        if words:
+            with self.gap_on_error(named_by_user=True):
+                self._add_launch(command.read_command(words))
 
     def add(self, path: str) -> None:
         """A file or folder of any kind."""
         if os.path.isdir(path):  # noqa: PTH112 - never raises
             if not model_files.is_model_folder(path):
-                raise EnvdoctorError(f"{path} is a folder without a config.json, so not a model. Name the job's files.")
+                raise RefusedInputError(
+                    f"{path} is a folder without a config.json, so not a model. Name the job's files."
+                )
             self.model = model_files.read_model_folder(path).over(Job.stated_by("--job", {"model": path}))
             return
         text, name, suffix = _unfenced(read_text(path), path), display_name(path), PurePath(path).suffix.lower()
@@ -86,7 +111,7 @@ class JobFiles:
 
     def _add_launch(self, launch: Launch) -> None:
         if self.launch:
-            raise EnvdoctorError(f"both {self.launch.source} and {launch.source} start a job; check one at a time")
+            raise RefusedInputError(f"both {self.launch.source} and {launch.source} start a job; check one at a time")
         self.launch = launch
 
     def _add_notebook(self, text: str, name: str) -> None:
@@ -97,6 +122,11 @@ class JobFiles:
             self._add_launch(launch)
         if not launch or not launch.dialect:
             self.scripts.append((name, notebook.python))
+
+
+def unread_gap(error: EnvdoctorError) -> str:
+    """The line under `unchecked` for a part of the job that could not be read."""
+    return f"The job was not read in full: {str(error).rstrip('.')}"
 
 
 def _unfenced(text: str, path: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 
 Variables = dict[str, str]
 
@@ -48,7 +48,7 @@ def commands(text: str, name: str, variables: Variables) -> Iterator[list[str]]:
 
 def _split(text: str, name: str, variables: Variables) -> Iterator[list[str]]:
     if len(text) > MAX_KIB * 2**10:
-        raise EnvdoctorError(f"{name} is larger than the limit of {MAX_KIB} KiB for a shell script")
+        raise RefusedInputError(f"{name} is larger than the limit of {MAX_KIB} KiB for a shell script")
     text = re.sub(r"\\[^\S\n]+\n", "\\\\\n", _without_here_documents(text))  # pasted lines gain trailing spaces
     text = _SUBSTITUTION.sub(lambda match: _COMPUTED + "\\\n" * match[0].count("\n"), text)
     words: list[str] = []
@@ -59,7 +59,7 @@ def _split(text: str, name: str, variables: Variables) -> Iterator[list[str]]:
         found = _expand(raw, variables)
         room -= sum(map(len, found))
         if room < 0:
-            raise EnvdoctorError(f"{name}: its variables expand to more than the limit of {8 * MAX_KIB} KiB")
+            raise RefusedInputError(f"{name}: its variables expand to more than the limit of {8 * MAX_KIB} KiB")
         return found
 
     for token in _TOKEN.finditer(f"{text}\n"):
