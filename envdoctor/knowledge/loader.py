@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.knowledge.files import read_text
@@ -27,7 +28,7 @@ def load_rules(site_folders: Iterable[str] = (), cache: Cache = NO_CACHE) -> Rul
 
 def _load_shipped(root: Path) -> tuple[Rules, list[Path]]:
     files = sorted(path for path in root.glob("*/*.toml") if path.parent.name != "data")
-    rules = {path.stem: _parse(path, path.read_text(encoding="utf-8")) for path in files}
+    rules = {path.stem: replace(_parse(path, path.read_text(encoding="utf-8")), shipped=True) for path in files}
     return rules, [root, *{path.parent for path in files}, *files]
 
 

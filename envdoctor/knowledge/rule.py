@@ -44,6 +44,8 @@ class When(_Table, frozen=True):
     torch: TorchCondition | None = None
     variables: dict[str, str | tuple[str, ...]] = {}
     job: JobCondition = {}
+    imports: str | tuple[str, ...] = ()  # the job imports one of these distributions
+    uses_trainer: bool | None = None  # transformers' Trainer, or one built on it
     any: tuple[When, ...] = ()
 
 
@@ -60,6 +62,7 @@ class RuleFix(Fix, frozen=True):
 
 class Example(_Table, frozen=True):
     fires: bool
+    severity: Severity | None = None  # with which it fires
     packages: dict[str, str] = {}
     python: str | None = None
     platform: System | None = None
@@ -86,9 +89,13 @@ class Rule(_Table, frozen=True, kw_only=True):
     quiet_without: tuple[str, ...] = ()  # job facts that must be known before the rule is mentioned as a hazard
     when: When = When()
     unless: When | None = None
+    # These two bear only on foreseeing the failure, never on explaining one that was seen.
+    reached: When | None = None  # what leads the job to the fault
+    doubtful: When | None = None  # where the job may be spared
     symptom: tuple[Symptom, ...] = ()
     fix: tuple[RuleFix, ...] = ()
     example: tuple[Example, ...] = ()
+    shipped: bool = False  # set by the loader; not a key of the file
 
 
 Rules = dict[str, Rule]  # by id

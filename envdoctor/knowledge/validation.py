@@ -29,6 +29,8 @@ def is_range(key: str, value: Value) -> bool:
 
 def validate(rule: Rule, probes: Collection[str]) -> None:
     """Raises EnvdoctorError, naming the key, for the first mistake."""
+    with _at("shipped"):
+        _require(not rule.shipped, "a rule file has no such key")
     with _at("when"):
         _require(rule.needs_symptom or rule.when != When(), "a rule needs conditions, or needs_symptom = true")
     with _at("needs_symptom"):
@@ -43,10 +45,12 @@ def validate(rule: Rule, probes: Collection[str]) -> None:
         for key in set(rule.quiet_without).difference(KEYS):
             raise unknown_name("job fact", key, KEYS)
     _validate_when(rule.when, "when")
-    if rule.unless:
-        with _at("unless"):
-            _require(rule.unless != When(), "it has no conditions")
-        _validate_when(rule.unless, "unless")
+    for key, table in {"unless": rule.unless, "reached": rule.reached, "doubtful": rule.doubtful}.items():
+        if table:
+            with _at(key):
+                _require(table != When(), "it has no conditions")
+                _require(key == "unless" or not rule.needs_symptom, "it has no effect with needs_symptom = true")
+            _validate_when(table, key)
     for index, symptom in enumerate(rule.symptom):
         with _at(f"symptom[{index}]"):
             _require(any((symptom.message, symptom.pattern, symptom.frames)), "give a message, pattern or frames")
@@ -84,6 +88,9 @@ def _validate_when(when: When, path: str) -> None:
                 _validate_range(bounds)
     with _at(f"{path}.absent"):
         for name in when.absent:
+            canonicalize_name(name, validate=True)
+    with _at(f"{path}.imports"):
+        for name in alternatives(when.imports):
             canonicalize_name(name, validate=True)
     with _at(path):
         _require(when.gpu != GpuCondition() and when.torch != TorchCondition(), "gpu or torch has no conditions")
@@ -138,6 +145,10 @@ def _validate_fix(fix: RuleFix, path: str) -> None:
 
 
 def _validate_example(example: Example, path: str) -> None:
+    with _at(f"{path}.severity"):
+        _require(
+            example.severity is None or (example.fires and not example.error), "it needs fires = true, and no error"
+        )
     for key, value in example.job.items():
         with _at(f"{path}.job.{key}"):
             parse_fact(key, value)

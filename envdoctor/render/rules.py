@@ -48,6 +48,8 @@ def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:
         ("Why", rule.explanation),
         ("When", " and ".join([*conditions(rule.when), *["its symptom is seen"] * rule.needs_symptom])),
         ("Unless", " and ".join(conditions(rule.unless or When()))),
+        ("Needs", " and ".join(conditions(rule.reached or When()))),
+        ("Doubt", " and ".join(conditions(rule.doubtful or When()))),
         *(("Sign", symptom) for symptom in symptoms),
         ("Rank", "after any other explanation of its symptom" * rule.last_resort),
         ("Basis", rule.basis),
@@ -77,5 +79,9 @@ def conditions(when: When) -> Iterator[str]:
         if value is not None:
             yield f"{name} is {' or '.join(map(spell, alternatives(value)))}".replace(" is *", " is installed")
     yield from (f"{name} is absent" for name in when.absent)
+    if when.imports:
+        yield f"the job imports {' or '.join(alternatives(when.imports))}"
+    if when.uses_trainer is not None:
+        yield "the job uses transformers' Trainer" if when.uses_trainer else "the job has a training loop of its own"
     if when.any:
         yield "(" + "; or ".join(" and ".join(conditions(branch)) for branch in when.any) + ")"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose.rules.conditions import judge
+from envdoctor.diagnose.rules.forecast import forecast
 from envdoctor.diagnose.rules.slow_patterns import LIMIT_SECONDS, slow_input
 from envdoctor.diagnose.rules.symptoms import matching_rules
 from envdoctor.knowledge.hardware import build_tagged, gpu_named
@@ -30,11 +31,14 @@ def example_problems(rule: Rule) -> Iterator[str]:
         if not any(example.fires is fires for example in rule.example):
             yield f"it has no example that {wording}"
     for index, example in enumerate(rule.example):
-        if _fires(rule, example) != example.fires:
+        environment, job = facts_of(example)
+        if _fires(rule, example, environment, job) != example.fires:
             yield f"example[{index}] should {'fire, and does not' if example.fires else 'not fire, and does'}"
+        elif example.severity and (found := forecast(rule, environment, job)) and found.severity != example.severity:
+            yield f"example[{index}] should have the severity {example.severity}, and has {found.severity}"
 
 
-def _fires(rule: Rule, example: Example) -> bool:
+def facts_of(example: Example) -> tuple[Environment, Job]:
     packages: dict[str, str] = {canonicalize_name(name): version for name, version in example.packages.items()}
     environment = Environment(
         interpreter="python",
@@ -49,8 +53,13 @@ def _fires(rule: Rule, example: Example) -> bool:
         packages_complete=True,
     )
     job = Job.stated_by("the example", {key: parse_fact(key, value) for key, value in example.job.items()})
+    return environment, job
+
+
+def _fires(rule: Rule, example: Example, environment: Environment, job: Job) -> bool:
     if example.error is None:
-        return not rule.needs_symptom and judge(rule.when, environment, job, rule.unless).truth is True
+        holds = judge(rule.when, environment, job, rule.unless).truth is True
+        return holds and forecast(rule, environment, job) is not None
     exception, _, message = example.error.partition(": ")
     if not re.fullmatch(r"[\w.]*", exception) or (not message and not exception[:1].isupper()):
         exception, message = "", example.error
