@@ -45,5 +45,9 @@ def holds(answer, facts):
     assert {key: spell(answer.job.get(key, "?")) for key in expected} == expected
 
 
+def gaps(answer):
+    return "\n".join(answer.unchecked)
+
+
 def troubles(answer):
     return {each.id: each.severity for each in answer.findings if each.severity != "info"}

@@ -103,9 +103,10 @@ def test_a_config_saved_on_windows(job_of, encoding):
         ("distributed_type: !!python/object/apply:os.getcwd []", "job.yaml, line 1"),
     ],
 )
-def test_a_bad_config_is_refused(job_of, config, message):
-    with pytest.raises(envdoctor.EnvdoctorError, match=message):
-        job_of(config)
+def test_a_bad_config_is_a_gap(tmp_path, config, message):
+    (tmp_path / "job.yaml").write_text(config)
+    (tmp_path / "freeze.txt").write_text("torch==2.3.1")
+    assert message in envdoctor.check(from_=tmp_path / "freeze.txt", job=tmp_path / "job.yaml").unchecked[0]
 
 
 def test_set_outranks_the_config_and_each_fact_keeps_its_source():

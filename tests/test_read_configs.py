@@ -1,6 +1,7 @@
 """Trainers' configs, their ranks and defaults, and what a broken one is told."""
 
 import json
+import re
 import time
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from reading import KEYS, VALUES, check, holds, in_a_folder, write  # noqa: F401
+from reading import KEYS, VALUES, check, gaps, holds, in_a_folder, write  # noqa: F401
 
 from envdoctor import EnvdoctorError
 from envdoctor.read.configs import TRAINERS
@@ -122,12 +123,23 @@ def test_stray_whitespace_is_read_as_it_looks_and_reported(indent):
         ('{"zero_optimization": {\n"stage": 5}}', "line 2: zero_stage must be"),
         ('{"zero_optimization": {\n"stage": 2\n"x": 1}}', "line 3: not valid JSON"),
         ("a:\n      b: 1\n\tc: 2", "line 3: indented with a tab"),
-        ("base_model: m\nloop: &a [*a]", "line 2: more than the limit"),
         pytest.param("a: " + "[" * 100_000, "line 1: .*nest", id="deep"),
+    ],
+)
+def test_a_broken_config_is_a_gap_with_file_line_and_cause(config, message):
+    answer = check(job=write("job.yaml", config))
+    assert re.search(f"job.yaml.* {message}", gaps(answer))
+    assert answer.verdict == "incomplete"
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("base_model: m\nloop: &a [*a]", "line 2: more than the limit"),
         pytest.param("#" * 5 * 2**20, "larger than the limit of 4 MiB", id="large"),
     ],
 )
-def test_a_broken_config_gets_file_line_and_cause(config, message):
+def test_a_config_past_a_limit_is_refused(config, message):
     with pytest.raises(EnvdoctorError, match=f"job.yaml.* {message}"):
         check(job=write("job.yaml", config))
 

@@ -153,15 +153,7 @@ def test_a_pipe_is_read_and_an_endless_file_is_refused():
 
 REFUSED = {
     "empty.txt": ("from", " \n", "it is empty"),
-    "hex.yaml": ("job", f"base_model: m\nmicro_batch_size: 0x{'f' * 5000}", "line 2: micro_batch_size has a value"),
-    "minutes.yaml": ("job", f"base_model: m\nx: 1{':59' * 500}.0", "line 2: x has a value"),
     "text-bomb.yaml": ("job", f"base_model: &a {'m' * 10**5}\nbf16: [{'*a, ' * 100}]", "limit of 50,000 values"),
-    "bomb.py": (
-        "job",
-        f"k = [{'1,' * 1100}]\nSFTConfig({''.join(f'a{n}=k,' for n in range(1000))})",
-        "1,000,000 steps",
-    ),
-    "wrappers.sh": ("job", f"{'env ' * 501}python train.py", "no line of it starts"),
     "rules/repeats.toml": ("rules", RULE.replace("{1}", f"{{{'9' * 30}}}"), r"symptom\[0\].pattern: .* too large"),
     "pyproject.toml": ("project", f"[tool.envdoctor]\njob = {'9' * 5000}", r"pyproject.toml, \[tool.envdoctor\]"),
 }
@@ -172,6 +164,20 @@ def test_input_past_a_limit_is_refused(name):
     reader, text, cause = REFUSED[name]
     with pytest.raises(EnvdoctorError, match=cause):
         READERS[reader](write(name, text))
+
+
+UNREAD = {
+    "hex.yaml": (f"base_model: m\nmicro_batch_size: 0x{'f' * 5000}", "line 2: micro_batch_size has a value"),
+    "minutes.yaml": (f"base_model: m\nx: 1{':59' * 500}.0", "line 2: x has a value"),
+    "bomb.py": (f"k = [{'1,' * 1100}]\nSFTConfig({''.join(f'a{n}=k,' for n in range(1000))})", "steps"),
+    "wrappers.sh": (f"{'env ' * 501}python train.py", "no line of it starts"),
+}
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_job_too_costly_to_read_is_a_gap(name):
+    text, cause = UNREAD[name]
+    assert cause in "".join(read_job([write(name, text)], [], Job(), here=False).gaps)
 
 
 def test_a_huge_number_in_a_script_is_unknown():

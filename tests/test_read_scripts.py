@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reading import check, holds, in_a_folder, write  # noqa: F401
+from reading import check, gaps, holds, in_a_folder, write  # noqa: F401
 
 from envdoctor import EnvdoctorError
 from envdoctor.read.dialects import transformers
@@ -143,11 +143,10 @@ def test_a_notebook():
 
 @pytest.mark.parametrize(
     ("code", "message"),
-    [("x = 1\ndef (", "train.py, line 2: not valid Python"), ("print(1)", "train.py is not a training script")],
+    [("x = 1\ndef (", "train.py, line 2: not valid Python"), ("print(1)", "How train.py trains is unknown")],
 )
-def test_a_bad_script_is_refused(code, message):
-    with pytest.raises(EnvdoctorError, match=message):
-        check(job=write("train.py", code))
+def test_a_script_that_is_not_understood_is_a_gap(code, message):
+    assert message in gaps(check(job=write("train.py", code)))
 
 
 _CALLED = st.sampled_from(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.setup import Entries, Entry
 from envdoctor.read.entries import LONGEST_PATH
 
@@ -47,8 +47,8 @@ def parse_document(text: str, name: str) -> Document:
         return Document(_parse_braces(text, name), blemishes)
     try:
         return Document(_parse(text, name), blemishes)
-    except EnvdoctorError:
-        if not (tab := _TAB_INDENT.search(text)):
+    except EnvdoctorError as error:
+        if isinstance(error, RefusedInputError) or not (tab := _TAB_INDENT.search(text)):
             raise
     blemish = Entry("a tab in the indentation", name, _line_at(text, tab.start()))
     readings = []
@@ -67,7 +67,7 @@ def parse_json(text: str, name: str) -> Any:
     except json.JSONDecodeError as error:
         raise EnvdoctorError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError):
-        raise EnvdoctorError(f"{name} holds a number or a nesting too large to read") from None
+        raise RefusedInputError(f"{name} holds a number or a nesting too large to read") from None
 
 
 def _without_surrogates(json_text: str) -> str:
@@ -131,7 +131,7 @@ def _refuse_excess(text: str, name: str) -> None:
             excess = f"nested deeper than the limit of {MAX_DEPTH} levels"
         else:
             continue
-        raise EnvdoctorError(f"{name}, line {event.start_mark.line + 1 if event.start_mark else 1}: {excess}")
+        raise RefusedInputError(f"{name}, line {event.start_mark.line + 1 if event.start_mark else 1}: {excess}")
 
 
 def _entries(loader: Any, mapping: yaml.MappingNode, name: str, prefix: str) -> Iterator[tuple[str, Entry]]:

@@ -9,13 +9,13 @@ from msgspec import Struct
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.model.setup import SIZE_UNKNOWN, Entries, Setup
-from envdoctor.read.command import SCHEDULERS, read_command
+from envdoctor.read.command import SCHEDULERS
 from envdoctor.read.dialects import accelerate, deepspeed
 from envdoctor.read.dialects.statement import Statement
 from envdoctor.read.entries import layered
 from envdoctor.read.job_files import JobFiles
 from envdoctor.read.job_model import with_model
-from envdoctor.read.job_trainer import framework_of, read_trainer, whose_defaults
+from envdoctor.read.job_trainer import framework_of, read_or_leave_gap, read_trainer, whose_defaults
 from envdoctor.read.launchers import Launch
 from envdoctor.read.paths import locate
 from envdoctor.read.processes import doubt_hidden_counts, gpu_limit, implied_by_accelerate, process_facts, size_unknown
@@ -38,22 +38,24 @@ class Reading(Struct, frozen=True, kw_only=True):
 
 def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, here: bool) -> Reading:
     """`here`: the job is to run on this machine, so its default accelerate config and its model cache count."""
-    files = JobFiles(launch=read_command(command) if command else None)
+    files = JobFiles()
+    files.add_command(command)
     for path in paths:
-        files.add(path)
+        with files.gap_on_error(named_by_user=True):
+            files.add(path)
     references, launch = References(files, here=here), files.launch
-    handed_in = len(files.scripts)
     if launch:
         references.follow(launch)
-    dialect, trainer = read_trainer(files, references, handed_in)
+    dialect, trainer = read_trainer(files, references)
 
     assumed = here and not launch and "accelerate" not in files.configs
     flags = launch.flags if launch else {}
     config = _accelerate_config(files, references, trainer, assumed)
     launcher = layered(config, flags if launch and launch.launcher == "accelerate" else {})
-    accelerated = accelerate.read(launcher)
+    accelerated = read_or_leave_gap(accelerate.read, launcher, files)
     own_engine = _deepspeed_config(files, references, trainer.entries)
-    engine = deepspeed.read(own_engine or _launchers_deepspeed_config(references, accelerated))
+    engine_config = own_engine or _launchers_deepspeed_config(references, accelerated)
+    engine = read_or_leave_gap(deepspeed.read, engine_config, files)
     counted, implied = process_facts(launch) if launch and launch.launcher != "accelerate" else (Job(), Job())
     if launch and launch.launcher == "accelerate":
         doubt_hidden_counts(launch, accelerated, config)
@@ -65,7 +67,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     job = _over_accelerate(reduce(Job.over, ranked), _as_assumed(accelerated.job) if assumed else accelerated.job)
     if size_unknown(launch, accelerated):
         job = job.over(Job(options={SIZE_UNKNOWN: True}))
-    defaults = whose_defaults(dialect, trainer.entries, launch)
+    defaults = None if files.partly_read else whose_defaults(dialect, trainer.entries, launch)
     setup = Setup(
         accelerate=config,
         accelerate_assumed=assumed,
@@ -103,8 +105,7 @@ def _accelerate_config(files: JobFiles, references: References, trainer: Stateme
         entries = references.read_accelerate(path)
         accelerate.read(entries)
     except EnvdoctorError as error:
-        if not assumed:
-            raise
+        files.partly_read |= not assumed
         files.gaps.append(f"the default accelerate config was not read: {error}")
         return {}
     return entries
@@ -122,7 +123,7 @@ def _deepspeed_config(files: JobFiles, references: References, trainer: Entries)
 def _launchers_deepspeed_config(references: References, accelerated: Statement) -> Entries:
     named = accelerated.first(*accelerate.deepspeed_key("deepspeed_config_file"))
     if named and accelerated.job.facts.get("distributed") == "deepspeed" and (path := references.find(named)):
-        return references.files.parse(path)
+        return references.parse(path)
     return {}
 
 

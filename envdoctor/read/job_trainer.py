@@ -1,6 +1,7 @@
 """Which trainer a job uses, and what its script, its config and its arguments say together."""
 
-from envdoctor.model.errors import EnvdoctorError
+from collections.abc import Callable
+
 from envdoctor.model.job import Job
 from envdoctor.model.setup import Entries
 from envdoctor.read.configs import TRAINERS
@@ -13,24 +14,29 @@ from envdoctor.read.references import References
 from envdoctor.read.script import read_script
 
 
-def read_trainer(files: JobFiles, references: References, handed_in: int) -> tuple[str, Statement]:
+def read_trainer(files: JobFiles, references: References) -> tuple[str, Statement]:
     launch = files.launch
     arguments = launch.arguments if launch else {}
     dialect = (launch and launch.dialect) or files.dialect or _dialect_of_flags(launch)
     config = files.configs.get(dialect, {})
     script: Entries = {}
-    for index, (name, tree) in enumerate(files.scripts):
-        found = read_script(tree, name, arguments_known=bool(launch or config))
-        if not found and index < handed_in and not launch and not config:
-            raise EnvdoctorError(
-                f"{name} is not a training script that envdoctor knows: no line of it calls a Trainer, "
-                "TrainingArguments, a TRL or peft config, or a model's from_pretrained"
-            )
-        script |= found
+    for name, tree in files.scripts:
+        with files.gap_on_error(named_by_user=False):
+            script |= read_script(tree, name, arguments_known=bool(launch or config))
+    if files.scripts and not (script or launch or config or files.partly_read):
+        names = ", ".join(name for name, _ in files.scripts)
+        files.gaps.append(f"How {names} trains is unknown: it calls no trainer or model loader that envdoctor knows")
     if dialect == "llama-recipes" and "@defaults" in script:
         dialect = "transformers"  # a Trainer script whose flags happen to be spelled alike
     entries = layered(script if dialect == "transformers" else {}, config, arguments)
-    return dialect, TRAINERS[dialect](references.with_table(entries, "fsdp_config"))
+    return dialect, read_or_leave_gap(TRAINERS[dialect], references.with_table(entries, "fsdp_config"), files)
+
+
+def read_or_leave_gap(read: Callable[[Entries], Statement], entries: Entries, files: JobFiles) -> Statement:
+    """Read one program's settings. If they make no sense, they say nothing and the reason becomes a gap."""
+    with files.gap_on_error(named_by_user=False):
+        return read(entries)
+    return Statement({})
 
 
 def _dialect_of_flags(launch: Launch | None) -> str:

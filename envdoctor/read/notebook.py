@@ -11,6 +11,7 @@ from envdoctor.read.documents import parse_json
 from envdoctor.read.syntax import parse_python
 
 _MAGIC = re.compile(r"^([ \t]*)(?:\w+ *= *)?(!(?!=)|%(?=[a-z%]))((?:.*\\\n)*.*)", re.MULTILINE)
+_LINE_END = re.compile(r"\r\n?")
 _SHELL_CELL = re.compile(r"\s*%%(bash|sh)\b.*")
 _FOREIGN_CELL = re.compile(r"\s*%%(html|javascript|js|latex|markdown|sql|script|writefile(?!.*\.py))\b")
 
@@ -28,6 +29,7 @@ class Notebook(NamedTuple):
     python: ast.Module
     shell: str
     unparsed: list[str]  # why each cell that was passed over is not Python
+    cells: tuple[tuple[int, int], ...]  # of each cell in `python`: its number in the notebook, and its first line
 
 
 def read_notebook(text: str, name: str) -> Notebook:
@@ -35,9 +37,10 @@ def read_notebook(text: str, name: str) -> Notebook:
         cells = msgspec.convert(parse_json(text, name), _File).cells
     except msgspec.ValidationError as error:
         raise EnvdoctorError(f"{name} is not a notebook of format 4: {error}") from None
-    python, shell, unparsed = [], [], []
+    python, shell, unparsed, starts = [], [], [], []
+    line = 1
     for number, cell in enumerate(cells, 1):
-        code = "".join(cell.source)
+        code = _LINE_END.sub("\n", "".join(cell.source))
         if cell.cell_type != "code" or _FOREIGN_CELL.match(code):
             continue
         if header := _SHELL_CELL.match(code):
@@ -48,6 +51,8 @@ def read_notebook(text: str, name: str) -> Notebook:
         try:
             parse_python(code, f"{name}, cell {number}")
             python.append(code)
+            starts.append((number, line))
+            line += code.count("\n") + 1
         except EnvdoctorError as error:
             unparsed.append(str(error))
-    return Notebook(parse_python("\n".join(python), name), "\n".join(shell), unparsed)
+    return Notebook(parse_python("\n".join(python), name), "\n".join(shell), unparsed, tuple(starts))

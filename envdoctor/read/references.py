@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from envdoctor.knowledge.files import read_text
-from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.setup import Entries, Entry
 from envdoctor.read.command import COMMAND
 from envdoctor.read.configs import TRAINERS, kind_of
@@ -39,14 +39,15 @@ class References:
         if not undecided(entry) and (path := locate(entry.value, folder=self.folder, beside=entry.source)):
             return path
         if required and self.here and entry.source == COMMAND:
-            raise EnvdoctorError(f"cannot read {entry.value}, which the launch command names: there is no such file")
+            raise RefusedInputError(f"cannot read {entry.value}, which the launch command names: there is no such file")
         self.files.gaps.append(f"{entry.value}, named in {entry.place}, was not found, so what it sets is unknown")
         return None
 
     def follow(self, launch: Launch) -> None:
         """Read the script and the trainer's config that a launch names."""
         if launch.script and not launch.dialect and not self._given(launch.script):
-            self._follow_script(Entry(launch.script, launch.source), installed="m" in launch.flags)
+            with self.files.gap_on_error(named_by_user=False):
+                self._follow_script(Entry(launch.script, launch.source), installed="m" in launch.flags)
         named = [Entry(each, launch.source) for each in launch.positional]
         named += [launch.arguments[flag] for flag in _CONFIG_FLAGS if flag in launch.arguments]
         for entry in named:
@@ -54,7 +55,14 @@ class References:
             if not is_file and launch.dialect == "torchtune" and entry is launch.arguments.get("config"):
                 self.files.gaps.append(f"torchtune's own config {entry.value} was not read; copy it with `tune cp`")
             elif is_file and (path := self.find(entry, required=bool(launch.dialect))):
-                self._follow_config(path, launch.dialect)
+                with self.files.gap_on_error(named_by_user=False):
+                    self._follow_config(path, launch.dialect)
+
+    def parse(self, path: str) -> Entries:
+        """The settings in a file that the job names. One that cannot be parsed has none, and leaves a gap."""
+        with self.files.gap_on_error(named_by_user=False):
+            return self.files.parse(path)
+        return {}
 
     def _given(self, script: str) -> bool:
         return os.path.basename(script) in (os.path.basename(name) for name, _ in self.files.scripts)  # noqa: PTH119
@@ -75,8 +83,10 @@ class References:
     def accelerate_config(self, named: Entry) -> Entries:
         if isinstance(named.value, str) and named.value in _TRL_PRESETS and not locate(named.value):
             return entries_of(_TRL_PRESETS[named.value], f"TRL's {named.value} config")
-        path = self.find(named, required=True)
-        return self.read_accelerate(path) if path else {}
+        if path := self.find(named, required=True):
+            with self.files.gap_on_error(named_by_user=False):
+                return self.read_accelerate(path)
+        return {}
 
     def read_accelerate(self, path: str) -> Entries:
         entries = self.files.parse(path)
@@ -90,7 +100,7 @@ class References:
         if isinstance(entry.value, dict):
             return below(entries, key)
         path = self.find(entry) if str(entry.value).lower() not in ("none", "false") else None
-        return self.files.parse(path) if path else {}
+        return self.parse(path) if path else {}
 
     def with_table(self, entries: Entries, key: str) -> Entries:
         """The settings, with such a table nested in them."""
