@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.diff.comparable import Subject
 from envdoctor.diagnose.diff.differences import compare
+from envdoctor.diagnose.ignoring import ignored_among
 from envdoctor.knowledge.files import STDIN, display_name
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.comparison import Comparison
@@ -40,12 +43,16 @@ def run_diff(inputs: Sequence[str], request: Request, progress: Callable[[str], 
             environment, job = read_environment([path])
         subjects[name] = Subject(environment, settings.over(job))
 
+    judged: list[Finding] = []
+
     def judge(subject: Subject) -> list[Finding]:
         fit = check_compatibility(subject.environment, subject.job, (), rules, request.cache, deadline, live=False)
         findings = verdict.all_findings(rules, subject.environment, subject.job, [], False, others=fit.findings)
+        judged.extend(findings)
         return verdict.without_ignored(findings, request.ignored)
 
-    return compare(subjects, judge)
+    comparison = compare(subjects, judge)
+    return replace(comparison, ignored=ignored_among(judged, request.ignores))
 
 
 def _inspected(path: str, request: Request, deadline: float) -> Subject:

@@ -52,7 +52,7 @@ def check(
     if request.python is None and not (request.pastes or request.command):
         request = replace(request, python=kernel_interpreter())
     _log_notes(request)
-    return for_caller(run_check(request), request.ignored)
+    return for_caller(run_check(request), request.ignores)
 
 
 def explain(
@@ -84,7 +84,7 @@ def explain(
         command=_several(command),
     ).in_project(with_job=False)
     _log_notes(request)
-    return for_caller(run_explain(os.fspath(log), request), request.ignored)
+    return for_caller(run_explain(os.fspath(log), request), request.ignores)
 
 
 def _log_notes(request: Request) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from envdoctor.diagnose.ignoring import Ignores, ignored_among
 from envdoctor.diagnose.verdict import verdict, without_ignored
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
@@ -40,9 +41,14 @@ def kernel_interpreter() -> str | None:
     return sys.executable if "ipykernel" in sys.modules else None
 
 
-def for_caller(report: Report, ignored: tuple[str, ...]) -> Report:
-    findings = [*without_ignored(_out_of_date(report.environment), ignored), *report.findings]
-    changed: dict[str, Any] = {"findings": tuple(findings), "verdict": verdict(findings, list(report.unchecked))}
+def for_caller(report: Report, ignores: Ignores) -> Report:
+    stale = _out_of_date(report.environment)
+    findings = [*without_ignored(stale, ignores), *report.findings]
+    changed: dict[str, Any] = {
+        "findings": tuple(findings),
+        "verdict": verdict(findings, list(report.unchecked)),
+        "ignored": (*ignored_among(stale, ignores), *report.ignored),
+    }
     return PrintableReport(**asdict(report) | changed)
 
 

@@ -8,6 +8,7 @@ from envdoctor import __version__
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.crashes import crash_finding, crash_gaps
 from envdoctor.diagnose.ids import unknown_id_notes
+from envdoctor.diagnose.ignoring import ignored_among, ignored_failure_gaps
 from envdoctor.gather import Gathered, gather, gather_facts, with_compatibility
 from envdoctor.knowledge.files import STDIN
 from envdoctor.knowledge.loader import load_rules
@@ -73,7 +74,8 @@ def run_explain(path: str, request: Request, progress: Progress = lambda _: None
     environment, job = gathered.environment, gathered.job
 
     static = verdict.all_findings(rules, environment, job, [], require_gpu=False, others=gathered.findings)
-    return _report(request, gathered, log_findings(log, rules, environment, job, static), [], [])
+    findings = log_findings(log, rules, environment, job, static)
+    return _report(request, gathered, findings, [], ignored_failure_gaps(log, findings[0], request.ignores))
 
 
 def notes_on(request: Request) -> list[str]:
@@ -84,6 +86,7 @@ def notes_on(request: Request) -> list[str]:
 def _report(
     request: Request, gathered: Gathered, findings: list[Finding], probes: list[ProbeResult], gaps: list[str]
 ) -> Report:
+    ignored = ignored_among(findings, request.ignores)
     findings = verdict.without_ignored(findings, request.ignored)
     unchecked = [*gathered.gaps, *gaps, *crash_gaps(findings)]
     job = gathered.job
@@ -98,6 +101,7 @@ def _report(
         findings=tuple(findings),
         probes=tuple(probes),
         unchecked=tuple(unchecked),
+        ignored=ignored,
     )
 
 

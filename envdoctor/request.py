@@ -25,6 +25,7 @@ class Request(Struct, frozen=True, kw_only=True):
     no_cache: bool = False
     rule_folders: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
+    ignored_in_files: dict[str, str] = {}  # of those ids, the ones that a project's file gives, with its path
     command: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -35,6 +36,11 @@ class Request(Struct, frozen=True, kw_only=True):
     def cache(self) -> Cache:
         return Cache.of_user(not self.no_cache)._replace(patience=self.timeout / 2)
 
+    @property
+    def ignores(self) -> dict[str, str]:
+        """Each ignored id, and the option or file that ignores it."""
+        return dict.fromkeys(self.ignored, "--ignore") | self.ignored_in_files
+
     def in_project(self, *, with_job: bool = True) -> "Request":
         """With the project's settings. Its job is for this machine, and gives way to one that is named."""
         project = read_project()
@@ -42,6 +48,7 @@ class Request(Struct, frozen=True, kw_only=True):
         return replace(
             self,
             ignored=(*project.ignore, *self.ignored),
+            ignored_in_files=dict.fromkeys(project.ignore, project.path),
             rule_folders=(*project.rules, *self.rule_folders),
             job_files=project.job if with_job else self.job_files,
         )

@@ -8,6 +8,7 @@ from envdoctor import __version__
 from envdoctor.collect.nvml import start_nvml, with_gpus
 from envdoctor.collect.shortages import shortages
 from envdoctor.diagnose import verdict
+from envdoctor.diagnose.ignoring import ignored_among
 from envdoctor.diagnose.machine.gpu import gpu_findings
 from envdoctor.diagnose.machine.health import health_findings
 from envdoctor.model.environment import Environment
@@ -37,6 +38,7 @@ def check_node(seconds: float, require_gpu: bool, ignored: Collection[str]) -> R
         findings=tuple(findings),
         probes=(),
         unchecked=(),
+        ignored=ignored_among(found, dict.fromkeys(ignored, "--ignore")),
     )
 
 

@@ -9,6 +9,7 @@ from envdoctor.cluster.gathering import Node
 from envdoctor.cluster.grouping import on_nodes
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.diff.comparable import Subject
+from envdoctor.diagnose.ignoring import ignored_among
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.comparison import grouped
 from envdoctor.model.errors import EnvdoctorError
@@ -41,6 +42,10 @@ def nodes_report(nodes: Sequence[Node], request: Request, gaps: Sequence[str] = 
     unchecked = [*_faults(nodes), *gaps, *grouping.gaps_of(reports)]
     tried = grouped(((node.tried.status, node.tried.detail), node) for node in nodes if node.tried)
     unchecked += [f"all-reduce not checked: {detail}" for status, detail in tried if status == "skipped"]
+    ignored = [
+        *ignored_among(found, request.ignores),
+        *(each for report in reports.values() for each in report.ignored),
+    ]
     return NodesReport(
         envdoctor=__version__,
         verdict=verdict.verdict(list(findings), unchecked),
@@ -51,6 +56,7 @@ def nodes_report(nodes: Sequence[Node], request: Request, gaps: Sequence[str] = 
         together=tuple(JointResult(_names(each), each[0].tried) for each in tried.values() if each[0].tried),
         findings=tuple(findings),
         unchecked=tuple(unchecked),
+        ignored=tuple(dict.fromkeys(ignored)),
     )
 
 

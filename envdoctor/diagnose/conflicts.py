@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envdoctor.collect.requirements import TRAINING_LIBRARIES
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 
@@ -9,13 +10,15 @@ _LABELS = {"gpus": "the GPU", "driver_cuda": "the driver's CUDA", "torch_cuda": 
 
 
 def conflict_findings(environment: Environment) -> Iterator[Finding]:
-    """One finding for them all: a warning if a fact stays unknown, a note if a better source settles each."""
+    """One finding for them all: a warning if the machine or a training library stays unknown, else a note."""
     if not environment.conflicts:
         return
     used = {key: _value_used(key, environment) for key in environment.conflicts}
+    # A record of a run lists every copy on the path, such as those that setuptools vendors.
+    matters = [key for key in used if key in (*TRAINING_LIBRARIES, *_LABELS, *Environment.__struct_fields__)]
     yield Finding(
         id="conflicting-versions",
-        severity="info" if all(used.values()) else "warning",
+        severity="info" if all(used[key] for key in matters) else "warning",
         certainty="likely",
         title="The pasted text contradicts itself",
         explanation="It may describe several machines, or one before and after a change. "

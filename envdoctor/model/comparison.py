@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from envdoctor.model.finding import Severity
-from envdoctor.model.report import SCHEMA
+from envdoctor.model.report import SCHEMA, Ignored
 
 Key = TypeVar("Key", bound=Hashable)
 Member = TypeVar("Member")
@@ -37,6 +37,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     groups: tuple[tuple[str, ...], ...]  # inputs that agree in every difference; the largest first
     differences: tuple[Difference, ...]  # those that change a finding first
     compared: int  # the facts that at least two inputs tell
+    ignored: tuple[Ignored, ...] = ()
 
 
 def grouped(members: Iterable[tuple[Key, Member]]) -> dict[Key, list[Member]]:

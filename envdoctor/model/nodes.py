@@ -7,7 +7,7 @@ from msgspec import Struct
 from envdoctor.model.comparison import Comparison
 from envdoctor.model.finding import Finding
 from envdoctor.model.probe import ProbeResult
-from envdoctor.model.report import FAILING, SCHEMA, Report, Verdict
+from envdoctor.model.report import FAILING, SCHEMA, Ignored, Report, Verdict
 
 
 class NodeGroup(Struct, frozen=True):
@@ -39,6 +39,7 @@ class NodesReport(Struct, frozen=True, kw_only=True):
     together: tuple[JointResult, ...]
     findings: tuple[NodeFinding, ...]
     unchecked: tuple[str, ...]
+    ignored: tuple[Ignored, ...] = ()
 
     def exit_status(self, fail_on: str = "error") -> int:
         return int(self.verdict in FAILING[fail_on])

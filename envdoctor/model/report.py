@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding
+from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, Value
 from envdoctor.model.probe import ProbeResult
 
@@ -16,6 +16,14 @@ FAILING = {
     "warning": ("broken", "warnings"),
     "incomplete": ("broken", "warnings", "incomplete"),
 }
+
+
+class Ignored(Struct, frozen=True):
+    """A finding that was left out on request."""
+
+    id: str
+    severity: Severity
+    by: str  # --ignore, or the path of the pyproject.toml
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -30,6 +38,7 @@ class Report(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
     probes: tuple[ProbeResult, ...]
     unchecked: tuple[str, ...]  # what was asked for and could not be checked
+    ignored: tuple[Ignored, ...] = ()
 
     def exit_status(self, fail_on: str = "error") -> int:
         """1 if there is anything at or above `error`, `warning` or `incomplete`, else 0."""

@@ -1,31 +1,98 @@
 """An environment from the files given with --from."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from envdoctor.knowledge.files import display_name, read_text
+from envdoctor.knowledge.files import STDIN, display_name, read_text
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
+from envdoctor.model.nodes import some_of
+from envdoctor.model.paste import Pasted, SavedOutcome
+from envdoctor.read.pastes.names import UNKNOWN_VERSION
 from envdoctor.read.saved_report import Facts, read_saved_report
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
+_EXPECTED = (
+    "Expected the output of `pip freeze`, `pip list`, `conda list`, `transformers env`, `collect_env`, `nvidia-smi` or "
+    "the like, a requirements file, versions such as `peft 0.4, torch==2.0.1`, or a report from envdoctor."
+)
+
+
+class _File(NamedTuple):
+    source: str
+    text: str
+    facts: Facts
+    job: Job
+    ranges: Mapping[str, str] = {}
+    gaps: tuple[str, ...] = ()
+    is_requirements: bool = False  # it says what to install, and not what is installed
 
 
 def read_environment(paths: Iterable[str]) -> tuple[Environment, Job]:
-    """The facts of all the files, and the job of any report among them. A later file corrects an earlier one."""
-    return environment_in((read_text(path), display_name(path)) for path in paths)
+    """The facts of all the files, and the job of any report among them."""
+    pasted = read_pastes(paths)
+    return pasted.environment, pasted.job
+
+
+def read_pastes(paths: Iterable[str], *, allow_empty: bool = False) -> Pasted:
+    """All that the files say. A later file corrects an earlier one."""
+    texts = ((read_text(path), path) for path in paths)
+    return pasted_in(each for each in texts if each[0].strip() or not allow_empty)
 
 
 def environment_in(texts: Iterable[tuple[str, str]]) -> tuple[Environment, Job]:
-    """The same, from texts and their names."""
+    pasted = pasted_in(texts)
+    return pasted.environment, pasted.job
+
+
+def pasted_in(texts: Iterable[tuple[str, str]]) -> Pasted:
+    """The same, from texts and their paths."""
     facts: Facts = {"packages": {}}
-    job = Job()
-    for text, source in texts:
-        found, found_job = _read(text, source)
-        facts = _corrected(facts, found)
-        job = found_job.without_assumptions().over(job.without_assumptions()).over(found_job.over(job))
-    return Environment(**facts), job
+    job, files = Job(), []
+    for text, path in texts:
+        files.append(file := _read(text, path))
+        facts = _corrected(facts, file.facts)
+        job = file.job.without_assumptions().over(job.without_assumptions()).over(file.job.over(job))
+    required = {name: specifier for file in files for name, specifier in file.ranges.items()}
+    known = {name for name, version in facts["packages"].items() if version != UNKNOWN_VERSION}
+    ranges = {name: required[name] for name in required.keys() - known - set(facts.get("absent", ()))}
+    facts["packages"] |= dict.fromkeys(sorted(ranges), UNKNOWN_VERSION)
+    environment = Environment(**facts)
+    gaps = [gap for file in files for gap in file.gaps]
+    if files and not environment.packages_complete:
+        gaps += _partial_gaps(files, environment, sorted(ranges))
+    return Pasted(environment, job, dict(sorted(ranges.items())), tuple(gaps), tuple(_saved_outcomes(files)))
+
+
+def _partial_gaps(files: list[_File], environment: Environment, unpinned: list[str]) -> Iterator[str]:
+    """What is missing from files that do not list every package."""
+    from envdoctor.read.pastes.unread import LIBRARIES, unread_versions
+
+    with_packages = [file for file in files if file.facts.get("packages") or file.ranges]
+    if with_packages and all(file.is_requirements for file in with_packages):
+        sources = some_of([file.source for file in with_packages])
+        nor = f", nor which release of {some_of(unpinned)} gets installed" if unpinned else ""
+        yield (
+            f"The requirements in {sources} were not resolved, so it is not known what they bring with them{nor}. "
+            "Give the whole `pip freeze` of an installation instead"
+        )
+    settled = {*environment.packages, *environment.absent, *environment.conflicts}
+    for file in files:
+        yield from unread_versions(file.text, file.source, settled)
+    if environment.packages.keys().isdisjoint(LIBRARIES):
+        yield "Neither torch nor a Hugging Face library was checked: the text gives no version of one"
+
+
+def _saved_outcomes(files: list[_File]) -> Iterator[SavedOutcome]:
+    for file in files:
+        if "envdoctor" in file.text:
+            from envdoctor.read.saved_outcome import read_outcome
+
+            if outcome := read_outcome(file.text):
+                yield SavedOutcome(file.source, *outcome, Environment(**file.facts), file.job)
 
 
 def _corrected(earlier: Facts, later: Facts) -> Facts:
@@ -46,24 +113,31 @@ def _corrected(earlier: Facts, later: Facts) -> Facts:
     return facts
 
 
-def _read(text: str, source: str) -> tuple[Facts, Job]:
+def _read(text: str, path: str) -> _File:
+    source = display_name(path)
     if not text.strip():
         raise EnvdoctorError(f"nothing was recognised in {source}: it is empty")
     refusal = None
     if _JSON_OBJECT.match(text):
         try:
-            return read_saved_report(text, source)
+            return _File(source, text, *read_saved_report(text, source))
         except EnvdoctorError as error:
             if '"schema"' in text:
                 raise
             refusal = error  # unless it is a log that starts with a line of JSON
-    from envdoctor.read.paste import parse_paste  # its patterns are slow to compile
+    # Their patterns are slow to compile.
+    from envdoctor.read.paste import parse_paste
+    from envdoctor.read.requirements_file import read_requirements
 
-    paste = parse_paste(text, source)
-    if paste.recognised:
-        return paste.facts, paste.job
-    raise refusal or EnvdoctorError(
-        f"nothing was recognised in {source}. Expected the output of `pip freeze`, `pip list`, `conda list`, "
-        "`transformers env`, `collect_env`, `nvidia-smi` or the like, versions such as `peft 0.4, torch==2.0.1`, "
-        "or a report from envdoctor."
-    )
+    listed = read_requirements(text, source, path if os.path.isfile(path) and path != STDIN else None)  # noqa: PTH113
+    paste = parse_paste(listed.text, source)
+    if not (paste.recognised or listed.ranges):
+        raise refusal or EnvdoctorError(
+            f"nothing was recognised in {source}. {'. '.join([*listed.gaps[:1], _EXPECTED])}"
+        )
+    facts = paste.facts
+    if listed.unpinned and facts.get("packages_complete"):
+        facts = facts | {"packages_complete": False}
+    describes_a_machine = not facts.keys().isdisjoint(("python", "platform", "gpus", "driver"))
+    is_requirements = listed.is_list and (bool(listed.unpinned) or not describes_a_machine)
+    return _File(source, text, facts, paste.job, listed.ranges, tuple(listed.gaps), is_requirements)

@@ -10,14 +10,18 @@ from envdoctor.knowledge.files import read_text
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 
 
-class Project(msgspec.Struct, frozen=True):
+class _Table(msgspec.Struct, frozen=True):
     ignore: tuple[str, ...] = ()
     job: tuple[str, ...] = ()
     rules: tuple[str, ...] = ()
 
 
+class Project(_Table, frozen=True):
+    path: str = ""  # of the file that has the settings
+
+
 def read_project() -> Project:
-    """Its paths are relative to the file."""
+    """The nearest project's settings, with their paths taken relative to the file."""
     path = _nearest()
     try:
         text = read_text(str(path)) if path else ""
@@ -27,16 +31,16 @@ def read_project() -> Project:
         return Project()
     try:
         table = msgspec.toml.decode(text, type=dict[str, Any]).get("tool", {}).get("envdoctor", {})
-        for key in table.keys() - set(Project.__struct_fields__):
-            raise unknown_name("setting", key, Project.__struct_fields__)
+        for key in table.keys() - set(_Table.__struct_fields__):
+            raise unknown_name("setting", key, _Table.__struct_fields__)
         project = msgspec.convert(
-            {key: [each] if isinstance(each, str) else each for key, each in table.items()}, Project
+            {key: [each] if isinstance(each, str) else each for key, each in table.items()}, _Table
         )
     except (EnvdoctorError, msgspec.DecodeError, ValueError, AttributeError, RecursionError) as error:
         cause = "it must be a table" if isinstance(error, AttributeError) else str(error).replace("`$.", "`")
         raise EnvdoctorError(f"{path}, [tool.envdoctor]: {cause}") from None
     job, rules = (tuple(str(path.parent / each) for each in paths) for paths in (project.job, project.rules))
-    return Project(project.ignore, job, rules)
+    return Project(project.ignore, job, rules, str(path))
 
 
 def _nearest() -> Path | None:

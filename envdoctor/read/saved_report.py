@@ -1,4 +1,4 @@
-"""The facts in one of envdoctor's own JSON reports. Its findings are not taken over: they are made afresh."""
+"""The facts in one of envdoctor's own JSON reports."""
 
 import json
 import re
@@ -32,29 +32,18 @@ class _Saved(msgspec.Struct):
     job_assumed: frozenset[str] = frozenset()
 
 
-class _Finding(msgspec.Struct):
-    id: str
-    severity: str
-
-
-class _Judged(msgspec.Struct):
-    findings: list[_Finding]
-
-
 def embedded_report(text: str, source: str) -> tuple[Facts, Job] | None:
-    return read_saved_report(report, source) if (report := _first_report(text)) else None
+    return read_saved_report(report, source) if (report := first_report(text)) else None
 
 
 def saved_errors(text: str) -> list[str]:
-    """The ids of the errors that a report in the text had when it was written."""
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if report := _first_report(text):
-            findings = msgspec.json.decode(report, type=_Judged).findings
-            return list(dict.fromkeys(each.id for each in findings if each.severity == "error"))
-    return []
+    from envdoctor.read.saved_outcome import read_outcome
+
+    outcome = read_outcome(text)
+    return [each.id for each in outcome.findings if each.severity == "error"] if outcome else []
 
 
-def _first_report(text: str) -> str | None:
+def first_report(text: str) -> str | None:
     """The first whole JSON report within other text, such as the one that `envdoctor report` folds away."""
     if '"envdoctor":' not in text:
         return None

@@ -8,6 +8,7 @@ from envdoctor.model.nodes import some_of
 from envdoctor.render.markdown import code, escaped
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.redaction import redacted
+from envdoctor.render.summary import ignored_sentence
 from envdoctor.render.terminal import marked
 
 _MOST_ROWS = 8  # of groups, and of one fact's values; JSON has them all
@@ -31,7 +32,7 @@ def write_comparison(comparison: Comparison, stream: TextIO) -> None:
 
 def comparison_markdown(comparison: Comparison) -> str:
     comparison = redacted(comparison, keep_host=True)  # an input is often named after its machine
-    lines = [f"**envdoctor diff**: {_summary(comparison)}"]
+    lines = [f"**envdoctor diff**: {escaped(_summary(comparison))}"]
     if groups := [f"- {escaped(group)}" for group in _groups(comparison)]:
         lines += ["", *groups, "", "Differences:"]
     lines += [""] * bool(comparison.differences)
@@ -72,6 +73,10 @@ def _values(difference: Difference, comparison: Comparison) -> str:
 
 
 def _summary(comparison: Comparison) -> str:
+    return _outcome(comparison) + ignored_sentence(comparison.ignored)
+
+
+def _outcome(comparison: Comparison) -> str:
     count = len(comparison.differences)
     if not comparison.compared:
         return "Nothing could be compared: no fact is known of two inputs."

@@ -10,7 +10,7 @@ from envdoctor.model.report import Report
 from envdoctor.render.comparison import comparison_markdown, write_comparison
 from envdoctor.render.markdown import escaped, finding_lines
 from envdoctor.render.page import Page, Styled
-from envdoctor.render.summary import facts, verdict_line
+from envdoctor.render.summary import facts, ignored_sentence, verdict_line
 from envdoctor.render.terminal import marked, write_facts, write_finding
 
 _MOST_ROWS = 12  # of groups and of gaps; JSON has them all
@@ -93,6 +93,10 @@ def _where(nodes: tuple[str, ...], report: NodesReport) -> str:
 
 
 def _summary(report: NodesReport) -> str:
+    return _outcome(report) + ignored_sentence(report.ignored)
+
+
+def _outcome(report: NodesReport) -> str:
     problems = _problems(report)
     if counts := Counter(finding.severity for finding in problems):
         worst = {name for each in problems if each.severity == problems[0].severity for name in each.nodes}
@@ -102,4 +106,5 @@ def _summary(report: NodesReport) -> str:
     checked = f"{count} node{'s' * (count > 1)} checked"
     if report.unchecked:
         return f"nothing wrong so far. {report.unchecked[0]}."
-    return f"{checked}, alone and together." if report.together else f"{checked}."
+    how = ", alone and together" if report.together else ""
+    return f"{checked}{how}; your code and data were not run."

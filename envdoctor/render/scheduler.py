@@ -7,7 +7,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.render.commands import commands
 from envdoctor.render.plain import printable
-from envdoctor.render.summary import fix_line, verdict_line
+from envdoctor.render.summary import fix_line, ignored_lines, ignored_sentence, verdict_line
 
 _LONGEST_REASON = 300
 
@@ -29,14 +29,17 @@ def drain_line(fault: Finding) -> str:
 
 def node_lines(report: Report) -> str:
     """What is wrong with a node that is not being drained: a line each, and none if it is healthy."""
-    return "".join(f"envdoctor: {node_name()}: {each.severity}: {reason(each)}\n" for each in _problems(report))
+    lines = [f"{each.severity}: {reason(each)}" for each in _problems(report)]
+    lines += [f"ignored: {line}" for line in ignored_lines(report.ignored)]
+    return "".join(f"envdoctor: {node_name()}: {line}\n" for line in lines)
 
 
 def job_lines(report: Report, *, stopped: bool, brief: bool = False) -> str:
     """`brief` is one line, for a task whose sibling says the rest."""
     problems = _problems(report)
     outcome = "the job is stopped" if stopped else report.verdict
-    lines = [f"envdoctor: {node_name()}: {outcome}: {reason(problems[0]) if problems else verdict_line(report)}"]
+    summary = reason(problems[0]) + ignored_sentence(report.ignored) if problems else verdict_line(report)
+    lines = [f"envdoctor: {node_name()}: {outcome}: {summary}"]
     if problems and not brief:
         lines += [f"Python: {report.environment.interpreter}"] if report.environment.interpreter else []
         for finding in problems:

@@ -1,13 +1,15 @@
 """The wording that the terminal and Markdown share."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from envdoctor.diagnose.machine.gpu import why_no_gpu
+from envdoctor.model.comparison import grouped
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import spell
-from envdoctor.model.report import Report
+from envdoctor.model.probe import ProbeResult
+from envdoctor.model.report import Ignored, Report
 
 _LIBRARIES = (
     "transformers",
@@ -111,23 +113,57 @@ def fix_line(fix: Fix) -> str:
     return f"{fix.summary} ({settings})" if settings else fix.summary
 
 
+def ignored_lines(ignored: Iterable[Ignored]) -> Iterator[str]:
+    """The findings that were left out, a line for each option or file that ignores some."""
+    for source, names in grouped((each.by, f"{each.id} ({each.severity})") for each in ignored).items():
+        yield f"{', '.join(names)}, by {source}"
+
+
+def ignored_sentence(ignored: Iterable[Ignored]) -> str:
+    """For a verdict's line, which is all that a job's log may show. It starts with a space, or is empty."""
+    return "".join(f" Ignored: {line}." for line in ignored_lines(ignored))
+
+
 def verdict_line(report: Report) -> str:
-    """What follows the verdict's own word."""
+    """What follows the verdict's own word: what was found, what was checked and what was not."""
+    return _outcome(report) + ignored_sentence(report.ignored)
+
+
+def _outcome(report: Report) -> str:
     counts = Counter(finding.severity for finding in report.findings if finding.severity != "info")
-    if counts:
-        found = ", ".join(f"{count} {severity}{'s' * (count > 1)}" for severity, count in counts.items())
-        return f"{found}." if counts["error"] else f"no error, {found}."
-    if report.unchecked:
-        return f"nothing wrong so far. {report.unchecked[0]}."
-    passed = [probe for probe in report.probes if probe.status == "passed"]
-    if not report.probes and report.environment.packages.keys().isdisjoint(("torch", *_LIBRARIES)):
-        return "no known problem in these facts, but they name no training library."
-    if not report.probes:
-        return "no known problem in these facts. No probe was run."
-    where = "the CPU" if all(probe.device == "cpu" for probe in passed) else "the GPU"
-    names = {probe.name for probe in passed}
-    others = Counter(probe.status for probe in report.probes if probe.status != "passed")
-    rest = "".join(f", {count} {status}{' (ignored)' * (status == 'failed')}" for status, count in others.items())
-    cached = {probe.name for probe in passed if probe.cached}
-    reused = " (cached)" if cached == names else f" ({len(cached)} cached)"
-    return f"{len(names)} probe{'s' * (len(names) != 1)} passed on {where}{reused * bool(cached)}{rest}."
+    found = ", ".join(counted(count, severity) for severity, count in counts.items())
+    if counts["error"]:
+        return f"{found}."
+    gaps = f" {report.unchecked[0].rstrip('.')}." if report.unchecked else ""
+    opening = f"no error, {found}" if counts else "nothing wrong so far" if gaps else _claim(report)
+    return f"{opening}.{gaps} {_probes_run(report.probes)}; your code and data were not run."
+
+
+def _claim(report: Report) -> str:
+    """The most that a `ready` report shows."""
+    trained = [probe for probe in report.probes if probe.status == "passed" and probe.exercised]
+    if trained and all(probe.status != "failed" for probe in report.probes):
+        rehearsed = any(probe.name == "job" for probe in trained)
+        return "the stack can train this kind of job" if rehearsed else "the stack can train a tiny model"
+    environment = report.environment
+    if environment.interpreter is None and not environment.packages_complete:
+        return "no known problem in the versions given, which are not all the packages"
+    return "no known problem in these versions and settings"
+
+
+def _probes_run(probes: Sequence[ProbeResult]) -> str:
+    if not probes:
+        return "No probe was run"
+    passed = [probe for probe in probes if probe.status == "passed"]
+    names, cached = {probe.name for probe in passed}, {probe.name for probe in passed if probe.cached}
+    text = f"{counted(len(names), 'probe')} passed"
+    if passed:
+        text += " on the CPU" if all(probe.device == "cpu" for probe in passed) else " on the GPU"
+    if cached:
+        text += " (cached)" if cached == names else f" ({len(cached)} cached)"
+    others = Counter(probe.status for probe in probes if probe.status != "passed")
+    return text + "".join(f", {count} {status}" for status, count in others.items())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -69,8 +69,7 @@ def _shortened(detail: str) -> str:
 
 def _write_notes(page: Page, report: Report) -> None:
     notes = [finding for finding in report.findings if finding.severity == "info"]
-    # An incomplete verdict names the first gap itself, and beside an error gaps are only noise.
-    gaps = {"incomplete": report.unchecked[1:], "broken": ()}.get(report.verdict, report.unchecked)
+    gaps = report.unchecked if report.verdict == "broken" else report.unchecked[1:]  # else the last line has the first
     if notes or gaps:
         page.line()
     for note in notes:

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from envdoctor.read.pastes.claims import Claims, Trust
 from envdoctor.read.pastes.lines import Line
-from envdoctor.read.pastes.names import UNKNOWN_VERSION, known_package, listed_package
+from envdoctor.read.pastes.names import NICKNAMES, NOT_INSTALLED, UNKNOWN_VERSION, known_package, listed_package
 
 _NAME = r"[a-z0-9](?:[a-z0-9._-]{0,98}[a-z0-9])?"
 _VERSION = r"\d[\w.!+*-]{0,80}"
@@ -25,6 +25,14 @@ _HEADER = _pattern(r"Package Version\b.*|(?:# )?Name Version Build\b.*")
 _RULE = re.compile(r"[-─= ]+|~\S* \d.*|_\S+ \d.*|\[notice\].*")
 _ROW = _pattern(rf"({_NAME}) ({_VERSION})(?: \d\w*)?(?: (?:[/~]|[a-z]:[\\/]).*)?")
 _CONDA_ROW = _pattern(rf"({_NAME}) ({_VERSION}) ([\w.+]*_[\w.]+|\d+|<pip>|cpu|cuda)(?: ([\w/:.<>-]+))?")
+# pip list --outdated, which lists only some of the packages.
+_OUTDATED_ROW = _pattern(rf"({_NAME}) ({_VERSION}) {_VERSION} (?:wheel|sdist)(?: .*)?")
+# pipdeptree, pipdeptree --reverse, pipenv graph, uv tree and uv pip tree.
+_BRANCH = r"[│├└─|`+ -]*"
+_TREE_ROW = _pattern(
+    rf"{_BRANCH}({_NAME})(?:\[[^\]]*\])?(?: \[required: [^\]]*, installed: ({_VERSION}|\?)(?:, [^\]]*)?\]"
+    rf"|==({_VERSION}) \[requires: [^\]]*\]| v(\d+\.[\w.!+]+)(?: [(\[].*)?)"
+)
 _FILTERED = re.compile(r"\[(?:pip3?|conda)\] ")
 _SATISFIED = _pattern(rf"Requirement already satisfied: ({_NAME})\b.* \(({_VERSION})\)")
 _CHANGED = re.compile(r"Successfully (un)?installed (.*)")
@@ -58,7 +66,7 @@ class Listings:
             return True
         if text in ("...", "…", "[...]") and (self._rows or self._pins):
             self._claims.detail("abridged", True)
-        if self._reference(text):
+        if self._reference(text) or self._partial_row(text):
             return True
         self.end_run()
         if _HEADER.fullmatch(text) or _UV_CHANGE.fullmatch(text):
@@ -76,8 +84,9 @@ class Listings:
     def _take_pins(self) -> None:
         bullets = {line.bullet for line, _ in self._pins}
         install_log = bool(_UV_CHANGE.fullmatch(self._header)) or bullets >= {"+", "-"}
+        is_real = _real_names([pin[1] for _, pin in self._pins])
         for line, pin in self._pins:
-            if not (name := listed_package(pin[1])):
+            if not (name := listed_package(pin[1], literally=pin[1].lower() in is_real)):
                 continue
             if install_log and line.bullet == "-":
                 self._claims.uninstalled(name, pin[3])
@@ -90,10 +99,13 @@ class Listings:
     def _take_rows(self) -> None:
         names = [known_package(row[1]) for _, row in self._rows]
         headed = bool(_HEADER.fullmatch(self._header))
+        is_real = _real_names([row[1] for _, row in self._rows])
         from_the_top = headed or self._rows[0][1][1].lower() < "b"
         for (line, row), known in zip(self._rows, names, strict=True) if headed or any(names) else ():
             in_table = headed or line.padded or len(names) >= _LONG_RUN
-            name = listed_package(row[1]) if in_table else known
+            # conda's name for torch is pytorch, and it may well stand beside pip's torch.
+            literally = row[1].lower() in is_real and row.re is not _CONDA_ROW
+            name = listed_package(row[1], literally=literally) if in_table else known
             if name and (headed or could_be_version(row[2], known)):
                 self._claims.package(name, row[2], Trust.LISTED if in_table else Trust.TYPED)
                 self._conda_build(row)
@@ -116,6 +128,18 @@ class Listings:
         if package := listed_package(name):
             self._claims.package(package, version, Trust.LISTED)
             self._claims.in_listing(package)
+        return True
+
+    def _partial_row(self, text: str) -> bool:
+        """A row of a listing that may show only some of the packages."""
+        if outdated := _OUTDATED_ROW.fullmatch(text):
+            self._listed(outdated[1], outdated[2])
+            return True
+        row = _TREE_ROW.fullmatch(text)
+        if not row or (row[4] and text[0] not in "│├└" and not known_package(row[1])):  # `Unsloth v2` is no root
+            return False
+        version = row[2] or row[3] or row[4]
+        self._listed(row[1], NOT_INSTALLED if version == "?" else version)
         return True
 
     def _filtered(self, text: str) -> bool:
@@ -164,6 +188,13 @@ class Listings:
     def _listed(self, name: str, version: str) -> None:
         if package := listed_package(name):
             self._claims.package(package, version, Trust.LISTED)
+
+
+def _real_names(listed: list[str]) -> set[str]:
+    """Which of `bnb` and `pytorch` are, in this listing, the unrelated packages of those names."""
+    names = {name.lower() for name in listed}
+    real = {nickname for nickname, name in NICKNAMES.items() if name in names}
+    return real | {"bnb"} if len(names) >= _LONG_RUN else real
 
 
 def could_be_version(text: str, package: str | None) -> bool:

@@ -22,10 +22,10 @@ einops sympy dill httpx
 """
 _TWO_NUMBERS = "unsloth unsloth-zoo apex packaging pip"
 _SERIAL = frozenset(_THREE_NUMBERS.split())
+NICKNAMES = {"pytorch": "torch", "bnb": "bitsandbytes"}  # people write even pins with these
 _ALIASES = {
-    "pytorch": "torch",
+    **NICKNAMES,
     "pytroch": "torch",
-    "bnb": "bitsandbytes",
     "bitsandbyte": "bitsandbytes",
     "bitandbytes": "bitsandbytes",
     "transformer": "transformers",
@@ -51,10 +51,12 @@ def known_package(typed: str) -> str | None:
     return _BY_LETTERS.get(typed.lower().replace("-", "").replace("_", "").replace(" ", ""))
 
 
-def listed_package(name: str) -> str | None:
+def listed_package(name: str, *, literally: bool = False) -> str | None:
     """The distribution in a row of a listing, where any name may stand and none is misspelled."""
     name = canonicalize_name(name)
-    return None if name in _NOT_PACKAGES else _ALIASES[name] if name in ("pytorch", "bnb") else name
+    if name in _NOT_PACKAGES:
+        return None
+    return name if literally else NICKNAMES.get(name, name)
 
 
 def version_of(package: str, typed: str) -> str:

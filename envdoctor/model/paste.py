@@ -1,0 +1,34 @@
+"""What the files given with --from say."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from envdoctor.model.environment import Environment
+from envdoctor.model.job import Job
+
+
+class SavedFinding(Struct, frozen=True):
+    """An error or warning that a report had when it was written."""
+
+    id: str
+    severity: Literal["error", "warning"]
+    title: str = ""
+
+
+class SavedOutcome(Struct, frozen=True):
+    """What one of envdoctor's own reports concluded, and from which facts."""
+
+    source: str
+    findings: tuple[SavedFinding, ...]
+    unchecked: tuple[str, ...]
+    environment: Environment
+    job: Job
+
+
+class Pasted(Struct, frozen=True):
+    environment: Environment
+    job: Job
+    ranges: dict[str, str] = {}  # the specifier of each package that is required and not pinned; "" for any version
+    gaps: tuple[str, ...] = ()  # what was not read or not resolved
+    saved: tuple[SavedOutcome, ...] = ()

@@ -1,0 +1,23 @@
+"""Lines that seem to give a training library's version, where none was read."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from envdoctor.read.pastes.names import known_package
+
+LIBRARIES = ("torch", "transformers", "peft", "accelerate", "trl", "bitsandbytes", "deepspeed", "datasets", "unsloth")
+# Within a few words of the name. A path's own numbers, as in python3.10/, follow a letter or a slash.
+_MENTION = re.compile(
+    rf"(?<![\w/\\.-])((?:py)?(?:{'|'.join(LIBRARIES)}))(?![a-z_/\\]|[.-][a-z])[^\n]{{0,40}}?(?<![a-uw-z\d/\\.])(\d+\.\d+[\d.]*)",
+    re.IGNORECASE,
+)
+
+
+def unread_versions(text: str, source: str, known: Collection[str]) -> Iterator[str]:
+    """A gap for each such library, naming its first line. `known` are the libraries whose versions were read."""
+    missing = set(LIBRARIES).difference(known)
+    for match in _MENTION.finditer(text) if missing else ():
+        if (name := known_package(match[1])) in missing:
+            missing.remove(name)
+            line = text.count("\n", 0, match.start()) + 1
+            yield f"{source}, line {line} mentions {name} and {match[2].rstrip('.')}, which was not read as its version"
