@@ -23,6 +23,7 @@ RECORDED_VARIABLES = (
     "PYTORCH_CUDA_ALLOC_CONF",
     "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD",
 )
+TRAINER = "transformers.trainer"  # stands for transformers' Trainer among the libraries that a job imports
 _FREEZE_OMITS = ("pip", "setuptools", "wheel")
 
 
@@ -94,6 +95,8 @@ class Environment(Struct, frozen=True, kw_only=True):
     bitsandbytes_cuda: tuple[str, ...] | None = None  # the CUDA versions that it has a library for
     toolchain: Toolchain | None = None
     imported: tuple[str, ...] | None = None  # the distributions that the job certainly imports
+    not_imported: tuple[str, ...] = ()  # training libraries that the job's own code is known not to import
+    maybe_imported: tuple[str, ...] = ()  # those that nothing shows it to import
     conflicts: dict[str, tuple[str, ...]] = {}  # a fact or package for which a paste gives several values
     crashes: tuple[Crash, ...] = ()  # of envdoctor, as it gathered these facts
 
@@ -105,6 +108,12 @@ class Environment(Struct, frozen=True, kw_only=True):
     def other_vendor(self) -> bool:
         """Is torch built for an accelerator that NVIDIA's driver has nothing to do with?"""
         return self.backend in ("rocm", "xpu", "mps")
+
+    def job_imports(self, package: str) -> bool | None:
+        """Does a fault of this distribution, or of TRAINER, touch the job? With no script the whole stack counts."""
+        if package in self.not_imported:
+            return False
+        return None if package in self.maybe_imported else True
 
     def lacks(self, package: str) -> bool:
         """Is the package certainly absent?"""

@@ -49,6 +49,8 @@ def asked_for(package: str, job: Job) -> str | None:
 def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
     if reason := asked_for(package, job):
         return reason
+    if not environment.job_imports(package):
+        return None
     if environment.imported is not None:
         return f"the job imports {package}" if package in environment.imported else None
     if package in _ALWAYS or (package in _WITH_DATASETS and "datasets" in environment.packages):
