@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose.crashes import crash_finding, guarded
 from envdoctor.knowledge.cache import Cache
-from envdoctor.knowledge.files import display_name, read_text
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
 from envdoctor.model.environment import Environment
@@ -18,6 +17,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Log
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
+from envdoctor.model.paste import Pasted
 from envdoctor.read.dialects.accelerate import default_config_path
 from envdoctor.read.settings import read_settings
 from envdoctor.request import Progress, Request
@@ -32,6 +32,7 @@ class Gathered(NamedTuple):
     here: bool = False  # is the environment this machine's?
     data_date: str | None = None
     saved_errors: Sequence[str] = ()  # the ids of those in a report that was handed in
+    pasted: Pasted | None = None  # None for a live environment
 
 
 def gather(request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None) -> Gathered:
@@ -58,8 +59,8 @@ def gather_facts(
     has_default_config = here and os.path.isfile(default_config_path())  # noqa: PTH113 - never raises
     if request.job_files or request.command or has_default_config or settings.facts.keys() & {"model", "processes"}:
         return _with_job_files(request, settings, here, rules, deadline, progress, log)
-    environment, told, errors = _environment(request, request.python, ["."], deadline, progress, log)
-    return Gathered(environment, settings.over(told), [], [], here=here, saved_errors=errors)
+    environment, told, pasted = _environment(request, request.python, ["."], deadline, progress, log)
+    return Gathered(environment, settings.over(told), [], [], here=here, pasted=pasted)
 
 
 def _with_job_files(
@@ -79,27 +80,25 @@ def _with_job_files(
     # Python looks beside the script first, and in the working directory only if there is no script.
     as_module = reading.launch is not None and "m" in reading.launch.flags
     folders = [str(Path(name).parent) for name, _ in reading.scripts if not as_module] or ["."]
-    environment, told, _ = _environment(request, python, folders, deadline, progress, log)
+    environment, told, pasted = _environment(request, python, folders, deadline, progress, log)
     job, setup = with_defaults(replace(reading, job=reading.job.over(told)), environment.packages)
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     scripts = [read_script_needs(name, tree) for name, tree in reading.scripts]
     scripts += read_settings_needs(setup.trainer, reading.scripts, job)
     findings = guarded("the configs", lambda: config_findings(setup, job, environment, vocabulary, rules))
-    return Gathered(environment, job, findings, [*reading.gaps], scripts, here)
+    return Gathered(environment, job, findings, [*reading.gaps], scripts, here, pasted=pasted)
 
 
 def _environment(
     request: Request, python: str | None, folders: Sequence[str], deadline: float, progress: Progress, log: Log | None
-) -> tuple[Environment, Job, list[str]]:
-    """The environment, the job that a paste or the log tells of, and the errors of a report that is judged as it is."""
-    errors: list[str] = []
+) -> tuple[Environment, Job, Pasted | None]:
+    """The environment, the job that a paste or the log tells of, and all that the pastes say."""
+    pasted = None
     if request.pastes or (log and python is None):
-        from envdoctor.read.environment import environment_in
-        from envdoctor.read.saved_report import saved_errors
+        from envdoctor.read.environment import read_pastes
 
-        texts = [(read_text(path), display_name(path)) for path in request.pastes]
-        errors = saved_errors(texts[0][0]) if len(texts) == 1 and not request.settings else []
-        environment, job = environment_in(each for each in texts if not log or each[0].strip())
+        pasted = read_pastes(request.pastes, allow_empty=bool(log))
+        environment, job = pasted.environment, pasted.job
     else:
         from envdoctor.collect.interpreter import find_interpreter
         from envdoctor.collect.live import collect
@@ -107,7 +106,7 @@ def _environment(
         progress("Gathering facts")
         environment, job = collect(find_interpreter(python), deadline, request.cache, folders), Job()
     if log is None:
-        return environment, job, errors
+        return environment, job, pasted
     from envdoctor.read.log.facts import with_log_facts
 
-    return *with_log_facts(log, environment, job), []
+    return *with_log_facts(log, environment, job), pasted

@@ -16,7 +16,7 @@ from envdoctor.read import command, model_files
 from envdoctor.read.configs import TRAINERS, kind_of, unrecognised
 from envdoctor.read.documents import parse_document, parse_json
 from envdoctor.read.launchers import Launch
-from envdoctor.read.notebook import read_notebook
+from envdoctor.read.notebook import Notebook, read_notebook
 from envdoctor.read.syntax import parse_python
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
@@ -28,8 +28,10 @@ _MAPPING = re.compile(r"(?:[^\S\n]*(?:#.*|---|//.*)?\n)*[^\S\n]*(?:\{|[\w\"'.-]+
 
 @dataclass
 class JobFiles:
+    here: bool = False  # the job runs on this machine, with envdoctor's own variables
     launch: Launch | None = None
     scripts: list[tuple[str, ast.Module]] = field(default_factory=list)
+    notebooks: dict[str, Notebook] = field(default_factory=dict)
     configs: dict[str, Entries] = field(default_factory=dict)  # by kind; of two files, the later corrects the earlier
     model: Job = field(default_factory=Job)
     blemishes: list[Entry] = field(default_factory=list)
@@ -115,7 +117,7 @@ class JobFiles:
         self.launch = launch
 
     def _add_notebook(self, text: str, name: str) -> None:
-        notebook = read_notebook(text, name)
+        notebook = self.notebooks[name] = read_notebook(text, name)
         self.gaps += [f"a cell was not read: {reason}" for reason in notebook.unparsed]
         launch = command.find_launch(notebook.shell, name)
         if launch and (launch.dialect or launch.launcher != "python" or "from_pretrained" not in text):

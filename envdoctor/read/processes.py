@@ -1,5 +1,8 @@
 """How many processes a launch starts, and on how many GPUs."""
 
+import ast
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from envdoctor.model.job import Job, Value
@@ -14,7 +17,7 @@ _UNREADABLE = "$"
 _ACCELERATE_FLAGS = {"processes": "num_processes", "nodes": "num_machines"}
 
 
-def process_facts(launch: Launch) -> tuple[Job, Job]:
+def process_facts(launch: Launch, scripts: Sequence[tuple[str, ast.Module]] = ()) -> tuple[Job, Job]:
     """What the flags of any launcher but accelerate state, and what follows unless the job says otherwise."""
     if launch.launcher == "python":
         nodes, processes = _tasks(launch)
