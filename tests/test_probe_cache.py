@@ -90,7 +90,7 @@ def test_the_job_its_model_and_the_rules_count(small):
     assert not small.check(job=model).cached
 
 
-def test_the_driver_and_gpu_model_count_and_which_gpu_does_not(small, machine, monkeypatch):
+def test_for_the_imports_the_driver_and_gpu_model_count_and_which_gpu_does_not(small, machine, monkeypatch):
     (small.torch / "version.py").write_text("__version__ = '2.5.1+cu121'\ncuda = '12.1'\n")
     a100, h100 = "NVIDIA A100,8,0,40960,0,0", "NVIDIA H100,9,0,81920,0,0"
 

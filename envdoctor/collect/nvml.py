@@ -62,6 +62,16 @@ def with_gpus(environment: Environment, child: Child, deadline: float, *, whole_
     )
 
 
+def visible_gpu_uuids(deadline: float) -> list[str] | None:
+    """None if NVML cannot name them all. They identify a machine, so they are kept out of the Environment."""
+    with start_nvml() as child:
+        _, devices, problem = _listen(child, deadline)
+    permitted = [device for device in devices if device.error != _NO_PERMISSION]
+    visible = visible_devices(permitted, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    uuids = [device.uuid for device in visible if device.uuid]
+    return uuids if not problem and len(uuids) == len(visible) else None
+
+
 def _first_fault(devices: list[Device]) -> NvmlProblem | None:
     """A lost GPU before any other. One that needs a reset is a matter of health."""
     by_gravity = sorted(devices, key=lambda device: device.error != _GPU_IS_LOST)

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.collect.interpreter import Interpreter
 from envdoctor.collect.records import recorded_code, size_of
-from envdoctor.knowledge.cache import stamps
+from envdoctor.knowledge.snapshot import change_time_ns
 from envdoctor.model.environment import Origin
 
 _CONDA_NAMES = {"pytorch": "torch"}
@@ -87,7 +87,7 @@ def _in_use_first(copies: list[Installed]) -> list[Installed]:
 def _misfit(copy: Installed) -> tuple[float, int]:
     files = {path: size for path, size in recorded_code(copy.info).items() if size is not None}
     changed = sum(size_of(f"{copy.folder}/{path}") != size for path, size in files.items())
-    return changed / len(files) if files else 1.0, -stamps([copy.info])[0][3]
+    return changed / len(files) if files else 1.0, -change_time_ns(copy.info)
 
 
 def _egg_requirements(distribution: importlib.metadata.Distribution) -> list[str]:

@@ -14,24 +14,10 @@ import msgspec
 import platformdirs
 
 from envdoctor.knowledge.leftovers import Temporary
+from envdoctor.knowledge.snapshot import Snapshot, file_identity
 from envdoctor.knowledge.turns import one_first
 
 Answer = TypeVar("Answer")
-Stamp = tuple[str, int, int, int]
-
-
-def stamps(paths: Iterable[str | Path]) -> list[Stamp]:
-    """What changes when one of these files or folders does, comes or goes."""
-    return [_stamp(os.fspath(path)) for path in paths]
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        status = os.stat(path)  # noqa: PTH116 - thousands of calls, and Path is slow
-    except (OSError, ValueError):
-        return path, -1, 0, 0
-    # Installers and container builds may give every file one modification time.
-    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @cache
@@ -41,7 +27,7 @@ def own_code() -> str:
     for folder, inner, names in os.walk(Path(__file__).parent.parent):
         inner[:] = [name for name in inner if name != "__pycache__"]
         files += [f"{folder}/{name}" for name in names if name.endswith(".py")]
-    return digest(ascii(stamps(sorted(files))))
+    return digest(ascii([(file, file_identity(file)) for file in sorted(files)]))
 
 
 def digest(key: object) -> str:
@@ -54,7 +40,7 @@ def digest(key: object) -> str:
 
 class _Entry(msgspec.Struct):
     code: str
-    stamps: list[Stamp]
+    files: Snapshot
     answer: msgspec.Raw
 
 
@@ -96,16 +82,21 @@ class Cache(NamedTuple):
 
     def recall(self, topic: str, key: object, kind: type[Answer]) -> tuple[Answer, list[str]] | None:
         """A kept answer and the files that it rests on, unless one of them has changed."""
-        entry = self.folder and read_whole(_file(self.folder, topic, key), _Entry)
-        if entry and entry.code == own_code() and entry.stamps == stamps(read := [each[0] for each in entry.stamps]):
+        if self.folder is None:
+            return None
+        path = _file(self.folder, topic, key)
+        entry = read_whole(path, _Entry)
+        if entry and entry.code == own_code() and (files := entry.files.renewed()):
+            if files is not entry.files:
+                write_whole(path, _Entry(entry.code, files, entry.answer))
             with suppress(msgspec.DecodeError):
-                return msgspec.msgpack.decode(entry.answer, type=kind), read
+                return msgspec.msgpack.decode(entry.answer, type=kind), list(files.stamps)
         return None
 
     def keep(self, topic: str, key: object, answer: object, read: Iterable[str | Path]) -> None:
         with suppress(UnicodeError):
             if self.folder:
-                entry = _Entry(own_code(), stamps(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
+                entry = _Entry(own_code(), Snapshot.of(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
                 write_whole(_file(self.folder, topic, key), entry)
 
 

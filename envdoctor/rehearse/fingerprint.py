@@ -1,58 +1,91 @@
-"""What could change a probe's result, apart from the files that it loads."""
+"""What could change a probe's result, apart from its footprint and its resource limits."""
 
 import os
 import platform
+import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
+from envdoctor.collect.nvml import visible_gpu_uuids
+from envdoctor.collect.patience import within
 from envdoctor.knowledge.cache import digest, own_code
 from envdoctor.knowledge.rule import Rules
-from envdoctor.knowledge.shipped import shipped_folder
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
-from envdoctor.rehearse.footprint import marks
-from envdoctor.rehearse.target import Target
+from envdoctor.rehearse.plan import Step
+from envdoctor.rehearse.target import Target, target_of
 from envdoctor.rehearse.variables import worker_variables
 
 _FACTS = (
     "interpreter", "python", "platform", "machine", "glibc", "user_site", "driver", "driver_cuda", "compat_driver",
     "gpus", "nvcc", "torch_build", "packages", "origins", "binary_faults", "damage", "toolchain",
 )  # fmt: skip
+# Compiled code, compilers and the start of Python read these. What Python code asks for is in the footprint.
 _VARIABLES = (
     "PATH", "HOME", "LANG", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "C_INCLUDE_PATH",
-    "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "CONDA_PREFIX", "LOADEDMODULES",
+    "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "CONDA_PREFIX", "LOADEDMODULES", "COMPILER_PATH", "GCC_EXEC_PREFIX",
 )  # fmt: skip
 _VARIABLE_PREFIXES = (
     # Python and the system
-    "PYTHON", "LD_", "DYLD_", "LC_ALL", "LC_CTYPE", "GLIBC_", "MALLOC_", "OPENSSL_", "SETUPTOOLS_",
+    "PYTHON", "LD_", "DYLD_", "LC_ALL", "LC_CTYPE", "GLIBC_", "RAYON_", "MALLOC_", "OPENSSL_", "SETUPTOOLS_",
     # devices, and what joins them
-    "CUDA", "CUBLAS", "CUDNN", "NVIDIA_", "NVTE_", "HIP", "ROC", "HSA_", "MIOPEN_", "NCCL_", "GLOO_", "UCX_", "FI_",
+    "CUDA", "CUBLAS", "CUDNN", "CUSOLVER", "CUSPARSE", "CUFILE", "NVIDIA_", "NVCC_", "NVSHMEM_", "NVTE_", "HIP", "ROC",
+    "HSA_", "AMD_", "MIOPEN_", "NCCL_", "RCCL_", "GLOO_", "UCX_", "FI_", "OFI_", "CCL_",
     # arithmetic
-    "OMP_", "GOMP_", "KMP_", "MKL", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_", "NPY_", "NUMPY_",
+    "OMP_", "GOMP_", "KMP_", "MKL", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_", "NPY_", "NUMPY_", "ARROW_",
     # the libraries
     "TORCH", "PYTORCH", "TRITON_", "TRANSFORMERS_", "HF_", "USE_", "DISABLE_", "FORCE_", "PEFT_", "TRL_", "BNB_", "DS_",
     "FLASH_", "XFORMERS_", "UNSLOTH_", "AXOLOTL_", "SAFETENSORS_", "TF_", "XLA_", "PJRT_", "PROTOCOL_BUFFERS_",
 )  # fmt: skip
+_NVML_SECONDS = 15.0
+_FILE_SYSTEM_SECONDS = 1.0
 
 
-def fingerprint(environment: Environment, job: Job, rules: Rules, target: Target) -> str:
-    """The same on like nodes, and from one job to the next."""
-    assert environment.interpreter
-    probes = sorted(map(str, shipped_folder("probes").glob("**/*.py")))
+def fingerprint(environment: Environment, job: Job, steps: list[Step], rules: Rules, deadline: float) -> str | None:
+    """The key of the probe cache, or None if the GPUs cannot be identified.
+
+    It is the same from one job to the next. Identical nodes share it, unless a probe is to run on a GPU.
+    """
+    target = target_of(environment)
+    hardware: list[object] = []
+    # Every probe that uses a GPU comes after one that tries each of them.
+    if target == "any" or (target == "gpu" and any(step.spec.each_gpu for step in steps)):
+        hardware = [platform.node(), _start_of("/proc/sys/kernel/random/boot_id")]
+        if target == "gpu":
+            uuids = visible_gpu_uuids(min(deadline, time.monotonic() + _NVML_SECONDS))
+            if uuids is None:
+                return None
+            hardware += [uuids, _gpu_faults(environment)]
     return digest(
         [
             [getattr(environment, name) for name in _FACTS],
             [job.facts, job.options, job.model and job.model.config],
-            [marks([environment.interpreter, *probes]), own_code(), rules],
-            [target, _variables(target), _processor(), platform.release()],
-            # Of a GPU that NVML does not know, only this says that it and its driver are the same.
-            [platform.node(), _start_of("/proc/sys/kernel/random/boot_id")] if target == "any" else None,
+            [own_code(), rules],
+            [target, _variables(target), _processor(), platform.release(), _permissions()],
+            hardware,
         ]
     )
 
 
+def _gpu_faults(environment: Environment) -> list[object]:
+    """A GPU that has developed a fault since it passed has to be tried again."""
+    gpus = environment.health.gpus if environment.health else ()
+    faults = [(gpu.index, gpu.needs_reset, gpu.ecc_errors, gpu.remap, gpu.fabric) for gpu in gpus]
+    return [environment.nvml_problem, *(fault for fault in faults if any(fault[1:]))]
+
+
+def _permissions() -> list[object]:
+    """Who may read the files, whether memory may be overcommitted, and whether a compiled kernel may be loaded."""
+    if sys.platform != "linux":
+        return []
+    scratch = within(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(os.environ.get("TMPDIR") or "/tmp"))
+    noexec = bool(scratch and scratch.f_flag & os.ST_NOEXEC)
+    return [os.geteuid(), _start_of("/proc/sys/vm/overcommit_memory"), noexec]
+
+
 def _variables(target: Target) -> list[str]:
-    # Where the GPUs' models are known, it does not matter which of them a task was given.
+    # Where NVML knows the GPUs, their UUIDs say better which ones a task was given.
     variables = worker_variables("", {} if target == "any" else {"CUDA_VISIBLE_DEVICES": None})
     if "PYTHONPATH" in variables:
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, variables["PYTHONPATH"].split(os.pathsep)))

@@ -1,6 +1,5 @@
-"""The files that a run of probes rested on, and whether they still are as they were."""
+"""The files and variables that a run of probes rested on, and whether they still are as they were."""
 
-import hashlib
 import json
 import os
 import time
@@ -9,37 +8,45 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from envdoctor.knowledge.cache import stamps
+from envdoctor.knowledge.cache import digest
+from envdoctor.knowledge.snapshot import Snapshot, change_time_ns
+from envdoctor.rehearse.variables import worker_variables
 
 # Every node has its own copy of these, with the same modification time and another change time.
 _OF_THE_SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/")
 _IMPORTABLE = (".py", ".pyc", ".pyd", ".pth", ".egg", ".egg-link", "-info")
+# Libraries read these to label their output, or for what the fingerprint has in a form that lasts longer.
+_OF_THE_SESSION = ("PWD", "OLDPWD", "TERM", "COLORTERM", "COLUMNS", "LINES", "CUDA_VISIBLE_DEVICES")
+_OF_THE_SCHEDULER = ("SLURM_", "PBS_", "LSB_")
 
 
 class Footprint(Struct, frozen=True):
     files: frozenset[str] = frozenset()  # that were loaded, with the data beside them
     folders: frozenset[str] = frozenset()  # of packages: these change when an entry comes or goes
     searched: frozenset[str] = frozenset()  # for modules and libraries; a job's logs may lie there too
+    variables: frozenset[str] = frozenset()  # that Python code asked for
 
     def __or__(self, other: "Footprint") -> "Footprint":
-        return Footprint(self.files | other.files, self.folders | other.folders, self.searched | other.searched)
+        return Footprint(
+            self.files | other.files,
+            self.folders | other.folders,
+            self.searched | other.searched,
+            self.variables | other.variables,
+        )
 
-    def state(self) -> str:
+    def snapshot(self) -> Snapshot:
+        return Snapshot.of(sorted(self.files | self.folders), node_local=_OF_THE_SYSTEM)
+
+    def surroundings(self) -> str:
+        """A digest of what the searched folders hold and what the variables are set to."""
         listings = [_loadable(folder) for folder in sorted(self.searched)]
-        found = marks(sorted(self.files | self.folders))
-        return hashlib.sha256(ascii((found, listings)).encode()).hexdigest()[:32]
+        variables = worker_variables("", {})
+        return digest(ascii((listings, [variables.get(name) for name in sorted(self.variables)])))
 
     def changed_since(self, moment_ns: int) -> bool:
         """If so, the probes may have seen a file other than the one that is there now."""
         now = time.time_ns()
-        return any(moment_ns <= changed <= now for *_, changed in stamps(self.files))
-
-
-def marks(paths: list[str]) -> list[tuple[int, int, int]]:
-    return [
-        (size, modified, 0 if path.startswith(_OF_THE_SYSTEM) else changed)
-        for path, size, modified, changed in stamps(paths)
-    ]
+        return any(moment_ns <= change_time_ns(file) <= now for file in self.files)
 
 
 def read_footprint(scratch: str) -> Footprint | None:
@@ -60,10 +67,12 @@ def read_footprint(scratch: str) -> Footprint | None:
     data = {str(file) for folder in packages for file in _files_in(folder) if file.suffix != ".py"}
     path_files = {str(file) for folder in path for file in _files_in(folder) if file.suffix == ".pth"}
     archives = {entry for entry in path if os.path.isfile(entry)}  # noqa: PTH113 - never raises
+    variables = {name for note in notes for name in note["variables"]}.difference(_OF_THE_SESSION)
     return Footprint(
         frozenset(modules | noted("libraries") | data | path_files | archives),
         frozenset(folder for folder in packages if not folder.startswith(_OF_THE_SYSTEM)),
         frozenset(path | lasting(os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))),
+        frozenset(name for name in variables if not name.startswith(_OF_THE_SCHEDULER)),
     )
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from envdoctor.knowledge.cache import read_whole, write_whole
+from envdoctor.knowledge.cache import digest, read_whole, write_whole
+from envdoctor.knowledge.snapshot import Snapshot
 from envdoctor.model.probe import ProbeResult
 from envdoctor.rehearse.footprint import Footprint
+from envdoctor.rehearse.limits import Limits, allows_as_much
 
 # Nodes that share a home folder may differ in a system library, and must not push one another out.
 _MOST_STATES = 8
@@ -25,19 +27,36 @@ class Kept(msgspec.Struct, frozen=True):
         return [replace(each, cached=True, needed=needed) for each in self.results if each.name == name]
 
 
-def recall(folder: Path) -> Kept:
-    """Each file is named after the state that its footprint was in. Listing them also makes NFS look afresh."""
+class _Entry(msgspec.Struct, frozen=True):
+    """Results, with the state that their footprint was in."""
+
+    kept: Kept
+    files: Snapshot
+    surroundings: str
+    limits: Limits
+
+
+def recall(folder: Path, limits: Limits) -> Kept:
+    """The newest results that still hold. Listing the folder also makes NFS look afresh."""
     for path in _newest_first(folder):
-        if (kept := read_whole(path, Kept)) and kept.footprint.state() == path.name:
-            return kept
+        entry = read_whole(path, _Entry)
+        if (
+            entry
+            and allows_as_much(limits, entry.limits)
+            and entry.surroundings == entry.kept.footprint.surroundings()
+            and (files := entry.files.renewed())
+        ):
+            if files is not entry.files:
+                write_whole(path, replace(entry, files=files))
+            return entry.kept
     return Kept()
 
 
-def keep(folder: Path, kept: Kept, started_ns: int) -> None:
-    state = kept.footprint.state()
+def keep(folder: Path, kept: Kept, limits: Limits, started_ns: int) -> None:
+    entry = _Entry(kept, kept.footprint.snapshot(), kept.footprint.surroundings(), limits)
     if kept.footprint.changed_since(started_ns):
         return
-    write_whole(folder / state, kept)
+    write_whole(folder / digest([entry.files.stamps, entry.surroundings, limits]), entry)
     with suppress(OSError):
         for path in _newest_first(folder)[_MOST_STATES:]:
             path.unlink()

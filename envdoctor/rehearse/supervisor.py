@@ -15,8 +15,8 @@ from envdoctor.model.probe import ProbeResult
 from envdoctor.rehearse.fingerprint import fingerprint
 from envdoctor.rehearse.footprint import read_footprint
 from envdoctor.rehearse.kept import Kept, keep, recall
+from envdoctor.rehearse.limits import current_limits
 from envdoctor.rehearse.plan import Step, plan
-from envdoctor.rehearse.target import target_of
 
 
 def rehearse(
@@ -29,15 +29,15 @@ def rehearse(
     cache: Cache = NO_CACHE,
 ) -> list[ProbeResult]:
     steps = plan(environment, job, requested)
-    folder = _folder(cache, environment, job, rules)
-    kept = recall(folder) if folder else Kept()
+    folder, limits = _folder(cache, environment, job, steps, rules, deadline), current_limits(environment)
+    kept = recall(folder, limits) if folder else Kept()
     with ExitStack() as turn, ExitStack() as scratch:
         if folder and _missing(steps, kept):
             # Half of the time is held back for a run of our own.
             patience = (time.monotonic() + deadline) / 2
             lock = folder.with_suffix(".lock")
             turn.enter_context(one_first(lock, patience, lambda: progress("Waiting for another task's probes")))
-            kept = recall(folder)
+            kept = recall(folder, limits)
         results = [result for step in steps for result in kept.of(step.name, step.needed)]
         if not (missing := _missing(steps, kept)):
             return results
@@ -55,7 +55,7 @@ def rehearse(
         # A GPU that NVML does not know, and that torch could not find, may be back next time.
         gpu_missed = site.target == "any" and environment.gpus is None and {each.device for each in lasting} == {"cpu"}
         if folder and run.lasting and not gpu_missed and (footprint := read_footprint(site.scratch)):
-            keep(folder, Kept(lasting, footprint | kept.footprint), started)
+            keep(folder, Kept(lasting, footprint | kept.footprint), limits, started)
         turn.close()
         results = with_experiment(run.results, missing, environment, job, rules, site, deadline, progress)
     return _in_order(results, steps)
@@ -65,11 +65,15 @@ def _in_order(results: list[ProbeResult], steps: list[Step]) -> list[ProbeResult
     return [result for step in steps for result in results if result.name == step.name]
 
 
-def _folder(cache: Cache, environment: Environment, job: Job, rules: Rules) -> Path | None:
+def _folder(
+    cache: Cache, environment: Environment, job: Job, steps: list[Step], rules: Rules, deadline: float
+) -> Path | None:
     try:
-        return cache.folder and cache.folder / "probes" / fingerprint(environment, job, rules, target_of(environment))
+        if cache.folder and (key := fingerprint(environment, job, steps, rules, deadline)):
+            return cache.folder / "probes" / key
     except (OSError, TypeError):  # the working directory is gone, or a config has keys that JSON cannot have
-        return None
+        pass
+    return None
 
 
 def _missing(steps: list[Step], kept: Kept) -> list[Step]:

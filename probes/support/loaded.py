@@ -7,6 +7,28 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Iterator
+
+_variables_read: set[str] = set()
+_last_listed: dict[str, str] = {}
+
+
+class _WatchedEnviron(type(os.environ)):  # type: ignore[misc]
+    def __iter__(self) -> Iterator[str]:
+        for name in super().__iter__():
+            _last_listed[name] = name
+            yield name
+
+    def __getitem__(self, name: str) -> object:
+        # Copying the environment asks for every variable, with the very strings that listing it gave.
+        if isinstance(name, str) and _last_listed.get(name) is not name:
+            _variables_read.add(name)
+        return super().__getitem__(name)
+
+
+def watch_variables() -> None:
+    """From now on, note each environment variable that Python code asks for by name, whether or not it is set."""
+    os.environ.__class__ = _WatchedEnviron
 
 
 def note_loaded(folder: str) -> None:
@@ -22,8 +44,9 @@ def note_loaded(folder: str) -> None:
         libraries = {line[line.index("/") :] for line in lines if "/" in line and ".so" in line}
     loaded = {
         "modules": [*modules, str(Path(sys.prefix, "pyvenv.cfg"))],
-        "libraries": list(libraries),
+        "libraries": [*libraries, sys.executable],
         "path": [*map(str, sys.path), str(getattr(sys.modules.get("site"), "USER_SITE", ""))],
+        "variables": list(_variables_read),
     }
     draft = Path(folder, f"{os.getpid()}.part")
     draft.write_text(json.dumps(loaded))

@@ -11,5 +11,6 @@ if __name__ == "__main__":
     spec = importlib.util.spec_from_file_location("envdoctor_probes", here.parent / "__init__.py")
     assert spec
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    importlib.import_module("envdoctor_probes.support.loaded").watch_variables()
     role = "rehearsal.rank" if sys.argv[1:] == ["rank"] else "support.worker"
     importlib.import_module(f"envdoctor_probes.{role}").serve()
