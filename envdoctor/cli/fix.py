@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
 from envdoctor.cli.request_options import takes_request
+from envdoctor.cli.streams import say
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.render.plain import printable
 from envdoctor.render.progress import live_progress
 from envdoctor.request import Request
 
@@ -35,7 +37,9 @@ def fix(
     from envdoctor.render.plan import plan_json, plan_markdown, write_plan
     from envdoctor.repair.flow import repairing
 
-    with repairing(request, keep or [], verify=verify, apply=apply) as repairer:
+    with repairing(
+        request, keep or [], verify=verify, apply=apply, on_waiting=lambda why: say(printable(why))
+    ) as repairer:
         with live_progress() as progress:
             repair = repairer.plan(progress)
         if apply and repair.plan.changes and repair.plan.verified:

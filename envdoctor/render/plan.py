@@ -14,7 +14,7 @@ from envdoctor.render.markdown import code, escaped, fenced, finding_lines
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.plain import printable
 from envdoctor.render.redaction import redacted
-from envdoctor.render.summary import facts, fix_line, verdict_line
+from envdoctor.render.summary import facts, fix_line, ignored_sentence, verdict_line
 from envdoctor.render.terminal import marked, write_facts, write_fixes
 
 _HEADINGS = ("Package", "Before", "After")
@@ -55,8 +55,9 @@ def _conclusion(repair: Repair) -> tuple[str, str]:
     plan, report = repair.plan, repair.report
     errors = sum(finding.severity == "error" for finding in plan.remaining)
     left = f" {errors} error{'s' * (errors > 1)} left, listed above." if errors else ""
+    left += ignored_sentence(report.ignored)
     if plan.outcome == "applied":
-        return "applied", f"the environment is now {report.verdict}: {verdict_line(report)}"
+        return "applied", f"the plan was installed. The check now says {report.verdict}: {verdict_line(report)}"
     if plan.outcome != "planned":
         return plan.outcome, "the environment is as it was."
     if not plan.changes:
@@ -66,7 +67,8 @@ def _conclusion(repair: Repair) -> tuple[str, str]:
     if not plan.resolved:
         return "unresolved", f"these are ranges, and are unverified. Nothing was changed.{left}"
     if plan.verified:
-        return "verified", f"the plan passed the check in a throwaway overlay. Nothing was changed.{left}"
+        trial = "the plan passed the check in a throwaway overlay; your code and data were not run"
+        return "verified", f"{trial}. Nothing was changed.{left}"
     if plan.trials:
         return "unverified", f"no plan passed its trial; this is the last that was tried. Nothing was changed.{left}"
     return "unverified", f"nothing was changed. `envdoctor fix --verify` tries a plan in the environment itself.{left}"
@@ -120,7 +122,8 @@ def undo_line(undo: Sequence[str] | None, report: Report) -> str:
 
 def plan_json(repair: Repair) -> str:
     both = json.loads(json_text(repair))
-    return json.dumps(both["report"] | {"plan": both["plan"]}, indent=2) + "\n"
+    plan = both["plan"] | {"undo": repair.plan.undo}  # a program runs it, so it is never redacted
+    return json.dumps(both["report"] | {"plan": plan}, indent=2) + "\n"
 
 
 def plan_markdown(repair: Repair) -> str:

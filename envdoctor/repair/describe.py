@@ -71,6 +71,10 @@ def plan_of_ranges(findings: Sequence[Finding], holdings: Holdings, reason: str)
     )
 
 
+def hazard_note(hazard: Finding) -> str:
+    return f"After this change, {''.join(hazard.evidence[:1])}: {hazard.title} [{hazard.id}]"
+
+
 def _titles(name: str, choices: Sequence[Choice], present: Sequence[Finding]) -> tuple[str, ...]:
     def title(finding: Finding) -> str:
         elsewhere = not any(same(finding, each) for each in present)

@@ -3,13 +3,14 @@
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from envdoctor.collect.interpreter import describe
+from envdoctor.diagnose.crashes import crash_gaps
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
@@ -18,7 +19,7 @@ from envdoctor.model.report import Report
 from envdoctor.pipeline import run_check
 from envdoctor.repair import backup
 from envdoctor.repair.cures import cures_of
-from envdoctor.repair.describe import plan_of, plan_of_ranges
+from envdoctor.repair.describe import hazard_note, plan_of, plan_of_ranges
 from envdoctor.repair.holdings import take_stock
 from envdoctor.repair.judge import Judge, problems, same
 from envdoctor.repair.overlay import build_overlay
@@ -32,15 +33,24 @@ _MOST_TRIALS = 5
 
 
 @contextmanager
-def repairing(request: Request, keep: list[str], *, verify: bool, apply: bool) -> Iterator["Repairer"]:
+def repairing(
+    request: Request, keep: list[str], *, verify: bool, apply: bool, on_waiting: Progress = lambda _: None
+) -> Iterator["Repairer"]:
+    """With `apply` the environment is locked throughout, so that the plan is still true when it is carried out."""
     if (verify or apply) and request.pastes:
         raise EnvdoctorError("--verify and --apply need the environment itself, and cannot go with --from")
-    with scratch_folder() as scratch:
-        yield Repairer(rereadable(request, scratch), keep, scratch, verify=verify or apply, apply=apply)
+    with scratch_folder() as scratch, ExitStack() as stack:
+        request = rereadable(request, scratch)
+        if apply:
+            deadline = time.monotonic() + request.timeout
+            python = run_check(replace(request, no_probes=True, probes=())).environment.interpreter or ""
+            site = backup.install_folder(describe(python, deadline))
+            stack.enter_context(backup.exclusively(site, deadline, on_waiting))
+        yield Repairer(request, keep, scratch, verify=verify or apply)
 
 
 class Repairer:
-    def __init__(self, request: Request, keep: list[str], scratch: Path, *, verify: bool, apply: bool) -> None:
+    def __init__(self, request: Request, keep: list[str], scratch: Path, *, verify: bool) -> None:
         self._request, self._verify, self._trials = request, verify, count(1)
         self._deadline = time.monotonic() + request.timeout
         self._probing = not (request.pastes or request.no_probes)
@@ -49,18 +59,17 @@ class Repairer:
         environment = self._report.environment
         self._python = "" if request.pastes else environment.interpreter or ""
         self._interpreter = describe(self._python, self._deadline) if self._python else None
-        if apply and self._interpreter:
-            backup.install_folder(self._interpreter)
         self._holdings = take_stock(environment, self._interpreter, keep)
         self._uv = Uv(self._interpreter.prefix if self._interpreter else None, scratch, self._deadline)
         self._incoming: dict[tuple[str, ...], list[str]] = {}
+        self._stack_today: Report | None = None
 
     def plan(self, progress: Progress) -> Repair:
         # A trial runs the probes anyway, and behind a known error they would show little.
         if self._probing and not (self._verify and any(map(self._is_sure_to_need_a_change, self._report.findings))):
             self._report = self._check(self._python, progress)
         if not problems(self._report.findings):
-            return Repair(self._report, Plan(verified=self._verify and self._passes(self._report)))
+            return Repair(self._report, Plan(verified=self._verify and _passes(self._report)))
         progress("Looking for the smallest change")
         judge = Judge(self._report, self._rules, self._request, self._deadline)
         resolver = Resolver(self._holdings, self._uv)
@@ -78,7 +87,9 @@ class Repairer:
             ranges = plan_of_ranges(found, self._holdings, reason) if reason else None
             unresolved = ranges if ranges and ranges.changes else None
             return Repair(self._report, unresolved or replace(plan, remaining=tuple(found)))
-        return Repair(self._report, self._verified(candidate, search, progress) if self._verify else plan)
+        plan = self._verified(candidate, search, progress) if self._verify else plan
+        hazards = judge.new_hazards({change.package: change.after for change in plan.changes})
+        return Repair(self._report, replace(plan, notes=(*plan.notes, *map(hazard_note, hazards))))
 
     def _verified(self, candidate: Candidate, search: Search, progress: Progress) -> Plan:
         """The best plan that a trial bears out, or else the last that was tried."""
@@ -92,24 +103,28 @@ class Repairer:
                 break
             plan = plan_of(candidate, search.obstacles, self._holdings, self._report.findings)
             try:
-                report = self._trial(plan, progress)
+                report, broken = self._trial(plan, progress)
             except UvFailed as error:
                 search.exclude(candidate.changes)
                 tried.append(replace(plan, notes=(*plan.notes, f"The trial could not be installed: {error}")))
                 continue
             left = problems(report.findings)
             gaps = [f"In the trial, {gap}." for gap in report.unchecked]
-            gaps += ["No probe was run: the trial judged the installed files alone."] * (not report.probes)
-            passed = self._passes(report)
+            if not report.probes:
+                gaps.append("No probe was run: the trial judged the installed files alone.")
+            gaps += [f"The plan breaks what works today: the {name} probe no longer passes." for name in broken]
+            # A check that runs out of time has not looked for every error.
+            passed = _passes(report) and not broken and time.monotonic() < self._deadline
             tried.append(replace(plan, verified=passed, remaining=tuple(left), notes=(*plan.notes, *gaps)))
             news = [each for each in left if not any(same(each, known) for known in candidate.problems)]
-            if not any(each.severity == "error" or self._is_curable(each) for each in news):
+            if not broken and not any(each.severity == "error" or self._is_curable(each) for each in news):
                 break
             search.learn(report, candidate.changes)
         proven = [plan for plan in tried if plan.verified]
         return replace(min(proven, key=lambda plan: len(plan.remaining)) if proven else tried[-1], trials=len(tried))
 
-    def _trial(self, plan: Plan, progress: Progress) -> Report:
+    def _trial(self, plan: Plan, progress: Progress) -> tuple[Report, list[str]]:
+        """The check of an overlay with the plan carried out, and the probes that pass only without the plan."""
         assert self._interpreter
         number = next(self._trials)
         progress(f"Trial {number}: {' '.join((*plan.install, *(f'no {name}' for name in plan.remove)))}")
@@ -117,9 +132,25 @@ class Repairer:
         try:
             overlay = build_overlay(plan, self._python, self._interpreter, folder, self._uv)
             self._incoming[plan.install] = overlay.incoming
-            return self._check(overlay.python, lambda message: progress(f"Trial {number}: {message}"))
+            report = self._check(overlay.python, in_trial := lambda message: progress(f"Trial {number}: {message}"))
+            if not (self._probing and _passes(report)):
+                return report, []
+            return self._with_regressions(report, overlay.python, in_trial)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _with_regressions(self, report: Report, python: str, progress: Progress) -> tuple[Report, list[str]]:
+        """Probe the whole stack, since other jobs share it. What the plan has broken there counts as an error."""
+        after = self._check(python, progress, with_job=False) if report.job else report
+        if all(probe.status == "passed" for probe in after.probes):
+            return report, []
+        before = self._stack_today = self._stack_today or self._check(self._python, progress, with_job=False)
+        passing = {probe.name for probe in before.probes if probe.status == "passed"}
+        broken = list(dict.fromkeys(p.name for p in after.probes if p.status != "passed" and p.name in passing))
+        new = [each for each in problems(after.findings) if not any(same(each, old) for old in before.findings)]
+        errors = [replace(each, severity="error") for each in new if broken and each.certainty == "confirmed"]
+        others = [each for each in report.findings if not any(same(each, error) for error in errors)]
+        return replace(report, findings=(*errors, *others), probes=(*report.probes, *after.probes)), broken
 
     def refuse_foreign_packages(self, plan: Plan) -> None:
         assert self._interpreter
@@ -132,7 +163,7 @@ class Repairer:
         undo = (self._python, "-I", "-S", str(saved / "restore.py"))
         try:
             announce(undo)
-            repair = self._installed(replace(plan, undo=undo), progress)
+            repair = self._installed(replace(plan, undo=undo), saved, progress)
             if repair.plan.outcome == "restored":
                 backup.go_back(saved)
         except BaseException:  # a signal, too, which may have cut the way back short
@@ -141,14 +172,15 @@ class Repairer:
             raise
         return repair
 
-    def _installed(self, plan: Plan, progress: Progress) -> Repair:
+    def _installed(self, plan: Plan, saved: Path, progress: Progress) -> Repair:
         """Its outcome is `restored` where the caller has to go back."""
         try:
             progress("Installing")
             self._uv.uninstall(self._python, plan.remove)
             self._uv.install(self._python, plan.install, plan.index_url)
+            backup.record_installed(saved)
             report = self._check(self._python, progress)
-            if self._passes(report):
+            if _passes(report):
                 return Repair(report, replace(plan, outcome="applied", remaining=tuple(problems(report.findings))))
             errors = [each.title for each in report.findings if each.severity == "error"]
             failure = f"The check failed after installing: {'; '.join(errors or report.unchecked)}"
@@ -156,9 +188,10 @@ class Repairer:
             failure = f"Installing failed: {error}"
         return Repair(self._report, replace(plan, outcome="restored", undo=(), notes=(*plan.notes, failure)))
 
-    def _check(self, python: str, progress: Progress) -> Report:
+    def _check(self, python: str, progress: Progress, *, with_job: bool = True) -> Report:
         left = max(self._deadline - time.monotonic(), 1.0)
-        return run_check(replace(self._request, python=python, timeout=left), progress)
+        request = self._request if with_job else replace(self._request, job_files=(), command=(), settings=())
+        return run_check(replace(request, python=python, timeout=left), progress)
 
     def _is_curable(self, finding: Finding) -> bool:
         return any(cures_of(finding, self._holdings))
@@ -167,9 +200,8 @@ class Repairer:
         a_probe_may_clear_it = finding.id in self._rules and self._rules[finding.id].settled_by_probe
         return finding.severity == "error" and self._is_curable(finding) and not a_probe_may_clear_it
 
-    def _passes(self, report: Report) -> bool:
-        """No probe hangs, and no error is left but old ones that only a setting or an administrator can cure."""
-        apart = [each for each in self._report.findings if each.fixes and not self._is_curable(each)]
-        errors = [each for each in report.findings if each.severity == "error"]
-        hangs = any(probe.status == "timeout" for probe in report.probes)
-        return not hangs and all(any(same(error, each) for each in apart) for error in errors)
+
+def _passes(report: Report) -> bool:
+    """No error is left, no probe hangs, and none of envdoctor's own checks has crashed."""
+    hangs = any(probe.status == "timeout" for probe in report.probes)
+    return report.verdict != "broken" and not hangs and not crash_gaps(list(report.findings))

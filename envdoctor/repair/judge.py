@@ -1,19 +1,19 @@
 """What would be found in an environment that had other versions, without installing them."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose import verdict
 from envdoctor.gather import gather
-from envdoctor.knowledge.cache import NO_CACHE
 from envdoctor.knowledge.hardware import build_tagged
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
+from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
+from envdoctor.model.job import Job
 from envdoctor.model.report import Report, job_of
+from envdoctor.paste_findings import findings_of_versions
 from envdoctor.request import Request
 
 Changes = Mapping[str, str | None]
@@ -51,19 +51,28 @@ class Judge:
     def __call__(self, changes: Changes) -> list[Finding]:
         return [found for found in self._foreseen(changes) if not any(same(found, each) for each in self._cleared)]
 
+    def new_hazards(self, changes: Changes) -> list[Finding]:
+        """The errors that these changes would bring to other jobs in the environment."""
+        before, after = (findings_of_versions(self._with(each), Job(), (), self._rules) for each in ({}, changes))
+        known = {each.id for each in (*before, *self(changes))}
+        return [
+            each
+            for each in verdict.without_ignored(after, self._ignored)
+            if each.id not in known and each.id in self._rules and self._rules[each.id].severity == "error"
+        ]
+
     def _foreseen(self, changes: Changes) -> list[Finding]:
         key = frozenset(changes.items())
         if key not in self._verdicts:
-            before = self._environment
-            environment = replace(
-                before,
-                packages=changed(before.packages, changes),
-                origins={name: origin for name, origin in before.origins.items() if name not in changes},
-                torch_build=build_tagged(changes["torch"]) if "torch" in changes else before.torch_build,
-            )
-            computed = check_compatibility(
-                environment, self._job, self._scripts, self._rules, NO_CACHE, math.inf, live=False
-            )
-            findings = verdict.all_findings(self._rules, environment, self._job, [], False, computed.findings)
+            findings = findings_of_versions(self._with(changes), self._job, self._scripts, self._rules)
             self._verdicts[key] = problems(verdict.without_ignored(findings, self._ignored))
         return self._verdicts[key]
+
+    def _with(self, changes: Changes) -> Environment:
+        before = self._environment
+        return replace(
+            before,
+            packages=changed(before.packages, changes),
+            origins={name: origin for name, origin in before.origins.items() if name not in changes},
+            torch_build=build_tagged(changes["torch"]) if "torch" in changes else before.torch_build,
+        )
