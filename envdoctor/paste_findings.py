@@ -16,9 +16,9 @@ from envdoctor.knowledge.cache import NO_CACHE
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding, severity_rank
+from envdoctor.model.finding import Finding, importance, severity_rank
 from envdoctor.model.job import Job
-from envdoctor.model.paste import SavedFinding, SavedOutcome
+from envdoctor.model.paste import Pasted, SavedFinding, SavedOutcome
 from envdoctor.model.versions import Placement, place
 
 _MOST_COMBINATIONS = 400
@@ -31,7 +31,25 @@ def findings_of_versions(environment: Environment, job: Job, scripts: Sequence[S
     return verdict.all_findings(rules, fit.environment, job, [], False, fit.findings)
 
 
-def range_findings(
+def with_paste_findings(
+    findings: list[Finding],
+    pasted: Pasted,
+    environment: Environment,
+    job: Job,
+    scripts: Sequence[Script],
+    rules: Rules,
+    deadline: float,
+) -> list[Finding]:
+    """The findings of the facts, with those of the paste's ranges and saved reports, the most important first."""
+    added = list(_range_findings(pasted.ranges, environment, job, scripts, rules, deadline))
+    added += [each for saved in pasted.saved for each in _saved_findings(saved, environment, job, findings, rules)]
+    distinct: dict[tuple[str, str], Finding] = {}
+    for each in sorted([*findings, *added], key=importance):
+        distinct.setdefault((each.id, each.title), each)
+    return list(distinct.values())
+
+
+def _range_findings(
     ranges: _Versions, environment: Environment, job: Job, scripts: Sequence[Script], rules: Rules, deadline: float
 ) -> Iterator[Finding]:
     """The errors of the newest releases that the ranges allow: as errors if no allowed release works, else as notes."""
@@ -94,7 +112,7 @@ def _always_fails(allowed: dict[str, list[str]], errors: Callable[[_Versions], l
     return all(time.monotonic() < deadline and errors(dict(zip(allowed, each, strict=True))) for each in oldest_first)
 
 
-def saved_findings(
+def _saved_findings(
     saved: SavedOutcome, environment: Environment, job: Job, findings: Sequence[Finding], rules: Rules
 ) -> Iterator[Finding]:
     """The errors and warnings of a saved report that rested on more than its facts, such as a probe or a log."""

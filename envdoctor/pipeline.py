@@ -28,7 +28,7 @@ def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
     facts = gather_facts(request, rules, deadline, progress)
 
     probes: list[ProbeResult] = []
-    if request.pastes or request.no_probes or facts.environment.lacks("torch"):
+    if not facts.here or request.no_probes or facts.environment.lacks("torch"):
         progress("Reading the libraries")
         gathered = with_compatibility(facts, rules, request.cache, deadline)
     else:
@@ -36,8 +36,13 @@ def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
 
     environment, job = gathered.environment, gathered.job
     findings = verdict.all_findings(rules, environment, job, probes, request.require_gpu, others=gathered.findings)
-    gaps = verdict.not_found_again([each for each in gathered.saved_errors if each not in request.ignored], findings)
-    return _report(request, gathered, findings, probes, gaps + verdict.gaps(environment, probes, request.require_gpu))
+    gaps = verdict.gaps(environment, probes, request.require_gpu)
+    if gathered.pasted:
+        from envdoctor.paste_findings import with_paste_findings
+
+        findings = with_paste_findings(findings, gathered.pasted, environment, job, gathered.scripts, rules, deadline)
+        gaps += [gap for saved in gathered.pasted.saved for gap in saved.unchecked]
+    return _report(request, gathered, findings, probes, gaps)
 
 
 def _probe_while_reading(
@@ -88,7 +93,8 @@ def _report(
 ) -> Report:
     ignored = ignored_among(findings, request.ignores)
     findings = verdict.without_ignored(findings, request.ignored)
-    unchecked = [*gathered.gaps, *gaps, *crash_gaps(findings)]
+    unread = gathered.pasted.gaps if gathered.pasted else ()
+    unchecked = list(dict.fromkeys([*gathered.gaps, *unread, *gaps, *crash_gaps(findings)]))
     job = gathered.job
     return Report(
         envdoctor=__version__,

@@ -23,7 +23,6 @@ _ESSENTIAL_FACTS = (
     "framework", "trainer", "precision", "weights_dtype", "quantization", "peft", "distributed", "zero_stage",
     "attention", "model_type",
 )  # fmt: skip
-_MOST_NAMED = 5
 
 
 def all_findings(
@@ -69,14 +68,6 @@ def gaps(environment: Environment, probes: list[ProbeResult], require_gpu: bool)
         if probe.status == "timeout" or (probe.status == "skipped" and probe.needed):
             names_by_reason.setdefault(probe.detail, []).append(probe.name)
     return found + [f"{', '.join(dict.fromkeys(names))} not checked: {why}" for why, names in names_by_reason.items()]
-
-
-def not_found_again(saved_errors: list[str], findings: list[Finding]) -> list[str]:
-    """A report that was broken must not read back as ready merely because it lacks what its errors rest on."""
-    found = {name for finding in findings for name in (finding.id, *finding.also)}
-    lost = ", ".join([name for name in saved_errors if name not in found][:_MOST_NAMED])
-    gap = f"The report had errors that its facts alone do not show ({lost}): scripts, probes and logs are not read back"
-    return [gap] if lost else []
 
 
 def verdict(findings: list[Finding], unchecked: list[str]) -> Verdict:

@@ -36,13 +36,6 @@ def embedded_report(text: str, source: str) -> tuple[Facts, Job] | None:
     return read_saved_report(report, source) if (report := first_report(text)) else None
 
 
-def saved_errors(text: str) -> list[str]:
-    from envdoctor.read.saved_outcome import read_outcome
-
-    outcome = read_outcome(text)
-    return [each.id for each in outcome.findings if each.severity == "error"] if outcome else []
-
-
 def first_report(text: str) -> str | None:
     """The first whole JSON report within other text, such as the one that `envdoctor report` folds away."""
     if '"envdoctor":' not in text:

@@ -43,7 +43,7 @@ def repairing(
         request = rereadable(request, scratch)
         if apply:
             deadline = time.monotonic() + request.timeout
-            python = run_check(replace(request, no_probes=True, probes=())).environment.interpreter or ""
+            python = _interpreter_of(run_check(replace(request, no_probes=True, probes=())))
             site = backup.install_folder(describe(python, deadline))
             stack.enter_context(backup.exclusively(site, deadline, on_waiting))
         yield Repairer(request, keep, scratch, verify=verify or apply)
@@ -57,7 +57,7 @@ class Repairer:
         self._report = run_check(replace(request, no_probes=True, probes=()) if self._probing else request)
         self._rules = load_rules(request.rule_folders, request.cache)
         environment = self._report.environment
-        self._python = "" if request.pastes else environment.interpreter or ""
+        self._python = "" if request.pastes else _interpreter_of(self._report)
         self._interpreter = describe(self._python, self._deadline) if self._python else None
         self._holdings = take_stock(environment, self._interpreter, keep)
         self._uv = Uv(self._interpreter.prefix if self._interpreter else None, scratch, self._deadline)
@@ -199,6 +199,12 @@ class Repairer:
     def _is_sure_to_need_a_change(self, finding: Finding) -> bool:
         a_probe_may_clear_it = finding.id in self._rules and self._rules[finding.id].settled_by_probe
         return finding.severity == "error" and self._is_curable(finding) and not a_probe_may_clear_it
+
+
+def _interpreter_of(report: Report) -> str:
+    if report.environment.interpreter is None:
+        raise EnvdoctorError(f"there is no environment to fix: {'; '.join(report.unchecked)}")
+    return report.environment.interpreter
 
 
 def _passes(report: Report) -> bool:
