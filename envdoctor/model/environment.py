@@ -118,4 +118,5 @@ class Environment(Struct, frozen=True, kw_only=True):
     def lacks(self, package: str) -> bool:
         """Is the package certainly absent?"""
         would_be_listed = self.packages_complete and (self.interpreter is not None or package not in _FREEZE_OMITS)
-        return (would_be_listed or package in self.absent) and package not in self.packages
+        present = package in self.packages or package in self.origins  # a checkout may have no version
+        return (would_be_listed or package in self.absent) and not present
