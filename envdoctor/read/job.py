@@ -17,6 +17,7 @@ from envdoctor.read.job_files import JobFiles
 from envdoctor.read.job_model import with_model
 from envdoctor.read.job_trainer import framework_of, read_or_leave_gap, read_trainer, whose_defaults
 from envdoctor.read.launchers import Launch
+from envdoctor.read.notebook import Notebook
 from envdoctor.read.paths import locate
 from envdoctor.read.processes import doubt_hidden_counts, gpu_limit, implied_by_accelerate, process_facts, size_unknown
 from envdoctor.read.references import References
@@ -33,12 +34,13 @@ class Reading(Struct, frozen=True, kw_only=True):
     setup: Setup
     launch: Launch | None
     scripts: tuple[tuple[str, ast.Module], ...]
+    notebooks: dict[str, Notebook]  # by their name in `scripts`
     gaps: tuple[str, ...]
 
 
 def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, here: bool) -> Reading:
     """`here`: the job is to run on this machine, so its default accelerate config and its model cache count."""
-    files = JobFiles()
+    files = JobFiles(here=here)
     files.add_command(command)
     for path in paths:
         with files.gap_on_error(named_by_user=True):
@@ -56,10 +58,12 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     own_engine = _deepspeed_config(files, references, trainer.entries)
     engine_config = own_engine or _launchers_deepspeed_config(references, accelerated)
     engine = read_or_leave_gap(deepspeed.read, engine_config, files)
-    counted, implied = process_facts(launch) if launch and launch.launcher != "accelerate" else (Job(), Job())
+    counted, implied = Job(), Job()
     if launch and launch.launcher == "accelerate":
         doubt_hidden_counts(launch, accelerated, config)
         implied = implied_by_accelerate(launch, accelerated)
+    elif launch:
+        counted, implied = process_facts(launch, files.scripts)
 
     engine_job = _as_assumed(engine.job) if assumed and not own_engine else engine.job
     # DeepSpeed builds the optimizer that its own config names, and the trainer's is not used.
@@ -88,6 +92,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
         setup=setup,
         launch=launch,
         scripts=tuple(files.scripts),
+        notebooks=files.notebooks,
         gaps=tuple(dict.fromkeys(files.gaps)),
     )
 

@@ -38,7 +38,7 @@ class References:
             return None
         if not undecided(entry) and (path := locate(entry.value, folder=self.folder, beside=entry.source)):
             return path
-        if required and self.here and entry.source == COMMAND:
+        if required and self.here and entry.source == COMMAND and not undecided(entry):
             raise RefusedInputError(f"cannot read {entry.value}, which the launch command names: there is no such file")
         self.files.gaps.append(f"{entry.value}, named in {entry.place}, was not found, so what it sets is unknown")
         return None
@@ -69,6 +69,9 @@ class References:
 
     def _follow_script(self, script: Entry, *, installed: bool) -> None:
         path = locate(script.value, folder=self.folder) if installed else self.find(script)
+        if installed and not path:
+            module = script.value.removesuffix(".py").replace("/", ".")
+            self.files.gaps.append(f"The module {module} was not read, so what it sets is unknown")
         if path and path.endswith(".py"):
             self.files.scripts.append((path, parse_python(read_text(path), path)))
 
