@@ -48,7 +48,8 @@ def check_compatibility(
     if not live:
         return _of_paste(environment, job, facts, scripts, rules)
     path = environment.interpreter, os.environ.get("PYTHONPATH"), environment.user_site
-    key = (path, environment.packages, environment.origins, facts, scripts)
+    key: tuple[object, ...] = (path, environment.packages, environment.origins, facts, scripts)
+    key += (environment.not_imported, environment.maybe_imported)
     try:
         judged = cache.remembered(
             "api", key, _Judged, lambda: _read_installed(environment, facts, scripts, deadline, cache)

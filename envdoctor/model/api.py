@@ -9,7 +9,15 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 SCRIPT = "__main__"
+UNSLOTH = "unsloth"
+# The conditions of a break that the job is likely to meet, though nothing proves it.
 IF_LINE_RUNS = "that line takes effect"
+IF_IMPORTED = "the job uses that library"
+IF_NOT_REPLACED = "the job does not install or bring a copy of its own"
+IF_UNSLOTH_LEAVES_IT = "Unsloth does not patch it"
+DOUBTS = (IF_LINE_RUNS, IF_IMPORTED, IF_NOT_REPLACED, IF_UNSLOTH_LEAVES_IT)
+IF_PATCHED_LATE = "the script's own patch of that name comes too late"
+ANY_PACKAGE = "*"
 ANY_KEYWORD = "**"
 STARS = "*"  # the entry whose targets are the modules of `from ... import *`
 DYNAMIC = "__getattr__"  # a module or class with this entry has names that its source does not show
@@ -37,6 +45,7 @@ class Step(Struct, frozen=True, array_like=True, omit_defaults=True):
     keyword: str = ""
     line: int = 0  # in a user's script
     seen: bool = False  # neither `**kwargs` nor `__getattr__` comes to its aid, as when it was seen to fail
+    cell: int = 0  # of a notebook, within which `line` then counts
 
 
 class Library(Protocol):
@@ -56,6 +65,8 @@ class Script(Struct, frozen=True):
     name: str
     sure: tuple[Step, ...] = ()
     possible: tuple[Step, ...] = ()
+    patched: tuple[str, ...] = ()  # the attributes and modules that the job's code sets, by their last names
+    replaced: tuple[str, ...] = ()  # libraries that it installs or has a copy of, and ANY_PACKAGE if it may add more
 
     @property
     def node(self) -> str:
@@ -71,7 +82,7 @@ class Break(Struct, frozen=True):
     missing: str  # as much of the step's target as it takes to fail
     route: tuple[str, ...]  # the libraries through which the job gets here
     reasons: tuple[str, ...] = ()  # for a refusal, the atoms of its guard that hold
-    condition: str = ""  # a job fact that nobody gave, and that it takes to get here
+    condition: str = ""  # what it takes to get here: a job fact that nobody gave, or one of the IF_ constants
     evident: bool = True  # False where the provider makes up names as it runs
 
     @property

@@ -11,3 +11,4 @@ class Settings(Script, frozen=True):
     """The keys of one config, or the flags of a command, as `possible` steps."""
 
     parser: Parser = "unknown"
+    beside: tuple[str, ...] = ()  # the other classes that the parser fills

@@ -23,7 +23,7 @@ from envdoctor.collect.api.values import (
     truth,
     ways,
 )
-from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.names import Answer, Elsewhere, Found
 from envdoctor.model.api import top
 from envdoctor.model.guards import MAYBE, UNDECIDED, Guard, all_of, any_of, atoms, negated
@@ -33,6 +33,10 @@ _SIGNS = {
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
 _BUILTINS = {name: Named(f"<builtins>.{name}") for name in ("bool", "dict", "hasattr", "super")}
+# They call the function that they are given.
+_RUNNERS = (
+    "absl.app.run", "accelerate.notebook_launcher", "fire.Fire", "torch.multiprocessing.spawn", "typer.run", "tyro.cli",
+)  # fmt: skip
 _MOST_ITEMS = 200
 SELF_CLASS = "<class>"  # the variable that holds the path of a method's class
 
@@ -150,10 +154,11 @@ def _attribute_of(scope: Scope, node: ast.Attribute) -> Value:
 
 def _attribute(scope: Scope, owner: Value, node: ast.Attribute) -> Value:
     name = node.attr
-    of_trainer = getattr(node.value, "attr", getattr(node.value, "id", "")) in ("self", "args")
+    holder = getattr(node.value, "attr", getattr(node.value, "id", ""))
+    of_trainer = holder in ("self", "args") and not scope.owner.is_script
     if of_trainer and name in layout().instances:
         return Instance(layout().instances[name])
-    if of_trainer and name in layout().flags and not scope.owner.is_script:
+    if of_trainer and name in layout().flags:
         return Test(any_of(*(f"job:{fact}" for fact in layout().flags[name])))
     if isinstance(owner, Instance) and top(owner.path) == scope.owner.name:
         return _of_answer(scope, scope.owner.member(owner.path, name, inherited=owner.inherited))
@@ -170,6 +175,8 @@ def _call(scope: Scope, node: ast.Call) -> Value:
     keywords = _table(scope, [(each.arg, each.value) for each in node.keywords])
     if isinstance(node.func, ast.Attribute) and callee == UNKNOWN:
         return _method(scope, node.func, arguments, keywords)
+    if scope.owner.is_script and isinstance(callee, Named):
+        _hand_over(scope, callee.path, node.args, arguments)
     results = {}
     for guard, each in ways(callee):
         with scope.under(guard):
@@ -177,6 +184,16 @@ def _call(scope: Scope, node: ast.Call) -> Value:
                 _call_named(scope, each.path, arguments, keywords) if isinstance(each, Named) else UNKNOWN
             )
     return each_way(callee, lambda each: results[id(each)])
+
+
+def _hand_over(scope: Scope, callee: str, nodes: list[ast.expr], arguments: list[Value]) -> None:
+    """What giving a script's dictionary or function to a callee does to it."""
+    for node, value in zip(nodes, arguments, strict=True):
+        if isinstance(value, Named) and top(value.path) == scope.owner.name and callee in _RUNNERS:
+            _call_own(scope, value.path, [], Table(complete=False))
+        is_harmless = callee.startswith("<builtins>.") or top(callee) in STANDARD_LIBRARY
+        if isinstance(value, Table) and isinstance(node, ast.Name) and not is_harmless:  # it may take keys out
+            scope.variables[node.id] = either(MAYBE, value, Table(complete=False))
 
 
 def _method(scope: Scope, callee: ast.Attribute, arguments: list[Value], keywords: Table) -> Value:
@@ -203,6 +220,8 @@ def _method(scope: Scope, callee: ast.Attribute, arguments: list[Value], keyword
 def _call_named(scope: Scope, path: str, arguments: list[Value], keywords: Table) -> Value:
     if path.startswith("<builtins>."):
         return _builtin(scope, path.partition(".")[2], arguments, keywords)
+    if scope.owner.is_script and path in idioms.READS_A_VARIABLE:  # its users do set what it asks for
+        return UNKNOWN
     if (known := idioms.of_call(path, arguments)) is not None:
         if isinstance(known, InstalledVersion) and not known.parsed and scope.failures is not None:
             scope.take("module", known.module)

@@ -30,6 +30,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _FINDS = ("find_spec", "_is_package_available", "is_package_available")
 _PARSES = re.compile(r"(?:^|\.)(?:version\.(?:parse|Version)|LooseVersion|parse_version)$")
+READS_A_VARIABLE = ("os.getenv", "os.environ.get")
 _AVAILABLE = re.compile(r"is_(\w+)_available")
 
 
@@ -51,7 +52,7 @@ def of_call(path: str, arguments: list[Value]) -> Value | None:
         return InstalledVersion(layout().module_of(first))
     if _PARSES.search(path):
         return each_way(first, _parsed)
-    if path in ("os.getenv", "os.environ.get"):  # taken to be unset
+    if path in READS_A_VARIABLE:  # taken to be unset
         return arguments[1] if len(arguments) > 1 and is_constant(arguments[1]) and arguments[1] else UNKNOWN
     if path == "platform.python_version":
         return InstalledVersion("python")

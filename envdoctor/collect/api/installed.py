@@ -52,4 +52,4 @@ def _stack(sources: list[Source], notes: dict[str, Notes], environment: Environm
         # Import hooks can serve what no folder holds.
         return None if version_of(module, environment) and module not in layout().only_in else False
 
-    return Stack(library, lambda module: version_of(module, environment), present, facts)
+    return Stack(library, lambda module: version_of(module, environment), present, facts, environment.job_imports)

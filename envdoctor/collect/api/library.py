@@ -76,6 +76,12 @@ class SourceLibrary:
         """Syntax trees are large, so they are kept only where more than the names will be asked for."""
         return self.source.parsed(path) if self.name in layout().followed else parse(self.source.files.read(path))
 
+    def definition(self, parsed: Parsed, name: str) -> Function | None:
+        return _definition(parsed.statements, name.split("."))
+
+    def follower(self, scope: Scope, *, exact: bool = False, annotations: bool = False) -> Statements:
+        return Statements(scope, exact=exact, annotations=annotations)
+
     def _only_this(self, name: str) -> "SourceLibrary | None":
         return self if name == self.name else None
 
@@ -125,18 +131,20 @@ class SourceLibrary:
         if module not in self._scopes:
             scope = self._scopes[module] = Scope(self, module, self._package(module), {"__name__": module})
             if (path := self.source.file(module)) and (parsed := self.parsed(path)):
-                Statements(scope, annotations=True).run(parsed.statements)
+                self.follower(scope, annotations=True).run(parsed.statements)
         return self._scopes[module]
 
     def _run(self, module: str, name: str, given: tuple[Sequence[Value], Mapping[str, Value]] | None) -> Outcome | None:
         """What a function returns and does, for the given arguments or for any."""
         parsed = self.parsed(path) if (path := self.source.file(module)) else None
-        function = _definition(parsed.statements, name.split(".")) if parsed else None
+        function = self.definition(parsed, name) if parsed else None
         if parsed is None or function is None:
             return None
         scope = Scope(self, module, self._package(module), self._scope(module).variables)
         parameters = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
-        values = {each.arg: _of_annotation(scope, each.annotation) for each in parameters}
+        # Nothing holds a script to its annotations, and it often passes a subclass with more members.
+        trusted = self.hopeful or not self.is_script
+        values = {each.arg: _of_annotation(scope, each.annotation if trusted else None) for each in parameters}
         if given:
             values |= _defaults(scope, function) | dict(zip(values, given[0], strict=False)) | dict(given[1])
         if owner := name.rpartition(".")[0]:
@@ -146,7 +154,7 @@ class SourceLibrary:
             {each.arg: UNKNOWN for each in (function.args.vararg, function.args.kwarg) if each} | values
         )
         scope.steps.clear()
-        statements = Statements(scope, exact=given is not None)
+        statements = self.follower(scope, exact=given is not None)
         result = None if statements.run(parsed.body(function)) is not False else statements.returns.pop()[1]
         for guard, value in reversed(statements.returns):
             result = either(guard, value, result)

@@ -144,9 +144,12 @@ class Statements:
         self._test = test
         yes, no = self._branch(test, lambda: self.run(node.body), lambda: self.run(node.orelse))
         self._test = outer
-        # `if something_special: return` is taken not to happen; `if not enabled: return` may well.
-        usual = not self._exact and no is not False and not _is_negative(node.test)
+        usual = no is not False and self._is_special_case(node.test)
         return chosen(assuming(test, False) if usual else test, yes, no)
+
+    def _is_special_case(self, test: ast.expr) -> bool:
+        """`if something_special: return` is taken not to happen; `if not enabled: return` may well."""
+        return not self._exact and not _is_negative(test)
 
     def _branch(self, test: Guard, yes: Callable[[], Guard], no: Callable[[], Guard]) -> tuple[Guard, Guard]:
         scope, before = self._scope, self._scope.variables

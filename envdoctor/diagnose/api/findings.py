@@ -13,18 +13,19 @@ from envdoctor.diagnose.ids import API_LACKING, DEPENDENCY_MISSING, KEYWORD_UNKN
 from envdoctor.knowledge.api.catalogue import history
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.stack import version_of
-from envdoctor.model.api import IF_LINE_RUNS, SCRIPT, Break
+from envdoctor.model.api import DOUBTS, SCRIPT, Break
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 
 _MORE_LISTED = 4
+_GRAVEST_FIRST = ("error", "warning", "info")
 _TRAINING = ("accelerate", "peft", "transformers", "trl")
 
 
 def api_findings(breaks: Iterable[Break], environment: Environment, facts: Facts) -> list[tuple[Finding, Break]]:
     """One for each pair of libraries and each mistake of a script, with its first break, as the job meets them."""
     groups: dict[tuple[str, ...], list[Break]] = {}
-    for found in breaks:
+    for found in sorted(breaks, key=lambda each: _GRAVEST_FIRST.index(_severity(each))):
         if _is_credible(found, environment) and not _only_an_extra(found, facts):
             own = (found.missing,) if found.consumer == SCRIPT else ()
             groups.setdefault((found.consumer, found.provider, *own), []).append(found)
@@ -65,7 +66,7 @@ def break_finding(group: Sequence[Break], environment: Environment, facts: Facts
     """Of breaks between the same two libraries. The first is the one that the job would stop at."""
     first = group[0]
     span = _provider_span(group, environment)
-    severity = _severity(first, facts)
+    severity = _severity(first)
     return Finding(
         id=words.finding_id(first),
         severity=severity,
@@ -90,11 +91,10 @@ def _evidence(group: Sequence[Break], span: Span | None, environment: Environmen
     yield from [f"it also {words.what_it_does(each)}" for each in others if each.step.kind != "refusal"][:_MORE_LISTED]
 
 
-def _severity(found: Break, facts: Facts) -> Severity:
+def _severity(found: Break) -> Severity:
     if found.condition:
-        return "warning" if found.condition == IF_LINE_RUNS else "info"
-    patched = facts.get("framework") == "unsloth" and ":" in found.node and found.consumer != SCRIPT
-    return "warning" if patched else "error"  # unsloth rewrites the others' functions
+        return "warning" if found.condition in DOUBTS else "info"
+    return "error"
 
 
 def _provider_span(group: Sequence[Break], environment: Environment) -> Span | None:

@@ -74,5 +74,7 @@ def title(found: Break, span: Span | None, environment: Environment) -> str:
 def place_of(found: Break) -> str:
     module, _, function = found.node.partition(":")
     if found.consumer == SCRIPT:
-        return function + f", line {found.step.line}" * bool(found.step.line)
+        if found.step.cell:
+            return f"{function}, cell {found.step.cell}, line {found.step.line}"
+        return f"{function}, line {found.step.line}" if found.step.line else function
     return f"{function} in {module}" if function else module

@@ -22,6 +22,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     nodes: tuple[str, ...]
     job: dict[str, tuple[str, ...]] = {}
     usual: bool = False
+    trainer: bool = False
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +34,8 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     instances: dict[str, str]
     flags: dict[str, tuple[str, ...]]
     renamed: dict[str, str]
+    own_settings: dict[str, tuple[str, ...]]
+    patched_by_unsloth: frozenset[str]
     entry: tuple[Entry, ...]
 
     def distribution_of(self, module: str) -> str:

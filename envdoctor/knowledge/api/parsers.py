@@ -29,10 +29,10 @@ def with_settings_placed(scripts: Sequence[Script], environment: Environment) ->
 def _placed(settings: Settings, environment: Environment) -> Script:
     sure: list[Step] = []
     possible: list[Step] = []
-    stacks = {name: stack_on_record(name, environment) for name in {top(step.target) for step in settings.possible}}
+    targets = {*settings.beside, *(step.target for step in settings.possible)}
+    stack = stack_on_record("trl" if "trl" in map(top, targets) else "transformers", environment)
     for step in settings.possible:
-        stack = stacks[top(step.target)]
-        classes = (step.target, *_BESIDE_A_TRL_CONFIG * (top(step.target) == "trl"))
+        classes = (step.target, *(_BESIDE_A_TRL_CONFIG if settings.parser == "trl" else settings.beside))
         taken = {name: accepted(stack, name) for name in classes}
         if holder := next((name for name in classes if step.keyword in taken[name]), None):
             possible.append(replace(step, target=holder))  # the installed source may differ from the record

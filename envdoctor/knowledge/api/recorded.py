@@ -39,7 +39,7 @@ def recorded_stack(
         )
         return False if environment.lacks(distribution) and not flavoured else None
 
-    return Stack(library, version, present, facts)
+    return Stack(library, version, present, facts, environment.job_imports)
 
 
 def follow_recorded(environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script]) -> Reach:

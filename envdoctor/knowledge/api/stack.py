@@ -31,8 +31,10 @@ class Stack:
         version: Callable[[str], str | None],
         present: Callable[[str], bool | None],
         facts: Mapping[str, str],
+        job_imports: Callable[[str], bool | None] = lambda _: True,
     ) -> None:
-        """All three functions take a top-level module, and give None for what is not known."""
+        """The first three functions take a top-level module, the last a distribution. None stands for unknown."""
+        self.job_imports = job_imports
         self.libraries, self.version, self.present, self.facts = cache(libraries), version, cache(present), facts
         self.look_up = cache(self._look_up)
         self._truth = cache(self._truth_of)

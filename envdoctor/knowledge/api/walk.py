@@ -3,19 +3,23 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
+from envdoctor.knowledge.api.excuses import Excuses
 from envdoctor.knowledge.api.layout import Entry, layout
 from envdoctor.knowledge.api.names import Found
 from envdoctor.knowledge.api.stack import Stack, split_atom
-from envdoctor.model.api import IF_LINE_RUNS, Break, Reach, Script, Step, top
+from envdoctor.model.api import IF_IMPORTED, IF_LINE_RUNS, SCRIPT, UNSLOTH, Break, Reach, Script, Step, top
+from envdoctor.model.environment import TRAINER
 
 _WITHOUT_TRAINER = ("torchtune",)
 
 
 def follow_job(stack: Stack, scripts: Sequence[Script] = ()) -> Reach:
-    walk = _Walk(stack)
+    walk = _Walk(stack, Excuses(scripts, stack.facts))
     for script in scripts:
         walk.take_all(script.node, script.sure, ())
-    entries = sorted(_entries(stack.facts), key=lambda each: bool(each[1]))
+    entries = sorted(_entries(stack), key=lambda each: (bool(each[1]), each[1] != IF_IMPORTED))
     for node in (node for nodes, condition in entries if not condition for node in nodes):
         walk.enter(node)
     imported = tuple(sorted(walk.imported))
@@ -28,15 +32,17 @@ def follow_job(stack: Stack, scripts: Sequence[Script] = ()) -> Reach:
     return Reach(tuple(walk.breaks.values()), imported)
 
 
-def _entries(facts: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """The nodes that the job runs or may run, each with the fact on which that depends if nobody gave it."""
+def _entries(stack: Stack) -> Iterator[tuple[tuple[str, ...], str]]:
+    """The nodes that the job runs or may run, each with the condition on which that depends."""
+    facts, entries = stack.facts, layout().entry
     if facts.get("framework") in _WITHOUT_TRAINER:
         return
     if model_type := facts.get("model_type", "").replace("-", "_"):
-        yield (f"transformers.models.{model_type}.modeling_{model_type}",), ""
-    for entry in layout().entry:
-        if all(facts[key] in values for key, values in entry.job.items() if key in facts):
-            yield entry.nodes, _condition(entry, facts)
+        entries = (Entry((f"transformers.models.{model_type}.modeling_{model_type}",)), *entries)
+    for entry in entries:
+        imported = stack.job_imports(TRAINER if entry.trainer else layout().distribution_of(top(entry.nodes[0])))
+        if imported is not False and all(facts[key] in values for key, values in entry.job.items() if key in facts):
+            yield entry.nodes, _condition(entry, facts) or ("" if imported else IF_IMPORTED)
 
 
 def _condition(entry: Entry, facts: Mapping[str, str]) -> str:
@@ -46,8 +52,8 @@ def _condition(entry: Entry, facts: Mapping[str, str]) -> str:
 
 
 class _Walk:
-    def __init__(self, stack: Stack) -> None:
-        self._stack = stack
+    def __init__(self, stack: Stack, excuses: Excuses) -> None:
+        self._stack, self._excuses = stack, excuses
         self._done: set[str] = set()
         self.condition = ""
         self.breaks: dict[tuple[str, str], Break] = {}
@@ -79,6 +85,8 @@ class _Walk:
     def _take(self, node: str, step: Step, reasons: tuple[str, ...], route: tuple[str, ...]) -> None:
         if step.kind == "run":
             self.run(step.target, route)
+        elif top(step.target) == UNSLOTH and top(node) == SCRIPT:
+            self._excuses.unsloth_imported = True
         elif step.kind == "refusal":
             if (blamed := _blamed(reasons)) and self._stack.is_certain(blamed):
                 provider = split_atom(blamed)[0]
@@ -92,7 +100,10 @@ class _Walk:
                 self.run(module, route)
 
     def _note(self, found: Break) -> None:
-        self.breaks.setdefault((top(found.node), found.missing), found)
+        found = replace(found, condition=self._excuses.condition(found))
+        first = self.breaks.setdefault((found.consumer, found.missing), found)
+        if first.condition and not found.condition:
+            self.breaks[found.consumer, found.missing] = found
 
 
 def _blamed(reasons: tuple[str, ...]) -> str | None:

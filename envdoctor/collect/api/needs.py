@@ -1,0 +1,113 @@
+"""All that a job's scripts, config and flags ask of the libraries, and which of the libraries it imports at all."""
+
+import ast
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from envdoctor.collect.api.cells import Cells, place_in, until_trained
+from envdoctor.collect.api.changes import patched_names, reinstalled
+from envdoctor.collect.api.job_imports import with_job_imports
+from envdoctor.collect.api.own_code import Module, OwnCode
+from envdoctor.collect.api.script import possible_steps, sure_steps
+from envdoctor.collect.api.script_statements import read_variables
+from envdoctor.collect.api.settings import settings_needs
+from envdoctor.knowledge.api.catalogue import recorded_libraries
+from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.api.recorded import serving
+from envdoctor.knowledge.api.stack import split_atom
+from envdoctor.model.api import UNSLOTH, Script, Step, top
+from envdoctor.model.environment import TRAINER, Environment
+from envdoctor.model.guards import atoms
+from envdoctor.model.job import Job
+from envdoctor.model.setup import Setup
+from envdoctor.read.job import Reading
+
+_IMPORTS = ("module", "import")
+
+
+class Needs(NamedTuple):
+    environment: Environment  # with the libraries that the job does not import
+    scripts: list[Script]
+    gaps: list[str]
+
+
+def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environment, folders: Sequence[str]) -> Needs:
+    """`folders` are those that Python puts first on the job's path."""
+    code = OwnCode(reading.scripts, folders, environment)
+    shell = "\n".join(notebook.shell for notebook in reading.notebooks.values())
+    replaced = tuple(sorted(code.names & recorded_libraries() | reinstalled(code.modules, shell, environment)))
+    patched = tuple(sorted(patched_names(code.modules)))
+    scripts, gaps, certain = [], [], set[str]()
+    for (name, _), module in zip(reading.scripts, code.scripts, strict=True):
+        try:
+            sure, possible = _steps(name, module, reading, setup)
+        except RecursionError:  # generated code
+            gaps.append(f"{name} was not checked against the libraries: it is nested too deeply")
+            sure, possible = [], []
+        certain |= code.always_imported(step.target for step in sure if step.kind in _IMPORTS)
+        script = Script(name, tuple(sure), tuple(possible), patched, replaced)
+        scripts.append(_of_libraries(script, code, environment))
+    scripts += settings_needs(setup, reading.launch, code, job)
+    return Needs(_with_imports(environment, job, reading, setup, code, certain), scripts, gaps)
+
+
+def _steps(name: str, module: Module, reading: Reading, setup: Setup) -> tuple[list[Step], list[Step]]:
+    """Those that are sure to be taken, and all that may be."""
+    variables = read_variables(module.nodes, setup.trainer)
+    possible = possible_steps(module.tree, variables)
+    if (notebook := reading.notebooks.get(name)) is None or not notebook.cells:
+        return sure_steps(module.tree, variables), possible
+    # Where a command in it does the training, any of its Python may come afterwards.
+    needed = until_trained(module.tree, notebook.cells) or (ast.Module([], []) if reading.launch else module.tree)
+    return _in_cells(sure_steps(needed, variables), notebook.cells), _in_cells(possible, notebook.cells)
+
+
+def _in_cells(steps: Iterable[Step], cells: Cells) -> list[Step]:
+    places = ((step, place_in(cells, step.line)) for step in steps)
+    return [replace(step, cell=cell, line=line) for step, (cell, line) in places]
+
+
+def _of_libraries(script: Script, code: OwnCode, environment: Environment) -> Script:
+    """With only the steps that rely on a library on record, and the import of Unsloth."""
+    libraries = recorded_libraries() - code.names - _namesakes(script.possible, environment)
+    uses_unsloth = any(top(path) == UNSLOTH for path in code.imports)
+
+    def counts(step: Step) -> bool:
+        if top(step.target) == UNSLOTH:
+            return step.kind == "module"
+        # Unsloth teaches trl's classes their old keywords again.
+        return top(step.target) in libraries and not (uses_unsloth and step.keyword and top(step.target) == "trl")
+
+    sure = [step for step in script.sure if counts(step) and not _asks_about(step, code.names)]
+    if uses_unsloth and not any(top(step.target) == UNSLOTH for step in sure):  # there is no telling when
+        sure.insert(0, Step("module", UNSLOTH))
+    return replace(script, sure=tuple(sure), possible=tuple(filter(counts, script.possible)))
+
+
+def _namesakes(steps: Iterable[Step], environment: Environment) -> set[str]:
+    """Libraries that are not installed, and are asked for a name that no release had: the job has its own of those."""
+    absent = {module for module in recorded_libraries() if environment.lacks(layout().distribution_of(module))}
+    imports = (step for step in steps if step.kind in _IMPORTS and top(step.target) in absent)
+    return {top(step.target) for step in imports if not serving(step, top(step.target), environment)}
+
+
+def _asks_about(step: Step, own: Collection[str]) -> bool:
+    """Does its guard ask whether an own module can be imported? The installed packages cannot answer that."""
+    return any(split_atom(atom)[0] in own for atom in atoms(step.guard))
+
+
+def _with_imports(
+    environment: Environment, job: Job, reading: Reading, setup: Setup, code: OwnCode, certain: set[str]
+) -> Environment:
+    launch, names = reading.launch, {PurePath(name).name for name, _ in reading.scripts}
+    if not names or (launch and (launch.dialect or PurePath(launch.script or "").name not in names)):
+        return environment  # the program that runs was not read
+    if launch and launch.launcher in ("accelerate", "deepspeed"):
+        certain = certain | {launch.launcher}
+    if setup.uses_trainer and any(top(path) == "transformers" for path in certain):
+        certain = certain | {TRAINER}
+    # A notebook's magics may run any other code.
+    return with_job_imports(environment, job, code, certain, complete=not reading.notebooks)

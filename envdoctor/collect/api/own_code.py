@@ -1,0 +1,139 @@
+"""A job's own Python: its scripts, and the modules beside them that they import."""
+
+import ast
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from envdoctor.collect.api.surface import dotted
+from envdoctor.knowledge.api.catalogue import recorded_libraries
+from envdoctor.knowledge.api.imports import import_table
+from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.files import read_text
+from envdoctor.model.api import top
+from envdoctor.model.environment import Environment
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.read.syntax import parse_python
+
+_MOST_CHARACTERS = 1_000_000  # of own modules, which are parsed at every check
+_IMPORTS_BY_NAME = ("import_module", "__import__")
+# Calls that run code which is written nowhere in the file.
+_RUNS_OTHER_CODE = re.compile(
+    r"exec|eval|run_path|run_module|(?:.+\.)?(?:exec_module|load_module|hub\.load)|os\.(?:system|popen|exec\w+|spawn\w+)"
+)
+_STARTS_PROGRAMS = ("subprocess", "runpy")
+
+
+class Module(NamedTuple):
+    folder: str
+    tree: ast.Module
+    nodes: list[ast.AST]
+
+
+class OwnCode:
+    """`roots` are the folders that Python searches before the installed packages."""
+
+    def __init__(
+        self, scripts: Sequence[tuple[str, ast.Module]], roots: Sequence[str], environment: Environment
+    ) -> None:
+        self._roots, self._environment = roots, environment
+        self._files: dict[str, Module | None] = {}
+        self._size = 0
+        self.scripts = [_module(name, tree) for name, tree in scripts]
+        self.sources = {name for name, _ in scripts}
+        self.modules = list(self.scripts)
+        self.names: set[str] = set()  # top-level modules that are the project's own
+        self.imports: set[str] = set()  # the dotted paths that any line imports from outside
+        self.complete = True  # were all modules read, and does none load code in another way?
+        for module in self.modules:  # it grows
+            self._follow(module)
+
+    def always_imported(self, paths: Iterable[str]) -> set[str]:
+        """These dotted paths, and what the first level of the own modules among them imports in turn."""
+        outside, seen = set[str](), set[str]()
+        queue = [("", path) for path in paths]
+        while queue:
+            folder, path = queue.pop()
+            if not (files := self._files_of(folder, path)) or top(path) in import_table().frameworks:
+                outside.add(path)
+            for file in files:
+                if file not in seen and (module := self._files.get(file)):
+                    seen.add(file)
+                    queue += [each for statement in module.tree.body for each in _imported(statement, module.folder)]
+        return outside
+
+    def _follow(self, module: Module) -> None:
+        for node in module.nodes:
+            for folder, path in _imported(node, module.folder):
+                self._import(folder, path)
+            if isinstance(node, ast.Call):
+                self._call(node)
+
+    def _call(self, node: ast.Call) -> None:
+        callee = dotted(node.func)
+        if callee.rpartition(".")[2] in _IMPORTS_BY_NAME:
+            match node.args:
+                case [ast.Constant(value=str(path)), *_] if not path.startswith("."):
+                    self._import("", path)
+                case _:
+                    self.complete = False
+        elif callee in ("sys.path.insert", "sys.path.append", "sys.path.extend"):
+            # As in `sys.path.insert(0, "peft/src")`, which puts a copy before the installed one.
+            texts = [str(each.value) for each in ast.walk(node) if isinstance(each, ast.Constant)]
+            self.names.update(recorded_libraries().intersection(re.findall(r"\w+", " ".join(texts))))
+        elif _RUNS_OTHER_CODE.fullmatch(callee):
+            self.complete = False
+
+    def _import(self, folder: str, path: str) -> None:
+        files = self._files_of(folder, path)
+        if files and not folder:
+            self.names.add(top(path))
+        if not folder and (not files or top(path) in import_table().frameworks):  # a framework's checkout is not read
+            self.imports.add(path)
+            self.complete &= top(path) not in _STARTS_PROGRAMS
+            return
+        self.complete &= bool(files)
+        for file in files:
+            if file not in self._files:
+                module = self._files[file] = self._read(file)
+                if module:
+                    self.modules.append(module)
+                else:
+                    self.complete = False
+
+    def _read(self, file: str) -> Module | None:
+        if self._size > _MOST_CHARACTERS:
+            return None
+        try:
+            text = read_text(file)
+            self._size += len(text)
+            return _module(file, parse_python(text, file))
+        except EnvdoctorError:
+            return None
+
+    def _files_of(self, folder: str, path: str) -> list[str]:
+        """The own files that importing a path runs. `folder` is where a relative import starts."""
+        for root in [folder] if folder else self._roots:
+            stems = [root] if folder else []
+            for part in filter(None, path.split(".")):
+                stems.append(f"{stems[-1] if stems else root}/{part}")
+            found = [next(filter(os.path.isfile, (f"{stem}/__init__.py", f"{stem}.py")), "") for stem in stems]
+            # A folder without __init__.py loses to an installed package.
+            is_installed = layout().distribution_of(top(path)) in self._environment.packages
+            if any(found) and (folder or found[0] or not is_installed):
+                return [os.path.normpath(file) for file in found if file]
+        return []
+
+
+def _module(file: str, tree: ast.Module) -> Module:
+    return Module(os.path.dirname(file) or ".", tree, list(ast.walk(tree)))  # noqa: PTH120 - any text will do
+
+
+def _imported(node: ast.AST, folder: str) -> Iterator[tuple[str, str]]:
+    """The dotted paths that a statement imports, each after the folder that it is relative to, if any."""
+    if isinstance(node, ast.Import):
+        yield from (("", each.name) for each in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        start = folder + "/.." * (node.level - 1) if node.level else ""
+        yield from ((start, f"{node.module}.{each.name}" if node.module else each.name) for each in node.names)
