@@ -5,6 +5,7 @@ import json
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
@@ -24,6 +25,7 @@ class Published(NamedTuple):
     url: str
     size: int
     yanked: bool
+    uploaded: date
 
 
 def published(index: str, name: str, since: str) -> list[Published]:
@@ -36,7 +38,8 @@ def published(index: str, name: str, since: str) -> list[Published]:
         version = _version(file["filename"])
         if version and not version.is_prerelease and file["upload-time"] >= since:
             url = urljoin(page, file["url"])
-            best.setdefault(version, Published(version, file["filename"], url, file["size"], bool(file.get("yanked"))))
+            yanked, uploaded = bool(file.get("yanked")), date.fromisoformat(file["upload-time"][:10])
+            best.setdefault(version, Published(version, file["filename"], url, file["size"], yanked, uploaded))
     return sorted(best.values())
 
 
