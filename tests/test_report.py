@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 import envdoctor
 from envdoctor.knowledge.loader import load_rules
-from envdoctor.model.bug_report import BugReport
+from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.report import Report
 from envdoctor.read.environment import environment_in
@@ -91,7 +91,8 @@ def test_it_says_so_when_a_model_of_unknown_size_leaves_memory_unchecked():
 @given(st.text(st.sampled_from(list('`<>&@*_|\\" \n~[]a\u00a0\u00e9')), min_size=1))
 def test_any_text_stays_text_and_survives(text):
     environment = Environment(gpus=(Gpu(f"{text}<b>"),), packages={"torch": "2.1.0"})
-    markdown = bug_report(BugReport(report_about(environment), launch=f"x{text}<b>", log=f"{text}\n<b>\n```\n<b>"))
+    excerpt = Excerpt(f"{text}\n<b>\n```\n<b>", (f"{text}<b>", "other.log"))
+    markdown = bug_report(BugReport(report_about(environment), launch=f"x{text}<b>", excerpts=(excerpt,)))
     assert "<b>" not in MarkdownIt("commonmark").render(markdown)
     assert environment_in([(rendered(markdown), "")])[0] == environment
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from importlib import import_module
+from itertools import pairwise
 
 from envdoctor.cli.quick import quickly_parsed
 from envdoctor.model.errors import EnvdoctorError
@@ -18,12 +19,24 @@ def dispatch(arguments: list[str]) -> None:
         arguments = ["check", *arguments]
     (name, *words), launch = _split_off_launch(arguments)
     completing = "_ENVDOCTOR_COMPLETE" in os.environ
+    if not completing:
+        _refuse_two_interpreters(words)
     if name in _COMMANDS and not completing and (given := quickly_parsed(_command(name), words)) is not None:
         _command(name)(launch=launch, **given)
     else:
         from envdoctor.cli.typer_app import typer_app
 
         typer_app(map(_command, _COMMANDS), launch)([name, *words], prog_name="envdoctor")
+
+
+def _refuse_two_interpreters(words: list[str]) -> None:
+    """--python is the one option that names an input and does not repeat. The parsers would keep only the last."""
+    named = {value for flag, value in pairwise(words) if flag == "--python"}
+    named |= {word.partition("=")[2] for word in words if word.startswith("--python=")}
+    if len(named) > 1:
+        raise EnvdoctorError(
+            "--python is given more than once. Check one environment at a time, or compare them with `envdoctor diff`."
+        )
 
 
 def _command(name: str) -> Callable[..., None]:

@@ -65,6 +65,10 @@ HELP = {
     "show": Help("[OPTIONS] ID", "Show one rule in full.", ("rules show fp16-adapter-gradients",)),
     "test": Help("[OPTIONS] [DIR]", "Run rules against their own examples.", ("rules test site-rules",)),
 }  # fmt: skip
+_STRAY_LOG_HINTS: dict[str | None, str] = {
+    "explain": " explain reads one log; for several, use `envdoctor report --log A --log B`.",
+    "report": " Give each log a --log of its own.",
+}
 
 
 class Command(TyperCommand):
@@ -74,7 +78,9 @@ class Command(TyperCommand):
         stray: list[str] = super().parse_args(ctx, args)
         if stray and not ctx.resilient_parsing:
             takes_job = any("--job" in each.opts for each in self.params)
-            hint = " Give a script or config with --job, and a launch command after --." * takes_job
+            hint = _STRAY_LOG_HINTS.get(self.name, "")
+            if takes_job:
+                hint += " Give a script or config with --job, and a launch command after --."
             ctx.fail(f"unexpected argument {stray[0]!r}.{hint}")
         return stray
 

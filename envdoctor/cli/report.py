@@ -3,22 +3,22 @@
 import sys
 from typing import Annotated
 
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Option
+from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
 from envdoctor.cli.output import finish
 from envdoctor.cli.overrun import at_most
 from envdoctor.cli.request_options import takes_request
 from envdoctor.render.progress import live_progress
 from envdoctor.request import Request
 
-Log = Annotated[
-    str | None, Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin.")
+Logs = Annotated[
+    Many, Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin. Repeats.")
 ]
 
 
 @takes_request()
 def report(
     request: Request,
-    log: Log = None,
+    logs: Logs = None,
     fail_on: FailOnOption = FailOn.error,
     output_format: FormatOption = Format.markdown,
 ) -> None:
@@ -30,7 +30,7 @@ def report(
     from envdoctor.reporting import run_report
 
     with at_most(request.timeout), live_progress() as progress:
-        bug = run_report(request, log, progress)
+        bug = run_report(request, logs or (), progress)
     if output_format is not Format.markdown:
         finish(bug.report, output_format, fail_on)
     sys.stdout.write(bug_report(bug))

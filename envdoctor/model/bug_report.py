@@ -5,9 +5,16 @@ from msgspec import Struct
 from envdoctor.model.report import Report
 
 
+class Excerpt(Struct, frozen=True):
+    """The part of a log that shows its failure."""
+
+    text: str
+    logs: tuple[str, ...]  # several ranks may fail in the same words
+
+
 class BugReport(Struct, frozen=True):
     report: Report
     launch: str = ""
-    log: str = ""  # the part that shows the failure
+    excerpts: tuple[Excerpt, ...] = ()
     accelerate_config: str = ""
-    folders: tuple[str, ...] = ()  # in the log; never shown, but redaction learns from them whose log it is
+    context: tuple[str, ...] = ()  # more of the logs; never shown, but redaction learns users and hosts from it

@@ -3,12 +3,13 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from envdoctor.model.bug_report import BugReport
+from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment
+from envdoctor.model.nodes import some_of
 from envdoctor.model.report import Report
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines, folded, headline, probe_table
 from envdoctor.render.redaction import redacted
@@ -48,9 +49,7 @@ def _lines(bug: BugReport) -> Iterator[str]:
     if bug.launch:
         yield f"- Launch command: {code(_trimmed(bug.launch))}"
     yield from (f"- Gap: {escaped(gap)}" for gap in (*report.unchecked, *not_exercised(report)))
-    if bug.log:
-        log = list(fenced(_trimmed(bug.log)))
-        yield from folded("Failure", log) if len(log) > _MOST_UNFOLDED_LINES else ("", "**Failure**", "", *log)
+    yield from _failures(bug.excerpts)
     if report.probes:
         counts = Counter(probe.status for probe in report.probes)
         yield from folded(f"Probes: {', '.join(f'{n} {status}' for status, n in counts.items())}", probe_table(report))
@@ -59,9 +58,22 @@ def _lines(bug: BugReport) -> Iterator[str]:
     yield from folded("All packages and facts, for <code>envdoctor --from</code>", fenced(_saved(report), "json"))
 
 
-def _trimmed(text: str) -> str:
-    half = _LONGEST_ATTACHMENT // 2
-    return text.strip("\n") if len(text) <= _LONGEST_ATTACHMENT else f"{text[:half]}\n[...]\n{text[-half:]}"
+def _failures(excerpts: Sequence[Excerpt]) -> Iterator[str]:
+    """Only the first is shown unfolded. Together they take the room of two attachments."""
+    named = sum(len(excerpt.logs) for excerpt in excerpts) > 1
+    for index, excerpt in enumerate(excerpts):
+        room = _LONGEST_ATTACHMENT // (len(excerpts) - 1 if index else 1)
+        lines = [f"In {escaped(some_of(excerpt.logs))}:", ""] if named else []
+        lines += fenced(_trimmed(excerpt.text, room))
+        if index or len(lines) > _MOST_UNFOLDED_LINES:
+            yield from folded("Another failure" if index else "Failure", lines)
+        else:
+            yield from ("", "**Failure**", "", *lines)
+
+
+def _trimmed(text: str, room: int = _LONGEST_ATTACHMENT) -> str:
+    half = room // 2 + 1
+    return text.strip("\n") if len(text) <= room else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def _system(environment: Environment) -> Iterator[tuple[str, str | None]]:
