@@ -125,7 +125,7 @@ def test_the_toolkit_in_cuda_home(venv, tmp_path):
     (tmp_path / "bin" / "nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, release 11.8, V11.8.89'")
     (tmp_path / "bin" / "nvcc").chmod(0o755)
     found = venv.report(CUDA_HOME=tmp_path)["environment"]
-    assert (found["nvcc"], found["cuda_home"]) == ("11.8", str(tmp_path))
+    assert (found["nvcc"], found["cuda_home"]) == ("11.8", redacted(str(tmp_path)))
 
 
 class TestDeclaredRequirements:

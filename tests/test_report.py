@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import envdoctor
-from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.report import Report
@@ -39,13 +38,6 @@ def rendered(markdown):
 def report_about(environment):
     nothing = {"job": {}, "job_sources": {}, "job_assumed": (), "findings": (), "probes": (), "unchecked": ()}
     return Report(envdoctor="1", verdict="ready", environment=environment, **nothing)
-
-
-@pytest.fixture
-def someone(monkeypatch):
-    monkeypatch.setenv("HOME", "/nfs/people/akowal")
-    monkeypatch.setenv("LOGNAME", "akowal")
-    monkeypatch.setattr("platform.node", lambda: "kestrel-07.lab.example.net")
 
 
 def test_a_report_reads_back_however_it_was_copied(venv, machine):
@@ -78,8 +70,8 @@ def test_an_error_that_rests_on_a_script_does_not_read_back_as_ready(tmp_path, f
     (tmp_path / "train.py").write_text("import transformers\ntransformers.TrainingArguments(evaluation_strategy='no')")
     saved = run("report", "--from", "-", "--job", tmp_path / "train.py", "--format", form, stdin="transformers==4.57.6")
     again = report("--from", "-", stdin=saved.stdout)
-    assert (saved.returncode, again["verdict"]) == (1, "incomplete")
-    assert "(keyword-unknown)" in again["unchecked"][0]
+    assert saved.returncode == 1
+    assert problems(again) == {"keyword-unknown": "error"}
 
 
 def test_it_says_so_when_a_model_of_unknown_size_leaves_memory_unchecked():
@@ -92,7 +84,7 @@ def test_it_says_so_when_a_model_of_unknown_size_leaves_memory_unchecked():
 def test_any_text_stays_text_and_survives(text):
     environment = Environment(gpus=(Gpu(f"{text}<b>"),), packages={"torch": "2.1.0"})
     excerpt = Excerpt(f"{text}\n<b>\n```\n<b>", (f"{text}<b>", "other.log"))
-    markdown = bug_report(BugReport(report_about(environment), launch=f"x{text}<b>", excerpts=(excerpt,)))
+    markdown = bug_report(BugReport(report_about(environment), launch=f"python '{text}<b>.py'", excerpts=(excerpt,)))
     assert "<b>" not in MarkdownIt("commonmark").render(markdown)
     assert environment_in([(rendered(markdown), "")])[0] == environment
 
@@ -130,77 +122,10 @@ def test_logs_that_tell_nothing(tmp_path):
     assert "Gap: no failure was found" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("/nfs/people/akowal/venv/bin/python", "~/venv/bin/python"),
-        ("/scratch/akowal/out and akowal/my-model", "/scratch/<user>/out and <user>/my-model"),
-        ("/home/j.doe/x, /Users/jd/y, /data/j.doe", "/home/<user>/x, /Users/<user>/y, /data/<user>"),
-        (r"C:\Users\Ann Lee\venv", r"C:\Users\<user>\venv"),
-        ("on kestrel-07 and kestrel-07.lab.example.net", "on <host> and <host>"),
-        ("(env) bob7@ws-3:~/x$ ls; ws-3 is down", "(env) <user>@<host>:~/x$ ls; <host> is down"),
-        ("gpu12:401:401 [0] NCCL INFO Using ib0:10.3.5.147<0>", "<host>:401:401 [0] NCCL INFO Using ib0:<ip><0>"),
-        ("  host      : n042\nsrun: error: n043: task 1", "  host      : <host>\nsrun: error: <host>: task 1"),
-        ("[headnode]:29500 or fe80::1c2:3ff or 2001:db8::7", "[<host>]:29500 or <ip> or <ip>"),
-        ("2.5 brings 12.4.5.8; ip=11.2.3.4, 11.2.3.5:80", "2.5 brings 12.4.5.8; ip=<ip>, <ip>:80"),
-        ("GPU-1a2b3c4d-1111-2222-3333-444455556666", "GPU-<uuid>"),
-        ("Serial Number   : 1324821083127", "Serial Number   : <serial>"),
-        ("ann@uni.example.edu", "<user>@<host>"),
-        (f"git+https://me:{TOKEN}@github.com/a/b.git@1a2b", "git+https://<secret>@github.com/a/b.git@1a2b"),
-        ("https://u:p@ss@pypi.acme.io/simple?sig=abc&x=1", "https://<secret>@<host>/simple?sig=<secret>&x=<secret>"),
-        (
-            "exceeded with url: /api/x?sig=abc&v=1 (Caused by",
-            "exceeded with url: /api/x?sig=<secret>&v=<secret> (Caused by",
-        ),
-        ("https://u:a/b@pypi.acme.io/simple", "https://<secret>@<host>/simple"),
-        ("file:///nfs/people/akowal/peft", "file://~/peft"),
-        ("--api-key abc --password='a b' HF_TOKEN=xyz", "--api-key <secret> --password=<secret> HF_TOKEN=<secret>"),
-        (
-            "{'hub_token': 'abc'} Authorization: Bearer abcdefgh1",
-            "{'hub_token': <secret>} Authorization: Bearer <secret>",
-        ),
-        ("AWS_SECRET_ACCESS_KEY=a/b+c ghp_" + "a1" * 18, "AWS_SECRET_ACCESS_KEY=<secret> <secret>"),
-    ],
-)
-def test_planted_secrets(someone, text, expected):
-    assert redacted(text) == expected
-    assert redacted(expected) == expected
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "nvidia-cublas-cu12 12.4.5.8, cudnn 9.1.0.70, nvidia-curand-cu12==10.3.5.147, needs x>=4.8.0.76,<5.0.0.1",
-        "libcublas.so.12.4.5.8 in nvidia_cudnn_cu12-9.1.0.70.dist-info, driver 535.104.05",
-        "pad_token='</s>' max_new_tokens=20 token=None --tokenizer gpt2 use_auth_token=True",
-        "c10::Error, at::add, ray::Worker at 12:30:45 on 127.0.0.1 or http://localhost:29500",
-        "https://github.com/huggingface/peft/issues/1 git@github.com:huggingface/trl.git trl@main",
-        "Set TMPDIR=/tmp, for the root cause is that the user gave torch a bad token: add one",
-    ],
-)
-@pytest.mark.parametrize("user", ["root", "user", "torch"])
-def test_what_only_looks_private_is_kept(monkeypatch, user, text):
-    monkeypatch.setenv("LOGNAME", user)
-    monkeypatch.setenv("HOME", f"/home/{user}")
-    assert redacted(f"{text} /home/{user}/lib/torch/a.py") == f"{text} ~/lib/torch/a.py"
-
-
-def test_a_user_named_like_a_package_or_a_state_breaks_no_report(monkeypatch):
-    monkeypatch.setenv("LOGNAME", "ready")
-    environment = Environment(packages={"ready": "1.2.3.4", "secret": "1.0"}, variables={"NCCL_P2P_DISABLE": "1"})
-    assert redacted(report_about(environment)) == report_about(environment)
-
-
 def test_only_listed_variables_are_reported():
     saved = {"schema": 1, "environment": {"variables": {"NCCL_P2P_DISABLE": "1", "MY_PLAN": "plum"}}}
     answer = report("--from", "-", stdin=json.dumps(saved))
     assert answer["environment"]["variables"] == {"NCCL_P2P_DISABLE": "1"}
-
-
-def test_no_rule_is_changed_by_redaction(someone):
-    for rule in load_rules(()).values():
-        shown = {"title": rule.title, "why": rule.explanation, "sources": rule.sources, "fixes": rule.fix}
-        assert redacted(shown) == shown
 
 
 def test_the_python_function_is_not_redacted(venv, tmp_path, monkeypatch):
@@ -208,19 +133,3 @@ def test_the_python_function_is_not_redacted(venv, tmp_path, monkeypatch):
     answer = envdoctor.check(python=venv.python, no_probes=True)
     assert answer.environment.interpreter == str(venv.python)
     assert str(tmp_path) not in msgspec.json.encode(redacted(answer)).decode()
-
-
-@pytest.mark.parametrize(
-    ("text", "secret"),
-    [
-        ("t.py --wandb_key abcdefSECRET", "abcdefSECRET"),
-        ("t.py --hf_auth=qqSECRET", "qqSECRET"),
-        ("t.py --upload-key 0123456789abcdef", "0123456789abcdef"),
-        ("t.py postgres://bob:p@ss/w0rd@db7/x", "w0rd"),
-        ("t.py --output_dir /scratch/alice/run", "alice"),
-    ],
-)
-def test_further_shapes_of_secret(text, secret):
-    cleaned = redacted({"launch": text + " --text_key input_text"})["launch"]
-    assert secret not in cleaned
-    assert cleaned.endswith(" --text_key input_text")

@@ -3,7 +3,7 @@
 import pytest
 from helpers import finding, refusal, report, run
 
-FREEZE = "torch==2.4.0\ntransformers==4.44.2\npeft==0.12.0\n"
+FREEZE = "torch==2.4.0\ntransformers==4.44.2\npeft==0.11.1\n"
 HEAD = 'Traceback (most recent call last):\n  File "train.py", line 7, in <module>\n'
 LOGS = {
     "root.log": HEAD + "ValueError: Attempting to unscale FP16 gradients.\n",
@@ -18,7 +18,14 @@ def logs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, text in {**LOGS, "freeze.txt": FREEZE}.items():
         (tmp_path / name).write_text(text)
-    return lambda *names: ["report", "--from", "freeze.txt", *(f"--log={name}.log" for name in names)]
+    return lambda *names: [
+        "report",
+        "--from",
+        "freeze.txt",
+        "--set",
+        "peft=lora",
+        *(f"--log={name}.log" for name in names),
+    ]
 
 
 @pytest.mark.parametrize("order", [("root", "wake"), ("wake", "root")])

@@ -26,12 +26,12 @@ def report(
 
     Nothing is sent anywhere. Whoever gets the report can judge it with `envdoctor --from FILE`.
     """
-    from envdoctor.render.bug_report import bug_report
+    from envdoctor.render.bug_report import bug_report, bug_report_json
     from envdoctor.reporting import run_report
 
     with at_most(request.timeout), live_progress() as progress:
         bug = run_report(request, logs or (), progress)
-    if output_format is not Format.markdown:
+    if output_format is Format.text:
         finish(bug.report, output_format, fail_on)
-    sys.stdout.write(bug_report(bug))
+    sys.stdout.write(bug_report_json(bug) if output_format is Format.json else bug_report(bug))
     sys.exit(bug.report.exit_status(fail_on.value))

@@ -11,6 +11,7 @@ from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment
 from envdoctor.model.nodes import some_of
 from envdoctor.model.report import Report
+from envdoctor.render.json_report import ascii_json
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines, folded, headline, probe_table
 from envdoctor.render.redaction import redacted
 from envdoctor.render.summary import facts, installed, not_exercised
@@ -32,6 +33,11 @@ _WIDTH = 110
 
 def bug_report(bug: BugReport) -> str:
     return "\n".join(_lines(redacted(bug))) + "\n"
+
+
+def bug_report_json(bug: BugReport) -> str:
+    """The report alone, less what the command and the logs show to be private."""
+    return ascii_json(redacted(bug).report)
 
 
 def _lines(bug: BugReport) -> Iterator[str]:
@@ -107,15 +113,18 @@ def _system(environment: Environment) -> Iterator[tuple[str, str | None]]:
 
 
 def _saved(report: Report) -> str:
-    """A JSON report of the facts and the errors' ids. It breaks lines only between values, so it may be rewrapped."""
+    """A JSON report of the facts and the outcome. It breaks lines only between values, so it may be rewrapped."""
     blank = Environment()
     stated = {
         key: value for key, value in msgspec.structs.asdict(report.environment).items() if value != getattr(blank, key)
     }
     saved = {"schema": report.schema, "envdoctor": report.envdoctor, "environment": stated}
     saved |= {key: value for key in ("job", "job_sources", "job_assumed") if (value := getattr(report, key))}
-    if errors := dict.fromkeys(each.id for each in report.findings if each.severity == "error"):
-        saved["findings"] = [{"id": name, "severity": "error"} for name in errors]
+    saved["verdict"] = report.verdict
+    if problems := [each for each in report.findings if each.severity != "info"]:
+        saved["findings"] = [{"id": each.id, "severity": each.severity, "title": each.title} for each in problems]
+    if report.unchecked:
+        saved["unchecked"] = report.unchecked
     text = json.dumps(msgspec.to_builtins(saved), indent=0, separators=(",", ":"))
     # Nothing is left that Markdown or HTML would act on or swallow, should the fence be lost.
     text = re.sub(r"[<>&`@]|(?<= ) ", lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -6,7 +6,12 @@ import msgspec
 
 
 def json_text(report: object, *, keep_host: bool = False) -> str:
-    """Redacted, and in ASCII, so that it survives any locale and holds nothing that a terminal would obey."""
+    """Redacted JSON."""
     from envdoctor.render.redaction import redacted  # its patterns are slow to compile
 
-    return json.dumps(msgspec.to_builtins(redacted(report, keep_host=keep_host)), indent=2) + "\n"
+    return ascii_json(redacted(report))
+
+
+def ascii_json(data: object) -> str:
+    """It survives any locale, and holds nothing that a terminal would obey."""
+    return json.dumps(msgspec.to_builtins(data), indent=2) + "\n"

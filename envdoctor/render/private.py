@@ -1,55 +1,51 @@
-"""What private text looks like, for redaction.py alone. A group called `name` is the private part of a match."""
+"""What private text looks like. A group called `name` is the private part of a match.
+
+Every repeat is bounded or starts at a boundary, so that a search takes linear time.
+"""
 
 import re
+from functools import lru_cache
 
-_HOST = r"[A-Za-z0-9][\w.-]{0,100}"
-_VALUE = r"""(?P<name>"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"',;&)}\]]+)"""
-_NO_SECRET = r"""(?!["']?(?:None|True|False|null|true|false|<\w+>|\$\w+|\.\.\.)["']?(?![^\s,;&)}\]]))"""
-# pad_token and max_new_tokens are no secrets.
-_SECRET_NAME = (
-    r"(?:[\w-]{0,40}(?:secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|secret|private|account)[_-]?key)"
-    r"(?:[_-]id)?|[\w-]{0,40}(?:wandb|openai|anthropic|comet|neptune|aws|hf|hub|license)[_-](?:key|auth)|(?:[\w-]{0,40}[_-])?(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!per_)"
-    r"(?<!next_)(?<!image_)(?<!start_)token|(?:auth|access)token)"
+from envdoctor.render.public_words import pieces
+
+# These two are matched against a name as words_of spells it.
+_SECRET_NAME = re.compile(
+    r"""(?:secrets?|passw(?:or)?ds?|passphrase|passcode|credentials?|apikey|authtoken|accesstoken
+      | (?:^|_)(?:creds|pass|pwd?|otp|totp|cookies?|authorization|auth|bearer|webhook|dsn|sas|pin|pincode)
+      | (?:api|access|secret|private|account|license|encryption|signing|ssh|subscription|app|wandb|openai|hf|hub)_key
+      | (?:^|_)(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!per_)(?<!next_)(?<!image_)
+        (?<!video_)(?<!audio_)(?<!start_)(?<!end_)(?<!stop_)(?<!special_)(?<!eot_)(?<!first_)(?<!last_)token
+    )(?:_(?:code|value|hash|\d+))?$
+    | access_key_id$ | (?:^|_)(?:secrets|credentials|auth)_(?!type|mode)""",
+    re.VERBOSE,
+)
+IDENTITY_NAME = re.compile(
+    r"(?:^|_)(?:user|username|logname|login|owner|author|entity|account|e?_?mail|org|organization|team|tenant|project|"
+    r"partition|bucket|host|hosts|hostname|addr|address|ip|endpoint|nodelist|"
+    r"(?:user|run|job|exp|experiment|project|host|node)_name|(?:user|account|hub_model|project)_id)$"
 )
 
-SECRET_NAME = re.compile(_SECRET_NAME, re.IGNORECASE)
-SECRETS = (
-    re.compile(
-        r"(?<![A-Za-z0-9])(?:(?:hf|api_org|gh[pousr])_[A-Za-z0-9]{20,}|(?:github_pat_|glpat-|sk-|xox[abprs]-|pypi-|"
-        r"wandb_v1_|AIza|nvapi-)[\w-]{20,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]+)"
-    ),
-    re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"),
-    re.compile(r"(?:\bBearer|Authorization['\"]?: ['\"]?(?:Basic|[Tt]oken)) (?P<name>[\w.~+/=-]{8,})"),
-    re.compile(rf"(?<![\w-])--{_SECRET_NAME}(?:[ =]|', ')(?!-){_NO_SECRET}{_VALUE}", re.IGNORECASE),
-    # Under any other name, a key is told from the name of a column by having digits in it.
-    re.compile(
-        r"(?<![\w-])--[\w-]{0,40}(?:key|auth)(?:[ =]|', ')['\"]?(?P<name>(?=\D{0,40}\d)[\w+/=.-]{12,})", re.IGNORECASE
-    ),
-    re.compile(rf"(?<![\w<-]){_SECRET_NAME}[\"']?\]?(?: ?= ?|: ?(?=[\"']|\S{{8}})){_NO_SECRET}{_VALUE}", re.IGNORECASE),
-    re.compile(r"(?:wandb login|login\((?:key=)?)[ '\"]{1,2}(?:--relogin )?(?P<name>[\w-]{16,})"),
-)
 IDENTIFIERS = (
     (re.compile(r"\b(?:GPU|MIG)-(?:GPU-)?(?P<name>[0-9a-f]{8}(?:-[0-9a-f]{1,12}){0,4})"), "<uuid>"),
-    (re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", re.IGNORECASE), "<uuid>"),
+    (re.compile(r"(?<![0-9a-z])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-z])", re.IGNORECASE), "<uuid>"),
     (
         re.compile(r"(?i:\bserial(?:[ _]?n(?:umber|o\.?))?|\bS/N)['\"]?[ :=#]{1,40}['\"]?(?P<name>(?=\w*\d)\w{6,})"),
         "<serial>",
     ),
-    (re.compile(r"(?<![\w:])[0-9a-f]{2}(?::[0-9a-f]{2}){5}(?![\w:])", re.IGNORECASE), "<mac>"),
-    (re.compile(r"(?<![\w.+/>-])(?!git@)[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[a-z]{2,20}\b"), "<user>@<host>"),
+    (re.compile(r"(?<![\w:-])[0-9a-f]{2}([:-])[0-9a-f]{2}(?:\1[0-9a-f]{2}){4}(?![\w:-])", re.IGNORECASE), "<mac>"),
+    (re.compile(r"\barn:aws[\w-]{0,10}:[\w-]{1,40}:(?P<name>[^\s'\",)]+)"), "<hidden>"),
 )
-URL = re.compile(
-    r"://(?P<credentials>[^\s/:'\"]{1,100}:(?!\d+/)(?:[^\s/'\"]{1,200}@(?=[\w-]+[.:][\w.-]+)|[^\s'\"]{1,200}@)|[^\s/'\"]{1,500}@)?(?P<host>[\w.-]*)(?P<rest>[^\s'\")]*)"
+# git@host:team/repository, a mail address, and user@host in scp or at a shell's prompt.
+ACCOUNT = re.compile(
+    r"""(?<![\w.+/>-])(?P<user>[\w.+-]{1,64})@(?P<host>
+        (?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,20}\b
+      | \d{1,3}(?:\.\d{1,3}){3}
+      | [A-Za-z0-9][\w.-]{0,100}(?=:[~/ ]|[ ][\w~.-]{1,100}\])
+      | [a-z][a-z-]{1,40}\d[\w-]{0,20}(?![\w.])
+    )(?P<path>:[A-Za-z][\w./-]*)?""",
+    re.VERBOSE,
 )
-# Of a URL, or of a bare path as requests and servers print it.
-QUERY = re.compile(r"(?<=\S)\?(?:[\w.%-]{1,100}&){0,20}[\w.%-]{1,100}=[^\s'\")]+")
-PUBLIC_HOST = re.compile(
-    r"(?:[\w-]+\.)*(?:github\.com|githubusercontent\.com|gitlab\.com|huggingface\.co|hf\.co|pytorch\.org|pypi\.org|"
-    r"pythonhosted\.org|python\.org|nvidia\.com|anaconda\.(?:org|com)|readthedocs\.io|deepspeed\.ai|unsloth\.ai|"
-    r"vllm\.ai|axolotl\.ai|numpy\.org|pypa\.io|astral\.sh|amd\.com|microsoft\.com|aka\.ms|arxiv\.org|nist\.gov|"
-    r"stackoverflow\.com)\.?|example\.(?:com|org)"
-)
-LOCAL_HOSTS = frozenset(("localhost", "127.0.0.1", "0.0.0.0", "None", "null", "<host>", "<ip>"))
+QUERY = re.compile(r"(?<=[\w/.])\?(?P<name>(?:[\w.%-]{1,100}&){0,20}[\w.%-]{1,100}=[^\s'\")]+)")
 IPV4 = re.compile(r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?![\w+]|\.\w)")
 IPV6 = re.compile(r"(?<![\w:])[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}(?![\w:])")
 # The releases of CUDA's libraries, which prose may give with no name before them. 10.x is a private network.
@@ -60,49 +56,92 @@ BEFORE_A_VERSION = re.compile(
     r"types-|mkl|ninja)[\w-]*['\"]?[ :=(-]{0,20}['\"]?)$",
     re.IGNORECASE,
 )
+DOMAIN = re.compile(
+    r"(?<![\w.\\-])(?<!\w/)(?:[A-Za-z0-9][A-Za-z0-9-]{0,62}\.){1,8}"
+    r"(?:com|net|org|io|ai|co|dev|app|cloud|edu|gov|mil|internal|intra|intranet|corp|lan|local|localdomain|cluster|svc|"
+    r"at|au|be|br|ca|ch|cn|cz|de|dk|es|eu|fi|fr|hk|il|in|it|jp|kr|nl|no|nz|ru|se|sg|tw|uk|us)(?![\w(-]|\.\w)"
+)
 
-_PROMPT = r"(?<![\w.+/>-])(?!git@)"
+_HOST = r"[A-Za-z0-9][\w.-]{0,100}(?<![.-])"
 USERS = (
-    re.compile(r"/(?:home\d?|homes|Users|users|scratch\d?)/(?!<)(?P<name>[\w.@-]*\w(?: [A-Z]\w+(?=/))?)"),
-    re.compile(r"(?i:[\\/]Users)\\{1,2}(?!<)(?P<name>[\w. '-]{1,60}(?=[\\/])|[\w.-]+)"),
-    re.compile(rf"{_PROMPT}(?P<name>[a-z_][\w.-]{{0,31}})@(?:<host>|<ip>)"),
-    re.compile(rf"{_PROMPT}(?P<name>[a-z_][\w.-]{{0,31}})@{_HOST}(?::[~/]| [\w~.-]+\])"),
-    re.compile(r"(?:\b(?:USER|LOGNAME|USERNAME|SLURM_JOB_USER)=|Currently logged in as: )(?P<name>[\w.-]+)"),
+    re.compile(r"(?<![\w-])(?:home\d?|homes|[Uu]sers)[/\\]{1,2}(?P<name>\w[\w.@-]{1,60})(?=[/\\])"),
+    re.compile(r"(?:\b(?:USER|LOGNAME|USERNAME|SLURM_JOB_USER)=|(?i:logged in as):? )(?P<name>\w[\w.-]*\w)"),
+    re.compile(r"(?:torchinductor_|pytest-of-)(?P<name>\w[\w.-]*\w)"),
+    re.compile(r"\b(?i:user|username|owner|account|role):? \\?['\"`](?P<name>\w[\w.@ -]{0,60})\\?['\"`]"),
 )
 HOSTS = (
-    re.compile(rf"{_PROMPT}[a-z_][\w.-]{{0,31}}@(?P<name>{_HOST})(?::[~/]| [\w~.-]+\])"),  # a shell's prompt
     re.compile(rf"(?<![\w.-])(?P<name>{_HOST}):\d+:\d+ \[\d+\] (?:NCCL|\w+[/.])"),
     re.compile(
-        rf"(?m)(?:^[ \t]{{0,20}}host {{0,20}}: |\b(?i:hostname)['\"]? ?[:=] ?['\"]?|\bhost=['\"]?)(?P<name>{_HOST})"
+        rf"(?m)(?:^[ \t]{{0,20}}host {{0,20}}: |\b(?i:hostname)['\"]? ?[:=] ?['\"]?|\bhost=['\"]?|"
+        rf"\b(?i:host|host name|server|node) ['\"])(?P<name>{_HOST})"
     ),
     re.compile(rf"(?:srun: error: |slurmstepd-)(?P<name>{_HOST}): (?:task|error)"),
     re.compile(rf" ON (?P<name>{_HOST}) CANCELLED"),
+    re.compile(r"(?:<(?!ip>)|\[)(?P<name>[A-Za-z][\w.-]{0,100})(?:><\d+>|\]:\d{4,5}\b)"),
+    re.compile(r"\[(?P<name>[A-Za-z][A-Za-z\d-]{0,60}):\d{3,7}\] "),  # Open MPI
+    re.compile(r"(?: of \(|connect to \(|\(')(?P<name>[A-Za-z][\w.-]{0,100})'?, \d{4,5}\)"),
+    re.compile(r"(?i:\b(?:to|at|on|from|host|node|server|peer)) (?P<name>[A-Za-z][A-Za-z\d-]{2,60}):\d{4,5}\b"),
     re.compile(
-        r"(?:<(?!ip>)|\[| of \(|connect to \()(?P<name>[A-Za-z][\w.-]{0,100})(?:><\d+>|\]:\d{4,5}\b|, \d{4,5}\))"
+        r"(?i:\b(?:host|hostname|node|server|machine|pod|on)):? "
+        r"(?P<name>(?:[a-z][a-z\d]{0,20}-){1,6}[a-z]{0,10}\d{2,}[a-z\d-]{0,20}|[a-z]{1,12}\d{3,8})(?![\w/-]|\.\w)"
     ),
-    re.compile(
-        r"(?i:master[_-]addr|main[_-]process[_-]ip|rdzv[_-]endpoint|nodelist|--host(?:name)?)"
-        r"(?:['\"]?: |[ =]|', )['\"]?"
-        r"(?P<name>[A-Za-z][\w.-]{0,100}(?:\[[\d,-]+\]|(?:,[\w.-]+)*))"
-    ),
-    re.compile(
-        r"(?<![\w./\\-])(?P<name>(?:[a-z0-9-]{1,63}\.){1,8}(?:internal|corp|lan|edu|cluster\.local))(?![\w(-]|\.\w)"
-    ),
+    re.compile(r"(?<![\w-])(?P<name>ip(?:-\d{1,3}){4}|nid\d{4,8})(?![\w-])"),
 )
 
-VARIABLE = re.compile(r"""(?<![\w-])([A-Z][A-Z0-9_]{2,60})=(?P<name>"[^"\n]*"|'[^'\n]*'|[^\s,;)]+)""")
-HARMLESS_SETTING = re.compile(
-    r"\w+=['\"]?(?:\d{1,5}|(?i:true|false|on|off|none))['\".`]{0,2}|(?:NCCL_DEBUG\w*|CUDA_VISIBLE_DEVICES|CUDA_HOME|"
-    r"LD_LIBRARY_PATH|LD_PRELOAD|TORCH_CUDA_ARCH_LIST|TORCH_LOGS|TORCH_DISTRIBUTED_DEBUG|PYTORCH_ALLOC_CONF|"
-    r"ACCELERATE_(?:USE_\w+|MIXED_PRECISION))=.*"
+_LAUNCHERS = (
+    r"python[\d.]{0,5}|torchrun|deepspeed|accelerate(?= launch)|llamafactory-cli|axolotl|trl|tune|swift|srun|sbatch|"
+    r"mpirun|bash|sh|curl|wget|ssh|sshpass|scp|mysql|psql|redis-cli|docker|wandb|huggingface-cli|hf"
 )
-# Names of accounts and machines that identify nobody, and are words in any report.
-_EVERYDAY_WORDS = """
-root user users admin administrator guest default public shared home local localhost ubuntu debian centos linux
-windows macos docker container app apps dev test tests runner build work worker workspace jovyan ec2-user vscode
-sagemaker-user kaggle colab content data dataset datasets model models train trainer training job jobs node nodes host
-server master main login compute cluster gpu gpus cpu cuda nvidia torch pytorch python conda pip lib bin env venv
-src tmp opt usr var mnt site transformers accelerate peft trl triton deepspeed unsloth axolotl vllm ray llama lora
-huggingface envdoctor error info none name will mark max min the and
-"""
-EVERYDAY = frozenset(_EVERYDAY_WORDS.split())
+LAUNCHER = re.compile(
+    rf"(?<![\w.-])(?:{_LAUNCHERS})(?:\.exe)? (?!-m pip\b)"
+    r"(?=(?:(?:launch|train|run|sft|dpo|grpo) )?(?:--?[A-Za-z]|\S{1,300}\.(?:py|sh|ya?ml)\b)|(?:auth )?login \S)"
+)
+# Where a message repeats a command. It runs to the end of the line, or of the quotes around it.
+COMMAND = re.compile(
+    r"(?<=Command ['\"])(?![\[(]).+?(?=['\"] (?:returned|died|timed)|$)"
+    rf"|(?:(?<=unrecognized arguments: )|(?<=`)(?=\.{{0,2}}/\S{{1,300}} )|(?={LAUNCHER.pattern}))[^\n`]+",
+    re.MULTILINE,
+)
+LIST = re.compile(  # of strings, as Python prints it; it may be cut short
+    r"""[\[(] (?:(?:'[^'\n]*'|"(?:\\.|[^"\\\n])*"),[ ]?)* (?:'[^'\n]*(?:'|$)|"(?:\\.|[^"\\\n])*(?:"|$))""",
+    re.MULTILINE | re.VERBOSE,
+)
+BEFORE_A_COMMAND = re.compile(r"(?i:command|cmd|argv|args|overrides)\W{1,4}$")
+# Their flags are the evidence when a kernel does not compile, and come from a library and not from the user.
+BUILD_TOOL = re.compile(
+    r"""[\[(]['"](?:[^'"]{0,300}[/\\])?
+    (?:[\w-]{0,40}(?:gcc|g\+\+|c\+\+)|cc|clang|cl|nvcc|ptxas|ninja|make|cmake|ld|ldconfig|which|where)
+    (?:-\d+)?(?i:\.exe)?['"]""",
+    re.VERBOSE,
+)
+BEFORE_A_PACKAGE = re.compile(r"\b(?:pip3?|conda|apt|apt-get) install(?: [\w.=<>-]{1,40}){0,6} $")
+
+_VALUE = (
+    r"""(?P<value>'[^'\n]{0,500}(?:'|$)|"[^"\n]{0,500}(?:"|$)"""
+    r"""|(?![\[{(<=]|[\w.]{1,80}\((?:\w{1,80}=|\)))[^\s'"`]{0,500}[^\s'"`,;.:)\]}])"""
+)
+_NAME = r"[A-Za-z_][\w.-]{0,80}"
+# name=value, 'name': value, --name value, and a line of YAML.
+SETTINGS = (
+    re.compile(rf"(?<![\w.<-])(?P<key>(?:--)?{_NAME})(?:['\"]\])?(?:=| = (?=b?['\"]))b?(?=\S){_VALUE}", re.MULTILINE),
+    re.compile(rf"(?P<quote>['\"])(?P<key>{_NAME})(?P=quote): ?b?{_VALUE}", re.MULTILINE),
+    re.compile(rf"(?<![\w-])(?P<key>--{_NAME}) (?!-){_VALUE}", re.MULTILINE),
+    re.compile(rf"^[ \t]{{0,40}}(?P<key>[a-z]+_[a-z_]{{1,60}}): {_VALUE}$", re.MULTILINE),
+)
+# A label in a sentence: `password: x`, `API key provided: x`, `the token is 'x'`.
+LABELLED = re.compile(
+    rf"(?<![\w.<-])(?=(?P<key>(?i:api |access |secret |license )?{_NAME})"
+    rf"(?P<joint>(?: (?:provided|given|is|was))?(?: ?[:=] | )){_VALUE})",
+    re.MULTILINE,
+)
+
+
+@lru_cache(maxsize=1024)
+def words_of(name: str) -> str:
+    """A setting's name in one spelling: hub_token for --hub-token, hubToken and HUB_TOKEN."""
+    return "_".join(pieces(name[-100:])).lower()
+
+
+def is_secret_name(name: str) -> bool:
+    """pad_token, text_key and pin_memory are no secrets."""
+    return name not in ("PWD", "OLDPWD") and bool(_SECRET_NAME.search(words_of(name)))

@@ -1,171 +1,166 @@
-"""Takes what is private out of anything that may be posted. Every string is treated, whichever field holds it."""
+"""Takes what is private out of anything that may be posted. Each field is treated by where its text comes from.
 
-import getpass
-import ipaddress
-import os
-import platform
+A field that is not listed here is taken for quoted text, which may hold anything. So a new field is private by default.
+"""
+
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from enum import Enum, auto
+from functools import cache
 from typing import Any, TypeVar
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from envdoctor.model.environment import RECORDED_VARIABLES
-from envdoctor.render import private
+from envdoctor.model.bug_report import BugReport
+from envdoctor.model.comparison import Comparison, Difference, Effect, Variant
+from envdoctor.model.environment import RECORDED_VARIABLES, Environment, Gpu, Origin, TorchBuild, UnmetRequirement
+from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.installs import BinaryFault, Damage
+from envdoctor.model.nodes import JointResult, NodeFinding, NodeGroup, NodesReport
+from envdoctor.model.plan import Change, Plan
+from envdoctor.model.probe import Experiment, ProbeResult
+from envdoctor.model.report import Report
+from envdoctor.render.public_paths import is_rooted
+from envdoctor.render.public_text import Redactor
+from envdoctor.render.public_words import shipped_rule_texts
 
 Data = TypeVar("Data")
-Path = tuple[str, ...]  # the fields and keys that lead to a string
 
-# Fields whose words are the program's own, or versions: they are compared and looked up, and name nobody.
-_VOCABULARY_WORDS = """
-id also severity certainty verdict status kind state backend platform installer machine place packages conflicts
-install remove package needs specifier breaks imported job_assumed
-"""
-_VOCABULARY = frozenset(_VOCABULARY_WORDS.split())
-_ADDRESSES_TO_KEEP = frozenset(("sources", "index_url"))  # a rule's own links
-_TYPED_BY_THE_USER = frozenset(("launch", "log"))  # where any environment variable may turn up
-_SHORTEST_NAME = 4  # a shorter one is hidden only as part of a path or an address
-_MOST_NAMES = 200
+
+class Kind(Enum):
+    QUOTED = auto()  # from a log, a file or another program, alone or within envdoctor's words
+    ADVICE = auto()  # envdoctor's own sentences
+    FACT = auto()  # a version, a package or a choice: compared and looked up, and read back by --from
+    RULE_ID = auto()
+    COMMIT = auto()
+    MODEL = auto()
+    LABEL = auto()  # a node, or an input of diff: the report is of no use without its name
+    COMMAND = auto()
+    CONFIG = auto()
+    CONTEXT = auto()  # never shown
+
+
+_FIELDS: dict[type, dict[Kind, str]] = {
+    BugReport: {Kind.COMMAND: "launch", Kind.CONFIG: "accelerate_config", Kind.CONTEXT: "context"},
+    Report: {Kind.FACT: "envdoctor data_date job job_assumed"},
+    Environment: {
+        Kind.FACT: "python machine glibc driver driver_cuda compat_driver nvcc variables packages absent "
+        "bitsandbytes_cuda imported not_imported maybe_imported conflicts"
+    },
+    Gpu: {Kind.FACT: "name"},
+    TorchBuild: {Kind.FACT: "version architectures"},
+    Origin: {Kind.COMMIT: "commit"},
+    UnmetRequirement: {Kind.FACT: "package needs specifier"},
+    BinaryFault: {Kind.FACT: "package needs breaks"},
+    Damage: {Kind.FACT: "package versions breaks"},
+    Finding: {Kind.RULE_ID: "id also", Kind.ADVICE: "explanation sources"},
+    Fix: {Kind.ADVICE: "summary index_url env env_add", Kind.FACT: "install remove keep rebuild set"},
+    ProbeResult: {Kind.FACT: "name device exercised"},
+    Experiment: {Kind.FACT: "failing"},
+    Plan: {Kind.FACT: "install remove", Kind.ADVICE: "index_url"},
+    Change: {Kind.FACT: "package before after"},
+    Comparison: {Kind.LABEL: "groups"},
+    Difference: {Kind.FACT: "fact"},
+    Variant: {Kind.FACT: "value", Kind.LABEL: "inputs"},
+    Effect: {Kind.RULE_ID: "id", Kind.LABEL: "inputs"},
+    NodesReport: {Kind.LABEL: "nodes silent"},
+    NodeGroup: {Kind.LABEL: "nodes"},
+    NodeFinding: {Kind.LABEL: "nodes"},
+    JointResult: {Kind.LABEL: "nodes"},
+}
+_WITHHELD = " (the command holds private details; --format text shows it)"
 
 
 def redacted(data: Data, *, keep_host: bool = False) -> Data:
     """A copy of structs, dicts and tuples with private text replaced by marks such as `<user>`."""
-    redactor = _Redactor(_strings(data), keep_host)
-    result: Data = _mapped(data, (), redactor.clean)
+    texts: dict[Kind, dict[str, None]] = defaultdict(dict)  # dicts keep the order, so that the result is repeatable
+
+    def note(text: str, kind: Kind) -> str:
+        texts[kind][text] = None
+        return text
+
+    _mapped(data, Kind.QUOTED, note)
+    facts = {*texts[Kind.FACT], *texts[Kind.LABEL], *texts[Kind.COMMIT]}
+    facts |= {label.partition(".")[0] for label in texts[Kind.LABEL]}  # a node's short name
+    everything = [text for found in texts.values() for text in found]
+    redactor = Redactor(everything, {fact for fact in facts if "/" not in fact and "\\" not in fact}, texts[Kind.MODEL])
+    commands = {text: redactor.settings.command(text) for text in texts[Kind.COMMAND]}
+    configs = {text: redactor.settings.config(text) for text in texts[Kind.CONFIG] if text}
+    redactor.remember_hidden_values()
+    shipped = {text for rule_id in texts[Kind.RULE_ID] for text in shipped_rule_texts(rule_id)}
+    labels = _distinct({text: redactor.paths.reduced(text) if is_rooted(text) else text for text in texts[Kind.LABEL]})
+    treatments: dict[Kind, Callable[[str], str]] = {
+        Kind.QUOTED: redactor.quoted,
+        Kind.ADVICE: redactor.advice,
+        Kind.FACT: redactor.fact,
+        Kind.RULE_ID: redactor.fact,
+        Kind.COMMIT: lambda text: text if re.fullmatch(r"[0-9a-f]{6,40}", text) else redactor.quoted(text),
+        Kind.MODEL: lambda text: redactor.checked(redactor.paths.model(text)),
+        Kind.LABEL: lambda text: redactor.without_names(labels[text]),
+        Kind.COMMAND: lambda text: redactor.checked(commands[text]),
+        Kind.CONFIG: lambda text: redactor.checked(configs.get(text, "")),
+        Kind.CONTEXT: lambda _: "",
+    }
+
+    @cache
+    def shown(text: str, kind: Kind) -> str:
+        return text if text in shipped else treatments[kind](text)
+
+    result: Data = _mapped(data, Kind.QUOTED, shown)
     return result
 
 
-def _strings(data: object) -> set[str]:
-    found: set[str] = set()
-
-    def note(text: str, _: Path) -> str:
-        found.add(text)
-        return text
-
-    _mapped(data, (), note)
-    return found
-
-
-def _mapped(data: Any, path: Path, change: Callable[[str, Path], str]) -> Any:
+def _mapped(data: Any, kind: Kind, change: Callable[[str, Kind], str]) -> Any:
     if type(data) is str:
-        return change(data, path)
-    if isinstance(data, msgspec.Struct):
-        fields = msgspec.structs.asdict(data)
-        return type(data)(**{name: _mapped(value, (*path, name), change) for name, value in fields.items()})
+        return change(data, kind)
+    if isinstance(data, Struct):
+        return _mapped_struct(data, change)
     if isinstance(data, dict):
-        kept = [key for key in data if path[-1:] != ("variables",) or key in RECORDED_VARIABLES]
-        return {_mapped(key, (*path, "id"), change): _mapped(data[key], (*path, str(key)), change) for key in kept}
+        return {
+            _mapped(key, Kind.FACT, change): _mapped(
+                value, Kind.MODEL if (kind, key) == (Kind.FACT, "model") else kind, change
+            )
+            for key, value in data.items()
+        }
     if isinstance(data, tuple | list | set | frozenset):
-        items = [_mapped(item, path, change) for item in data]
+        items = [_mapped(item, kind, change) for item in data]
         return type(data)(*items) if hasattr(data, "_fields") else type(data)(items)
     return data
 
 
-class _Redactor:
-    """A user or host that one string gives away is hidden in all the others too."""
-
-    def __init__(self, texts: set[str], keep_host: bool) -> None:
-        everything = "\n".join(sorted(texts))
-        self._versions = {text for text in texts if private.IPV4.fullmatch(text)}
-        home = os.path.expanduser("~").rstrip("/\\")  # noqa: PTH111 - Path.home raises where there is none
-        self._home = re.compile(rf"(?<![\w.~>-]){re.escape(home)}(?![\w.-])") if len(home) > 3 else None
-        users = {match["name"] for pattern in private.USERS for match in pattern.finditer(everything)}
-        hosts = {match["name"] for pattern in private.HOSTS for match in pattern.finditer(everything)}
-        with suppress(OSError, KeyError, ImportError):  # a container's user may have no name
-            users.add(getpass.getuser())
-        hosts |= set() if keep_host else {platform.node()}
-        hosts = {host for host in hosts if not private.IPV4.fullmatch(host)}
-        hosts |= {host.partition(".")[0] for host in hosts}
-        self._names = [(_any_of(hosts), "<host>"), (_any_of(users), "<user>")]
-        self._cleaned: dict[tuple[str, bool, bool, bool, bool], str] = {}
-
-    def clean(self, text: str, path: Path) -> str:
-        is_word = not _VOCABULARY.isdisjoint(path[-2:])
-        if text and path and not is_word and private.SECRET_NAME.fullmatch(path[-1]):
-            return "<secret>"
-        is_address = bool(path and re.search(r"(?:^|_)(?:ip|addr|address|host|hostname)$", path[-1].lower()))
-        how = (
-            is_word,
-            is_address,
-            not _ADDRESSES_TO_KEEP.isdisjoint(path[-1:]),
-            not _TYPED_BY_THE_USER.isdisjoint(path),
+def _mapped_struct(data: Struct, change: Callable[[str, Kind], str]) -> Struct:
+    if isinstance(data, Environment) and data.variables:  # a report that was handed in may have any
+        data = replace(
+            data, variables={name: value for name, value in data.variables.items() if name in RECORDED_VARIABLES}
         )
-        if (text, *how) not in self._cleaned:
-            self._cleaned[(text, *how)] = self._clean(text, *how)
-        return self._cleaned[(text, *how)]
-
-    def _clean(self, text: str, is_word: bool, is_address: bool, is_link: bool, is_typed: bool) -> str:
-        if is_address and text not in private.LOCAL_HOSTS:
-            return "<host>"
-        if is_word and re.fullmatch(r"[\w.+!*<>=,~-]{0,40}", text) and not private.SECRETS[0].search(text):
-            return text
-        text = private.URL.sub(lambda match: _url(match, is_link), text)
-        text = text if is_link else private.QUERY.sub(lambda match: _without_values(match[0]), text)
-        for pattern in private.SECRETS:
-            text = pattern.sub(lambda match: _hidden(match, "<secret>"), text)
-        for pattern, mark in private.IDENTIFIERS:
-            text = pattern.sub(lambda match, mark=mark: _hidden(match, mark), text)  # type: ignore[misc]
-        if is_typed:
-            text = private.VARIABLE.sub(_variable, text)
-        if is_link:
-            return text
-        text = private.IPV6.sub(_ipv6, private.IPV4.sub(self._ipv4, text))
-        text = self._home.sub("~", text) if self._home else text
-        for patterns, mark in ((private.HOSTS, "<host>"), (private.USERS, "<user>")):
-            for pattern in patterns:
-                text = pattern.sub(lambda match, mark=mark: _hidden(match, mark), text)  # type: ignore[misc]
-        for names, mark in self._names:
-            text = names.sub(mark, text) if names else text
-        return text
-
-    def _ipv4(self, match: re.Match[str]) -> str:
-        """nvidia-curand 10.3.5.147 has the form of an address, and only what stands before it tells them apart."""
-        before = match.string[max(match.start() - 60, 0) : match.start()]
-        is_version = match[0] in self._versions or private.BEFORE_A_VERSION.search(before)
-        if not private.BEFORE_AN_ADDRESS.search(before):
-            is_version = is_version or private.CUDA_LIBRARY_VERSION.match(match.string, match.start())
-        is_address = all(int(part) < 256 for part in match[0].split(".")) and match[0] not in private.LOCAL_HOSTS
-        return "<ip>" if is_address and not is_version else match[0]
+    kinds = _kinds(type(data))
+    fields = {name: _mapped(value, kinds.get(name, Kind.QUOTED), change) for name, value in asdict(data).items()}
+    if isinstance(data, Difference) and data.fact == "model":
+        pairs = zip(data.values, fields["values"], strict=True)
+        fields["values"] = tuple(replace(shown, value=change(each.value, Kind.MODEL)) for each, shown in pairs)
+    result = type(data)(**fields)
+    if (
+        isinstance(data, Fix)
+        and isinstance(result, Fix)
+        and replace(result, summary=data.summary, set=data.set) != data
+    ):
+        # Half a command can do harm: it may uninstall what it then cannot install, or set a path that is not there.
+        return Fix(result.summary + _WITHHELD, set=result.set)
+    return result
 
 
-def _any_of(names: set[str]) -> re.Pattern[str] | None:
-    """Whole words, unless they are everyday ones: a user may be called root, user or torch."""
-    telling = sorted((name for name in names if len(name) > 1 and name.lower() not in private.EVERYDAY), key=len)
-    patterns = [
-        re.escape(name) if len(name) >= _SHORTEST_NAME else rf"(?<=[/\\]){re.escape(name)}(?=[/\\])"
-        for name in reversed(telling[-_MOST_NAMES:])
-    ]
-    return re.compile(rf"(?<![A-Za-z0-9<])(?:{'|'.join(patterns)})(?![A-Za-z0-9>])") if patterns else None
+@cache
+def _kinds(struct: type) -> dict[str, Kind]:
+    tables = (_FIELDS.get(base, {}) for base in struct.__mro__)
+    return {name: kind for table in tables for kind, names in table.items() for name in names.split()}
 
 
-def _hidden(match: re.Match[str], mark: str) -> str:
-    """The match, with the mark for its group `name`, or for all of it if it has none."""
-    if "name" not in match.re.groupindex:
-        return mark
-    if match["name"] in private.LOCAL_HOSTS:
-        return match[0]
-    return match.string[match.start() : match.start("name")] + mark + match.string[match.end("name") : match.end()]
-
-
-def _url(match: re.Match[str], keep_host: bool) -> str:
-    host = match["host"]
-    public = keep_host or not host or host in private.LOCAL_HOSTS or private.PUBLIC_HOST.fullmatch(host)
-    credentials = match["credentials"] and ("git@" if match["credentials"] == "git@" else "<secret>@")
-    return f"://{credentials or ''}{host if public else '<host>'}{match['rest']}"
-
-
-def _without_values(query: str) -> str:
-    return re.sub(r"(?<=[?&])([\w.%-]+=)[^&#]+", r"\1<secret>", query)
-
-
-def _variable(match: re.Match[str]) -> str:
-    harmless = match[1] in RECORDED_VARIABLES or private.HARMLESS_SETTING.fullmatch(match[0])
-    return match[0] if harmless or match["name"].startswith("<") else _hidden(match, "<hidden>")
-
-
-def _ipv6(match: re.Match[str]) -> str:
-    with suppress(ValueError):
-        if ipaddress.IPv6Address(match[0]) and len(re.findall(r"\w+", match[0])) > 2 - match[0].startswith("f"):
-            return "<ip>"
-    return match[0]
+def _distinct(shown: dict[str, str]) -> dict[str, str]:
+    """Inputs whose paths are reduced to the same are numbered."""
+    counts = Counter(shown.values())
+    return {
+        text: each if counts[each] == 1 else f"{each} ({number})"
+        for number, (text, each) in enumerate(shown.items(), 1)
+    }
