@@ -42,7 +42,15 @@ def check(*pasted, **options):
 def holds(answer, facts):
     """`facts` is key=value words; a value of ? is an unknown fact."""
     expected = dict(each.split("=") for each in facts.split())
-    assert {key: spell(answer.job.get(key, "?")) for key in expected} == expected
+    found = {key: spell(answer.job.get(key, "?")) for key in expected}
+    assert found == expected, found
+
+
+def stands(answer, facts):
+    """Like `holds`, but a fact that is only assumed must be written with a ~ after it."""
+    expected = dict(each.split("=") for each in facts.split())
+    found = {key: spell(answer.job.get(key, "?")) + ("~" if key in answer.job_assumed else "") for key in expected}
+    assert found == expected, found
 
 
 def gaps(answer):

@@ -117,7 +117,7 @@ def test_stray_whitespace_is_read_as_it_looks_and_reported(indent):
         ("debug: false\ndistributed_type: FDSP", "line 2: unknown distributed_type 'FDSP'. Did you mean 'FSDP'"),
         ("distributed_type:", "line 1: distributed_type needs a value"),
         ("compute_environment: LOCAL_MACHINE", "line 1: .* no distributed_type"),
-        ("base_model: m\nbf16: ture", "line 2: bf16 must be true or false"),
+        ("model_name_or_path: m\nbf16: ture", "line 2: bf16 must be true or false"),
         ("base_model: m\noptimizer: \u201cadamw\u201d", "line 2: .* curly quotes"),
         ("base_model: m\nday: 2024-13-01", "line 2: day has a value"),
         ('{"zero_optimization": {\n"stage": 5}}', "line 2: zero_stage must be"),

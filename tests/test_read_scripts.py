@@ -11,6 +11,7 @@ from reading import check, gaps, holds, in_a_folder, write  # noqa: F401
 from envdoctor import EnvdoctorError
 from envdoctor.read.dialects import transformers
 from envdoctor.read.script import read_script
+from envdoctor.read.script_options import Inputs
 from envdoctor.read.syntax import parse_python
 
 HEAD = """raise SystemExit("the script was run")
@@ -119,15 +120,14 @@ def test_of_two_models_the_trainers_counts(code, facts):
     holds(check(*STACK, job=write("train.py", HEAD + HALF + code)), facts)
 
 
-def test_the_command_line_outranks_the_script():
+def test_a_flag_that_the_script_never_parses_changes_nothing():
     write("train.py", HEAD + QLORA)
-    answer = check(*STACK, command="python train.py --bf16")
-    holds(answer, "precision=bf16 quantization=4bit")
-    assert (answer.job_sources["precision"], answer.job_sources["quantization"]) == ("the launch command", "train.py")
+    holds(check(*STACK, command="python train.py --bf16"), "precision=fp16 quantization=4bit")
 
 
 def test_parsed_arguments_have_defaults_only_once_the_command_is_known():
-    write("train.py", f"{HEAD}{LOAD}HfArgumentParser((Mine, TrainingArguments))\nTrainer(model, args=parsed)")
+    parses = "mine, parsed = HfArgumentParser((Mine, TrainingArguments)).parse_args_into_dataclasses()"
+    write("train.py", f"{HEAD}{LOAD}{parses}\nTrainer(model, args=parsed)")
     holds(check(*STACK, job="train.py"), "precision=?")
     holds(check(*STACK, command="python train.py"), "precision=fp32")
     holds(check(*STACK, command="python train.py $EXTRA"), "precision=?")
@@ -138,7 +138,7 @@ def test_a_notebook():
     cells = [{"cell_type": "code", "source": each.splitlines(keepends=True)} for each in sources]
     answer = check(job=write("train.ipynb", json.dumps({"cells": [{"cell_type": "markdown", "source": "#"}, *cells]})))
     holds(answer, "quantization=4bit peft=lora")
-    assert ["cell 4, line 1" in gap for gap in answer.unchecked] == [True]
+    assert "cell 4, line 1" in gaps(answer)
 
 
 @pytest.mark.parametrize(
@@ -174,4 +174,6 @@ _EXPRESSIONS = st.recursive(
 @given(st.lists(st.builds("{}{}".format, st.sampled_from(["a = ", "b = ", "if a: ", ""]), _EXPRESSIONS), max_size=5))
 def test_any_script_is_read_or_refused(lines):
     with suppress(EnvdoctorError):
-        transformers.read(read_script(parse_python(HEAD + "\n".join(lines), "t.py"), "t.py", arguments_known=False))
+        transformers.read(
+            read_script(parse_python(HEAD + "\n".join(lines), "t.py"), "t.py", Inputs({}, {}, True)).entries
+        )

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from envdoctor.model.errors import EnvdoctorError, nearest_name, unknown_name
 
 Value = bool | int | str
+Origin = Literal["stated", "default", "set"]  # by a file or a command; by a library; by the user, with --set
 
 OTHER = "other"
 _DTYPES = ("fp32", "fp16", "bf16", "fp8")
@@ -77,22 +78,33 @@ class Job(Struct, frozen=True):
     # Finer settings that the rehearsal and the memory estimate use. They are no job facts, and are not reported:
     # lora_rank, quant_storage (a dtype), use_reentrant, offload_optimizer, offload_parameters, size_unknown.
     options: dict[str, Value] = {}
+    origins: dict[str, Origin] = {}  # a fact that is not listed is stated
 
     @classmethod
-    def stated_by(cls, source: str, facts: Mapping[str, Value | None], *, assumed: bool = False) -> "Job":
+    def stated_by(
+        cls, source: str, facts: Mapping[str, Value | None], *, assumed: bool = False, origin: Origin = "stated"
+    ) -> "Job":
         known = {key: value for key, value in facts.items() if value is not None}
-        return cls(known, dict.fromkeys(known, source), frozenset(known if assumed else ()))
+        origins: dict[str, Origin] = {} if origin == "stated" else dict.fromkeys(known, origin)
+        return cls(known, dict.fromkeys(known, source), frozenset(known if assumed else ()), origins=origins)
 
     def over(self, weaker: "Job") -> "Job":
-        """This job's facts, with its gaps filled from another."""
+        """This job's facts, with its gaps filled from another. What it assumes and the other knows is known."""
+        confirmed = {key for key in self.assumed - weaker.assumed if weaker.facts.get(key) == self.facts.get(key)}
+        ours = self.facts.keys() - confirmed
         facts = weaker.facts | self.facts
         return Job(
             {key: facts[key] for key in KEYS if key in facts},
-            weaker.sources | self.sources,
-            self.assumed | (weaker.assumed - self.facts.keys()),
+            weaker.sources | {key: source for key, source in self.sources.items() if key not in confirmed},
+            (self.assumed - confirmed) | (weaker.assumed - ours),
             self.model or weaker.model,
             weaker.options | self.options,
+            {key: origin for key, origin in weaker.origins.items() if key not in ours}
+            | {key: origin for key, origin in self.origins.items() if key in ours},
         )
+
+    def origin(self, key: str) -> Origin:
+        return self.origins.get(key, "stated")
 
     def cited(self, key: str) -> str:
         """A known fact and its source, as evidence."""
@@ -100,7 +112,12 @@ class Job(Struct, frozen=True):
 
     def without_assumptions(self) -> "Job":
         facts = {key: value for key, value in self.facts.items() if key not in self.assumed}
-        return Job(facts, {key: self.sources[key] for key in facts}, model=self.model, options=self.options)
+        sources = {key: self.sources[key] for key in facts}
+        return Job(facts, sources, model=self.model, options=self.options, origins=self.origins)
+
+    def as_assumed(self) -> "Job":
+        """The same facts as guesses. The options go, since nothing could mark them as such."""
+        return Job(self.facts, self.sources, frozenset(self.facts), self.model, origins=self.origins)
 
 
 def spell(value: Value) -> str:

@@ -5,12 +5,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from envdoctor.model.job import Job
+from envdoctor.model.job import Job, Origin
 
 _Unknown = Enum("_Unknown", "UNKNOWN")
 UNKNOWN = _Unknown.UNKNOWN  # the value of a setting that is only computed when the job runs
 SIZE_UNKNOWN = "size_unknown"  # an option of a job: where `nodes` or `processes` is missing, it could be any number
-BUILDS_ARGUMENTS = "@builds"  # a script has a hand in the trainer's arguments; true if just by one sure call
+BUILDS_ARGUMENTS = (
+    "@builds"  # a script has a hand in the trainer's arguments; true if a call that surely runs builds them
+)
 
 
 def is_uncounted(job: Job) -> bool:
@@ -25,6 +27,8 @@ class Entry(Struct, frozen=True):
     line: int | None = None
     strict: bool = False  # a known program reads it, so a value that makes no sense is a mistake
     rank: int = 0  # the higher one wins
+    assumed: bool = False  # nothing shows that it reaches the library, so its meaning is a guess from its name
+    origin: Origin = "stated"
 
     @property
     def place(self) -> str:
@@ -36,8 +40,9 @@ Entries = dict[str, Entry]  # a nested setting is also listed by its dotted path
 
 class Setup(Struct, frozen=True, kw_only=True):
     accelerate: Entries = {}
-    accelerate_assumed: bool = False
+    accelerate_assumed: bool = False  # nothing shows that `accelerate launch` is given this config
     launcher: Entries = {}  # its flags
+    launched: bool = False  # the command is known, so there are no other flags
     deepspeed: Entries = {}
     trainer: Entries = {}
     trainer_job: Job = Job()  # what the trainer alone would do, without launcher or DeepSpeed config

@@ -1,12 +1,13 @@
 """Tells by its content whose config a file is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.setup import Entries
 from envdoctor.read.dialects import axolotl, llama_recipes, llamafactory, torchtune, transformers
 from envdoctor.read.dialects.statement import Statement
 
+OWN = "own"  # the kind of a config that only the user's script understands
 TRAINERS: dict[str, Callable[[Entries], Statement]] = {
     "axolotl": axolotl.read,
     "llamafactory": llamafactory.read,
@@ -14,26 +15,72 @@ TRAINERS: dict[str, Callable[[Entries], Statement]] = {
     "llama-recipes": llama_recipes.read,
     "transformers": transformers.read,
 }
-# The first kind that has one of its keys in the file.
-_MARKS = {
-    "accelerate": "distributed_type compute_environment num_machines",
-    "torchtune": "model._component_ checkpointer._component_",
-    "axolotl": "base_model",
-    "llamafactory": "finetuning_type cutoff_len quantization_bit lora_target",
-    "deepspeed": "zero_optimization train_micro_batch_size_per_gpu fp16.enabled bf16.enabled steps_per_print",
-    "transformers": "model_name_or_path per_device_train_batch_size num_train_epochs use_peft",
-    "model": "model_type architectures",
-}
+_TORCHTUNE = ("model._component_", "checkpointer._component_")
+_AXOLOTL = (
+    *("datasets", "pretraining_dataset", "sequence_len", "sample_packing", "adapter", "flash_attention", "rl"),
+    *("lora_target_linear", "dataset_prepared_path"),
+)
+_LLAMAFACTORY = ("finetuning_type", "stage", "template", "cutoff_len", "quantization_bit", "lora_target")
+_LLAMAFACTORY_V1 = (
+    *("model_class", "peft_config.name", "dist_config.name", "quant_config.name", "kernel_config.name"),
+    *("init_config.name", "optim_config.name", "sample_backend", "batching_strategy"),
+)
+_DEEPSPEED = ("zero_optimization", "train_micro_batch_size_per_gpu", "fp16.enabled", "bf16.enabled", "steps_per_print")
+_TRANSFORMERS = ("model_name_or_path", "per_device_train_batch_size", "num_train_epochs", "use_peft")
+_MODEL = ("model_type", "architectures")
+# Scripts of all kinds have settings with these names.
+_COMMON = ("base_model", "cutoff_len", "quantization_bit", "lora_target", "learning_rate", "output_dir", "lora_r")
 
 
 def kind_of(entries: Entries) -> str | None:
-    kind = next((kind for kind, keys in _MARKS.items() if not entries.keys().isdisjoint(keys.split())), None)
-    if kind == "transformers" and entries.keys() >= {"stage", "template"}:
-        return "llamafactory"
-    if kind == "accelerate" and "distributed_type" not in entries:
+    """The program that a config looks as if it were written for."""
+
+    def count(keys: Iterable[str]) -> int:
+        return sum(key in entries for key in keys)
+
+    if "distributed_type" in entries:
+        return "accelerate"
+    if "compute_environment" in entries:
         place = next(iter(entries.values())).place
         raise EnvdoctorError(f"{place}: this accelerate config has no distributed_type, which accelerate requires")
-    return kind
+    if count(_TORCHTUNE):
+        return "torchtune"
+    if "base_model" in entries and count(_AXOLOTL) and not _has_other_data(entries):
+        return "axolotl"
+    if llamafactory.is_v1(entries) and count(_LLAMAFACTORY_V1) + count(("train_dataset", "cutoff_len")) > 1:
+        return "llamafactory"
+    if "finetuning_type" in entries or ("model_name_or_path" in entries and count(_LLAMAFACTORY) > 1):
+        return "llamafactory"
+    if count(_DEEPSPEED) and not count((*_TRANSFORMERS, *_COMMON)):
+        return "deepspeed"
+    if count(_TRANSFORMERS):
+        return "transformers"
+    if count(_COMMON) and "architectures" not in entries:
+        return OWN
+    return "model" if count(_MODEL) else None
+
+
+def _has_other_data(entries: Entries) -> bool:
+    """Does it name its training data in a way that axolotl does not?"""
+    if _lists_datasets(entries):
+        return False
+    return any(key.startswith(("data", "train_data", "train_file")) and key not in _AXOLOTL for key in entries)
+
+
+def _lists_datasets(entries: Entries) -> bool:
+    listed = entries["datasets"].value if "datasets" in entries else None
+    return "pretraining_dataset" in entries or (isinstance(listed, list) and any(isinstance(d, dict) for d in listed))
+
+
+def is_unmistakable(kind: str, entries: Entries) -> bool:
+    """Does the config have all that its program needs, so that it is hardly some script's own?"""
+    if kind == "axolotl":
+        return _lists_datasets(entries)
+    if kind == "llamafactory" and llamafactory.is_v1(entries):
+        return "train_dataset" in entries and not entries.keys().isdisjoint(_LLAMAFACTORY_V1)
+    if kind == "llamafactory":
+        return "model_name_or_path" in entries and sum(key in entries for key in _LLAMAFACTORY) > 1
+    return kind == "torchtune" or "model_name_or_path" in entries
 
 
 def unrecognised(entries: Entries, name: str) -> EnvdoctorError:

@@ -43,9 +43,17 @@ _DEFAULTS: dict[str, list[tuple[str | None, Facts]]] = {
         (None, _PLAIN | {"peft": "lora", "gradient_checkpointing": True, "trainer": "sft"}),
         (None, {"precision": "fp32", "batch_size": 8}),
     ],
+    "llamafactory-v1": [
+        (None, {key: value for key, value in _TRL.items() if key != "evaluation"} | {"batch_size": 1}),
+        ("<0.9.5", {"precision": "fp32"}),
+        (">=0.9.5", {"precision": "bf16", "gradient_checkpointing": True}),
+    ],
+    # It replaces the defaults of TRL's configs with its own, which differ between releases.
+    "unsloth": [(None, {key: value for key, value in _TRL.items() if key != "gradient_accumulation"})],
     "torchtune": [(None, {"quantization": "none", "peft": "none", "compile": False, "evaluation": False})],
     "llama-recipes": [(None, {"quantization": "none", "peft": "none", "gradient_accumulation": 1})],
 }
+_FLASH_PACKAGES = {"flash_attention_2": "flash-attn", "flash_attention_3": "flash-attn-3"}
 _TRL_LOADS_FP32 = ">=0.27"
 _FSDP2_BY_DEFAULT = ">=5.10"
 _NAMED_AS_QUANTIZED = re.compile(r"gptq|awq|bnb|[48]-?bit|int[48]|fp[48]|w[48]a\d|gpt-oss", re.IGNORECASE)
@@ -53,45 +61,54 @@ _NAMED_AS_QUANTIZED = re.compile(r"gptq|awq|bnb|[48]-?bit|int[48]|fp[48]|w[48]a\
 
 def with_defaults(reading: Reading, packages: Mapping[str, str]) -> tuple[Job, Setup]:
     job, setup = _filled_in(reading, packages)
+    if reading.defaults and reading.defaults.program == "llamafactory" and _falls_back(job, packages):
+        job = without(job, {"attention"}).over(Job(model=job.model, options=job.options))
     return as_prepared(job, setup.trainer), setup
+
+
+def _falls_back(job: Job, packages: Mapping[str, str]) -> bool:
+    """LLaMA-Factory leaves the attention to transformers if the FlashAttention that it is asked for is missing."""
+    package = _FLASH_PACKAGES.get(str(job.facts.get("attention")))
+    return package is not None and package not in packages and job.origin("attention") != "set"
 
 
 def _filled_in(reading: Reading, packages: Mapping[str, str]) -> tuple[Job, Setup]:
     job = reading.job.over(_unless_open(reading.implied, reading))
     if reading.defaults is None:
         return job.over(_checkpoint_dtype(job, reading)), reading.setup
-    library = reading.defaults
+    library, assumed = reading.defaults
     if library == "either":
-        library = "trl" if "trl" in packages or job.facts.get("framework") == "trl" else "transformers"
+        library = "trl" if "trl" in packages else "transformers"
     defaults = _of_version(library, packages)
     if word(reading.setup.trainer.get("bf16")) in ("false", "no", "0") and library == "trl":
         # Still no more than a default: with both switches off, the launcher's precision holds.
-        defaults = Job.stated_by(_source(library, packages), {"precision": "fp32"}).over(defaults)
-    if reading.defaults == "either" and "framework" not in job.facts:
-        # The file suits both libraries, and they differ in these.
-        defaults = replace(defaults, assumed=frozenset(defaults.facts.keys() & {"precision", "gradient_checkpointing"}))
+        defaults = _by_default(library, packages, {"precision": "fp32"}).over(defaults)
+    if assumed:
+        defaults = defaults.as_assumed()
     defaults = _unless_open(defaults, reading)
     if not job.model and _NAMED_AS_QUANTIZED.search(str(job.facts.get("model", ""))):
         defaults = without(defaults, {"quantization"})
     job = _fsdp_version(job, reading, packages).over(job).over(defaults)
-    job = job.over(_checkpoint_dtype(job, reading)).over(
-        _unless_open(_weights(job, library, reading, packages), reading)
-    )
+    weights = _unless_open(_weights(job, library, reading, packages), reading)
+    if assumed or not job.assumed.isdisjoint(("quantization", "peft")):
+        weights = weights.as_assumed()
+    job = job.over(_checkpoint_dtype(job, reading)).over(weights)
     return job, replace(reading.setup, trainer_job=reading.setup.trainer_job.over(defaults))
 
 
-def _source(library: str, packages: Mapping[str, str]) -> str:
-    release = ".".join(map(str, numbers(packages.get(library, ""))[:2]))
-    return " ".join(filter(None, (library, release, "default")))
+def _by_default(library: str, packages: Mapping[str, str], facts: Mapping[str, Value | None]) -> Job:
+    package = library.removesuffix("-v1")
+    release = ".".join(map(str, numbers(packages.get(package, ""))[:2]))
+    return Job.stated_by(" ".join(filter(None, (package, release, "default"))), facts, origin="default")
 
 
 def _is(library: str, bounds: str, packages: Mapping[str, str]) -> bool:
-    return place(packages.get(library), bounds) is Placement.INSIDE
+    return place(packages.get(library.removesuffix("-v1")), bounds) is Placement.INSIDE
 
 
 def _of_version(library: str, packages: Mapping[str, str]) -> Job:
     rows = [facts for bounds, facts in _DEFAULTS[library] if bounds is None or _is(library, bounds, packages)]
-    return Job.stated_by(_source(library, packages), {key: value for row in rows for key, value in row.items()})
+    return _by_default(library, packages, {key: value for row in rows for key, value in row.items()})
 
 
 def _unless_open(job: Job, reading: Reading) -> Job:
@@ -103,14 +120,15 @@ def _fsdp_version(job: Job, reading: Reading, packages: Mapping[str, str]) -> Jo
     trainer = reading.setup.trainer
     unversioned = "fsdp" in trainer and trainer.keys().isdisjoint(spellings("version"))
     launched = word(reading.setup.accelerate.get("distributed_type")) == "fsdp"
-    by_trainer = job.facts.get("distributed") == "fsdp" and job.sources["distributed"] != "--set" and not launched
+    by_trainer = job.facts.get("distributed") == "fsdp" and job.origin("distributed") != "set" and not launched
     if (
         unversioned
         and by_trainer
-        and reading.defaults != "axolotl"
+        and job.facts.get("framework") != "axolotl"
         and _is("transformers", _FSDP2_BY_DEFAULT, packages)
     ):
-        return Job.stated_by(job.sources["distributed"], {"distributed": "fsdp2"})
+        assumed = "distributed" in job.assumed
+        return Job.stated_by(job.sources["distributed"], {"distributed": "fsdp2"}, assumed=assumed)
     return Job()
 
 
@@ -118,13 +136,15 @@ def _weights(job: Job, library: str, reading: Reading, packages: Mapping[str, st
     if library in ("axolotl", "llamafactory"):
         # Both keep what they train in fp32 under fp16, and LLaMA-Factory does under bf16 too.
         halved = job.facts.get("precision") == "bf16" and (library == "axolotl" or job.facts.get("peft") != "none")
-        return Job.stated_by(_source(library, packages), {"weights_dtype": "bf16" if halved else None})
+        return _by_default(library, packages, {"weights_dtype": "bf16" if halved else None})
+    if library == "llamafactory-v1":
+        return _by_default(library, packages, {"weights_dtype": "fp32" if job.facts.get("peft") == "none" else None})
     if library not in ("transformers", "trl") or job.facts.get("quantization") != "none":
         return Job()
     if library == "trl" and "@loads" not in reading.setup.trainer and _is("trl", _TRL_LOADS_FP32, packages):
-        return Job.stated_by(_source("trl", packages), {"weights_dtype": "fp32"})
+        return _by_default("trl", packages, {"weights_dtype": "fp32"})
     if _is("transformers", "<5", packages):
-        return Job.stated_by(_source("transformers", packages), {"weights_dtype": "fp32"})
+        return _by_default("transformers", packages, {"weights_dtype": "fp32"})
     return _stored_dtype(job) if "@loads" in reading.setup.trainer and "transformers" in packages else Job()
 
 
@@ -136,5 +156,6 @@ def _stored_dtype(job: Job) -> Job:
     """What `dtype="auto"` comes to."""
     if job.model and isinstance(dtype := job.model.config.get("dtype") or job.model.config.get("torch_dtype"), str):
         with suppress(EnvdoctorError):
-            return Job.stated_by(job.model.source, {"weights_dtype": parse_fact("weights_dtype", dtype)})
+            facts = {"weights_dtype": parse_fact("weights_dtype", dtype)}
+            return Job.stated_by(job.model.source, facts, assumed="model_type" in job.assumed)
     return Job()

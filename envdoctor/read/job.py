@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
@@ -15,13 +16,15 @@ from envdoctor.read.dialects.statement import Statement
 from envdoctor.read.entries import layered
 from envdoctor.read.job_files import JobFiles
 from envdoctor.read.job_model import with_model
-from envdoctor.read.job_trainer import framework_of, read_or_leave_gap, read_trainer, whose_defaults
+from envdoctor.read.job_trainer import Defaults, read_or_leave_gap, read_trainer
 from envdoctor.read.launchers import Launch
 from envdoctor.read.notebook import Notebook
 from envdoctor.read.paths import locate
 from envdoctor.read.processes import doubt_hidden_counts, gpu_limit, implied_by_accelerate, process_facts, size_unknown
 from envdoctor.read.references import References
 from envdoctor.read.subsets import only
+
+_WITHOUT_TRAINER = ("torchtune", "llama-recipes", "llamafactory-v1")
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -30,7 +33,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     job: Job
     implied: Job  # by the launcher, unless anything says otherwise
     open: Entries  # facts that are set, but not to a known value
-    defaults: str | None  # the program whose defaults apply; `either` of TRL and transformers
+    defaults: Defaults | None
     setup: Setup
     launch: Launch | None
     scripts: tuple[tuple[str, ast.Module], ...]
@@ -48,7 +51,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     references, launch = References(files, here=here), files.launch
     if launch:
         references.follow(launch)
-    dialect, trainer = read_trainer(files, references)
+    trainer, defaults, understood = read_trainer(files, references)
 
     assumed = here and not launch and "accelerate" not in files.configs
     flags = launch.flags if launch else {}
@@ -65,21 +68,26 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     elif launch:
         counted, implied = process_facts(launch, files.scripts)
 
-    engine_job = _as_assumed(engine.job) if assumed and not own_engine else engine.job
+    if not understood and implied.facts.get("distributed") == "ddp":  # the ranks may as well shard the model
+        implied = replace(implied, assumed=implied.assumed | {"distributed"})
+
+    engine_job = engine.job.as_assumed() if assumed and not own_engine else engine.job
     # DeepSpeed builds the optimizer that its own config names, and the trainer's is not used.
-    ranked = [framework_of(dialect, files), only(engine_job, {"optimizer"}), trainer.job, engine_job, counted]
-    job = _over_accelerate(reduce(Job.over, ranked), _as_assumed(accelerated.job) if assumed else accelerated.job)
+    ranked = [only(engine_job, {"optimizer"}), trainer.job, engine_job, counted]
+    job = _over_accelerate(reduce(Job.over, ranked), accelerated.job.as_assumed() if assumed else accelerated.job)
     if size_unknown(launch, accelerated):
         job = job.over(Job(options={SIZE_UNKNOWN: True}))
-    defaults = None if files.partly_read else whose_defaults(dialect, trainer.entries, launch)
+    if files.partly_read:
+        defaults = None
     setup = Setup(
         accelerate=config,
-        accelerate_assumed=assumed,
+        accelerate_assumed=assumed or bool(launch and launch.launcher != "accelerate"),
         launcher=flags,
+        launched=launch is not None,
         deepspeed=engine.entries,
         trainer=trainer.entries,
         trainer_job=trainer.job,
-        uses_trainer=defaults not in (None, "torchtune"),
+        uses_trainer=bool(defaults and defaults.program not in _WITHOUT_TRAINER),
         gpu_limit=gpu_limit(launch, launcher),
         scheduled=bool(launch and set(launch.wrappers) & set(SCHEDULERS)),
         blemishes=tuple(files.blemishes),
@@ -119,7 +127,7 @@ def _accelerate_config(files: JobFiles, references: References, trainer: Stateme
 def _deepspeed_config(files: JobFiles, references: References, trainer: Entries) -> Entries:
     if "deepspeed" in files.configs:
         return files.configs["deepspeed"]
-    for key in ("deepspeed", "deepspeed_config"):
+    for key in ("deepspeed", "deepspeed_config", "dist_config.config_file"):
         if table := references.table(trainer, key):
             return table
     return {}
@@ -130,10 +138,6 @@ def _launchers_deepspeed_config(references: References, accelerated: Statement) 
     if named and accelerated.job.facts.get("distributed") == "deepspeed" and (path := references.find(named)):
         return references.parse(path)
     return {}
-
-
-def _as_assumed(job: Job) -> Job:
-    return Job(job.facts, job.sources, frozenset(job.facts))
 
 
 def _over_accelerate(job: Job, accelerated: Job) -> Job:

@@ -18,6 +18,8 @@ def with_model(job: Job, settings: Job, trainer: Statement, references: Referenc
         if "model" not in settings.facts:
             entry = trainer.first("checkpointer.checkpoint_dir") or entry  # torchtune's `model` is a builder
         model = _find_model(entry, references)
+        if "model" in named.assumed:
+            model = model.as_assumed()
     # A checkpoint that is quantized stays so, though the job quantizes nothing itself.
     return only(model, {"quantization"}).over(job).over(model)
 

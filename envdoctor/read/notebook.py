@@ -46,7 +46,7 @@ def read_notebook(text: str, name: str) -> Notebook:
         if header := _SHELL_CELL.match(code):
             shell.append(code[header.end() :])
             continue
-        shell += [magic[3] for magic in _MAGIC.finditer(code) if magic[2] == "!"]
+        shell += [magic[3] for magic in _MAGIC.finditer(code) if magic[2] == "!" or magic[3].startswith("pip ")]
         code = _MAGIC.sub(lambda magic: f"{magic[1]}pass" + "\n" * magic[3].count("\n"), code)
         try:
             parse_python(code, f"{name}, cell {number}")

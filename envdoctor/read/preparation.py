@@ -13,11 +13,16 @@ def as_prepared(job: Job, script: Entries) -> Job:
     # prepare_model_for_kbit_training casts an unquantized model to fp32, and turns checkpointing on for the others.
     if ("@upcasts" in script or (kbit and not quantized)) and job.facts.get("weights_dtype") != "fp32":
         doubted.add("weights_dtype")
+    if "@recasts" in script:
+        doubted.add("weights_dtype")
     if kbit and kbit.value and quantization != "none" and job.facts.get("gradient_checkpointing") is not True:
         doubted.add("gradient_checkpointing")
     if "@freezes" in script and job.facts.get("peft") == "none":
         doubted.add("peft")
-    kept = without(job, {key for key in doubted if job.sources.get(key) != "--set"})
+    if "@quantizes" in script and quantization == "none":
+        doubted.add("quantization")
+    kept = without(job, {key for key in doubted if job.origin(key) != "set"})
     if kbit and kbit.value is True and quantized:
-        kept = kept.over(Job.stated_by(kbit.source, {"gradient_checkpointing": True}))
+        assumed = "quantization" in job.assumed
+        kept = kept.over(Job.stated_by(kbit.source, {"gradient_checkpointing": True}, assumed=assumed))
     return kept.over(Job(model=job.model, options=job.options))

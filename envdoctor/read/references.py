@@ -8,7 +8,7 @@ from envdoctor.knowledge.files import read_text
 from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.setup import Entries, Entry
 from envdoctor.read.command import COMMAND
-from envdoctor.read.configs import TRAINERS, kind_of
+from envdoctor.read.configs import OWN, TRAINERS, kind_of
 from envdoctor.read.dialects.statement import undecided
 from envdoctor.read.entries import below, entries_of
 from envdoctor.read.job_files import CONFIG_SUFFIXES, JobFiles
@@ -31,6 +31,7 @@ class References:
         self.files = files
         self.here = here  # the job runs on this machine, so what it names should be there
         self.folder = files.launch.folder if files.launch else ""
+        self.config_missing = False  # the launch names a config for its trainer that was not read
 
     def find(self, entry: Entry, *, required: bool = False) -> str | None:
         """The file that a setting names. One that is not there leaves a gap in the check."""
@@ -52,11 +53,13 @@ class References:
         named += [launch.arguments[flag] for flag in _CONFIG_FLAGS if flag in launch.arguments]
         for entry in named:
             is_file = str(entry.value).endswith(CONFIG_SUFFIXES)
-            if not is_file and launch.dialect == "torchtune" and entry is launch.arguments.get("config"):
-                self.files.gaps.append(f"torchtune's own config {entry.value} was not read; copy it with `tune cp`")
-            elif is_file and (path := self.find(entry, required=bool(launch.dialect))):
+            if is_file and (path := self.find(entry, required=bool(launch.dialect))):
                 with self.files.gap_on_error(named_by_user=False):
                     self._follow_config(path, launch.dialect)
+            elif is_file or entry is launch.arguments.get("config"):
+                self.config_missing = True
+                if not is_file and launch.dialect == "torchtune":
+                    self.files.gaps.append(f"torchtune's own config {entry.value} was not read; copy it with `tune cp`")
 
     def parse(self, path: str) -> Entries:
         """The settings in a file that the job names. One that cannot be parsed has none, and leaves a gap."""
@@ -78,10 +81,7 @@ class References:
     def _follow_config(self, path: str, dialect: str | None) -> None:
         entries = self.files.parse(path)
         kind = dialect or kind_of(entries)
-        if kind in (*TRAINERS, "deepspeed"):
-            self.files.merge(kind, entries)
-        else:
-            self.files.gaps.append(f"{path} is in a form of the script's own, so what it sets is unknown")
+        self.files.merge(kind if kind and kind in (*TRAINERS, "deepspeed") else OWN, entries)
 
     def accelerate_config(self, named: Entry) -> Entries:
         if isinstance(named.value, str) and named.value in _TRL_PRESETS and not locate(named.value):
@@ -103,9 +103,10 @@ class References:
         if isinstance(entry.value, dict):
             return below(entries, key)
         path = self.find(entry) if str(entry.value).lower() not in ("none", "false") else None
-        return self.parse(path) if path else {}
+        table = self.parse(path) if path else {}
+        return {name: replace(each, assumed=entry.assumed) for name, each in table.items()}
 
     def with_table(self, entries: Entries, key: str) -> Entries:
         """The settings, with such a table nested in them."""
-        rank = entries[key].rank if key in entries else 0
-        return entries | {f"{key}.{name}": replace(each, rank=rank) for name, each in self.table(entries, key).items()}
+        table = self.table(entries, key)
+        return entries | {f"{key}.{name}": replace(each, rank=entries[key].rank) for name, each in table.items()}

@@ -5,7 +5,7 @@ import re
 
 from envdoctor.read.syntax import Call, Source
 
-_LOADER = re.compile(r"\b(AutoModel\w*|AutoPeftModel\w*|Fast\w*Model|\w+For[A-Z]\w+|\w+LMHeadModel)\.from_pretrained$")
+_LOADER = re.compile(r"(?!Peft)(AutoModel\w*|AutoPeftModel\w*|FastSentenceTransformer|\w+For[A-Z]\w+|\w+Model)")
 _UPCASTERS = ("cast_mixed_precision_params", "cast_training_params")
 _HOLDS_WEIGHTS = re.compile(r"model|module|layer|param|weight|lora|adapter", re.IGNORECASE)
 _FREEZES = re.compile(r"(^|_)freeze(_|$)")
@@ -21,21 +21,25 @@ def trained_model(source: Source, trainer: Call | None) -> ast.expr | None:
 
 def loaders_of(source: Source, trainer: Call | None) -> list[Call]:
     """The `from_pretrained` calls that the trained model may come from."""
-    loaders = [call for call in source.calls if _LOADER.search(call.path)]
+    loaders = [call for call in source.calls if call.name == "from_pretrained" and _is_model_class(call.path)]
     if model := trained_model(source, trainer):
-        loaders = _behind(source, model, loaders)
+        loaders = calls_behind(source, model, loaders)
     else:
-        loaders = _behind(source, ast.Name("model"), loaders) or loaders
+        loaders = calls_behind(source, ast.Name("model"), loaders) or loaders
     # Later ones reload or merge what was trained.
     return [call for call in loaders if trainer and call.node.lineno <= trainer.node.lineno] or loaders
 
 
-def _behind(source: Source, model: ast.expr, loaders: list[Call]) -> list[Call]:
-    """The loaders that an expression leads back to, through assignments and the script's own functions."""
-    ends = {call.node for call in loaders}
+def _is_model_class(method: str) -> bool:
+    return bool(_LOADER.fullmatch(method.rpartition(".")[0].rpartition(".")[2]))
+
+
+def calls_behind(source: Source, start: ast.expr, calls: list[Call]) -> list[Call]:
+    """Those of the calls that an expression leads back to, through assignments and the script's own functions."""
+    ends = {call.node for call in calls}
     seen: set[ast.AST] = set()
     names: set[str] = set()
-    pending: list[ast.AST] = [model]
+    pending: list[ast.AST] = [start]
     while pending:
         node = pending.pop()
         if node in seen:
@@ -47,7 +51,7 @@ def _behind(source: Source, model: ast.expr, loaders: list[Call]) -> list[Call]:
             names.add(name)
             pending += source.origins.get(name, [])
         pending += ast.iter_child_nodes(node)
-    return [call for call in loaders if call.node in seen]
+    return [call for call in calls if call.node in seen]
 
 
 def upcasts(source: Source) -> bool:

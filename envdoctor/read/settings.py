@@ -14,4 +14,4 @@ def read_settings(settings: Iterable[str]) -> Job:
             raise EnvdoctorError(f"--set takes KEY=VALUE, such as precision=bf16, not {setting!r}")
         key = name.strip().lower().replace("-", "_")
         facts[key] = parse_fact(key, value)
-    return Job.stated_by("--set", facts)
+    return Job.stated_by("--set", facts, origin="set")

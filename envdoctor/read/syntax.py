@@ -1,30 +1,56 @@
-"""The calls in Python source and their literal arguments, from its syntax tree. Nothing is run."""
+"""The calls in Python source and the values of their arguments, from its syntax tree. Nothing is run."""
 
 import ast
+import operator
 import warnings
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.setup import UNKNOWN
+from envdoctor.read.control_flow import Branch, Context, Scope, live_nodes
 
 MORE = "**"  # among a call's arguments where it is given some that cannot be seen
 _MAX_STEPS = 200  # of working out one value, since names may refer to one another without end
-_MAX_WORK = 1_000_000  # steps for a whole script, since one large value may be named in many places
+# Steps for a whole script, since one large value may be named in many places.
+_BASE_WORK, _WORK_PER_NODE = 500_000, 50
 _LONGEST_TEXT = 4096
 _LONGEST_NAME = 200
-_BRANCHES = (ast.If, ast.IfExp, ast.ExceptHandler, ast.Match, ast.BoolOp)
+_MUTATORS = ("update", "pop", "popitem", "setdefault", "clear", "append", "extend", "insert", "remove")
+_COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
 
 
 class Call(NamedTuple):
     path: str  # the dotted name, with imports resolved
     node: ast.Call
-    conditional: bool
+    branch: Branch
 
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
+
+    @property
+    def conditional(self) -> bool:
+        return not self.branch.certain
+
+
+class _Binding(NamedTuple):
+    position: tuple[int, int]
+    branch: Branch
+    value: ast.expr | None  # None if it is not a plain assignment
 
 
 def parse_python(text: str, name: str) -> ast.Module:
@@ -39,76 +65,131 @@ def parse_python(text: str, name: str) -> ast.Module:
 
 
 class Source:
-    def __init__(self, tree: ast.Module, name: str) -> None:
+    """An index of the code in a script that may run, given the outcome of the tests in `decided`."""
+
+    def __init__(self, tree: ast.Module, name: str, decided: Mapping[ast.expr, bool]) -> None:
         self.name = name
-        self._work = 0
         self.imports: dict[str, str] = {}
-        self.classes: list[ast.ClassDef] = []
-        self.bindings: dict[str, list[ast.expr | None]] = defaultdict(list)  # None: bound to who knows what
-        self.altered: set[tuple[str, str]] = set()  # (name, attribute) that is assigned to somewhere
+        self.star_imports: list[str] = []
+        self.classes: dict[str, ast.ClassDef] = {}
+        self.tests: list[ast.expr] = []  # of each `if`
+        self.altered: dict[str, set[str]] = defaultdict(set)  # for each attribute, the names on which it is assigned
         self.origins: dict[str, set[ast.AST]] = defaultdict(set)  # all that a dotted name may get its value from
+        self.returns: dict[str, list[ast.expr]] = defaultdict(list)  # by the function's name
         self.statements: set[ast.expr] = set()  # expressions whose value is dropped
-        nodes = list(_walk(tree))
+        # The names that hold the parsed command line, and the attributes that they are known to have.
+        self.namespaces: set[str] = set()
+        self.options: dict[str, Any] = {}
+        self._assigned: dict[str, list[ast.expr]] = defaultdict(list)  # by attribute
+        self._bindings: dict[tuple[Scope, str], list[_Binding]] = defaultdict(list)
+        self._mutated: set[str] = set()  # names whose value changes in a way that is not followed
+        self._mutated_keys: dict[str, dict[str, ast.expr]] = defaultdict(dict)
+        self._contexts: dict[ast.Name, Context] = {}
+        nodes = live_nodes(tree, decided)
+        self._work_limit = self._work_left = _BASE_WORK + _WORK_PER_NODE * len(nodes)
+        for node, _ in nodes:
+            self._note_import(node)
         plain = {
-            id(target): node.value
-            for node, conditional in nodes
-            if isinstance(node, ast.Assign | ast.AnnAssign) and not conditional
+            target: node.value
+            for node, _ in nodes
+            if isinstance(node, ast.Assign | ast.AnnAssign)
             for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         }
-        for node, _ in nodes:
-            self._note(node, plain)
-        for node, _ in nodes:
-            self._note_origin(node)
-        self.calls = [Call(self.path(node.func), node, maybe) for node, maybe in nodes if isinstance(node, ast.Call)]
+        for node, context in nodes:
+            if isinstance(node, ast.expr | ast.arg):
+                self._note_expression(node, context, plain)
+            else:
+                self._note_statement(node, context)
+        for bindings in self._bindings.values():
+            bindings.sort(key=lambda binding: binding.position)
+        self.calls = [Call(self.path(node.func), node, at.branch) for node, at in nodes if isinstance(node, ast.Call)]
         self.calls.sort(key=lambda call: (call.node.lineno, call.node.col_offset))
         self._note_parameters({node.name: node for node, _ in nodes if isinstance(node, ast.FunctionDef)})
 
     def _spend(self, steps: int) -> None:
-        self._work += steps
-        if self._work > _MAX_WORK:
-            raise EnvdoctorError(f"{self.name}: reading its arguments takes more than the limit of {_MAX_WORK:,} steps")
+        self._work_left -= steps
+        if self._work_left < 0:
+            limit = f"the limit of {self._work_limit:,} steps"
+            raise EnvdoctorError(f"{self.name}: reading its arguments takes more than {limit}")
 
-    def _note(self, node: ast.AST, plain: dict[int, ast.expr | None]) -> None:
+    def _note_import(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                package = alias.name.partition(".")[0]
+                self.imports[alias.asname or package] = alias.name if alias.asname else package
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            for alias in node.names:
+                if alias.name == "*":
+                    self.star_imports.append(module)
+                else:
+                    self.imports[alias.asname or alias.name] = f"{module}.{alias.name}"
+
+    def _note_expression(
+        self, node: ast.expr | ast.arg, context: Context, plain: Mapping[ast.expr, ast.expr | None]
+    ) -> None:
         match node:
-            case ast.Import(names=names):
-                self.imports |= {each.asname or each.name: each.name for each in names}
-            case ast.ImportFrom(module=module, names=names):
-                self.imports |= {each.asname or each.name: f"{module or ''}.{each.name}" for each in names}
-            case ast.ClassDef():
-                self.classes.append(node)
-            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
-                self.bindings[name].append(plain.get(id(node)))
-            case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
-                self.bindings[name].append(None)
-            case ast.Attribute(value=ast.Name(id=name), attr="update" | "pop" | "setdefault"):
-                self.bindings[name].append(None)
-            case ast.Attribute(value=ast.Name(id=name), attr=attribute, ctx=ast.Store()):
-                self.altered.add((name, attribute))
+            case ast.Name(ctx=ast.Load()):
+                self._contexts[node] = context
+            case ast.Name(id=name) | ast.arg(arg=name):
+                value = plain.get(node) if isinstance(node, ast.Name) else None
+                end = value or node  # in `x = f(x)`, the second x is still the old one
+                position = (end.end_lineno or 0, end.end_col_offset or 0)
+                self._bindings[context.scope, name].append(_Binding(position, context.branch, value))
+            case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store() | ast.Del(), slice=key):
+                if isinstance(key, ast.Constant) and isinstance(key.value, str):
+                    self._mutated_keys[name][key.value] = node
+                else:
+                    self._mutated.add(name)
+            case ast.Subscript(ctx=ast.Store() | ast.Del(), value=inner):
+                self._mutated.add(_root_name(inner))
+            case ast.Attribute(ctx=ast.Store()):
+                self.altered[node.attr].add(self.path(node.value))
+            case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="pop"), args=[ast.Constant(str(key)), *_]):
+                self._mutated_keys[name][key] = node
+            case ast.Call(func=ast.Attribute(value=receiver, attr=method)) if method in _MUTATORS:
+                self._mutated.add(_root_name(receiver))
+            case ast.IfExp(test=test):
+                self.tests.append(test)
 
-    def _note_origin(self, node: ast.AST) -> None:
+    def _note_statement(self, node: ast.AST, context: Context) -> None:
         match node:
             case ast.Assign(targets=targets, value=value):
                 for target in targets:
-                    for each in target.elts if isinstance(target, ast.Tuple | ast.List) else [target]:
-                        self.origins[self.path(each)].add(value)
+                    for part in target.elts if isinstance(target, ast.Tuple | ast.List) else [target]:
+                        self._note_assignment(part, value)
             case ast.AnnAssign(target=target, value=ast.expr() as value):
-                self.origins[self.path(target)].add(value)
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+                self._note_assignment(target, value)
+            case ast.FunctionDef(name=name):
                 self.origins[name].add(node)
+            case ast.ClassDef(name=name):
+                self.origins[name].add(node)
+                self.classes[self.imports.get(name, name)] = node  # `class Trainer(Trainer)` hides the import
+            case ast.Return(value=ast.expr() as value):
+                self.returns[context.scope.name].append(value)
             case ast.Expr(value=value):
                 self.statements.add(value)
+            case ast.Global(names=names) | ast.Nonlocal(names=names):
+                self._mutated.update(names)
+            case ast.If(test=test):
+                self.tests.append(test)
+
+    def _note_assignment(self, target: ast.expr, value: ast.expr) -> None:
+        self.origins[self.path(target)].add(value)
+        if isinstance(target, ast.Attribute):
+            self._assigned[target.attr].append(value)
 
     def _note_parameters(self, functions: dict[str, ast.FunctionDef]) -> None:
         for call in self.calls:
             if function := functions.get(call.path):
-                by_position = zip((each.arg for each in function.args.args), call.node.args, strict=False)
-                for name, value in (dict(by_position) | self.keywords(call.node)).items():
+                given = dict(zip((each.arg for each in function.args.args), call.node.args, strict=False))
+                given |= {keyword.arg: keyword.value for keyword in call.node.keywords if keyword.arg}
+                for name, value in given.items():
                     self.origins[name].add(value)
 
     def assigned_to(self, attribute: str) -> list[ast.expr]:
         """The values that this attribute of anything is given."""
-        given = [each for name, values in self.origins.items() if name.endswith(f".{attribute}") for each in values]
-        return [each for each in given if isinstance(each, ast.expr)]
+        return list(self._assigned.get(attribute, ()))
 
     def path(self, node: ast.expr) -> str:
         parts = []
@@ -120,13 +201,41 @@ class Source:
         return ".".join(part[:_LONGEST_NAME] for part in (root, *reversed(parts)))
 
     def resolve(self, node: ast.expr) -> ast.expr:
-        """What a name stands for, if it is bound exactly once."""
-        for _ in range(10):
-            bound = self.bindings.get(node.id, []) if isinstance(node, ast.Name) else []
-            if len(bound) != 1 or bound[0] is None:
+        """The expression that a name stands for, and the side that `a if test else b` takes, where that is certain."""
+        return self._resolve(node, iter(range(_MAX_STEPS)))
+
+    def _resolve(self, node: ast.expr, steps: Iterator[int]) -> ast.expr:
+        while next(steps, None) is not None:
+            self._spend(1)
+            if isinstance(node, ast.Name) and (bound := self._bound_to(node)):
+                if changed := self._mutated_keys.get(node.id):
+                    # The same dict, with a value that cannot be worked out for each key that changes.
+                    self._spend(len(changed))
+                    keys: list[ast.expr | None] = [None, *map(ast.Constant, changed)]
+                    return ast.copy_location(ast.Dict(keys, [bound, *changed.values()]), bound)
+                node = bound
+            elif isinstance(node, ast.IfExp) and (taken := self._truth(node.test, steps)) is not None:
+                node = node.body if taken else node.orelse
+            else:
                 break
-            node = bound[0]
         return node
+
+    def _bound_to(self, use: ast.Name) -> ast.expr | None:
+        """The value of the one assignment that can reach this use of a name."""
+        if use.id in self._mutated or not (context := self._contexts.get(use)):
+            return None
+        if bindings := self._bindings.get((context.scope, use.id)):
+            earlier = bisect_right(bindings, (use.lineno, use.col_offset), key=lambda binding: binding.position)
+            if not earlier or (context.in_loop and earlier < len(bindings)):
+                return None
+            last = bindings[earlier - 1]
+            return last.value if context.branch.lies_in(last.branch) else None
+        scope = context.scope
+        while scope.parent and not bindings:
+            scope = scope.parent
+            bindings = self._bindings.get((scope, use.id))
+        # A function may be called at any time, so the name must have just one value in the scope around it.
+        return bindings[0].value if bindings and len(bindings) == 1 and bindings[0].branch is scope.entry else None
 
     def keywords(self, node: ast.expr, depth: int = 0) -> dict[str, ast.expr]:
         """The named arguments of a call, or the items of a dict."""
@@ -134,15 +243,19 @@ class Source:
         if isinstance(node, ast.Call):
             pairs = [(keyword.arg, keyword.value) for keyword in node.keywords]
         elif isinstance(node, ast.Dict):
-            pairs = [(getattr(key, "value", None), value) for key, value in zip(node.keys, node.values, strict=True)]
+            pairs = [(getattr(key, "value", key), value) for key, value in zip(node.keys, node.values, strict=True)]
         else:
             return {MORE: node}
         self._spend(len(pairs))
-        found = {key: value for key, value in pairs if isinstance(key, str)}
-        spread = [self.resolve(value) for key, value in pairs if not isinstance(key, str)]
-        for each in spread:
-            visible = depth < 2 and len(spread) < 5 and self._is_dict(each)
-            found = (self.keywords(each, depth + 1) if visible else {MORE: each}) | found
+        visible = depth < 3 and sum(key is None for key, _ in pairs) < 5
+        found: dict[str, ast.expr] = {}
+        for key, value in pairs:
+            if isinstance(key, str):
+                found[key] = value
+            elif key is None and visible and self._is_dict(spread := self.resolve(value)):
+                found |= self.keywords(spread, depth + 1)
+            else:
+                found[MORE] = value
         return found
 
     def argument(self, call: Call, *names: str) -> Any:
@@ -152,7 +265,23 @@ class Source:
         return self.value(node) if node else UNKNOWN
 
     def _is_dict(self, node: ast.expr) -> bool:
-        return isinstance(node, ast.Dict) or (isinstance(node, ast.Call) and self.path(node.func) == "dict")
+        return isinstance(node, ast.Dict) or (
+            isinstance(node, ast.Call) and self.path(node.func) == "dict" and not node.args
+        )
+
+    def truth(self, test: ast.expr) -> bool | None:
+        """The outcome of a test, if it is known."""
+        return self._truth(test, iter(range(_MAX_STEPS)))
+
+    def _truth(self, test: ast.expr, steps: Iterator[int]) -> bool | None:
+        if isinstance(test, ast.BoolOp) and next(steps, None) is not None:
+            self._spend(len(test.values))
+            truths = {self._truth(value, steps) for value in test.values}
+            deciding = isinstance(test.op, ast.Or)
+            return deciding if deciding in truths else None if None in truths else not deciding
+        value = self._value(test, steps)
+        # A list or dict may have been filled since, through another name for it.
+        return None if value is UNKNOWN or isinstance(value, list | dict) else bool(value)
 
     def value(self, node: ast.expr) -> Any:
         """A literal, a torch dtype's name, a dict or list of these, or UNKNOWN."""
@@ -162,38 +291,53 @@ class Source:
         self._spend(1)
         if next(steps, None) is None:
             return UNKNOWN
-        node = self.resolve(node)
-        if isinstance(node, ast.Constant):
-            return node.value if _could_be_setting(node.value) else UNKNOWN
-        if isinstance(node, ast.Attribute) and self.path(node).rpartition(".")[0] == "torch":
-            return node.attr
-        if isinstance(node, ast.List | ast.Tuple):
-            return [self._value(each, steps) for each in node.elts]
+        match node := self._resolve(node, steps):
+            case ast.Constant(value=value):
+                return value if _could_be_setting(value) else UNKNOWN
+            case ast.Attribute(value=owner, attr=name):
+                if self.path(owner) == "torch":
+                    return name
+                return self.options.get(name, UNKNOWN) if self.path(owner) in self.namespaces else UNKNOWN
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [self._value(item, steps) for item in items]
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                truth = self._truth(operand, steps)
+                return UNKNOWN if truth is None else not truth
+            case ast.BoolOp(op=operation, values=[*firsts, last]):
+                for operand in firsts:
+                    if (truth := self._truth(operand, steps)) is None:
+                        return UNKNOWN
+                    if truth == isinstance(operation, ast.Or):
+                        return self._value(operand, steps)
+                return self._value(last, steps)
+            case ast.Compare(left=left, ops=[comparison], comparators=[right]):
+                if isinstance(comparison, ast.In | ast.NotIn) and isinstance(right, ast.Name):
+                    return UNKNOWN  # as above
+                return _compare(self._value(left, steps), comparison, self._value(right, steps))
+            case ast.Call(func=ast.Name(id="getattr"), args=[owner, name]) if self.path(owner) == "torch":
+                return self._value(name, steps)
         if self._is_dict(node):
-            return {key: self._value(each, steps) for key, each in self.keywords(node).items()}
-        if isinstance(node, ast.Call) and self.path(node.func) == "getattr" and len(node.args) == 2:
-            return self._value(node.args[1], steps) if self.path(node.args[0]) == "torch" else UNKNOWN
+            return {key: self._value(item, steps) for key, item in self.keywords(node).items()}
         return UNKNOWN
+
+
+def _compare(left: Any, comparison: ast.cmpop, right: Any) -> Any:
+    operands = [left, *(right if isinstance(right, list) else [right])]
+    if any(operand is UNKNOWN or isinstance(operand, list | dict) for operand in operands):
+        return UNKNOWN
+    try:
+        return _COMPARISONS[type(comparison)](left, right)
+    except TypeError:
+        return UNKNOWN
+
+
+def _root_name(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def _could_be_setting(value: object) -> bool:
     if isinstance(value, str):
         return len(value) <= _LONGEST_TEXT
     return value.bit_length() <= 64 if isinstance(value, int) else isinstance(value, float | None)
-
-
-def _walk(tree: ast.Module) -> Iterator[tuple[ast.AST, bool]]:
-    """Every node, and whether it lies in a branch that may not be taken."""
-    pending: list[tuple[ast.AST, bool]] = [(tree, False)]
-    while pending:
-        node, conditional = pending.pop()
-        yield node, conditional
-        children = list(ast.iter_child_nodes(node))
-        match node:
-            case ast.If(test=ast.Constant(value=taken)):  # notebooks switch cells off with `if False:`
-                children = [*(node.body if taken else node.orelse)]
-            case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
-                pass
-            case _:
-                conditional = conditional or isinstance(node, _BRANCHES)
-        pending += [(child, conditional) for child in reversed(children)]

@@ -25,6 +25,7 @@ class _Problem(NamedTuple):
     keys: list[str]
     fix: str
     versions: str = "*"
+    cured_by_flag: bool = False  # a flag of the launcher makes the same config work
 
 
 def accelerate_findings(setup: Setup, environment: Environment, vocabulary: Vocabulary) -> Iterator[Finding]:
@@ -40,7 +41,9 @@ def accelerate_findings(setup: Setup, environment: Environment, vocabulary: Voca
         placement = Placement.INSIDE if problem.versions == "*" else place(installed, problem.versions)
         if placement in (Placement.OUTSIDE, Placement.UNKNOWN):
             continue
+        flags_unseen = not setup.launched or "@more" in setup.launcher
         certain = placement is Placement.INSIDE and not setup.accelerate_assumed
+        certain = certain and not (problem.cured_by_flag and flags_unseen)
         yield Finding(
             id=problem.id,
             severity="error" if certain else "warning",
@@ -115,12 +118,14 @@ def _traps(config: Entries, flags: Entries) -> Iterator[_Problem]:
             ["distributed_type"],
             "Write distributed_type: 'NO'" if unquoted else "Add num_processes to the config, or pass --num_processes",
             _STRICT,
+            cured_by_flag=not unquoted,
         )
 
 
 def _sharding(config: Entries, flags: Entries) -> Iterator[_Problem]:
     kind = word(config.get("distributed_type"))
-    if kind == "deepspeed" and word(config.get("deepspeed_config.deepspeed_config_file")):
+    overruled = not flags.keys().isdisjoint(("multi_gpu", "use_fsdp", "use_megatron_lm", "tpu", "cpu"))
+    if kind == "deepspeed" and not overruled and word(config.get("deepspeed_config.deepspeed_config_file")):
         doubled = [f"deepspeed_config.{key}" for key in _IN_DEEPSPEED_FILE if f"deepspeed_config.{key}" in config]
         if word(config.get("mixed_precision")) and "mixed_precision" not in flags:
             doubled.append("mixed_precision")

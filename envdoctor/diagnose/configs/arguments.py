@@ -62,9 +62,8 @@ def argument_findings(setup: Setup, job: Job, environment: Environment, rules: R
 
 
 def _reaches_trainer(entry: Entry, setup: Setup) -> bool:
-    """A script that builds the arguments itself may do as it likes with its flags and configs."""
     built = setup.trainer.get(BUILDS_ARGUMENTS)
-    return built is None or (built.value is True and (entry.source == built.source or entry.source.endswith("default")))
+    return not entry.assumed and (built is None or built.value is True)
 
 
 def _turned_on(setup: Setup, *keys: str) -> tuple[tuple[str, Entry], ...]:
@@ -102,7 +101,7 @@ def _bf16_on_cpu(setup: Setup, job: Job, environment: Environment) -> Iterator[_
 
 def _bf16_by_default(setup: Setup) -> tuple[tuple[str, Entry], ...]:
     trainer = setup.trainer_job.without_assumptions()
-    by_default = trainer.facts.get("precision") == "bf16" and trainer.sources["precision"].endswith("default")
+    by_default = trainer.facts.get("precision") == "bf16" and trainer.origin("precision") == "default"
     return (("bf16=true", Entry(True, trainer.sources["precision"])),) if by_default else ()
 
 

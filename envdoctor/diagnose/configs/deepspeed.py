@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.job import Job, spell
+from envdoctor.model.job import Job, Origin, Value, spell
 from envdoctor.model.setup import Entry, Setup
 from envdoctor.read.dialects.statement import word
 
@@ -29,7 +29,11 @@ def deepspeed_findings(setup: Setup, job: Job) -> Iterator[Finding]:
     if not clashes:
         return
     # A script of the user's own may reconcile the two, or change a default unseen.
-    stated = {key for key, (_, entry) in clashes.items() if not entry.source.endswith("default")}
+    stated = {
+        key
+        for key, (_, entry) in clashes.items()
+        if entry.origin != "default" and not entry.assumed and not setup.deepspeed[key].assumed
+    }
     if "processes" in job.assumed:
         stated.discard("train_batch_size")
     certain = setup.uses_trainer and bool(stated) and "distributed" not in job.assumed
@@ -51,22 +55,30 @@ def deepspeed_findings(setup: Setup, job: Job) -> Iterator[Finding]:
 
 def _expected(setup: Setup, job: Job) -> Iterator[tuple[str, str, Entry]]:
     """Each DeepSpeed key, the trainer's side of it in words, and the value that this calls for."""
-    facts, sources = setup.trainer_job.facts, setup.trainer_job.sources
+    trainer, facts = setup.trainer_job, setup.trainer_job.facts
     resizes = word(setup.trainer.get("auto_find_batch_size")) == "true"
     for key, fact in _FACTS.items():
         if fact in facts and not (resizes and fact == "batch_size"):
-            yield key, f"{fact}={facts[fact]}", Entry(facts[fact], sources[fact])
+            yield key, f"{fact}={facts[fact]}", _following_from(trainer, facts[fact], fact)
+    # The Trainer compares its own two switches, which say nothing of fp8 or of LLaMA-Factory's pure_bf16.
+    by_switches = facts.get("precision") in ("fp32", "fp16", "bf16") and "pure_bf16" not in setup.trainer
     for dtype in ("fp16", "bf16"):
-        if "precision" in facts and f"{dtype}_full_eval" not in setup.trainer:
-            wanted = Entry(facts["precision"] == dtype, sources["precision"])
+        if by_switches and f"{dtype}_full_eval" not in setup.trainer:
+            wanted = _following_from(trainer, facts["precision"] == dtype, "precision")
             yield f"{dtype}.enabled", f"precision={spell(facts['precision'])}", wanted
     if facts.keys() >= set(_FACTS.values()) and "processes" in job.facts and not resizes:
         total = int(facts["batch_size"]) * int(facts["gradient_accumulation"]) * int(job.facts["processes"])
         product = f"batch size x accumulation x processes is {total}"
-        yield "train_batch_size", product, Entry(total, sources["batch_size"])
+        yield "train_batch_size", product, _following_from(trainer, total, *_FACTS.values())
     for key, argument in _ARGUMENTS.items():
         if entry := setup.trainer.get(argument):
             yield key, f"{argument}={word(entry)}", entry
+
+
+def _following_from(trainer: Job, value: Value, *facts: str) -> Entry:
+    """A value that is as certain as the least certain of the facts that it follows from."""
+    origin: Origin = "default" if any(trainer.origin(fact) == "default" for fact in facts) else "stated"
+    return Entry(value, trainer.sources[facts[0]], assumed=not trainer.assumed.isdisjoint(facts), origin=origin)
 
 
 def _number(entry: Entry | None) -> float | None:

@@ -61,9 +61,10 @@ def _too_many_processes(setup: Setup, job: Job, environment: Environment) -> Ite
         available, reason, counted = seen, f"the machine shows {seen}", environment.interpreter is not None
     if not 0 < available < wanted or (environment.backend == "cpu" and not setup.scheduled):
         return
-    one_node_unsure = "nodes" not in job.facts and job.sources["processes"] == "--set"
+    one_node_unsure = "nodes" not in job.facts and job.origin("processes") == "set"
     may_share = setup.scheduled and "distributed" not in job.facts  # srun's tasks need not be ranks
-    certain = counted and "processes" not in job.assumed and not one_node_unsure and not may_share
+    without_nccl = word(setup.trainer.get("ddp_backend")) in ("gloo", "mpi")  # these let ranks share a GPU, or use none
+    certain = counted and "processes" not in job.assumed and not (one_node_unsure or may_share or without_nccl)
     yield Finding(
         id="more-processes-than-gpus",
         severity="error" if certain else "warning",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from envdoctor.diagnose.ids import (
     MODEL_TYPE_UNKNOWN,
 )
@@ -10,7 +12,7 @@ from envdoctor.diagnose.rules.findings import finding_of
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.job import Job, Model
+from envdoctor.model.job import OTHER, Job, Model
 from envdoctor.model.setup import Setup, Vocabulary
 from envdoctor.model.versions import Placement, parse_version, place
 from envdoctor.read.dialects.statement import word
@@ -23,7 +25,19 @@ def model_findings(
 ) -> Iterator[Finding]:
     if not job.model or job.facts.get("framework") == "torchtune":
         return
-    model, installed = job.model, environment.packages.get("transformers")
+    # The job may register the type itself, or load another model than the one that was found.
+    unsure = "@own_types" in setup.trainer or "model_type" in job.assumed or job.facts.get("framework") == OTHER
+    for finding in _missing_classes(setup, job, job.model, environment, vocabulary, rules):
+        if unsure:
+            doubt = "if the job loads it through transformers' Auto classes, and no other package adds it to them"
+            finding = replace(finding, severity="warning", certainty="likely", evidence=(*finding.evidence, doubt))
+        yield finding
+
+
+def _missing_classes(
+    setup: Setup, job: Job, model: Model, environment: Environment, vocabulary: Vocabulary, rules: Rules
+) -> Iterator[Finding]:
+    installed = environment.packages.get("transformers")
     model_type, remote = model.config.get("model_type"), str(model.config.get("auto_map"))
     if vocabulary.model_types and isinstance(model_type, str) and model_type not in vocabulary.model_types:
         if "AutoConfig" not in remote:
@@ -31,7 +45,9 @@ def model_findings(
         return
 
     # From 5.0 a name that is not found falls back to a generic tokenizer. A class that the job names is not looked up.
-    looked_up = word(setup.trainer.get("tokenizer_type")) in ("", "autotokenizer") and "AutoTokenizer" not in remote
+    loader = setup.trainer.get("tokenizer_type")
+    by_auto_class = not loader or loader.value is None or word(loader) == "autotokenizer"
+    looked_up = by_auto_class and "AutoTokenizer" not in remote
     name = (model.tokenizer_class or "").removesuffix("Fast")
     if not (name and looked_up and place(installed, "<5") is Placement.INSIDE):
         return

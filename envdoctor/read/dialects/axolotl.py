@@ -12,6 +12,7 @@ _ATTENTION = {
     "flex_attention": OTHER,
     "xformers_attention": OTHER,
 }
+_OTHER_OBJECTIVES = ("reward_model", "process_reward_model", "pretraining_dataset", "kd_trainer", "diffusion")
 
 
 def read(entries: Entries) -> Statement:
@@ -32,9 +33,17 @@ def read(entries: Entries) -> Statement:
     said.choose("quantization", {"gptq": "gptq", "load_in_4bit": "4bit", "load_in_8bit": "8bit"}, all_off="none")
     if method := said.first("rl"):
         said.say("trainer", word(method) if word(method) in ("dpo", "grpo") else OTHER, method)
+    for key in _OTHER_OBJECTIVES:
+        if (objective := said.first(key)) and objective.value and word(objective) != "false":
+            said.say("trainer", OTHER, objective)
+    if quantizer := said.first("model_quantization_config"):
+        said.say("quantization", OTHER, quantizer)
+    if (total := said.first("batch_size")) and "gradient_accumulation" not in said.job.facts:
+        said.open["gradient_accumulation"] = total  # it is worked out from the total
     if (tests := said.first("test_datasets")) and tests.value:
         said.say("evaluation", True, tests)
-    said.copy("peft", "adapter", spellings={"llama-adapter": OTHER})
+    if adapter := said.first("adapter"):  # plug-ins add adapters of any name
+        said.say("peft", "lora" if word(adapter) in ("lora", "qlora") else OTHER, adapter)
     if word(said.first("adapter")) == "qlora" and said.job.facts.get("quantization") != "gptq":
         said.say("quantization", "4bit", entries["adapter"])
     if said.job.facts.get("peft") == "lora":

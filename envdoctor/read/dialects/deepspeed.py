@@ -8,7 +8,8 @@ def read(entries: Entries) -> Statement:
     said = Statement(entries)
     if not entries:
         return said
-    file = Entry(False, next(iter(entries.values())).source)
+    first = next(iter(entries.values()))
+    file = Entry(False, first.source, assumed=first.assumed)
     said.say("distributed", "deepspeed", file)
     said.choose("precision", {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "fp16"})
     said.copy_all(

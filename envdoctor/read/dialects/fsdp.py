@@ -14,5 +14,5 @@ def read_fsdp(said: Statement, chosen_by: Entry) -> None:
     said.copy("cpu_ram_efficient_loading", *spellings("cpu_ram_efficient_loading"))
     offload = said.first(*spellings("offload_params"), "fsdp_config.cpu_offload")
     if offload is None and "offload" in str(chosen_by.value).lower():  # as in "full_shard offload"
-        offload = Entry(True, chosen_by.source)
+        offload = Entry(True, chosen_by.source, assumed=chosen_by.assumed)
     said.offloads(offload, offload)  # the optimizer runs where the parameters are

@@ -25,7 +25,13 @@ _OFF = ("false", "no", "none", "0")
 def doubt_plain_training(said: Statement, understood: Collection[str]) -> None:
     """Where a setting that is not understood mentions quantization or adapters, `none` cannot be relied on."""
     for key, entry in said.entries.items():
-        if key in understood or _DETAILS.search(key) or entry.value in (None, "") or word(entry) in _OFF:
+        if (
+            key in understood
+            or key.startswith("@")
+            or _DETAILS.search(key)
+            or entry.value in (None, "")
+            or word(entry) in _OFF
+        ):
             continue
         for fact, about in _ABOUT.items():
             if about.search(key.lower()) and said.job.facts.get(fact, "none") == "none":

@@ -3,7 +3,7 @@
 from envdoctor.model.setup import Entries
 from envdoctor.read.dialects.fsdp import read_fsdp
 from envdoctor.read.dialects.hints import doubt_plain_training
-from envdoctor.read.dialects.statement import Statement
+from envdoctor.read.dialects.statement import Statement, word
 
 FLAGS = ("peft_method", "use_fp16", "enable_fsdp", "batch_size_training", "low_cpu_fsdp")
 _COPIED = {
@@ -23,8 +23,9 @@ def read(entries: Entries) -> Statement:
     if said.switch("use_peft"):
         said.copy("peft", "peft_method")
     said.copy("quantization", "quantization", spellings={"true": "8bit", "false": "none"})
-    if said.job.facts.get("quantization", "none") != "none":
-        said.say("gradient_checkpointing", True, entries["quantization"])  # through prepare_model_for_kbit_training
+    # The releases in which this is a switch call prepare_model_for_kbit_training. Those that take 4bit or 8bit do not.
+    if word(said.first("quantization")) == "true":
+        said.say("gradient_checkpointing", True, entries["quantization"])
     doubt_plain_training(said, ("use_peft", "peft_method", "quantization"))
     if said.switch("enable_fsdp"):
         read_fsdp(said, entries["enable_fsdp"])

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import SWITCH_SPELLINGS, Job, Value, parse_fact
 from envdoctor.model.setup import UNKNOWN, Entries, Entry
+from envdoctor.read.subsets import without
 
 # Each option is spelled like some job fact.
 _OPTIONS = {
@@ -25,7 +26,12 @@ def word(entry: Entry | None) -> str:
 
 def undecided(entry: Entry) -> bool:
     """Is it left to be worked out when the job runs?"""
-    return entry.value is UNKNOWN or word(entry) == "auto" or "$" in word(entry) or "{{" in word(entry)
+    return is_computed(entry) or word(entry) == "auto"
+
+
+def is_computed(entry: Entry) -> bool:
+    """Does a script, a shell or a template give it its value?"""
+    return entry.value is UNKNOWN or "$" in word(entry) or "{{" in word(entry)
 
 
 class Statement:
@@ -35,6 +41,7 @@ class Statement:
         self.entries = entries
         self.job = Job()
         self.open: Entries = {}  # facts that are set, but not to a known value: no default applies to them
+        self.mistakes: list[str] = []  # values that make no sense, each with its place
 
     def first(self, *keys: str) -> Entry | None:
         """The strongest of these settings that has a value, a decided one if it is a tie."""
@@ -46,7 +53,7 @@ class Statement:
         if entry is None or undecided(entry):
             return None
         if entry.strict and word(entry) not in SWITCH_SPELLINGS:
-            raise EnvdoctorError(f"{entry.place}: {key} must be true or false, not {str(entry.value)[:60]!r}")
+            self.mistakes.append(f"{entry.place}: {key} must be true or false, not {str(entry.value)[:60]!r}")
         return SWITCH_SPELLINGS.get(word(entry))
 
     def say(self, fact: str, value: object, entry: Entry) -> None:
@@ -62,16 +69,18 @@ class Statement:
             parsed = parse_fact(_OPTIONS.get(fact, fact), str(value))
         except EnvdoctorError as error:
             if entry.strict and fact not in _OPTIONS:
-                raise EnvdoctorError(f"{entry.place}: {error}") from None
+                self.mistakes.append(f"{entry.place}: {error}")
             self.open[fact] = entry
             return
-        said = Job(options={fact: parsed}) if fact in _OPTIONS else Job.stated_by(entry.source, {fact: parsed})
-        self.job = said.over(self.job)
+        if fact not in _OPTIONS:
+            said = Job.stated_by(entry.source, {fact: parsed}, assumed=entry.assumed, origin=entry.origin)
+            self.job = said.over(self.job)
+        elif not entry.assumed:
+            self.job = Job(options={fact: parsed}).over(self.job)
 
     def withdraw(self, fact: str, entry: Entry) -> None:
         """Leave a fact open, whatever was said about it."""
-        facts = {key: value for key, value in self.job.facts.items() if key != fact}
-        self.job = replace(self.job, facts=facts, sources={key: self.job.sources[key] for key in facts})
+        self.job = replace(without(self.job, {fact}), options=self.job.options)
         self.open[fact] = entry
 
     def copy(self, fact: str, *keys: str, spellings: Mapping[str, Value | None] | None = None) -> None:

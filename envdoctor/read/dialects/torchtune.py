@@ -1,5 +1,7 @@
 """torchtune's config, and the name of its recipe."""
 
+from msgspec.structs import replace
+
 from envdoctor.model.job import OTHER
 from envdoctor.model.setup import Entries
 from envdoctor.read.dialects.statement import Statement, word
@@ -38,9 +40,15 @@ def read(entries: Entries) -> Statement:
             said.say("peft", "dora" if said.switch("model.use_dora") else "lora", builder)
         if family == "qlora":
             said.say("quantization", "4bit", builder)
+        if not word(builder).startswith("torchtune.") and "peft" not in said.job.facts:
+            said.open |= {"peft": builder, "quantization": builder}  # the user's own builder may do either
+    said.in_use("evaluation", "run_val_every_n_steps")
+    if (loss := said.first("loss._component_")) and "dpo" in word(loss):
+        said.say("trainer", "dpo", loss)
     said.choose("quantization", {"model.quantize_base": "4bit"}, all_off="none")
     recipe = said.first("@recipe")
     for fact, part, value in _RECIPE_WORDS:
         if recipe and part in word(recipe):
-            said.say(fact, value, recipe)
+            # The user's own recipe may have any name.
+            said.say(fact, value, replace(recipe, assumed=recipe.assumed or "." in word(recipe)))
     return said

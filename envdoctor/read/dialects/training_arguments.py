@@ -1,10 +1,22 @@
 """The settings that every trainer built on transformers' TrainingArguments has."""
 
+from msgspec.structs import replace
+
 from envdoctor.model.job import OTHER
 from envdoctor.model.setup import UNKNOWN, Entry
 from envdoctor.read.dialects.fsdp import read_fsdp
 from envdoctor.read.dialects.statement import Statement, word
 
+# The fields of TrainingArguments that decide a job fact or a finding, and those that TRL's configs add.
+TRAINER_FIELDS = (
+    *("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "use_cpu", "no_cuda", "cuda", "ddp_backend", "report_to"),
+    *("per_device_train_batch_size", "auto_find_batch_size", "gradient_accumulation_steps", "optim"),
+    *("gradient_checkpointing", "gradient_checkpointing_kwargs", "activation_checkpointing"),
+    *("activation_checkpointing_kwargs", "torch_compile", "torch_compile_backend", "torch_compile_mode"),
+    *("resume_from_checkpoint", "eval_strategy", "evaluation_strategy", "do_eval", "fsdp", "fsdp_config", "deepspeed"),
+    *("learning_rate", "max_grad_norm", "adam_epsilon", "weight_decay"),
+)
+TRL_FIELDS = ("max_length", "max_seq_length", "model_init_kwargs")
 _CHECKPOINTING_MODES = dict.fromkeys(("unsloth", "offload", "offload_disk", "legacy", "disk"), True)
 _ATTENTION = {"flash_attention": "flash_attention_2", "flash": "flash_attention_2"}
 
@@ -42,7 +54,7 @@ def _read_sharding(said: Statement) -> None:
         read_fsdp(said, fsdp)
     if (deepspeed := said.first("deepspeed")) and _is_set(deepspeed):
         # Which file it is may be unknown, as with `--deepspeed $CONFIG`, while DeepSpeed itself is certain.
-        said.say("distributed", "deepspeed", deepspeed if deepspeed.value is UNKNOWN else Entry("", deepspeed.source))
+        said.say("distributed", "deepspeed", deepspeed if deepspeed.value is UNKNOWN else replace(deepspeed, value=""))
 
 
 def _is_set(entry: Entry) -> bool:

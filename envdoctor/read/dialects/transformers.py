@@ -29,16 +29,18 @@ _QUANTIZATION = {
 }
 _USES_PEFT = {"use_peft": "lora", "use_lora": "lora", "use_peft_lora": "lora", "lora_enable": "lora"}
 _UNDERSTOOD = (*_QUANTIZATION, *_USES_PEFT, "bits", "quantization", "peft_method", "peft_type", "use_dora", "@kbit")
-_ONLY_IN_TRL = ("use_peft", "packing", "dataset_text_field", "dataset_num_proc", "num_generations", "dataset_mixture")
+# The fields of TRL's ModelConfig that decide a job fact.
+MODEL_FIELDS = (
+    *("model_name_or_path", "dtype", "torch_dtype", "attn_implementation", "use_peft", "lora_r", "use_dora"),
+    *("load_in_4bit", "load_in_8bit", "bnb_4bit_quant_storage"),
+)
+ONLY_IN_TRL = ("use_peft", "packing", "dataset_text_field", "dataset_num_proc", "num_generations", "dataset_mixture")
 
 
 def read(entries: Entries) -> Statement:
     said = Statement(entries)
-    marks = [entries[key] for key in _ONLY_IN_TRL if key in entries and entries[key].strict]
-    if marks and "model_name_or_path" in entries:
-        said.say("framework", "trl", marks[0])
     if generations := said.first("num_generations"):
-        said.say("trainer", "grpo", generations)
+        said.say("trainer", "grpo", replace(generations, assumed=True))  # RLOO and others generate too
     said.copy("precision", "mixed_precision")  # scripts that drive an Accelerator themselves
     read_training_arguments(said)
     said.copy_all(_COPIED)
@@ -52,7 +54,10 @@ def read(entries: Entries) -> Statement:
     _read_peft(said)
     doubt_plain_training(said, _UNDERSTOOD)
     # The model keeps checkpointing once it is on, whatever the trainer is told.
-    said.copy("gradient_checkpointing", "@checkpointing")
+    if (by_model := said.first("@checkpointing")) and not undecided(by_model):
+        said.say("gradient_checkpointing", True, by_model)
+    elif by_model and not said.job.facts.get("gradient_checkpointing"):
+        said.withdraw("gradient_checkpointing", by_model)
     return said
 
 
@@ -66,5 +71,8 @@ def _read_peft(said: Statement) -> None:
     if not switches and (rank := said.first("lora_r", "lora_rank")) and not rank.strict:
         said.open["peft"] = replace(rank, value=UNKNOWN)  # some script's own way of asking for LoRA
     dora = said.first("use_dora")
-    if dora and not undecided(dora) and said.job.facts.get("peft") == "lora":
+    if dora and said.job.facts.get("peft") == "lora":
+        if undecided(dora):
+            said.withdraw("peft", dora)
+            said.say("peft", "lora", replace(dora, value="", assumed=True))
         said.choose("peft", {"use_dora": "dora"})
