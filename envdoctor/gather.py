@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from envdoctor.compatibility import check_compatibility
 from envdoctor.diagnose.crashes import crash_finding, guarded
+from envdoctor.diagnose.libraries import missing_libraries
 from envdoctor.knowledge.cache import Cache
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
 from envdoctor.model.environment import Environment
-from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.failure import Log
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
@@ -21,6 +23,10 @@ from envdoctor.model.paste import Pasted
 from envdoctor.read.dialects.accelerate import default_config_path
 from envdoctor.read.settings import read_settings
 from envdoctor.request import Progress, Request
+
+if TYPE_CHECKING:
+    from envdoctor.collect.launch_interpreter import Choice
+    from envdoctor.read.job import Reading
 
 
 class Gathered(NamedTuple):
@@ -31,8 +37,17 @@ class Gathered(NamedTuple):
     scripts: Sequence[Script] = ()
     here: bool = False  # is the environment this machine's?
     data_date: str | None = None
-    saved_errors: Sequence[str] = ()  # the ids of those in a report that was handed in
     pasted: Pasted | None = None  # None for a live environment
+
+
+def as_launched(request: Request) -> AbstractContextManager[None]:
+    """Runs a check with the variables that the launch command sets, as the job would run."""
+    if not request.command or request.pastes:
+        return nullcontext()
+    from envdoctor.collect.launch_variables import launch_variables
+    from envdoctor.read.command import command_start
+
+    return launch_variables(command_start(request.command))
 
 
 def gather(request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None) -> Gathered:
@@ -60,7 +75,9 @@ def gather_facts(
     if request.job_files or request.command or has_default_config or settings.facts.keys() & {"model", "processes"}:
         return _with_job_files(request, settings, here, rules, deadline, progress, log)
     environment, told, pasted = _environment(request, request.python, ["."], deadline, progress, log)
-    return Gathered(environment, settings.over(told), [], [], here=here, pasted=pasted)
+    job = settings.over(told)
+    environment, gaps = _with_checkouts(environment, job, ["."] if here else [], [], here, deadline)
+    return Gathered(environment, job, [], gaps, here=here, pasted=pasted)
 
 
 def _with_job_files(
@@ -69,24 +86,92 @@ def _with_job_files(
     # The readers take longer to import than a check without them takes to run.
     from envdoctor.collect.api.script import read_script_needs
     from envdoctor.collect.api.settings import read_settings_needs
-    from envdoctor.collect.launch_interpreter import launch_interpreter
     from envdoctor.collect.vocabulary import read_vocabulary
     from envdoctor.diagnose.configs.findings import config_findings
     from envdoctor.read.defaults import with_defaults
-    from envdoctor.read.job import read_job
 
-    reading = read_job(request.job_files, request.command, settings, here=here)
-    python = request.python if request.python is not None or not here else launch_interpreter(reading.launch)
+    reading = _read_job(request, settings, here)
     # Python looks beside the script first, and in the working directory only if there is no script.
     as_module = reading.launch is not None and "m" in reading.launch.flags
-    folders = [str(Path(name).parent) for name, _ in reading.scripts if not as_module] or ["."]
-    environment, told, pasted = _environment(request, python, folders, deadline, progress, log)
+    working = reading.launch.folder if reading.launch and "$" not in reading.launch.folder else ""
+    folders = [str(Path(name).parent) for name, _ in reading.scripts if not as_module] or [working or "."]
+    if here and request.python is None:
+        environment, gaps = _jobs_own_environment(request, reading, folders, deadline, progress)
+        told, pasted, here = Job(), None, environment.interpreter is not None
+    else:
+        (environment, told, pasted), gaps = _environment(request, request.python, folders, deadline, progress, log), []
     job, setup = with_defaults(replace(reading, job=reading.job.over(told)), environment.packages)
+    files = [
+        *request.job_files,
+        *(name for name, _ in reading.scripts),
+        *(each.source for each in setup.trainer.values()),
+    ]
+    environment, from_source = _with_checkouts(
+        environment, job, [*folders, *_pythonpath(reading)], files, here, deadline
+    )
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     scripts = [read_script_needs(name, tree) for name, tree in reading.scripts]
     scripts += read_settings_needs(setup.trainer, reading.scripts, job)
     findings = guarded("the configs", lambda: config_findings(setup, job, environment, vocabulary, rules))
-    return Gathered(environment, job, findings, [*reading.gaps], scripts, here, pasted=pasted)
+    return Gathered(environment, job, findings, [*gaps, *reading.gaps, *from_source], scripts, here, pasted=pasted)
+
+
+def _read_job(request: Request, settings: Job, here: bool) -> "Reading":
+    """The readers leave a gap for each part that they cannot read. If the whole fails, the stack is still judged."""
+    from envdoctor.read.job import read_job
+    from envdoctor.read.job_files import unread_gap
+
+    try:
+        return read_job(request.job_files, request.command, settings, here=here)
+    except RefusedInputError:
+        raise
+    except EnvdoctorError as error:
+        return replace(read_job((), (), settings, here=False), gaps=(unread_gap(error),))
+
+
+def _jobs_own_environment(
+    request: Request, reading: "Reading", folders: Sequence[str], deadline: float, progress: Progress
+) -> tuple[Environment, list[str]]:
+    """The environment that the launch would run in, and any gap. It is empty where no interpreter is the job's."""
+    choice = _choice(request, reading, deadline)
+    unchecked = [f"The job's environment was not checked: {choice.advice}"]
+    if choice.certainty == "unknown":
+        return Environment(), unchecked
+    environment = _environment(request, choice.python, folders, deadline, progress, None)[0]
+    if choice.certainty == "guess" and environment.lacks("torch"):  # then the guess was wrong
+        return Environment(), unchecked
+    gap = f"The job's own interpreter was not checked, only the one that is likely to be it: {choice.reason}"
+    return environment, [gap] if choice.reason else []
+
+
+def _choice(request: Request, reading: "Reading", deadline: float) -> "Choice":
+    from envdoctor.collect.launch_interpreter import Choice, launch_interpreter
+    from envdoctor.read.command import command_start
+
+    if request.command:
+        return launch_interpreter(command_start(request.command), deadline)
+    return launch_interpreter(reading.launch.start, deadline, is_command=False) if reading.launch else Choice()
+
+
+def _pythonpath(reading: "Reading") -> list[str]:
+    if reading.launch is None:
+        return []
+    entries = reading.launch.variables.get("PYTHONPATH", "").split(os.pathsep)
+    return [str(Path(reading.launch.folder, entry)) for entry in entries if entry]
+
+
+def _with_checkouts(
+    environment: Environment, job: Job, folders: Sequence[str], files: Sequence[str], here: bool, deadline: float
+) -> tuple[Environment, list[str]]:
+    """Looks for the source of each library that the job needs and that is not installed."""
+    missing = [*(["torch"] if here and environment.lacks("torch") else []), *missing_libraries(environment, job)]
+    if not missing:
+        return environment, []
+    from envdoctor.collect.checkouts import with_checkouts
+    from envdoctor.collect.interpreter import describe
+
+    path = describe(environment.interpreter, deadline).path if here and environment.interpreter else ()
+    return with_checkouts(environment, missing, [*folders, *path], list(dict.fromkeys(files)))
 
 
 def _environment(

@@ -1,6 +1,7 @@
 """The static checks and explain need nothing that Windows or macOS lacks."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -11,8 +12,7 @@ from installed import install
 
 from envdoctor.collect.interpreter import find_interpreter
 from envdoctor.collect.launch_interpreter import launch_interpreter
-from envdoctor.model.job import Job
-from envdoctor.read.job import read_job
+from envdoctor.read.command import command_start
 
 BROKEN = "peft==0.17.1\ntransformers==5.0.0\nImportError: cannot import name 'HybridCache' from 'transformers'"
 
@@ -69,4 +69,4 @@ def test_the_folder_of_a_windows_environment(tmp_path, inside):
 
 def test_conda_on_windows_keeps_python_above_its_scripts(tmp_path):
     python, launcher = executable(tmp_path / "python"), executable(tmp_path / "Scripts/torchrun")
-    assert launch_interpreter(read_job((), (launcher, "train.py"), Job(), here=True).launch) == python
+    assert launch_interpreter(command_start((launcher, "train.py")), math.inf).python == python

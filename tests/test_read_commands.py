@@ -15,7 +15,6 @@ from envdoctor import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.read.defaults import with_defaults
 from envdoctor.read.job import read_job
-from envdoctor.read.shell import commands
 from envdoctor.render.redaction import redacted
 
 RECIPES = (
@@ -89,7 +88,7 @@ ARGS=(--bf16  # a comment
       --deepspeed "ds.json")
 export LAUNCHER="torchrun --nproc_per_node $GPUS \\
    --master_addr $(hostname)"
-srun bash -c "$LAUNCHER train.py ${ARGS[@]} --per_device_train_batch_size $BATCH" 2>&1 | tee log
+srun bash -c "$LAUNCHER train.py ${ARGS[*]} --per_device_train_batch_size $BATCH" 2>&1 | tee log
 """
     for options in ({"job": write("job.sbatch", script)}, {"command": "sbatch job.sbatch"}):
         answer = check(**options)
@@ -160,21 +159,11 @@ def test_flags_of_the_scripts_own(flags, facts):
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
-    [("bash job.sh", "is not a job script"), ('A="$A$A"; A=$A$A; B=$B$A', "expand to more"), ("#" * 200, "128 KiB")],
-)
-def test_an_endless_script_is_refused(line, message):
-    with pytest.raises(EnvdoctorError, match=message):
-        check(job=write("job.sh", f"{line}\n" * 1000))
-
-
-@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["check", "train.py"], "train.py"),
         (["--"], "must be followed"),
-        (["--", "make", "train"], "no launch was recognised"),
-        (["--", "python 'x"], "never closed"),
+        (["--", "bash", "gone.sh"], "cannot read gone.sh"),
         (["--", "axolotl", "train", "gone.yml"], "cannot read gone.yml"),
         (["--", "conda", "run", "-n", "x", "python", "t.py"], "name it with --python"),
     ],
@@ -207,12 +196,6 @@ def test_the_default_config_counts_where_the_launcher_applies_it(venv, arguments
     write("job.yaml", "model_name_or_path: m")
     answer = report_of("--python", venv.python, *arguments)
     assert (answer["job"]["distributed"], "distributed" in answer["job_assumed"]) == (distributed, assumed)
-
-
-@given(st.lists(st.text('ab -="\\;|&<>#\n', min_size=1, max_size=6), max_size=5))
-def test_quoted_words_come_back(words):
-    words = [each for each in words if "<<" not in each and "\n" not in each]
-    assert list(commands(shlex.join(["run", *words]), "test", {})) == [["run", *words]]
 
 
 _PIECES = ["python", "torchrun", "accelerate launch", "deepspeed", "trl sft", "tune run", "axolotl train", "bash -c"]

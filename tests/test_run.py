@@ -13,7 +13,6 @@ from helpers import COMMAND, processes_with, run, wait_until
 
 from envdoctor import EnvdoctorError, check
 from envdoctor.cluster.relay import Transcript
-from envdoctor.read.command import other_environment
 
 HEARS = """\
 import os, signal, sys
@@ -237,35 +236,10 @@ def test_a_container_is_judged_by_its_output_and_never_by_the_hosts_python(venv,
     apptainer.chmod(0o755)
     done = run("run", "--format", "json", "--", apptainer, "exec", "image.sif", venv.python, "train.py")
     note, _, explanation = done.stderr.partition("\n")
-    assert (done.returncode, "not checked: `apptainer`" in note) == (1, True)
+    assert done.returncode == 1
+    assert "not checked: apptainer starts the job in a container" in note
     answer = json.loads(explanation)
     assert (answer["environment"]["interpreter"], "memory" in answer["findings"][0]["id"]) == (None, True)
-
-
-@pytest.mark.parametrize(
-    ("line", "chooser"),
-    [
-        ("singularity exec --nv a.sif python train.py", "singularity"),
-        ("srun -N2 apptainer run a.sif", "apptainer"),
-        ("enroot start --rw pytorch torchrun train.py", "enroot"),
-        ("srun --container-image=nvcr.io#nvidia/pytorch:24.07-py3 python train.py", "--container-image"),
-        ("srun --container-image a.sqsh bash -c 'python train.py'", "--container-image"),
-        ("#SBATCH --container-image=a.sqsh\nsrun python train.py", "--container-image"),
-        ("sudo docker run --gpus all image python train.py", "docker"),
-        ("/usr/bin/podman run image accelerate launch train.py", "podman"),
-        ("./image.sif python train.py", "image.sif"),
-        ("conda run -n train python train.py", "conda"),
-        ("source env/bin/activate\npython train.py", "source env/bin/activate"),
-        ("module load pytorch\n./start", "module load pytorch"),
-        ("/opt/env/bin/python train.py", "job.sh"),
-        ("python train.py --backend docker", None),
-        ("docker pull image\nsrun torchrun train.py", None),
-    ],
-)
-def test_what_chooses_another_environment(tmp_path, monkeypatch, line, chooser):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "job.sh").write_text(line)
-    assert other_environment(["bash", "job.sh"]) == chooser
 
 
 def test_check_refuses_to_judge_a_batch_files_container_by_the_host(tmp_path):

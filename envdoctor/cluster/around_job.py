@@ -1,62 +1,40 @@
-"""The check before a job and the explanation after it. Both change this process, so they are called apart."""
+"""The check before a job, and the explanation after it. Each runs in a process of its own."""
 
 import io
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from envdoctor.cluster.job_process import Ending
+from envdoctor.collect.launch_interpreter import launch_interpreter
 from envdoctor.knowledge.files import STDIN, display_name
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.report import Report
 from envdoctor.pipeline import run_check, run_explain
-from envdoctor.read.command import COMMAND, other_environment, read_command
-from envdoctor.read.launchers import reader_for
+from envdoctor.read.command import command_start
 from envdoctor.request import Request
 
 
-def check_before(request: Request, progress: Callable[[str], None]) -> Report:
-    """Raises EnvdoctorError where nothing can be said of the job's own environment."""
-    named = request.python is not None or bool(request.pastes)
-    if not named and (chooser := other_environment(request.command)):
-        raise EnvdoctorError(
-            f"`{chooser}` chooses its environment; put `envdoctor run --` inside that, or name it with --python"
-        )
-    _take_on_variables(request)
-    try:
-        return run_check(request, progress)
-    except EnvdoctorError as error:
-        unread = f"the launch command was not read: {str(error).partition(' in `')[0]}"
-    # What the options say, and the environment, can still be checked.
-    python = request.python if named else _interpreter_of(request)
-    report = run_check(replace(request, command=(), python=python), progress)
-    if not named and python is None and report.environment.lacks("torch"):
-        raise EnvdoctorError(f"its interpreter is not known, since {unread}")
-    verdict = "incomplete" if report.verdict == "ready" else report.verdict
-    return replace(report, verdict=verdict, unchecked=(unread.rstrip("."), *report.unchecked))
+def check_before(request: Request, progress: Callable[[str], None]) -> tuple[Report, str | None]:
+    """The report, and why it may be of another interpreter than the job's.
 
-
-def _take_on_variables(request: Request) -> None:
-    """Those of `env PYTHONPATH=src python train.py` count for the probes too."""
-    with suppress(EnvdoctorError, ValueError):
-        launch = read_command(request.command)
-        if launch.source == COMMAND:
-            os.environ.update({name: value for name, value in launch.variables.items() if "$" not in value})
-
-
-def _interpreter_of(request: Request) -> str | None:
-    from envdoctor.collect.launch_interpreter import launch_interpreter
-    from envdoctor.read.launchers import Launch
-
-    try:
-        launch = read_command(request.command)
-    except EnvdoctorError:  # such as `python -c`
-        program = next(filter(reader_for, request.command), "")
-        launch = Launch(source=COMMAND, launcher="python", program=program)
-    return launch_interpreter(launch)
+    Raises EnvdoctorError where nothing can be said of the job's own environment.
+    """
+    if request.python is not None or request.pastes:
+        return run_check(request, progress), None
+    choice = launch_interpreter(command_start(request.command), time.monotonic() + request.timeout)
+    if choice.certainty == "unknown":
+        raise EnvdoctorError(choice.advice)
+    if choice.certainty == "known" and choice.reason is None:
+        request = replace(request, python=choice.python)
+    report = run_check(request, progress)
+    if report.environment.interpreter is None:
+        raise EnvdoctorError(choice.advice)
+    return report, choice.reason if choice.certainty == "guess" else None
 
 
 def explain_after(request: Request, interpreter: str | None, ending: Ending) -> Report:
@@ -64,7 +42,6 @@ def explain_after(request: Request, interpreter: str | None, ending: Ending) -> 
     output = ending.output
     if not 0 <= ending.status <= 128:  # a signal, or a shell's or srun's word of one
         output += f"\nThe job ended with exit status {ending.status}\n".encode()
-    _take_on_variables(request)
     # An empty paste keeps the host's Python out of it, though a container's paths may be the same.
     pastes = () if interpreter else tuple(each for each in request.pastes if each != STDIN) or (os.devnull,)
     files = tuple(each for each in request.job_files if each != STDIN)

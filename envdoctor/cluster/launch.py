@@ -62,10 +62,15 @@ def _check(request: Request, fail_on: str, voice: Voice) -> _Checked:
         from envdoctor.cluster.around_job import check_before
 
         with voice.progress() as progress:
-            report = check_before(request.in_project(), progress)
-        refused = bool(report.exit_status(fail_on))
+            report, doubt = check_before(request.in_project(), progress)
+        # What is wrong in an interpreter that may not be the job's is no reason to stop the job.
+        refused = fail_on == "incomplete" if doubt else bool(report.exit_status(fail_on))
         with suppress(OSError):
             voice.checked(report, refused)
+        if doubt:
+            if report.exit_status(fail_on) and not refused:
+                voice.say(f"the job starts all the same: its own interpreter was not checked, since {doubt}.")
+            return _Checked(leniently if refused else None)
         way_past = "add --ignore ID for each error" if report.verdict == "broken" else leniently
         return _Checked(way_past if refused else None, report.environment.interpreter)
 

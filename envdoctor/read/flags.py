@@ -7,9 +7,11 @@ from contextlib import suppress
 
 from envdoctor.model.setup import Entries, Entry
 from envdoctor.read.entries import flattened
+from envdoctor.read.shell_words import MORE
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _OVERRIDE = re.compile(r"[A-Za-z_][\w.]*=")  # key=value, as torchtune and LLaMA-Factory take them
+_FURTHER_FLAGS = re.compile(r"\$\{?\w*(?:args|opts|options|flags|params|extra)\w*\}?", re.IGNORECASE)
 
 
 def leading_flags(words: Sequence[str], source: str, switches: Collection[str]) -> tuple[Entries, list[str]]:
@@ -19,7 +21,9 @@ def leading_flags(words: Sequence[str], source: str, switches: Collection[str]) 
     while rest and (_FLAG.match(rest[-1]) or rest[-1] == "--" or (rest[-1].startswith("$") and len(rest) > 1)):
         if _FLAG.match(rest[-1]):
             entries |= _take(rest, source, switches)
-        elif rest[-1].endswith(".py"):
+        elif rest[-1] == "--":
+            rest.pop()
+        elif rest[-1].endswith(".py") or "m" in entries or "module" in entries:
             break
         else:
             entries["@more"] = Entry(rest.pop(), source)
@@ -32,11 +36,18 @@ def script_arguments(words: Sequence[str], source: str) -> tuple[Entries, list[s
     positional = []
     rest = list(reversed(words))
     while rest:
+        # After a flag, such a variable may be its value, or the start of further flags.
+        if len(rest) > 1 and _FLAG.match(rest[-1]) and "=" not in rest[-1] and _may_be_flags(rest[-2]):
+            positional.append(rest[-2])
         if _FLAG.match(rest[-1]) or _OVERRIDE.match(rest[-1]):
             entries |= _take(rest, source, ())
         else:
             positional.append(rest.pop())
     return entries, positional
+
+
+def _may_be_flags(word: str) -> bool:
+    return word == MORE or bool(_FURTHER_FLAGS.fullmatch(word))
 
 
 def _take(rest: list[str], source: str, switches: Collection[str]) -> Entries:

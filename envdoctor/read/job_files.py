@@ -18,6 +18,7 @@ from envdoctor.read.documents import parse_document, parse_json
 from envdoctor.read.launchers import Launch
 from envdoctor.read.notebook import Notebook, read_notebook
 from envdoctor.read.syntax import parse_python
+from envdoctor.read.wrappers import SHELL_SUFFIXES
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _FENCED = re.compile(r"^ {0,3}(```|~~~)[\w -]*\n(.*?)^ {0,3}\1", re.DOTALL | re.MULTILINE)
@@ -64,7 +65,7 @@ class JobFiles:
         """The launch command, if one was given."""
         if words:
             with self.gap_on_error(named_by_user=True):
-                self._add_launch(command.read_command(words))
+                self._add_launch(command.read_command(words, here=self.here))
 
     def add(self, path: str) -> None:
         """A file or folder of any kind."""
@@ -78,13 +79,13 @@ class JobFiles:
         text, name, suffix = _unfenced(read_text(path), path), display_name(path), PurePath(path).suffix.lower()
         if suffix == ".ipynb" or (text.lstrip().startswith("{") and '"cell_type"' in text):
             self._add_notebook(text, name)
-        elif suffix in command.SHELL_SUFFIXES or (suffix not in (".py", *CONFIG_SUFFIXES) and _SHELL.search(text)):
-            self._add_launch(command.read_shell_script(text, name))
+        elif suffix in SHELL_SUFFIXES or (suffix not in (".py", *CONFIG_SUFFIXES) and _SHELL.search(text)):
+            self._add_launch(command.read_shell_script(text, name, here=self.here))
         elif suffix in CONFIG_SUFFIXES or (suffix != ".py" and _MAPPING.match(text)):
             self._add_config(text, name)
         elif suffix == ".py" or _PYTHON.search(text):
             self.scripts.append((name, parse_python(text, name)))
-        elif launch := command.find_launch(text, name):
+        elif launch := command.find_launch(text, name, here=self.here):
             self._add_launch(launch)
         else:
             self._add_config(text, name)
@@ -115,11 +116,13 @@ class JobFiles:
         if self.launch:
             raise RefusedInputError(f"both {self.launch.source} and {launch.source} start a job; check one at a time")
         self.launch = launch
+        self.gaps += launch.gaps
+        self.partly_read |= not (launch.script or launch.dialect)
 
     def _add_notebook(self, text: str, name: str) -> None:
         notebook = self.notebooks[name] = read_notebook(text, name)
         self.gaps += [f"a cell was not read: {reason}" for reason in notebook.unparsed]
-        launch = command.find_launch(notebook.shell, name)
+        launch = command.find_launch(notebook.shell, name, here=self.here)
         if launch and (launch.dialect or launch.launcher != "python" or "from_pretrained" not in text):
             self._add_launch(launch)
         if not launch or not launch.dialect:
