@@ -1,5 +1,7 @@
-"""Times envdoctor with ten times the rules, installed packages or log, and prints a Markdown table."""
+"""Times envdoctor with ten times the rules, installed packages, log or script, and prints a Markdown table."""
 
+import itertools
+import json
 import os
 import re
 import shutil
@@ -18,6 +20,24 @@ RULES = sorted(path for path in (Path(__file__).parent.parent / "rules").glob("*
 # A comment in each copy's pattern, so that it is compiled anew as another rule's would be.
 PATTERN = re.compile(r"""^pattern = ['"]+(?:\(\?[a-z]+\))?""", re.MULTILINE)
 INSTALLED = len(list(distributions()))
+
+SCRIPT_HEAD = """import argparse, torch
+from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
+parser = argparse.ArgumentParser()
+args = parser.parse_args()
+model = AutoModelForCausalLM.from_pretrained("org/model")
+v0 = f0 = C0 = None
+"""
+SCRIPT_TAIL = 'Trainer(model=model, args=TrainingArguments("out")).train()\n'
+# What each shape of script repeats. {n} counts up, and {m} is the number before it.
+SCRIPTS = {
+    "functions": "def f{n}(x, y=1):\n    z = torch.zeros(x) + y\n    return f{m}(z, y=x)\nmodel = f{n}(model)\n",
+    "calls": "print(torch.nn.functional.relu(model(v0), inplace=True), {n}, model.to('cuda'))\n",
+    "assignments": "v{n} = v{m}\nw = {{'a': v{n}, 'b': {n}}}\nmodel.config.a{n} = w\n",
+    "branches": "parser.add_argument('--o{n}', default={n})\nif args.o{n} > 5:\n    TrainingArguments(seed=1)\n",
+    "classes": "class C{n}(C{m}):\n    def run(self, x):\n        self.x = self.run(x)\nC{n}()\n",
+    "cells": "import transformers as t{n}\nmodel = t{n}.AutoModel.from_pretrained('m', revision='{n}')\nTrainer(model)\n",
+}
 
 
 def more_rules(folder: Path) -> Path:
@@ -48,6 +68,23 @@ def more_packages(folder: Path) -> Path:
 def log(path: Path, megabytes: int) -> Path:
     steps = STEPS.encode() * (megabytes * MB // len(STEPS.encode()))
     path.write_bytes(steps + TRACEBACK.encode())
+    return path
+
+
+def script(folder: Path, shape: str, size: int) -> Path:
+    """A script of about this many bytes. The shape `cells` is a notebook."""
+    parts, length = [SCRIPT_HEAD], 0
+    for number in itertools.count(1):
+        parts.append(SCRIPTS[shape].format(n=number, m=number - 1))
+        length += len(parts[-1])
+        if length > size:
+            break
+    parts.append(SCRIPT_TAIL)
+    if shape == "cells":
+        path, text = folder / "job.ipynb", json.dumps({"cells": [{"cell_type": "code", "source": p} for p in parts]})
+    else:
+        path, text = folder / "job.py", "".join(parts)
+    path.write_text(text)
     return path
 
 
@@ -82,6 +119,9 @@ def main() -> None:
         row(f"{INSTALLED} packages", "--no-probes", usual, seconds(check, cache, PYTHONPATH=packages))
         short, long = (seconds(["explain", log(folder / "long.log", size)], cache) for size in (50, 500))
         row("50 MB of log", "explain", short, long)
+        for shape in SCRIPTS:
+            short, long = (seconds([*check, "--job", script(folder, shape, size)], cache) for size in (MB // 10, MB))
+            row(f"0.1 MB of {shape}", "--no-probes --job", short, long)
 
 
 if __name__ == "__main__":

@@ -184,6 +184,7 @@ def test_a_config_that_a_library_reads_for_the_script():
     [
         (AXOLOTL, "framework=axolotl trainer=sft quantization=4bit"),
         (AXOLOTL + "reward_model: true", "trainer=other"),
+        (AXOLOTL + "auto_resume_from_checkpoints: true", "resume=?"),
         (AXOLOTL + "batch_size: 8", "gradient_accumulation=?"),
         ("base_model: m\nadapter: qlora", "framework=axolotl~ quantization=4bit~"),
         ("base_model: m\nadapter: lora\ndata_path: d.json", "framework=? quantization=? model=m~"),
@@ -242,6 +243,7 @@ SentenceTransformerTrainer(model=model)"""
             LOAD + "from mine import prepare\nprepare(model)\nTrainer(model)",
             "peft=? gradient_checkpointing=? quantization=? weights_dtype=?",
         ),
+        ("Trainer(Auto.from_pretrained('m', dtype=torch.half, load_in_4bit=ask()))", "weights_dtype=fp16~"),
         (LOAD + "from mine import *\nprepare(model)\nTrainer(model)", "peft=?"),
         (
             LOAD + "from mine import upload\nTrainer(model).train()\nupload(model)",

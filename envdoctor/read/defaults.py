@@ -63,7 +63,11 @@ def with_defaults(reading: Reading, packages: Mapping[str, str]) -> tuple[Job, S
     job, setup = _filled_in(reading, packages)
     if reading.defaults and reading.defaults.program == "llamafactory" and _falls_back(job, packages):
         job = without(job, {"attention"}).over(Job(model=job.model, options=job.options))
-    return as_prepared(job, setup.trainer), setup
+    job = as_prepared(job, setup.trainer)
+    may_quantize = "quantization" in reading.open and "quantization" not in job.without_assumptions().facts
+    if may_quantize and "weights_dtype" in job.facts and job.origin("weights_dtype") != "set":
+        job = replace(job, assumed=job.assumed | {"weights_dtype"})  # quantized weights are not kept in that dtype
+    return job, setup
 
 
 def _falls_back(job: Job, packages: Mapping[str, str]) -> bool:

@@ -36,6 +36,8 @@ def read(entries: Entries) -> Statement:
     for key in _OTHER_OBJECTIVES:
         if (objective := said.first(key)) and objective.value and word(objective) != "false":
             said.say("trainer", OTHER, objective)
+    if said.switch("auto_resume_from_checkpoints") and not said.job.facts.get("resume"):
+        said.withdraw("resume", entries["auto_resume_from_checkpoints"])  # only if there is a checkpoint
     if quantizer := said.first("model_quantization_config"):
         said.say("quantization", OTHER, quantizer)
     if (total := said.first("batch_size")) and "gradient_accumulation" not in said.job.facts:

@@ -34,7 +34,7 @@ def read_training_arguments(said: Statement) -> None:
         "gradient_checkpointing", "activation_checkpointing", "gradient_checkpointing", spellings=_CHECKPOINTING_MODES
     )
     said.in_use("compile", "torch_compile", "torch_compile_backend", "torch_compile_mode")
-    said.in_use("resume", "resume_from_checkpoint", "auto_resume_from_checkpoints")
+    said.in_use("resume", "resume_from_checkpoint")
     said.in_use("evaluation", "eval_strategy", "evaluation_strategy", "do_eval", "val_set_size", "@evaluates")
     _read_sharding(said)
 
