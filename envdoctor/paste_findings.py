@@ -15,6 +15,7 @@ from envdoctor.knowledge.api.catalogue import history
 from envdoctor.knowledge.cache import NO_CACHE
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
+from envdoctor.model.comparison import grouped
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, importance, severity_rank
 from envdoctor.model.job import Job
@@ -45,7 +46,7 @@ def with_paste_findings(
     added += [each for saved in pasted.saved for each in _saved_findings(saved, environment, job, findings, rules)]
     distinct: dict[tuple[str, str], Finding] = {}
     for each in sorted([*findings, *added], key=importance):
-        distinct.setdefault((each.id, each.title), each)
+        distinct.setdefault(_identity(each), each)
     return list(distinct.values())
 
 
@@ -59,26 +60,36 @@ def _range_findings(
         return [each for each in found if each.severity == "error"]
 
     def errors(versions: _Versions) -> list[Finding]:
-        return [each for each in all_errors(versions) if (each.id, each.title) not in anyway]
+        return [each for each in all_errors(versions) if _identity(each) not in anyway]
 
     allowed = {name: releases for name in ranges if (releases := _releases(name, ranges[name], environment))}
     if not allowed:
         return
-    anyway = {(each.id, each.title) for each in all_errors({})}
+    anyway = set(map(_identity, all_errors({})))
     newest = {name: releases[0] for name, releases in allowed.items()}
     found = errors(newest)
     without = {name: errors({key: newest[key] for key in newest if key != name}) for name in newest if found}
-    for error in found:
-        involved = [name for name in newest if error.title not in (each.title for each in without[name])]
+    causes = (
+        (tuple(name for name in newest if _identity(each) not in map(_identity, without[name])), each) for each in found
+    )
+    for involved, group in grouped(causes).items():
         taken = " and ".join(f"{name} {newest[name]}" for name in involved or newest)
         is_bounded = bool(involved) and all(_is_within_record(name, ranges[name]) for name in involved)
-        if is_bounded and _always_fails({name: allowed[name] for name in involved}, errors, deadline):
-            required = " and ".join(name + ranges[name] for name in involved)
-            proof = f"every known release of {required} fails here; this is the failure of the newest, {taken}"
-            yield replace(error, evidence=(proof, *error.evidence))
-        else:
-            condition = f"if the installer takes the newest that is allowed, {taken}"
-            yield replace(error, severity="info", certainty="likely", evidence=(condition, *error.evidence))
+        always = _common_errors({name: allowed[name] for name in involved}, errors, deadline) if is_bounded else None
+        # Where the releases fail in different ways, the newest one's first error stands for them.
+        certain = [] if always is None else [each for each in group if each.id in always] or group[:1]
+        for error in group:
+            if error in certain:
+                required = " and ".join(name + ranges[name] for name in involved)
+                proof = f"every known release of {required} fails here; this is the failure of the newest, {taken}"
+                yield replace(error, evidence=(proof, *error.evidence))
+            else:
+                condition = f"if the installer takes the newest that is allowed, {taken}"
+                yield replace(error, severity="info", certainty="likely", evidence=(condition, *error.evidence))
+
+
+def _identity(finding: Finding) -> tuple[str, str]:
+    return finding.id, finding.title
 
 
 def _with(environment: Environment, versions: _Versions) -> Environment:
@@ -105,11 +116,19 @@ def _is_within_record(name: str, specifier: str) -> bool:
     return known is not None and place(known.index.releases[0], specifier) is Placement.OUTSIDE
 
 
-def _always_fails(allowed: dict[str, list[str]], errors: Callable[[_Versions], list[Finding]], deadline: float) -> bool:
+def _common_errors(
+    allowed: dict[str, list[str]], errors: Callable[[_Versions], list[Finding]], deadline: float
+) -> set[str] | None:
+    """The ids of the errors that every combination of these releases has. None unless each is shown to have some."""
     if math.prod(map(len, allowed.values())) > _MOST_COMBINATIONS:
-        return False
-    oldest_first = product(*map(reversed, allowed.values()))  # where one that works is likeliest
-    return all(time.monotonic() < deadline and errors(dict(zip(allowed, each, strict=True))) for each in oldest_first)
+        return None
+    failures = []
+    for releases in product(*map(reversed, allowed.values())):  # the oldest are likeliest to work
+        found = errors(dict(zip(allowed, releases, strict=True)))
+        if not found or time.monotonic() > deadline:
+            return None
+        failures.append({each.id for each in found})
+    return set.intersection(*failures)
 
 
 def _saved_findings(

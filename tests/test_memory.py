@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from helpers import DATA, finding, problems, report, settings
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from envdoctor.diagnose.memory.findings import memory_findings
 from envdoctor.diagnose.memory.sizes import footprint
@@ -28,6 +30,10 @@ LONG = LORA | {"batch_size": 4, "sequence_length": 4096}
 def gpus(*sizes, host=None, capability="8.0"):
     cards = tuple(Gpu("a GPU", capability, size and size * 1024) for size in sizes)
     return Environment(gpus=cards, host_memory_mib=host and host * 1024)
+
+
+def with_packages(environment, **packages):
+    return replace(environment, packages={name.replace("_", "-"): each for name, each in packages.items()})
 
 
 def job(facts, config=None, **options):
@@ -197,12 +203,20 @@ RUNS = {
     "8-bit optimizer": STEP | {"optimizer": "adamw_bnb_8bit"},
     "LoRA": STEP | {"peft": "lora", "weights_dtype": "bf16"},
     "4-bit LoRA": STEP | {"peft": "lora", "weights_dtype": "bf16", "quantization": "4bit"},
+    "large vocabulary": STEP | {"peft": "lora"},
+    "large vocabulary, checkpointing": STEP | {"peft": "lora", "gradient_checkpointing": True},
+    "4-bit mixture": STEP | {"peft": "lora", "quantization": "4bit"},
 }
+SMALL_MIXTURE = SMALL_LLAMA | {
+    "model_type": "qwen3_moe", "head_dim": 64, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 352,
+}  # fmt: skip
+CONFIGS = dict.fromkeys(RUNS, SMALL_LLAMA) | {"4-bit mixture": SMALL_MIXTURE}
+CONFIGS |= {name: SMALL_LLAMA | {"vocab_size": 16_000} for name in RUNS if name.startswith("large vocabulary")}
 
 
 @pytest.fixture(scope="module")
 def measured():
-    request = json.dumps({"config": SMALL_LLAMA, "lora_rank": 16, "jobs": RUNS})
+    request = json.dumps({"lora_rank": 16, "jobs": {name: (CONFIGS[name], RUNS[name]) for name in RUNS}})
     done = subprocess.run([sys.executable, DATA / "measure_memory.py"], input=request, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -210,8 +224,8 @@ def measured():
 
 @pytest.mark.parametrize("name", RUNS)
 def test_agreement_with_a_real_step(measured, name):
-    described = job(RUNS[name] | {"parameters": parameter_count(SMALL_LLAMA)}, SMALL_LLAMA, lora_rank=16)
-    need = footprint(gpus(40), described, usual=True)
+    described = job(RUNS[name] | {"parameters": parameter_count(CONFIGS[name])}, CONFIGS[name], lora_rank=16)
+    need = footprint(with_packages(gpus(40), transformers=version("transformers")), described, usual=True)
     static, activations = need.gpu / measured[name]["static"], need.activations / measured[name]["activations"]
     print(f"{name}: calculated / measured is {static:.3f} static, {activations:.3f} activations")
     assert 0.95 <= static <= 1
@@ -229,3 +243,51 @@ def test_a_named_mig_instance_has_the_memory_of_its_profile(name, expected):
 def test_bf16_is_offered_only_where_the_gpu_has_it(capability, dtype):
     [problem] = memory_findings(gpus(24, capability=capability), job(LORA | {"weights_dtype": "fp32"}))
     assert problem.fixes[0].set == {"weights_dtype": dtype, "precision": dtype}
+
+
+MIXTURE_30B = {
+    "model_type": "qwen3_moe", "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 48,
+    "num_attention_heads": 32, "num_key_value_heads": 4, "vocab_size": 151_936, "num_experts": 128,
+    "num_experts_per_tok": 8, "moe_intermediate_size": 768,
+}  # fmt: skip
+QLORA = {"peft": "lora", "quantization": "4bit", "distributed": "none"}
+
+
+@pytest.mark.parametrize(
+    ("packages", "facts", "expected"),
+    [
+        ({"transformers": "5.0.0"}, {}, {GPU: "error"}),
+        ({"transformers": "5.0.0"}, {"quantization": "8bit", "framework": "trl"}, {GPU: "error"}),
+        ({"transformers": "4.57.6"}, {}, {}),
+        ({}, {}, {}),
+        ({"transformers": "5.0.0"}, {"quantization": "gptq"}, {}),
+        ({"transformers": "5.0.0"}, {"framework": "unsloth"}, {}),
+        ({"transformers": "5.0.0"}, {"framework": "axolotl"}, {GPU: "warning"}),
+        ({"transformers": "5.0.0", "unsloth": "2026.3.1"}, {}, {GPU: "warning"}),
+    ],
+)
+def test_fused_experts_are_not_quantized(packages, facts, expected):
+    assert found(with_packages(gpus(24), **packages), job(QLORA | facts, MIXTURE_30B)) == expected
+
+
+def test_4_bits_are_not_offered_where_they_leave_the_experts_as_they_are():
+    environment = with_packages(gpus(40), transformers="5.0.0")
+    [problem] = memory_findings(environment, job(QLORA | {"quantization": "none"}, MIXTURE_30B))
+    assert [fix.set for fix in problem.fixes if "quantization" in fix.set] == []
+
+
+@pytest.mark.parametrize(
+    ("packages", "facts", "expected"),
+    [
+        ({}, {}, {ACTIVATIONS: "warning"}),
+        ({"trl": "1.6.0"}, {"framework": "trl"}, {ACTIVATIONS: "warning"}),
+        ({"trl": "1.7.0"}, {"framework": "trl"}, {}),
+        ({"liger_kernel": "0.6.0"}, {}, {}),
+    ],
+)
+def test_the_logits_of_a_large_vocabulary_count_three_times_unless_the_loss_is_fused(packages, facts, expected):
+    config = SMALL_LLAMA | {"hidden_size": 4096, "intermediate_size": 14_336, "num_hidden_layers": 32}
+    config |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128_256}
+    batch = {"batch_size": 4, "sequence_length": 2048, "gradient_checkpointing": True, "precision": "bf16"}
+    described = job(QLORA | {"quantization": "none"} | batch | facts, config)
+    assert found(with_packages(gpus(24), **packages), described) == expected

@@ -24,6 +24,7 @@ class Shape(Struct, frozen=True, kw_only=True):
     embedding_parameters: int  # with the output head
     linear_parameters: int
     expert_parameters: int = 0
+    experts_per_token: int = 0
 
     @property
     def parameters(self) -> int:
@@ -116,7 +117,7 @@ def _decoder(config: Mapping[str, Any], gated: bool) -> Shape:
     sparse = _sparse_layers(config, layers) if experts else 0
     expert_width = _size(config, "moe_intermediate_size", default=width)
     shared_width = _size(config, "shared_expert_intermediate_size", default=0)
-    routed_width = _size(config, "num_experts_per_tok", default=1) * expert_width
+    routed = _size(config, "num_experts_per_tok", default=1)
 
     attention = layers * 2 * hidden * (query_width + key_width)
     dense = per_width * ((layers - sparse) * width + sparse * shared_width)
@@ -127,12 +128,13 @@ def _decoder(config: Mapping[str, Any], gated: bool) -> Shape:
         heads=heads,
         query_width=query_width,
         key_width=key_width,
-        feed_forward=routed_width + shared_width if sparse else width,
+        feed_forward=routed * expert_width + shared_width if sparse else width,
         gated=gated,
         vocabulary=vocabulary,
         embedding_parameters=_embeddings(config, vocabulary, hidden),
         linear_parameters=attention + dense,
         expert_parameters=sparse * experts * (per_width * expert_width + hidden),
+        experts_per_token=routed if sparse else 0,
     )
 
 

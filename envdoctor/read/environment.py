@@ -12,7 +12,7 @@ from envdoctor.model.job import Job
 from envdoctor.model.nodes import some_of
 from envdoctor.model.paste import Pasted, SavedOutcome
 from envdoctor.read.pastes.names import UNKNOWN_VERSION
-from envdoctor.read.saved_report import Facts, read_saved_report
+from envdoctor.read.saved_report import Facts, first_report, read_saved_report
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 _EXPECTED = (
@@ -81,7 +81,8 @@ def _partial_gaps(files: list[_File], environment: Environment, unpinned: list[s
         )
     settled = {*environment.packages, *environment.absent, *environment.conflicts}
     for file in files:
-        yield from unread_versions(file.text, file.source, settled)
+        if not first_report(file.text):  # whose findings name versions that are not installed
+            yield from unread_versions(file.text, file.source, settled)
     if environment.packages.keys().isdisjoint(LIBRARIES):
         yield "Neither torch nor a Hugging Face library was checked: the text gives no version of one"
 

@@ -154,6 +154,7 @@ class _Reader:
                 self._followed.add(real)
                 self.read(list(_logical_lines(read_text(path))), path, path, constraining=constraining)
         except EnvdoctorError as error:
+            self._unpinned.append(name)
             self._gaps.append(f"{where} includes {name}, which was not read: {error}")
 
 

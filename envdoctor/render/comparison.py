@@ -27,7 +27,7 @@ def write_comparison(comparison: Comparison, stream: TextIO) -> None:
             page.line(lead, f"on {some_of(effect.inputs)}: {effect.title} [{effect.id}]")
     if comparison.differences:
         page.line()
-    page.line("", _summary(comparison))
+    page.line("", _summary(comparison), wrap=page.on_screen)
 
 
 def comparison_markdown(comparison: Comparison) -> str:

@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from itertools import accumulate
 
 import bitsandbytes
 import peft
@@ -32,29 +33,43 @@ def load(folder, facts, rank):
         **({"quantization_config": four_bit, "device_map": "cpu"} if facts.get("quantization") == "4bit" else {}),
     )
     if facts["peft"] == "lora":
-        model = peft.get_peft_model(model, peft.LoraConfig(r=rank))
+        model = peft.get_peft_model(model, peft.LoraConfig(r=rank, target_modules=["q_proj", "v_proj"]))
     return model.train()
+
+
+def peak_bytes(work):
+    """The most that the allocator holds at once, above what it held before."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    changes = [each for each in profile.profiler.kineto_results.events() if each.name() == "[memory]"]
+    return max(accumulate(each.nbytes() for each in sorted(changes, key=lambda each: each.start_ns())))
 
 
 def measure(model, facts):
     kind = bitsandbytes.optim.AdamW8bit if "8bit" in facts.get("optimizer", "") else torch.optim.AdamW
     optimizer = kind([each for each in model.parameters() if each.requires_grad])
     tokens = torch.randint(model.config.vocab_size, (facts["batch_size"], facts["sequence_length"]))
-    saved = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
-        loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
-    weights = storages(weights_of(model))
-    activations = sum(size for address, size in storages(saved).items() if address not in weights)
-    loss.backward()
+    if facts.get("gradient_checkpointing"):
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def step():
+        model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
+
+    step()  # so that the gradients exist, and are not counted twice
+    activations = peak_bytes(step)
     optimizer.step()
     gradients = [each.grad for each in model.parameters() if each.grad is not None]
     state = [each for values in optimizer.state.values() for each in values.values() if torch.is_tensor(each)]
     return {"static": sum(storages([*weights_of(model), *gradients, *state]).values()), "activations": activations}
 
 
+def measure_job(config, facts, rank):
+    with tempfile.TemporaryDirectory() as folder:
+        transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config)).save_pretrained(
+            folder
+        )
+        return measure(load(folder, facts, rank), facts)
+
+
 request = json.load(sys.stdin)
-with tempfile.TemporaryDirectory() as folder:
-    config = transformers.AutoConfig.for_model(**request["config"])
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    jobs = request["jobs"].items()
-    print(json.dumps({name: measure(load(folder, facts, request["lora_rank"]), facts) for name, facts in jobs}))
+print(json.dumps({name: measure_job(*job, request["lora_rank"]) for name, job in request["jobs"].items()}))

@@ -85,12 +85,13 @@ def _weights(workload: Workload) -> float:
     adapters = 0 if workload.full else workload.trained * workload.trained_bytes
     if workload.quantized_bytes is None:
         return workload.parameters * workload.weight_bytes + adapters
-    kept = min(workload.shape.embedding_parameters, workload.parameters)  # embeddings and the head are never quantized
-    return kept * workload.weight_bytes + (workload.parameters - kept) * workload.quantized_bytes + adapters
+    experts = 0 if workload.quantizes_experts else workload.shape.expert_parameters
+    plain = min(workload.shape.embedding_parameters + experts, workload.parameters)  # nor is the head ever quantized
+    return plain * workload.weight_bytes + (workload.parameters - plain) * workload.quantized_bytes + adapters
 
 
 def _activations(workload: Workload, job: Job) -> float:
-    """What a forward pass saves for the backward one."""
+    """The peak of what the forward pass saves and the backward pass adds."""
     facts, shape = job.facts, workload.shape
     length = count(job, "sequence_length", 0)
     if facts.get("framework") == "unsloth":  # its own kernels save far less, and it offloads the rest
@@ -103,10 +104,16 @@ def _activations(workload: Workload, job: Job) -> float:
     if facts.get("attention") == "eager":
         attention += shape.heads * length * (4 if width == 4 else 4 + width)  # an fp32 softmax, and its cast
     feed_forward = ((3 if shape.gated else 1) + workload.full) * shape.feed_forward * width
-    layer = norms + adapters + attention + feed_forward
+    routing = 2 * shape.experts_per_token * shape.hidden * width  # each expert's own input and output
+    layer = norms + adapters + attention + feed_forward + routing
 
     layers = shape.layers / workload.split
-    saved = layers * shape.hidden * width + layer if facts.get("gradient_checkpointing") else layers * layer
-    loss = 0 if facts.get("framework") == "torchtune" else shape.vocabulary * 4  # torchtune takes it in chunks
+    loss = workload.logits_copies * shape.vocabulary * 4
+    # With checkpointing, the loss's tensors are gone before the first layer is computed again.
+    peak = (
+        layers * shape.hidden * width + max(layer, loss)
+        if facts.get("gradient_checkpointing")
+        else layers * layer + loss
+    )
     sequences = count(job, "batch_size") * (2 if facts.get("trainer") == "dpo" else 1)  # chosen and rejected
-    return sequences * length * (saved + loss)
+    return sequences * length * peak

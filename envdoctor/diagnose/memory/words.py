@@ -110,6 +110,9 @@ def _taken_as(job: Job, reading: Job, need: Footprint) -> Iterator[str]:
     taken += [words for key, words in conventions.items() if words and key not in reading.facts]
     if taken:
         yield f"not stated, so taken as: {', '.join(taken)}"
+    if workload.shape.expert_parameters and not workload.quantizes_experts:
+        experts = amount(workload.shape.expert_parameters * workload.weight_bytes)
+        yield f"the experts take {experts}: this transformers fuses them, and bitsandbytes does not quantize those"
     if strategy(reading) in FSDP and workload.weight_bytes == 4 and job.facts.get("weights_dtype") != "fp32":
         yield "under FSDP with mixed precision, accelerate keeps trained weights in fp32"
 

@@ -9,6 +9,7 @@ from envdoctor.diagnose.memory.optimizers import Optimizer, optimizer_named
 from envdoctor.model.architecture import Shape, shape_of
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import OTHER, Job, Value
+from envdoctor.model.versions import Placement, place
 
 HALF = ("fp16", "bf16")
 FSDP = ("fsdp", "fsdp2")
@@ -24,6 +25,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     full: bool  # every weight is trained
     weight_bytes: int
     quantized_bytes: float | None
+    quantizes_experts: bool
+    logits_copies: int  # in fp32, alive at once as the backward pass begins
     trained_bytes: int
     master_copy: bool
     reference_model: bool
@@ -64,6 +67,8 @@ def workload_of(environment: Environment, job: Job, *, usual: bool) -> Workload:
         full=full,
         weight_bytes=weight_bytes,
         quantized_bytes=None if full else _quantized_bytes(job, usual),
+        quantizes_experts=_quantizes_experts(environment, job, usual),
+        logits_copies=_logits_copies(environment, job),
         trained_bytes=weight_bytes if full or method == "deepspeed" else 4,  # peft keeps adapters in fp32
         master_copy=method == "deepspeed" and weight_bytes < 4,
         reference_model=usual and full and facts.get("trainer") == "dpo",
@@ -117,6 +122,34 @@ def _quantized_bytes(job: Job, usual: bool) -> float | None:
     if isinstance(saved, dict):  # such a checkpoint loads quantized without being asked
         bits = saved["bits"] if saved.get("bits") in (2, 3, 4, 8) else bits or 4
     return bits / 8 if bits else None
+
+
+def _quantizes_experts(environment: Environment, job: Job, usual: bool) -> bool:
+    """Are a mixture's experts quantized with the rest? transformers hands only nn.Linear layers to bitsandbytes."""
+    config = job.model.config if job.model else {}
+    is_fused = config.get("model_type") == "gpt_oss" or _is_at_least(environment, "transformers", "5")
+    if not is_fused or "quantization_config" in config or job.facts.get("quantization") not in ("4bit", "8bit"):
+        return True
+    framework = job.facts.get("framework")
+    if framework in ("unsloth", "torchtune"):  # they quantize the experts themselves
+        return True
+    may_be_unsloth = framework is None and "unsloth" in environment.packages
+    # Other frameworks may have an option for it, and a quantization that nobody stated may be another kind.
+    is_certain = framework in (None, "transformers", "trl") and not may_be_unsloth and "quantization" in job.sources
+    return not (usual or is_certain)
+
+
+def _logits_copies(environment: Environment, job: Job) -> int:
+    """Cross-entropy holds the log-softmax, its gradient and the gradient of the logits, unless it works in chunks."""
+    framework, is_sft = job.facts.get("framework"), job.facts.get("trainer", "sft") == "sft"
+    if framework == "torchtune" or (framework == "trl" and is_sft and _is_at_least(environment, "trl", "1.7")):
+        return 0
+    may_be_fused = not environment.packages.keys().isdisjoint(("liger-kernel", "cut-cross-entropy"))
+    return 1 if may_be_fused else 3
+
+
+def _is_at_least(environment: Environment, package: str, version: str) -> bool:
+    return place(environment.packages.get(package), f">={version}") is Placement.INSIDE
 
 
 def _adapter_parameters(job: Job, shape: Shape, usual: bool) -> int:

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile
 
 from envdoctor.model.failure import Failure
 from envdoctor.read.log.cleaning import PROGRESS, Line
+from envdoctor.read.log.exception_line import REASSURANCE
 from envdoctor.read.log.losses import METRIC
 from envdoctor.read.log.tracebacks import LONGEST_MESSAGE
 
@@ -43,6 +45,16 @@ _ALL_IS_WELL = re.compile(
     r"|\b(?:no|0) (?:error|problem|fail)|^(?:load|download|start|runn|train|collect|install|us)ing\b"
     r"|^[^:]{1,40}: \S{1,80}$|^[^:]{0,40}(?:version|type|platform)[^:]{0,20}:"
 )
+_TRAINER_SUMMARY = "train_runtime"
+_CLOSING = re.compile(
+    r"(?i)^.{0,40}\b(?:(?:training|fine-?tuning|job|run) (?:completed?|finished|done|succeeded)\b"
+    r"|(?:finished|done|completed) (?:training|successfully)\b|exit(?:ed with)? (?:code|status):? 0\b).{0,40}$"
+    r"|^\W{0,9}(?:all )?(?:done|finished)\W{0,9}$"
+)
+_ALARM = re.compile(r"(?i)\b(?:error|fatal|failed|exception|aborted|crashed|cannot|could not|unable)\b")
+_NO_ALARM = re.compile(
+    r"(?i)\b(?:no|0|zero|without) (?:\w{1,20} )?(?:error|fail|exception)|(?:error|failed)s?\W{1,3}(?:rate|0\b)"
+)
 _QUOTED = 4  # lines; whoever hands in so few is quoting a message, however calm its words
 _TOLD_AT_MOST = 12
 _NEAR, _JUST_BEFORE = 200, 10  # lines
@@ -72,6 +84,11 @@ def bare_message(prose: Sequence[str]) -> tuple[Failure | None, Failure | None]:
     words = [line.strip() for line in prose if line.strip(" `")]
     if not 0 < len(words) <= _SHORT or sum(bool(METRIC.search(line)) for line in words) > 1:
         return None, None
+    trained = max((index for index, line in enumerate(words) if _TRAINER_SUMMARY in line), default=None)
+    if trained is not None or any(map(_CLOSING.search, words)):
+        # What such a job says is a remark, unless it calls it an error. A batch script says "Done" whatever happened.
+        alarms = list(dropwhile(lambda line: not _is_alarm(line), words[trained:]))
+        return (Failure("", "\n".join(alarms)[:LONGEST_MESSAGE]) if alarms else None), None
     start = next((index for index, line in enumerate(words) if _complains(line)), None)
     if start is None and len(words) <= _QUOTED and all(map(_may_be_message, words)):
         start = 0
@@ -80,12 +97,18 @@ def bare_message(prose: Sequence[str]) -> tuple[Failure | None, Failure | None]:
 
 
 def _may_be_message(text: str) -> bool:
-    calm = (_ROUTINE, _ALL_IS_WELL, METRIC)
+    calm = (_ROUTINE, REASSURANCE, _ALL_IS_WELL, METRIC)
     return bool(_SENTENCE.search(text)) and not _PIN.match(text) and not any(each.search(text) for each in calm)
 
 
 def _complains(text: str) -> bool:
-    return bool(_COMPLAINT.search(text)) and not (_ROUTINE.search(text) or _PIN.match(text) or _ENTRY.match(text))
+    is_calm = _ROUTINE.search(text) or _PIN.match(text) or _ENTRY.match(text)
+    return bool(_COMPLAINT.search(text)) and not is_calm and not REASSURANCE.search(text)
+
+
+def _is_alarm(text: str) -> bool:
+    """Does a line say in so many words that something went wrong?"""
+    return bool(_ALARM.search(text)) and not any(each.search(text) for each in (_NO_ALARM, _ROUTINE, REASSURANCE))
 
 
 def _distinct(lines: Iterable[Line]) -> tuple[str, ...]:

@@ -15,7 +15,14 @@ _ANY_TYPE = re.compile(
 _WITHIN_LINE = re.compile(r"(?<![\w.])" + _MODULE + r"([A-Z]\w{1,80}(?:Error|Exception))(): (.+)")
 _NOT_TYPES = ("Error", "Failed", "NotFound")
 HARMLESS = re.compile(r"Exception ignored|--- Logging error|Error in atexit|\bWARN(?:ING)?\b|Warning: ")
-_LOGGED_IN_PASSING = re.compile(rf"{HARMLESS.pattern}|\b(?:INFO|DEBUG)\b")
+# A line that introduces a traceback which the program goes on after.
+EXCUSE = re.compile(r"Exception ignored|--- Logging error|Error in atexit|\bWARN(?:ING)?\b.*:$")
+REASSURANCE = re.compile(
+    r"(?i:\b(?:be|is|are|was|were)(?: safely)? ignored\b|\b(?:can|may|safe to|safely|please) (?:safely )?ignore\b"
+    r"|\b(?:harmless|benign|non-?fatal|nothing to worry)\b|\bnot (?:an? )?(?:error|problem|fatal)\b"
+    r"|\b(?:this|that|which|it) (?:is|was) (?:expected|normal|fine)\b)"
+)
+_LOGGED_IN_PASSING = re.compile(rf"{HARMLESS.pattern}|\b(?:INFO|DEBUG)\b|{REASSURANCE.pattern}")
 
 
 def type_below_frames(text: str, frame_indent: int, announced: str) -> re.Match[str] | None:

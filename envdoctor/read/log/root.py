@@ -63,6 +63,7 @@ class Candidate(NamedTuple):
     line: Line
     failure: Failure
     handled: tuple[Failure, ...] = ()  # what was being handled when it was raised, the latest first
+    is_uncaught: bool = False
 
 
 def ranked(raised: Sequence[Raised], signs: Sequence[tuple[Line, Failure]], prose: Sequence[Line]) -> list[Candidate]:
@@ -76,10 +77,15 @@ def ranked(raised: Sequence[Raised], signs: Sequence[tuple[Line, Failure]], pros
         *(_of_sign(line, failure, stacks.get(line.number)) for line, failure in signs),
     ]
     distinct: dict[tuple[str, str], Candidate] = {}
-    for each in sorted(_after_signs_of_life(candidates, prose), key=lambda each: (each.standing, each.line.number)):
+    for each in sorted(_after_signs_of_life(candidates, prose), key=_order):
         root = each.failure.root
         distinct.setdefault((root.exception, re.sub(r"\d+", "", root.headline)), each)
     return list(distinct.values())
+
+
+def _order(candidate: Candidate) -> tuple[Standing, bool, int]:
+    is_caught = candidate.standing is Standing.SURVIVED and not candidate.is_uncaught
+    return candidate.standing, is_caught, candidate.line.number
 
 
 def _of_sign(line: Line, failure: Failure, stack: Raised | None) -> Candidate:
@@ -95,18 +101,23 @@ def _after_signs_of_life(candidates: Sequence[Candidate], prose: Sequence[Line])
     bars = [line.number for line in prose if line.text == PROGRESS]
     activity = sorted([*steps, *bars, *(line.number for line in prose if "INFO" in line.text)])
     finished = max((line.number for line in prose if "train_runtime" in line.text), default=-1)
-    last_raised = {each.line.writer: each.line.number for each in candidates if each.standing is Standing.RAISED}
+    raised = [each for each in candidates if each.standing is Standing.RAISED]
+    last_raised = {each.line.writer: each.line.number for each in raised}
+    last_uncaught = {each.line.writer: each.line.number for each in raised if each.is_uncaught}
 
-    def went_on(line: Line) -> bool:
+    def went_on(candidate: Candidate) -> bool:
+        line = candidate.line
+        # A crash gives way only to a later one, as of a second attempt, and not to a traceback that was logged.
+        later = (last_uncaught if candidate.is_uncaught else last_raised).get(line.writer, 0)
         # Steps alone prove nothing: standard output is often flushed only after the traceback.
         trained = min(len(each) - bisect(each, line.number) for each in (steps, bars)) >= _SIGNS_OF_LIFE
-        before_next = bisect(activity, last_raised.get(line.writer, 0)) - bisect(activity, line.number)
+        before_next = bisect(activity, later) - bisect(activity, line.number)
         return trained or before_next >= _SIGNS_OF_LIFE
 
     for each in candidates:
         if each.standing in (Standing.MENTIONED, Standing.FATAL_MESSAGE):
-            yield from [each] * (not went_on(each.line) and finished < each.line.number)
-        elif each.standing in (Standing.RAISED, Standing.CONSEQUENCE) and went_on(each.line):
+            yield from [each] * (not went_on(each) and finished < each.line.number)
+        elif each.standing in (Standing.RAISED, Standing.CONSEQUENCE) and went_on(each):
             yield each._replace(standing=Standing.SURVIVED)
         else:
             yield each
@@ -131,7 +142,7 @@ def _of_exception(raised: Raised) -> Candidate:
         has_frames = any(link.frames for link in failure.chain()) or raised.frames
         only_printed = failure.message.startswith("_ARRAY_API not found")  # by NumPy, whose caller may go on
         standing = Standing.RAISED if has_frames and failure.root.exception and not only_printed else Standing.MENTIONED
-    return Candidate(standing, raised.first, failure, tuple(handled))
+    return Candidate(standing, raised.first, failure, tuple(handled), raised.is_uncaught)
 
 
 def _start(failure: Failure) -> str:

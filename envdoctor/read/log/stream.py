@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from envdoctor.knowledge.files import display_name, opened
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.read.log.exception_line import EXCUSE, HARMLESS
 
 GAP = "<lines left out>"
 BLOCK = 2**15  # characters
@@ -18,14 +19,20 @@ _END_BLOCKS = 24  # kept whole, at each end
 _PLACES = 4  # kept for each sign, both of its earliest and of its latest
 _LINES_A_BLOCK = 2000
 _REMEMBERED = 20_000
+_WORDS = (
+    "rror:", "Fatal Python", "terminate called", "Assertion ", "NCCL WARN", "core dumped", "oom_kill",
+    "Segmentation fault", "Killed", "exitcode",
+)  # fmt: skip
 # A substring search is many times faster than a pattern, so it goes first. The pattern takes what tells a repeat.
 _SIGNS = {
     "Traceback": re.compile(r"Traceback.{0,40}\n?.{0,200}"),
-    **{
-        sign: re.compile(sign + r".{0,80}")
-        for sign in ("rror:", "Fatal Python", "terminate called", "Assertion ", "NCCL WARN", "core dumped", "oom_kill")
-    },
+    # A traceback that reaches the top of the program has places of its own, however many were only logged.
+    "in <module>": re.compile(r"call last\):\n(?!.{0,300}-packages).{0,300}in <module>(?s:.{0,200})"),
+    "_run_module_as_main": re.compile(r"_run_module_as_main(?s:.{0,600})"),
+    **{sign: re.compile(sign + r".{0,80}") for sign in _WORDS},
 }
+_EXCUSED = "excused"  # stands for the signs in tracebacks that the program announces as harmless
+_HEADER = "Traceback (most recent call last)"
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
 _Block = tuple[int, str]
@@ -67,22 +74,42 @@ def _blocks(file: BinaryIO, name: str, deadline: float) -> Iterator[str]:
 def _select(blocks: Iterator[str]) -> dict[int, str]:
     head: list[_Block] = []
     tail: deque[_Block] = deque(maxlen=_END_BLOCKS)
-    earliest: dict[str, list[list[_Block]]] = {sign: [] for sign in _SIGNS}
-    latest: dict[str, deque[list[_Block]]] = {sign: deque(maxlen=_PLACES) for sign in _SIGNS}
+    earliest: dict[str, list[list[_Block]]] = {sign: [] for sign in (*_SIGNS, _EXCUSED)}
+    latest: dict[str, deque[list[_Block]]] = {sign: deque(maxlen=_PLACES) for sign in earliest}
     seen: set[int] = set()
     place: list[_Block] = []
     for block in enumerate(blocks):
         if place:
             place.append(block)  # a traceback runs on into the next block
-        signs = [sign for sign in _SIGNS if _says_something_new(block[1], sign, seen)]
+        text = _without_excused(block[1])
+        signs = [sign for sign in _SIGNS if _says_something_new(text, sign, seen)]
+        if len(text) < len(block[1]) and not earliest[_EXCUSED]:
+            signs.append(_EXCUSED)
         place = [*list(tail)[-1:], block] if signs and block[0] >= _END_BLOCKS - 1 else []
         for sign in signs if place else ():
             (earliest[sign] if len(earliest[sign]) < _PLACES else latest[sign]).append(place)
         if len(head) < _END_BLOCKS:
             head.append(block)
         tail.append(block)
-    places = [each for sign in _SIGNS for each in (*earliest[sign], *latest[sign])]
+    places = [each for sign in earliest for each in (*earliest[sign], *latest[sign])]
     return dict(block for each in (head, *places, tail) for block in each)
+
+
+def _without_excused(block: str) -> str:
+    """A block less the tracebacks that it announces as harmless, each up to the end of its exception's line."""
+    kept, start = [], 0
+    while (header := block.find(_HEADER, start)) >= 0:
+        lead = block[max(header - 600, start) : header].split("\n")[-2:]
+        end = header + len(_HEADER)
+        if any(map(EXCUSE.search, lead)) or HARMLESS.search(lead[-1]):
+            following = block.find(_HEADER, end)
+            exception = block.find("rror:", end, following if following >= 0 else None)
+            kept.append(block[start:header])
+            end = max(exception + len("rror:"), end)
+        else:
+            kept.append(block[start:end])
+        start = end
+    return "".join([*kept, block[start:]])
 
 
 def _says_something_new(block: str, sign: str, seen: set[int]) -> bool:

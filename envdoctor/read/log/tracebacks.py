@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.read.log.cleaning import PROGRESS, Line
 from envdoctor.read.log.exception_line import (
+    EXCUSE,
     HARMLESS,
     indent,
     message_in,
@@ -52,6 +53,14 @@ class Raised:
     cause: "Raised | None" = None
     context: "Raised | None" = None  # what was being handled
     superseded: bool = False  # it is a link in another's chain
+
+    @property
+    def is_uncaught(self) -> bool:
+        """Did it reach the top of the program? A caught exception's traceback starts where it was caught."""
+        if not self.frames or self.harmless:
+            return False
+        top = self.frames[0]
+        return top.function == "_run_module_as_main" or (top.function == "<module>" and "-packages" not in top.file)
 
     def failure(self) -> Failure:
         cause = self.cause.failure() if self.cause else None
@@ -179,6 +188,4 @@ def _is_excuse(text: str) -> bool:
 
     One that matters is kept with the block before it, and so never starts at a gap.
     """
-    return text == GAP or bool(
-        re.search(r"Exception ignored|--- Logging error|Error in atexit|\bWARN(?:ING)?\b.*:$", text)
-    )
+    return text == GAP or bool(EXCUSE.search(text))

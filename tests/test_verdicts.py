@@ -1,0 +1,116 @@
+"""A verdict claims only what was checked, names what was ignored, and does not improve by being read back."""
+
+import json
+
+import pytest
+from helpers import finding, problems, report, run
+
+import envdoctor
+
+STACK = "Python version: 3.11\ntransformers==5.0.0\npeft==0.17.1\n"
+HEALTHY = "Python version: 3.11\ntorch==2.6.0\ntransformers==4.52.4\n"
+CRASH = """\
+Traceback (most recent call last):
+  File "/env/lib/python3.11/site-packages/peft/peft_model.py", line 37, in <module>
+ImportError: cannot import name 'HybridCache' from 'transformers'
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A folder below a project that ignores the stack's error."""
+    (tmp_path / "pyproject.toml").write_text('[tool.envdoctor]\nignore = ["name-missing"]\n')
+    (below := tmp_path / "below").mkdir()
+    for name, text in {"stack.txt": STACK, "healthy.txt": HEALTHY, "job.log": CRASH}.items():
+        (below / name).write_text(text)
+    return below
+
+
+def last_line(*arguments, **options):
+    return run(*arguments, **options).stdout.splitlines()[-1]
+
+
+def test_ready_says_what_was_not_run():
+    assert last_line("--from", "-", stdin=HEALTHY) == (
+        "ready: no known problem in the versions given, which are not all the packages. "
+        "No probe was run; your code and data were not run."
+    )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "check --from stack.txt",
+        "fix --from stack.txt",
+        "explain job.log --from stack.txt",
+        "diff stack.txt healthy.txt",
+    ],
+)
+def test_an_ignored_finding_is_named_with_its_file(project, command):
+    said = last_line(*command.split(), cwd=project)
+    assert said.endswith(f"Ignored: name-missing (error), by {project.parent / 'pyproject.toml'}.")
+
+
+@pytest.mark.parametrize("command", ["report --from stack.txt", "check --from stack.txt --format markdown"])
+def test_markdown_names_it_too(project, command):
+    headline = run(*command.split(), cwd=project).stdout.splitlines()[0]
+    assert "name-missing" in headline
+    assert "pyproject.toml" in headline
+
+
+def test_json_and_python_name_it(tmp_path):
+    (tmp_path / "stack.txt").write_text(STACK)
+    answer = report("--from", tmp_path / "stack.txt", "--ignore", "name-missing")
+    assert answer["ignored"] == [{"id": "name-missing", "severity": "error", "by": "--ignore"}]
+    assert [each.id for each in envdoctor.check(from_=tmp_path / "stack.txt", ignore="name-missing").ignored] == [
+        "name-missing"
+    ]
+
+
+@pytest.mark.parametrize("command", ["explain job.log", "report --log job.log"])
+def test_a_crash_whose_finding_is_ignored_is_not_ready(project, command):
+    answer = report(*command.split(), "--from", "stack.txt", cwd=project)
+    assert answer["verdict"] == "incomplete"
+    assert "job.log shows a failure, and its finding is ignored: ImportError" in answer["unchecked"][0]
+
+
+JOBS = {
+    "broken": ["--job", "train.py"],
+    "incomplete": ["--", "python", "absent.py", "--bf16"],
+}
+FORMS = {
+    "json": ["check", "--format", "json"],
+    "markdown": ["check", "--format", "markdown"],
+    "text": ["check"],
+    "bug report": ["report"],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("verdict", JOBS)
+def test_a_report_does_not_read_back_better(tmp_path, verdict, form):
+    (tmp_path / "train.py").write_text("from transformers import AdamW, Trainer\nTrainer().train()\n")
+    saved = run(*FORMS[form], "--from", "-", *JOBS[verdict], stdin=HEALTHY, cwd=tmp_path).stdout
+    again = report("--from", "-", stdin=saved)
+    assert again["verdict"] == verdict
+    assert problems(again) == ({"name-missing": "error"} if verdict == "broken" else {})
+
+
+def saved_json(verdict, *findings):
+    environment = {"python": "3.11", "packages": {"peft": "0.11.1", "transformers": "4.42.4"}}
+    job = {"peft": "lora", "precision": "fp16", "weights_dtype": "fp16"} if len(findings) > 1 else {}
+    report = {"schema": 1, "envdoctor": "0.1.0", "verdict": verdict, "environment": environment, "job": job}
+    return json.dumps(report | {"findings": findings})
+
+
+@pytest.mark.parametrize("verdict", ["broken", "warnings", "incomplete", "ready"])
+def test_a_verdict_stands_even_without_its_findings(verdict):
+    assert report("--from", "-", stdin=saved_json(verdict))["verdict"] == verdict
+
+
+def test_changed_facts_cure_only_what_rested_on_them():
+    of_facts = {"id": "fp16-adapter-gradients", "severity": "error"}
+    of_probe = {"id": "unexplained-failure", "severity": "warning", "title": "It hung", "fixes": [{"install": ["x"]}]}
+    answer = report("--from", "-", "--set", "weights_dtype=fp32", stdin=saved_json("broken", of_facts, of_probe))
+    assert problems(answer) == {"unexplained-failure": "warning"}
+    assert finding(answer, "unexplained-failure")["fixes"] == []
