@@ -9,7 +9,7 @@ from envdoctor.diagnose import verdict
 from envdoctor.diagnose.crashes import crash_finding, crash_gaps
 from envdoctor.diagnose.ids import unknown_id_notes
 from envdoctor.diagnose.ignoring import ignored_among, ignored_failure_gaps
-from envdoctor.gather import Gathered, gather, gather_facts, with_compatibility
+from envdoctor.gather import Gathered, as_launched, gather, gather_facts, with_compatibility
 from envdoctor.knowledge.files import STDIN
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.knowledge.probes import probe_specs
@@ -22,6 +22,11 @@ from envdoctor.request import Progress, Request
 
 
 def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
+    with as_launched(request):
+        return _check(request, progress)
+
+
+def _check(request: Request, progress: Progress) -> Report:
     deadline = time.monotonic() + request.timeout
     _refuse_contradictions(request)
     rules = load_rules(request.rule_folders, request.cache)
@@ -64,6 +69,11 @@ def _probe_while_reading(
 
 
 def run_explain(path: str, request: Request, progress: Progress = lambda _: None) -> Report:
+    with as_launched(request):
+        return _explain(path, request, progress)
+
+
+def _explain(path: str, request: Request, progress: Progress) -> Report:
     from envdoctor.collect.log_interpreter import default_if_it_owns
     from envdoctor.diagnose.failures.logs import log_findings
     from envdoctor.read.log import read_log

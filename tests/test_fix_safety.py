@@ -126,7 +126,7 @@ def test_a_plan_that_breaks_8_bit_loading_is_not_verified(tmp_path):
     python = torch_environment(tmp_path / "venv")
     install = [sys.executable, "-m", "uv", "pip", "install", "-q", "-p", python, "--overrides", "overrides.txt"]
     subprocess.run(
-        [*install, *pins("4.51.3", "0.14.0", "1.6.0", "bitsandbytes==0.49.2")], check=True, cwd=tmp_path / "venv"
+        [*install, *pins("4.53.3", "0.14.0", "1.8.1", "bitsandbytes==0.49.2")], check=True, cwd=tmp_path / "venv"
     )
     (tmp_path / "rules").mkdir()
     (tmp_path / "rules" / "site-wants-old-peft.toml").write_text(

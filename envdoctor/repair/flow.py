@@ -146,7 +146,10 @@ class Repairer:
             return report, []
         before = self._stack_today = self._stack_today or self._check(self._python, progress, with_job=False)
         passing = {probe.name for probe in before.probes if probe.status == "passed"}
-        broken = list(dict.fromkeys(p.name for p in after.probes if p.status != "passed" and p.name in passing))
+        # On a login node, a probe that now needs a GPU says nothing against the compute nodes.
+        on_login_node = after.environment.backend == "cuda" and not after.environment.gpus
+        harmless = ("passed", "skipped") if on_login_node else ("passed",)
+        broken = list(dict.fromkeys(p.name for p in after.probes if p.status not in harmless and p.name in passing))
         new = [each for each in problems(after.findings) if not any(same(each, old) for old in before.findings)]
         errors = [replace(each, severity="error") for each in new if broken and each.certainty == "confirmed"]
         others = [each for each in report.findings if not any(same(each, error) for error in errors)]
