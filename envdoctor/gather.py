@@ -84,8 +84,7 @@ def _with_job_files(
     request: Request, settings: Job, here: bool, rules: Rules, deadline: float, progress: Progress, log: Log | None
 ) -> Gathered:
     # The readers take longer to import than a check without them takes to run.
-    from envdoctor.collect.api.script import read_script_needs
-    from envdoctor.collect.api.settings import read_settings_needs
+    from envdoctor.collect.api.needs import read_needs
     from envdoctor.collect.vocabulary import read_vocabulary
     from envdoctor.diagnose.configs.findings import config_findings
     from envdoctor.read.defaults import with_defaults
@@ -101,19 +100,14 @@ def _with_job_files(
     else:
         (environment, told, pasted), gaps = _environment(request, request.python, folders, deadline, progress, log), []
     job, setup = with_defaults(replace(reading, job=reading.job.over(told)), environment.packages)
-    files = [
-        *request.job_files,
-        *(name for name, _ in reading.scripts),
-        *(each.source for each in setup.trainer.values()),
-    ]
-    environment, from_source = _with_checkouts(
-        environment, job, [*folders, *_pythonpath(reading)], files, here, deadline
-    )
+    path = [*folders, *_pythonpath(reading)]
+    files = [*request.job_files, *dict(reading.scripts), *(entry.source for entry in setup.trainer.values())]
+    environment, from_source = _with_checkouts(environment, job, path, files, here, deadline)
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
-    scripts = [read_script_needs(name, tree) for name, tree in reading.scripts]
-    scripts += read_settings_needs(setup.trainer, reading.scripts, job)
+    environment, scripts, unread = read_needs(reading, setup, job, environment, path)
     findings = guarded("the configs", lambda: config_findings(setup, job, environment, vocabulary, rules))
-    return Gathered(environment, job, findings, [*gaps, *reading.gaps, *from_source], scripts, here, pasted=pasted)
+    gaps = [*gaps, *reading.gaps, *from_source, *unread]
+    return Gathered(environment, job, findings, gaps, scripts, here, pasted=pasted)
 
 
 def _read_job(request: Request, settings: Job, here: bool) -> "Reading":
@@ -157,7 +151,7 @@ def _pythonpath(reading: "Reading") -> list[str]:
     if reading.launch is None:
         return []
     entries = reading.launch.variables.get("PYTHONPATH", "").split(os.pathsep)
-    return [str(Path(reading.launch.folder, entry)) for entry in entries if entry]
+    return [str(Path(reading.launch.folder, entry)) for entry in entries if entry and "$" not in entry]
 
 
 def _with_checkouts(
