@@ -36,7 +36,7 @@ SCRIPTS = {
     "assignments": "v{n} = v{m}\nw = {{'a': v{n}, 'b': {n}}}\nmodel.config.a{n} = w\n",
     "branches": "parser.add_argument('--o{n}', default={n})\nif args.o{n} > 5:\n    TrainingArguments(seed=1)\n",
     "classes": "class C{n}(C{m}):\n    def run(self, x):\n        self.x = self.run(x)\nC{n}()\n",
-    "cells": "import transformers as t{n}\nmodel = t{n}.AutoModel.from_pretrained('m', revision='{n}')\nTrainer(model)\n",
+    "cells": "import transformers as t{n}\nmodel = t{n}.AutoModel.from_pretrained('m{n}')\nTrainer(model)\n",
 }
 
 
