@@ -375,3 +375,11 @@ def test_an_unknown_trainer_is_refused_for_an_error_in_its_own_interpreter(two):
 
 def test_an_interpreter_on_the_command_line_that_does_not_exist_is_an_error():
     assert "gone/bin/python, which the launch command starts" in refusal("--", "gone/bin/python", "train.py")
+
+
+def test_check_finds_a_library_through_the_commands_variables(two):
+    two["near"].add_torch("2.3.1+cpu")
+    two["far"].add("deepspeed", "0.14.4")
+    arguments = "--set", "distributed=deepspeed", "--", "env", f"PYTHONPATH={two['far'].site}", "python"
+    assert "library-missing" not in problems(checked(*arguments, "train.py"))
+    assert problems(checked(*arguments, "-E", "train.py"))["library-missing"] == "error"

@@ -1,10 +1,12 @@
 """Which command of a script is the job, how many processes it starts, and jobs that are not understood."""
 
+import json
 from pathlib import Path
 
 import pytest
 from reading import check, gaps, holds, in_a_folder, troubles, write  # noqa: F401
 
+from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.read.command import read_shell_script
 from envdoctor.read.job import read_job
@@ -35,6 +37,7 @@ def launch_in(text):
         ("nsys profile -o trace torchrun t.py", "torchrun", "t.py"),
         ("python submit.py --gpus 8 -- accelerate launch t.py", "accelerate", "t.py"),
         ("torchrun --no-python python -u t.py", "torchrun", "t.py"),
+        ("python -m envdoctor run --timeout 9 -- torchrun t.py", "torchrun", "t.py"),
         ("$LAUNCHER t.py --bf16", "other", "t.py"),
         ("echo python no.py\nwhich python\npip install deepspeed\npython t.py", "python", "t.py"),
         (
@@ -158,3 +161,29 @@ def test_the_stack_is_judged_though_the_command_is_not_understood(command):
     answer = check(*BROKEN_PAIR, command=command)
     assert answer.verdict == "broken"
     assert "not read in full" in gaps(answer)
+
+
+@pytest.mark.parametrize("flags", ["--num_gpus 2", "--include localhost:0,1"])
+def test_deepspeed_disregards_the_visible_gpus_when_it_is_told_which(flags):
+    line = f"CUDA_VISIBLE_DEVICES=0 deepspeed {flags} t.py"
+    assert "more-processes-than-gpus" not in troubles(check(command=line))
+    assert "more-processes-than-gpus" in troubles(
+        check(command="CUDA_VISIBLE_DEVICES=0 torchrun --nproc_per_node 2 t.py")
+    )
+
+
+def test_no_file_passes_for_the_command_line():
+    write("the launch command", "#!/bin/sh\n/opt/env/bin/python t.py")
+    for paths, command in ((["the launch command"], []), ([], ["bash", "the launch command"])):
+        assert read_job(paths, command, Job(), here=False).launch.source == "./the launch command"
+
+
+def test_two_models_are_refused():
+    files = [write(f"{name}/config.json", f'{{"model_type": "{name}"}}') for name in ("llama", "gpt2")]
+    with pytest.raises(EnvdoctorError, match="are different models"):
+        check(job=files)
+
+
+def test_a_notebooks_launch_behind_a_line_that_is_not_understood_is_a_gap():
+    cells = [{"cell_type": "code", "source": "!echo it's\n!torchrun t.py\nimport torch"}]
+    assert "never closed" in gaps(check(job=write("t.ipynb", json.dumps({"cells": cells}))))

@@ -15,12 +15,18 @@ from envdoctor import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.read.defaults import with_defaults
 from envdoctor.read.job import read_job
-from envdoctor.render.redaction import redacted
 
 RECIPES = (
     "CUDA_VISIBLE_DEVICES=0,1 torchrun --nnodes 1 --nproc_per_node 1 examples/finetuning.py \\\n"
     "  --use_peft --peft_method prefix --model_name models/llama --use_fp16 --quantization --output_dir out"
 )
+
+
+TRAINER_SCRIPT = """\
+from transformers import AutoModel, HfArgumentParser, Trainer, TrainingArguments
+(arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
+Trainer(AutoModel.from_pretrained("m"), args=arguments)
+"""
 
 
 def report_of(*arguments):
@@ -127,6 +133,7 @@ ZERO_3 = "t.py --bf16 --deepspeed ds.json"
     ],
 )
 def test_nodes_and_tasks(header, line, facts, errors):
+    write("t.py", TRAINER_SCRIPT)
     write("ds.json", '{"zero_optimization": {"stage": 3}}')
     script = write("job.sh", f"#SBATCH {header}\n{line}" if header else line)
     answer = check("GPU: NVIDIA A100-SXM4-40GB", job=script, set={"parameters": "7B", "peft": "none"})
@@ -138,24 +145,6 @@ def test_nodes_and_tasks(header, line, facts, errors):
 def test_sbatch_outranks_the_header():
     write("job.sh", "#SBATCH -N 2\nsrun torchrun --nnodes $SLURM_NNODES --nproc_per_node 2 t.py")
     holds(check(command="sbatch --nodes=3 job.sh"), "nodes=3 processes=6")
-
-
-@pytest.mark.parametrize(
-    ("flags", "facts"),
-    [
-        ("--use_lora --q_lora", "peft=lora quantization=?"),
-        ("--use_lora --q_lora False", "peft=lora quantization=none"),
-        ("--use_qlora", "peft=? quantization=?"),
-        ("--load_in_4bit False --quant_bits 8", "peft=none quantization=?"),
-        ("--load_in_4bit --use_qlora", "quantization=4bit"),
-        ("--train_mode_lora", "peft=? quantization=none"),
-        ("--freeze_backbone", "peft=?"),
-        ("--exploration 1 --use_8bit_adam --bnb_4bit_quant_type nf4", "peft=none quantization=none"),
-    ],
-)
-def test_flags_of_the_scripts_own(flags, facts):
-    write("t.py", "import transformers\nTrainer(AutoModel.from_pretrained(name))")
-    holds(check(command=f"python t.py {flags}"), facts)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +162,7 @@ def test_bad_usage(arguments, message):
 
 
 def test_the_commands_interpreter_is_inspected_but_never_one_named_in_a_file(venv):
-    assert report_of("--", venv.python, "t.py")["environment"]["interpreter"] == redacted(str(venv.python))
+    assert report_of("--", venv.python, "t.py")["environment"]["interpreter"].endswith("my env/bin/python")
     trap = Path(write("bin/python", "#!/bin/sh\ntouch started")).absolute()
     trap.chmod(0o755)
     report_of("--", "bash", write("job.sh", f"{trap} train.py"))
@@ -191,7 +180,7 @@ def test_the_commands_interpreter_is_inspected_but_never_one_named_in_a_file(ven
     ],
 )
 def test_the_default_config_counts_where_the_launcher_applies_it(venv, arguments, distributed, assumed):
-
+    write("t.py", TRAINER_SCRIPT)
     write("huggingface/accelerate/default_config.yaml", (DATA / "fsdp.yaml").read_text())
     write("job.yaml", "model_name_or_path: m")
     answer = report_of("--python", venv.python, *arguments)

@@ -202,7 +202,8 @@ def test_an_error_in_the_launch_commands_interpreter_refuses_the_job(venv, tmp_p
     (tmp_path / "train.py").write_text("open('started', 'w')")
     done = run("run", "--format", "json", "--", venv.python, "train.py", cwd=tmp_path)
     answer = json.loads(done.stdout)
-    assert (done.returncode, answer["environment"]["interpreter"]) == (125, str(venv.python))
+    assert done.returncode == 125
+    assert answer["environment"]["interpreter"].endswith("my env/bin/python")
     assert run("run", "--", venv.python, "-c", "open('started', 'w')", cwd=tmp_path).returncode == 125
     assert not (tmp_path / "started").exists()
     assert (

@@ -141,6 +141,7 @@ def test_flags_that_a_branch_only_adds_to_are_kept(text):
         ("done", "line 2: `done` closes nothing"),
         ("show (b)", "line 2: `(` was not expected"),
         ("$(" * 100, "nested more than"),
+        ("f() { show " + '"${A:-' * 15 + "$(f)" + '}"' * 15 + "; }; f", "go further than envdoctor follows"),
         ("f() { f; }; f", "go further than envdoctor follows"),
     ],
 )

@@ -21,7 +21,7 @@ from envdoctor.read.paths import locate
 from envdoctor.read.shell import Command, Variables, read_shell
 from envdoctor.read.shell_words import UNKNOWN, is_known
 from envdoctor.read.start import COMMAND as COMMAND
-from envdoctor.read.start import Start, Wrapper
+from envdoctor.read.start import Start, Wrapper, file_source
 from envdoctor.read.wrappers import SHELL_SUFFIXES, SHELLS, SUBMITTERS, TRANSPARENT, is_utility, options_of, unwrap
 
 SCHEDULERS = (*slurm.PROGRAMS, "qsub")
@@ -54,8 +54,12 @@ def command_start(words: Sequence[str]) -> Start:
 
 
 def find_launch(text: str, name: str, *, here: bool) -> Launch | None:
-    """The launch in text that may be no shell script at all."""
-    return _Search(here).in_script(text, name).launch()
+    """The launch in text that may be no shell script at all. Raises if one may lie behind what is not understood."""
+    search = _Search(here).in_script(text, name)
+    launch, problem = search.launch(), search.problem()
+    if not launch and problem and any(map(reader_for, text.split())):
+        raise EnvdoctorError(problem)
+    return launch
 
 
 def read_shell_script(text: str, name: str, *, here: bool) -> Launch:
@@ -67,10 +71,12 @@ def read_shell_script(text: str, name: str, *, here: bool) -> Launch:
 
 def shebang(path: str) -> list[str]:
     """The interpreter in a file's `#!` line, and its one argument. Empty if it has no such line."""
+    if not os.path.isfile(path):  # noqa: PTH113 - never raises
+        return []
     try:
         with Path(path).open("rb") as file:
             head = os.fsdecode(file.read(4096))
-    except (OSError, ValueError):
+    except OSError:
         return []
     first, second, *_ = *head.split("\n"), ""
     # Installers write a line of sh where the path is too long for the kernel, has spaces, or is to be relocatable.
@@ -97,7 +103,7 @@ class _Search:
     def __init__(self, here: bool) -> None:
         self._variables = dict(os.environ) if here else {}
         # A scheduler replaces it, and which GPUs it leaves visible here is read from the machine.
-        if "CUDA_VISIBLE_DEVICES" in self._variables:
+        if self._variables.get("CUDA_VISIBLE_DEVICES"):
             self._variables["CUDA_VISIBLE_DEVICES"] = "${CUDA_VISIBLE_DEVICES}"
         self._candidates: list[Candidate] = []
         self._others: list[Start] = []  # of programs that are no launch
@@ -127,7 +133,9 @@ class _Search:
             self._in_command(command, _Context())
 
     def in_script(self, text: str, name: str) -> "_Search":
-        self._in_text(text, Command([], name, self._variables), None, _Context(typed_variables=self._variables))
+        self._in_text(
+            text, Command([], file_source(name), self._variables), None, _Context(typed_variables=self._variables)
+        )
         return self
 
     def _in_text(self, text: str, start: Command, arguments: Sequence[str] | None, context: _Context) -> None:
@@ -192,7 +200,7 @@ class _Search:
             if path is None:
                 raise RefusedInputError(f"cannot read {command.words[0]}: there is no such file")
             typed = command.variables if context.typed_variables is None else context.typed_variables
-            start = command._replace(source=path)
+            start = command._replace(source=file_source(path))
             self._in_text(read_text(path), start, arguments, context._replace(typed_variables=typed))
         except RefusedInputError as error:
             if by_user:

@@ -11,7 +11,7 @@ from envdoctor.read.shell_words import MORE
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _OVERRIDE = re.compile(r"[A-Za-z_][\w.]*=")  # key=value, as torchtune and LLaMA-Factory take them
-_FURTHER_FLAGS = re.compile(r"\$\{?\w*(?:args|opts|options|flags|params|extra)\w*\}?", re.IGNORECASE)
+_FURTHER_FLAGS = re.compile(r"\$\{?\w{0,60}(?:args|opts|options|flags|params|extra)\w{0,60}\}?", re.IGNORECASE)
 
 
 def leading_flags(words: Sequence[str], source: str, switches: Collection[str]) -> tuple[Entries, list[str]]:

@@ -17,6 +17,7 @@ from envdoctor.read.configs import TRAINERS, kind_of, unrecognised
 from envdoctor.read.documents import parse_document, parse_json
 from envdoctor.read.launchers import Launch
 from envdoctor.read.notebook import Notebook, read_notebook
+from envdoctor.read.start import file_source
 from envdoctor.read.syntax import parse_python
 from envdoctor.read.wrappers import SHELL_SUFFIXES
 
@@ -74,9 +75,13 @@ class JobFiles:
                 raise RefusedInputError(
                     f"{path} is a folder without a config.json, so not a model. Name the job's files."
                 )
-            self.model = model_files.read_model_folder(path).over(Job.stated_by("--job", {"model": path}))
+            self._add_model(model_files.read_model_folder(path).over(Job.stated_by("--job", {"model": path})))
             return
-        text, name, suffix = _unfenced(read_text(path), path), display_name(path), PurePath(path).suffix.lower()
+        text, name, suffix = (
+            _unfenced(read_text(path), path),
+            file_source(display_name(path)),
+            PurePath(path).suffix.lower(),
+        )
         if suffix == ".ipynb" or (text.lstrip().startswith("{") and '"cell_type"' in text):
             self._add_notebook(text, name)
         elif suffix in SHELL_SUFFIXES or (suffix not in (".py", *CONFIG_SUFFIXES) and _SHELL.search(text)):
@@ -108,9 +113,15 @@ class JobFiles:
         if kind is None:
             raise unrecognised(entries, name)
         if kind == "model":
-            self.model = model_files.read_model(parse_json(text, name), name)
+            self._add_model(model_files.read_model(parse_json(text, name), name))
         else:
             self.merge(kind, entries)
+
+    def _add_model(self, job: Job) -> None:
+        first, second = self.model.model, job.model
+        if first and second and first.config != second.config:
+            raise RefusedInputError(f"{first.source} and {second.source} are different models; check one at a time")
+        self.model = job.over(self.model)
 
     def _add_launch(self, launch: Launch) -> None:
         if self.launch:
@@ -122,7 +133,9 @@ class JobFiles:
     def _add_notebook(self, text: str, name: str) -> None:
         notebook = self.notebooks[name] = read_notebook(text, name)
         self.gaps += [f"a cell was not read: {reason}" for reason in notebook.unparsed]
-        launch = command.find_launch(notebook.shell, name, here=self.here)
+        launch = None
+        with self.gap_on_error(named_by_user=False):
+            launch = command.find_launch(notebook.shell, name, here=self.here)
         if launch and (launch.dialect or launch.launcher != "python" or "from_pretrained" not in text):
             self._add_launch(launch)
         if not launch or not launch.dialect:

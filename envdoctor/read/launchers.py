@@ -67,6 +67,8 @@ _SWITCHES = {
         *("tpu_cluster", "no_tpu_cluster", "tpu_use_sudo", "fp8_use_autocast_during_eval"),
     ),
 }
+# With one of these flags the launcher disregards CUDA_VISIBLE_DEVICES.
+_CHOOSE_GPUS = {"deepspeed": ("include", "i", "exclude", "e", "num_gpus", "num_accelerators")}
 # Modules that stand for a command.
 _MODULES = {
     "torch.distributed.run": ["torchrun"],
@@ -102,6 +104,11 @@ def read_launch(start: Start, *, is_python_file: bool) -> Launch | None:
         launch = _READERS["python"](["-m", start.program, *words], start.source)
     else:
         launch = _unknown_program(name, words, start)
+    if launch and not launch.flags.keys().isdisjoint(_CHOOSE_GPUS.get(launch.launcher, ())):
+        variables, typed = dict(start.variables), dict(start.typed_variables)
+        variables.pop("CUDA_VISIBLE_DEVICES", None)
+        typed.pop("CUDA_VISIBLE_DEVICES", None)
+        start = replace(start, variables=variables, typed_variables=typed)
     return launch and replace(launch, start=start)
 
 

@@ -30,6 +30,7 @@ from envdoctor.read.shell_words import (
     pattern_of,
     text_of,
 )
+from envdoctor.read.start import file_source
 
 Variables = dict[str, str]
 
@@ -44,6 +45,7 @@ _MAX_ROUNDS = 32  # of a loop, before the rest are taken together
 # Scripts that set up Python or the login shell. They leave the job's own variables alone.
 _SETUP_SCRIPT = re.compile(r"activate|conda\.sh|mamba\.sh|bashrc|profile|zshrc|/init/|modules\.sh|lmod")
 _SCHEDULERS_VARIABLES = ("SLURM_", "PBS_")
+_TOO_FAR = "its loops and calls go further than envdoctor follows them"
 _ARGUMENTS = "@"  # the positional parameters are kept as an array of this name
 
 
@@ -111,6 +113,8 @@ class _Shell:
             raise
         except EnvdoctorError as error:
             return Script(self._commands, str(error))
+        except RecursionError:
+            return Script(self._commands, f"{self._source}: {_TOO_FAR}")
         return Script(self._commands)
 
     def lookup(self, name: str) -> Values | None:
@@ -146,15 +150,16 @@ class _Shell:
     def count_text(self, length: int) -> None:
         self._text += length
         if self._text > _MAX_TEXT_KIB * 2**10:
-            # A sweep gets there by repetition, with no value out of the ordinary.
-            raise (EnvdoctorError if self._rounds else RefusedInputError)(
+            if self._rounds:  # a sweep gets there by repetition, with no value out of the ordinary
+                raise EnvdoctorError(f"{self._source}: {_TOO_FAR}")
+            raise RefusedInputError(
                 f"{self._source}: its variables expand to more than the limit of {_MAX_TEXT_KIB} KiB"
             )
 
     def _count_steps(self, variables: int = 0) -> None:
         self._steps += 1 + variables // _VARIABLES_PER_STEP
         if self._steps > _MAX_STEPS or self._depth > _MAX_DEPTH:
-            raise EnvdoctorError(f"{self._source}: its loops and calls go further than envdoctor follows them")
+            raise EnvdoctorError(f"{self._source}: {_TOO_FAR}")
 
     def _copy(self, *, certain: bool = True) -> _State:
         self._count_steps(len(self._state.values))
@@ -588,7 +593,7 @@ class _Shell:
             self._run_unseen(["source", *arguments])
             return
         self.count_text(len(text))
-        outer, self._source = self._source, path
+        outer, self._source = self._source, file_source(path)
         hidden = {_ARGUMENTS: self._state.values.get(_ARGUMENTS)} if arguments[1:] else {}
         self._state.values.update(dict.fromkeys(hidden, tuple(arguments[1:])))
         with self._landing("return"):

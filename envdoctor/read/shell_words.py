@@ -16,7 +16,7 @@ MORE = "$(more)"  # any number of further arguments
 Values = tuple[str, ...]  # of a variable: none if it is unset, several if it is an array
 
 _MAX_MATCHED = 512  # characters of a value or pattern
-_BRACE_LIST = re.compile(r"\{[^{}\s]*(?:,|\.\.)[^{}\s]*\}")
+_BRACES = re.compile(r"\{[^{}\s]*\}")
 _ASSIGNED = re.compile(r"\b([A-Za-z_]\w*) *(?:\+\+|--|(?:[-+*/%&|^]|<<|>>)?=(?!=))|(?:\+\+|--)([A-Za-z_]\w*)")
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 _OPERATIONS: dict[type[ast.AST], Callable[[int, int], int]] = {
@@ -69,7 +69,8 @@ def fields(words: Sequence[Word], scope: Scope) -> list[str]:
     """The arguments that a program receives."""
     found: list[str] = []
     for word in words:
-        if _BRACE_LIST.search("".join(part.text for part in word if isinstance(part, Text) and not part.quoted)):
+        bare = "".join(part.text for part in word if isinstance(part, Text) and not part.quoted)
+        if any("," in braces or ".." in braces for braces in _BRACES.findall(bare)):
             found.append(UNKNOWN)
             continue
         current: list[str] = []

@@ -4,9 +4,12 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-from envdoctor.read.shell import Variables
-
 COMMAND = "the launch command"
+
+
+def file_source(path: str) -> str:
+    """A file's name as a source. No file may pass for the command line, which is trusted to start programs."""
+    return f"./{path}" if path == COMMAND else path
 
 
 class Wrapper(Struct, frozen=True):
@@ -25,8 +28,8 @@ class Start(Struct, frozen=True, kw_only=True):
     source: str  # the file that has the line, or COMMAND
     program: str = ""  # as typed; empty if it is not known
     arguments: tuple[str, ...] = ()
-    variables: Variables = {}  # all that it is given. A value with a `$` in it is not known.
-    typed_variables: Variables = {}  # the same, without what any file sets
+    variables: dict[str, str] = {}  # all that it is given. A value with a `$` in it is not known.
+    typed_variables: dict[str, str] = {}  # the same, without what any file sets
     folder: str = ""  # where it runs, relative to envdoctor's own
     wrappers: tuple[Wrapper, ...] = ()  # the outermost first
     preparations: tuple[str, ...] = ()  # earlier commands that may change the environment

@@ -99,6 +99,8 @@ def unwrap(command: Command) -> tuple[Wrapper, Command] | None:
     name = PurePath(first).name
     if ASSIGNMENT.fullmatch(first):
         first, name, words = "env", "env", command.words
+    if words[:2] == ["-m", "envdoctor"]:
+        first, name, words = "envdoctor", "envdoctor", words[2:]
     if name == "env":
         words = _with_split_string(words)
     if name in _SYNTAX and (end := _end_of_options(name, words)) is not None:
