@@ -160,13 +160,14 @@ def project(two, monkeypatch):
         "VIRTUAL_ENV=$PWD/far uv run --project app --no-sync --active train.py",
         "uv run --project app torchrun train.py",
         "uv run --project app bash job.sh",
+        "uv run --project app env PATH=far/bin python train.py",
         "uv run train.py",
         "uv run -p far/bin/python train.py",
         "VIRTUAL_ENV=$PWD/far uv run --no-project python train.py",
     ],
 )
 def test_uv_run_in_an_environment_that_it_leaves_as_it_is(project, line):
-    write("job.sh", "python train.py")
+    write("job.sh", "cd far\nexport UV_PROJECT_ENVIRONMENT=far\npython ../train.py")
     line = line.replace("$PWD", str(Path.cwd()))
     choice = chosen(line)
     assert (choice.certainty, prefix(choice)) == ("known", os.path.normpath(really(line)))

@@ -18,6 +18,7 @@ from envdoctor.collect.launch_program import (
     find_program,
     interpreter_of,
     is_python,
+    moved_away_from,
     same_interpreter,
 )
 from envdoctor.collect.launch_variables import changed_by_file
@@ -75,7 +76,7 @@ def _chosen(start: Start, deadline: float, is_command: bool) -> Choice:
     for wrapper in start.wrappers:
         if wrapper.name == "uv" and wrapper.source == COMMAND and not start.preparations:
             folder, doubt = uv_environment(wrapper, start, deadline)
-            start = _with_first_on_path(start, folder)
+            start = _with_first_on_path(start, folder, wrapper.variables.get("PATH", ""))
             doubts += [doubt] if doubt else []
         elif doubt := _wrapper_doubt(wrapper, start, is_command):
             doubts.append(doubt)
@@ -92,9 +93,11 @@ def _is_absent(start: Start) -> bool:
     return bool(reader_for(start.program)) and not find_program(start.program, start)
 
 
-def _with_first_on_path(start: Start, folder: str) -> Start:
+def _with_first_on_path(start: Start, folder: str, before: str) -> Start:
+    """Puts a folder in front of what PATH was `before`. What was added to it later stays further in front."""
+
     def extended(variables: dict[str, str]) -> dict[str, str]:
-        return variables | {"PATH": os.pathsep.join([folder, variables.get("PATH", os.defpath)])}
+        return variables | {"PATH": variables.get("PATH", "").replace(before, f"{folder}{os.pathsep}{before}", 1)}
 
     return replace(start, variables=extended(start.variables), typed_variables=extended(start.typed_variables))
 
@@ -136,7 +139,8 @@ def _interpreter(start: Start, deadline: float, is_command: bool) -> tuple[str |
     if start.wrappers and start.wrappers[-1].name == "uv" and _uv_runs_python(start):
         start = replace(start, program="python")
     typed_path = start.typed_variables.get("PATH")
-    by_file = start.source != COMMAND and ("/" in program or start.variables.get("PATH") != typed_path)
+    other_path = start.variables.get("PATH") != typed_path or moved_away_from("PATH", start)
+    by_file = start.source != COMMAND and ("/" in program or other_path or "PYTHON_EXEC" in start.variables)
     if not is_command and not by_file:
         return None, None
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from envdoctor.read.command import shebang
 from envdoctor.read.shell import Command
 from envdoctor.read.shell_words import is_known
-from envdoctor.read.start import Start
+from envdoctor.read.start import COMMAND, Start
 from envdoctor.read.wrappers import unwrap
 
 _ASKING_SECONDS = 30.0
@@ -34,6 +34,13 @@ def same_interpreter(one: str, other: str) -> bool:
 def in_folder(path: str, start: Start) -> str:
     """A path as the job means it."""
     return os.path.abspath(os.path.join(start.folder, os.path.expanduser(path)))  # noqa: PTH100, PTH111, PTH118
+
+
+def moved_away_from(name: str, start: Start) -> bool:
+    """Has a file changed the folder, and with it the meaning of a relative entry in this search path?"""
+    entries = start.variables[name].split(os.pathsep) if start.variables.get(name) else []
+    moved = start.source != COMMAND and os.path.normpath(start.folder) != "."
+    return moved and any(not entry.startswith(("/", "~", "$")) for entry in entries)
 
 
 def find_program(program: str, start: Start) -> str | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from envdoctor.collect.launch_program import find_program, in_folder, is_python, shebang_command
+from envdoctor.collect.launch_program import find_program, in_folder, is_python, moved_away_from, shebang_command
 from envdoctor.read.launchers import python_switches
 from envdoctor.read.shell_words import is_known
 from envdoctor.read.start import Start
@@ -37,7 +37,8 @@ def changed_by_file(start: Start) -> str | None:
         if name == "PYTHONPATH":
             before = set(typed.split(os.pathsep)) if is_known(typed) else set()
             after = set(value.split(os.pathsep)) - {"${PYTHONPATH}"}
-            differs = any(_may_hold_libraries(entry, start) for entry in (before ^ after) - {""})
+            changed = after if moved_away_from(name, start) else before ^ after
+            differs = any(_may_hold_libraries(entry, start) for entry in changed - {""})
         else:
             differs = value != typed or (not is_known(value) and value != os.environ.get(name))
         if differs:
@@ -61,7 +62,8 @@ def _as_python_sees(start: Start) -> dict[str, str]:
     if entries := variables.get("PYTHONPATH"):
         typed = entries != os.environ.get("PYTHONPATH")
         listed = [each for each in entries.split(os.pathsep) if each != "${PYTHONPATH}"]
-        if (typed or start.folder) and is_known(start.folder, *listed):  # the check stays in its own folder
+        # The check stays in its own folder, so relative entries are spelled out.
+        if (typed or start.folder) and is_known(start.folder, *listed) and not moved_away_from("PYTHONPATH", start):
             variables["PYTHONPATH"] = os.pathsep.join(in_folder(each, start) for each in listed)
     if "E" in switches or "I" in switches:
         variables = {name: value for name, value in variables.items() if not name.startswith("PYTHON")}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from envdoctor.collect.launch_program import UnknownInterpreterError, ask, find_program, in_folder
 from envdoctor.knowledge.files import read_text
@@ -33,6 +34,9 @@ Options = dict[str, str | None]
 def uv_environment(wrapper: Wrapper, start: Start, deadline: float) -> tuple[str, str | None]:
     """The folder that `uv run` puts first on PATH, and any doubt that the environment stays as it is."""
     options = dict(options_of(wrapper))
+    # What is set further in, as by a script that uv starts, is nothing to uv.
+    program = start.program if wrapper is start.wrappers[-1] and wrapper.source == start.source else ""
+    start = replace(start, program=program, variables=wrapper.variables, folder=wrapper.folder)
     uv = find_program(wrapper.program, start)
     if uv is None or not is_known(start.folder, *wrapper.options):
         raise UnknownInterpreterError("`uv run` chooses the job's environment, and could not be asked which")

@@ -18,6 +18,8 @@ class Wrapper(Struct, frozen=True):
     program: str  # as typed
     options: tuple[str, ...]  # its own words, before the program that it starts
     source: str
+    variables: dict[str, str] = {}  # those that it runs with
+    folder: str = ""  # that it starts the program in
 
     @property
     def name(self) -> str:

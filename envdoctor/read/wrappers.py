@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from envdoctor.read import slurm
 from envdoctor.read.choosers import CONTAINER_PROGRAMS, ENVIRONMENT_MANAGERS, RUNS_ELSEWHERE
 from envdoctor.read.launchers import reader_for
@@ -109,7 +111,8 @@ def unwrap(command: Command) -> tuple[Wrapper, Command] | None:
     elif name in _SYNTAX or name in _UTILITIES or (end := _start_of_program(first, words)) is None:
         return None
     wrapper = Wrapper(first, tuple(words[:end]), command.source)
-    return wrapper, _as_started_by(wrapper, command._replace(words=words[end:]))
+    started = _as_started_by(wrapper, command._replace(words=words[end:]))
+    return replace(wrapper, variables=command.variables, folder=started.folder), started
 
 
 def options_of(wrapper: Wrapper) -> Iterator[tuple[str, str | None]]:
