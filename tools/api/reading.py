@@ -47,6 +47,11 @@ class _Archive:
     def names(self, folder: str) -> frozenset[str]:
         return self._names.get(folder, frozenset())
 
+    def packages_below(self, top: str) -> set[str]:
+        """Python imports any folder, even one that holds only data."""
+        folders = (folder.split("/") for folder in self._names)
+        return {".".join(parts) for parts in folders if parts[0] == top and all(map(str.isidentifier, parts))}
+
     def read(self, path: str) -> bytes:
         return self.zip.read(path)
 
@@ -64,6 +69,8 @@ class Reader:
         library = _Reusing(self._name, archive, self._earlier)
         files = library.source.files_below(self._name)
         modules = {re.sub(r"(/__init__)?\..*", "", file).replace("/", ".") for file in files}
+        modules |= set(filter(library.has_module, (f"{module}_fast" for module in modules)))
+        modules |= archive.packages_below(self._name)
         modules |= {module.rsplit(".", up)[0] for module in modules for up in range(module.count(".") + 1)}
         if wanted is None:
             roots = sorted(module for module in modules if not _LEFT_OUT.search(module))

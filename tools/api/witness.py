@@ -79,7 +79,8 @@ def lacks_member(path: str) -> bool:
 def lacks_keyword(path: str, keyword: str) -> bool:
     callee = _object(path)
     parameters = inspect.signature(callee).parameters
-    if keyword in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+    named = [name for name, each in parameters.items() if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    if keyword in named or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return False
     # A decorator may take more than the signature shows. If none does, the call fails before its body runs.
     try:

@@ -9,6 +9,7 @@ from packaging.version import Version
 from envdoctor.collect.api import idioms
 from envdoctor.collect.api.scope import Scope
 from envdoctor.collect.api.values import (
+    MOST_ITEMS,
     UNKNOWN,
     InstalledVersion,
     Instance,
@@ -37,7 +38,6 @@ _BUILTINS = {name: Named(f"<builtins>.{name}") for name in ("bool", "dict", "has
 _RUNNERS = (
     "absl.app.run", "accelerate.notebook_launcher", "fire.Fire", "torch.multiprocessing.spawn", "typer.run", "tyro.cli",
 )  # fmt: skip
-_MOST_ITEMS = 200
 SELF_CLASS = "<class>"  # the variable that holds the path of a method's class
 
 
@@ -70,11 +70,11 @@ def evaluate(scope: Scope, node: ast.expr | None) -> Value:
             test = condition(scope, node.test)
             return either(test, _under(scope, test, node.body), _under(scope, negated(test), node.orelse))
         case ast.Tuple() | ast.List() | ast.Set():
-            items = tuple(evaluate(scope, each) for each in node.elts[:_MOST_ITEMS])
+            items = tuple(evaluate(scope, each) for each in node.elts[:MOST_ITEMS])
             # An empty list is about to be filled.
-            whole = 0 < len(node.elts) <= _MOST_ITEMS and not any(isinstance(each, ast.Starred) for each in node.elts)
+            whole = 0 < len(node.elts) <= MOST_ITEMS and not any(isinstance(each, ast.Starred) for each in node.elts)
             return items if whole else UNKNOWN
-        case ast.Dict() if len(node.keys) <= _MOST_ITEMS:
+        case ast.Dict() if len(node.keys) <= MOST_ITEMS:
             return _table(
                 scope, [(evaluate(scope, key), value) for key, value in zip(node.keys, node.values, strict=True)]
             )
@@ -170,6 +170,9 @@ def _attribute(scope: Scope, owner: Value, node: ast.Attribute) -> Value:
 
 
 def _call(scope: Scope, node: ast.Call) -> Value:
+    if isinstance(node.func, ast.Attribute) and node.func.attr in ("upper", "lower") and not node.args:
+        text = evaluate(scope, node.func.value)
+        return getattr(text, node.func.attr)() if isinstance(text, str) else UNKNOWN
     callee = evaluate(scope, node.func)
     arguments = [evaluate(scope, each) for each in node.args]
     keywords = _table(scope, [(each.arg, each.value) for each in node.keywords])
@@ -197,14 +200,12 @@ def _hand_over(scope: Scope, callee: str, nodes: list[ast.expr], arguments: list
 
 
 def _method(scope: Scope, callee: ast.Attribute, arguments: list[Value], keywords: Table) -> Value:
-    """Of a text, a set or a dictionary."""
+    """Of a set or a dictionary."""
     name, first = callee.attr, arguments[0] if arguments else UNKNOWN
     variable = callee.value.id if isinstance(callee.value, ast.Name) else None
-    owner: Any = evaluate(scope, callee.value) if variable or name in ("upper", "lower") else UNKNOWN
-    if isinstance(owner, str) and name in ("upper", "lower"):
-        return owner.upper() if name == "upper" else owner.lower()
+    owner: Any = evaluate(scope, callee.value) if variable else UNKNOWN
     if isinstance(owner, tuple) and isinstance(first, tuple) and name == "union":
-        return owner + first
+        return owner + first if len(owner) + len(first) <= MOST_ITEMS else UNKNOWN
     if variable and isinstance(owner, Table):
         if name == "update":
             scope.variables[variable] = owner.updated(first if arguments else keywords)

@@ -33,7 +33,8 @@ def with_job_imports(
     if _names_the_trainer(code):
         (sure if "transformers" in sure else possible).add(TRAINER)
     libraries = table.libraries
-    complete = complete and code.complete and possible <= libraries | table.self_contained | STANDARD_LIBRARY
+    known = (libraries - table.frameworks) | {"trl"} | table.self_contained | STANDARD_LIBRARY
+    complete = complete and code.complete and possible <= known
     loaded = table.loaded_by(sure, surely=True)
     may_load = table.loaded_by(possible | sure, surely=False) if complete else libraries
     return replace(

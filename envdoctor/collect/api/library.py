@@ -4,22 +4,27 @@ import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from envdoctor.collect.api.expressions import SELF_CLASS, evaluate
+from envdoctor.collect.api.fallbacks import Fallbacks
 from envdoctor.collect.api.scope import Outcome, Scope
 from envdoctor.collect.api.source import Function, Parsed, Source, parse
 from envdoctor.collect.api.statements import Statements
 from envdoctor.collect.api.surface import dotted, read_surface
 from envdoctor.collect.api.values import UNKNOWN, Instance, Named, Value, either
 from envdoctor.knowledge.api import names
-from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.api.layout import LOADER, layout
 from envdoctor.knowledge.api.names import Answer, Found
 from envdoctor.model.api import DYNAMIC, STARS, Offer, Step, Surface
 
 _TESTS_WHAT_IS_INSTALLED = re.compile(r"_?(?:is_|has_|check_|get_\w+_version$)\w*|\w+_available")
 _EXPORTED = re.compile(rb"^__all__ \+?= \[([^\]]*)", re.MULTILINE)
 _NEVER_A_PLACEHOLDER = re.compile(r"/auto/(?:configuration|modeling|processing|tokenization)_auto")
+_LOADER = LOADER.partition(".")[2]
 _CONTAINERS = ("Optional", "Union")
 _DEEPEST_TEST = 8
+_MOST_TESTS = 2000  # with different arguments; transformers makes a few hundred
 
 
 class SourceLibrary:
@@ -33,9 +38,10 @@ class SourceLibrary:
         self._answers: dict[tuple[str, bool], Answer] = {}
         self._outcomes: dict[object, Outcome | None] = {}
         self._depth = 0
+        self._fallbacks = Fallbacks(source)
 
     def has_module(self, module: str) -> bool:
-        return self.source.has_module(module)
+        return self.source.has_module(module) or self._fallbacks.has_module(module)
 
     def surface(self, module: str) -> Surface | None:
         if module not in self._surfaces:
@@ -66,11 +72,11 @@ class SourceLibrary:
         if not _TESTS_WHAT_IS_INSTALLED.fullmatch(found.name) or self._depth > _DEEPEST_TEST:
             return None
         key = (found.node, arguments, *keywords.items())
-        if key not in self._outcomes:
+        if key not in self._outcomes and len(self._outcomes) < _MOST_TESTS:
             self._depth += 1
             self._outcomes[key] = self._run(found.module, found.name, (arguments, keywords))
             self._depth -= 1
-        return self._outcomes[key]
+        return self._outcomes.get(key)
 
     def parsed(self, path: str) -> Parsed | None:
         """Syntax trees are large, so they are kept only where more than the names will be asked for."""
@@ -101,13 +107,20 @@ class SourceLibrary:
             # Its stubs have lagged behind new dtypes, which this module names in order to print them.
             dtypes = re.findall(rb"torch\.(\w+)", self.source.files.read(witness))
             surface = {name.decode(): Offer() for name in dtypes} | surface
-        if self.name == "transformers" and surface.keys() >= {"define_import_structure", DYNAMIC}:
+        return self._of_transformers(module, surface) if self.name == "transformers" else surface
+
+    def _of_transformers(self, module: str, surface: dict[str, Offer]) -> Surface:
+        if loader := surface.get(_LOADER):
+            surface[_LOADER] = replace(loader, keywords=(*loader.keywords, *self._fallbacks.loader_keywords()))
+        if surface.keys() >= {"define_import_structure", DYNAMIC}:
             # It finds its models' names by searching their files for `__all__`.
             exported = dict(self.exported_below(module))
             surface = exported | {
                 name: offer for name, offer in surface.items() if offer.targets or name not in exported
             }
             surface.pop(STARS, None)
+            public = surface if module == self.name else self.surface(self.name) or {}
+            surface = dict.fromkeys(self._fallbacks.names(surface, public), Offer()) | surface
         return surface
 
     def offered_by(self, path: str, module: str) -> Surface | None:

@@ -57,6 +57,8 @@ def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environmen
 def _steps(name: str, module: Module, reading: Reading, setup: Setup) -> tuple[list[Step], list[Step]]:
     """Those that are sure to be taken, and all that may be."""
     variables = read_variables(module.nodes, setup.trainer)
+    if reading.gaps or (reading.launch and reading.launch.hides_arguments):  # any switch may be among what was not read
+        variables = variables._replace(switched_off=frozenset())
     possible = possible_steps(module.tree, variables)
     if (notebook := reading.notebooks.get(name)) is None or not notebook.cells:
         return sure_steps(module.tree, variables), possible

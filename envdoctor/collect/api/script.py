@@ -13,9 +13,8 @@ from envdoctor.collect.api.script_statements import ScriptStatements, Variables
 from envdoctor.collect.api.source import Function, Parsed, Source
 from envdoctor.collect.api.statements import Statements
 from envdoctor.collect.api.surface import dotted
-from envdoctor.knowledge.api.catalogue import recorded_libraries
 from envdoctor.knowledge.api.layout import FATAL_TO_A_LOADER, LOADER
-from envdoctor.model.api import SCRIPT, Script, Step, top
+from envdoctor.model.api import SCRIPT, Step
 from envdoctor.model.guards import Guard, all_of
 
 _ANY_LOADER = re.compile(r"transformers\.(?:AutoModel\w*|\w+For[A-Z]\w+)\.from_pretrained")
@@ -102,14 +101,3 @@ def _functions(tree: ast.Module) -> Iterator[tuple[str, Function]]:
         elif isinstance(statement, ast.ClassDef):
             methods = (each for each in statement.body if isinstance(each, Function))
             yield from ((f"{SCRIPT}:{statement.name}.{each.name}", each) for each in methods)
-
-
-def read_script_needs(name: str, tree: ast.Module) -> Script:
-    """Until gather calls `read_needs`."""
-    variables, known = Variables(frozenset(), frozenset()), recorded_libraries()
-    try:
-        both = sure_steps(tree, variables), possible_steps(tree, variables)
-    except RecursionError:
-        return Script(name)
-    sure, possible = (tuple(step for step in steps if top(step.target) in known) for steps in both)
-    return Script(name, sure, possible)

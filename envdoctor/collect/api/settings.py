@@ -2,17 +2,18 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from envdoctor.collect.api.own_code import Module, OwnCode
 from envdoctor.collect.api.surface import dotted
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.model.api import Script, Step, top
-from envdoctor.model.environment import Environment
 from envdoctor.model.job import OTHER, Job
 from envdoctor.model.parser import Parser, Settings
-from envdoctor.model.setup import Entries, Setup
+from envdoctor.model.setup import Setup
+from envdoctor.read.dialects import llamafactory
 from envdoctor.read.launchers import Launch
 
 _TRANSLATE_THEIR_SETTINGS = ("axolotl", "torchtune", "unsloth")
@@ -48,7 +49,7 @@ def settings_needs(setup: Setup, launch: Launch | None, code: OwnCode, job: Job)
 def _receiver(setup: Setup, launch: Launch | None, code: OwnCode, job: Job) -> _Receiver | None:
     """None where nothing shows that the settings reach the trainer's arguments."""
     framework = job.facts.get("framework")
-    if framework in _TRANSLATE_THEIR_SETTINGS:
+    if framework in _TRANSLATE_THEIR_SETTINGS or (framework == "llamafactory" and llamafactory.is_v1(setup.trainer)):
         return None
     declaring = {framework, *map(top, code.imports)}.intersection(layout().own_settings)
     if declaring:
@@ -70,11 +71,11 @@ def _of_script(code: OwnCode) -> _Receiver | None:
     own = {word for module in code.modules for word in _declared(module)}
     if not parsers:
         # As in `TrainingArguments(**config)`. What the script reads by name, it may well take out first.
-        spread = (classes.bases(module, call.func) for module, call in calls if None in _keywords(call))
-        arguments = next((path for paths in spread for path in paths if _ARGUMENTS.fullmatch(path)), None)
+        spread = classes.bases((module, call.func) for module, call in calls if None in _keywords(call))
+        arguments = next(filter(_ARGUMENTS.fullmatch, spread), None)
         own.update(node.attr for module in code.modules for node in module.nodes if isinstance(node, ast.Attribute))
         return _Receiver(arguments, own=frozenset(own)) if arguments else None
-    parsed = [path for module, call in parsers for path in classes.parsed_by(module, call)]
+    parsed = classes.bases((module, each) for module, call in parsers for each in classes.parsed_by(module, call))
     seen_all = all(top(path) in ("transformers", "trl") for path in parsed)
     arguments = next(filter(_ARGUMENTS.fullmatch, parsed), None)
     if arguments is None or not seen_all:  # a class that was not read may declare any of them
@@ -119,18 +120,17 @@ class _Classes:
         self._own = {node.name: (module, node) for module, node in nodes if isinstance(node, ast.ClassDef)}
         self._bound = {id(module): dict(_bindings(module)) for module in code.modules}
 
-    def parsed_by(self, module: Module, parser: ast.Call) -> list[str]:
+    def parsed_by(self, module: Module, parser: ast.Call) -> list[ast.expr]:
         listed = next(iter([*parser.args, *(each.value for each in parser.keywords)]), None)
         if isinstance(listed, ast.Name) and isinstance(bound := self._bound[id(module)].get(listed.id), ast.expr):
             listed = bound
-        named = listed.elts if isinstance(listed, ast.Tuple | ast.List) else [listed] if listed else []
-        return [path for each in named for path in self.bases(module, each)]
+        return listed.elts if isinstance(listed, ast.Tuple | ast.List) else [listed] if listed else []
 
-    def bases(self, module: Module, node: ast.expr) -> list[str]:
+    def bases(self, classes: Iterable[tuple[Module, ast.expr]]) -> list[str]:
         """Their dotted paths. One that cannot be followed keeps the name that the code has for it."""
-        paths, seen, queue = [], set(), [(module, node)]
+        paths, seen, queue = [], set(), deque(classes)
         while queue:
-            module, node = queue.pop()
+            module, node = queue.popleft()
             first, dot, rest = dotted(node).partition(".")
             bound = self._bound[id(module)].get(first)
             path = f"{bound}{dot}{rest}" if isinstance(bound, str) else dotted(node)
@@ -159,8 +159,3 @@ def _bindings(module: Module) -> Iterator[tuple[str, str | ast.expr | None]]:
                 yield name, node.value
             case ast.ClassDef(name=name) | ast.AugAssign(target=ast.Name(id=name)):
                 yield name, None
-
-
-def read_settings_needs(settings: Entries, scripts: Sequence[tuple[str, ast.Module]], job: Job) -> Iterator[Script]:
-    """Until gather calls `read_needs`."""
-    return settings_needs(Setup(trainer=settings), None, OwnCode(scripts, (), Environment()), job)

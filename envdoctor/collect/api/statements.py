@@ -192,20 +192,27 @@ class Statements:
     def _loop(self, node: ast.For | ast.While) -> None:
         """A loop over a short list of constants is unrolled. Any other is taken to go round once."""
         items = evaluate(self._scope, node.iter if isinstance(node, ast.For) else node.test)
-        unrolled = isinstance(node, ast.For) and isinstance(items, tuple) and is_constant(items)
-        unrolled = (
-            unrolled and len(items) <= _MOST_ROUNDS and not any(isinstance(each, ast.Break) for each in ast.walk(node))
-        )
-        returns = len(self.returns)
-        before = dict(self._scope.variables.maps[0])
-        for value in items if unrolled else [UNKNOWN]:
-            if isinstance(node, ast.For):
+        if isinstance(node, ast.For) and _can_be_unrolled(node, items):
+            for value in items:
                 self._assign(node.target, value)
-            self.run(node.body)
-        if not unrolled:
-            self.returns[returns:] = [(all_of(guard, MAYBE), value) for guard, value in self.returns[returns:]]
-            for name, value in self._scope.variables.maps[0].items():
-                self._scope.variables[name] = either(MAYBE, value, before.get(name, UNKNOWN))
+                self.run(node.body)
+            return
+        scope, before, returns = self._scope, self._scope.variables, len(self.returns)
+        scope.variables = before.new_child()
+        if isinstance(node, ast.For):
+            self._assign(node.target, UNKNOWN)
+        self.run(node.body)
+        for name, value in scope.variables.maps[0].items():
+            before[name] = either(MAYBE, value, before.get(name, UNKNOWN))
+        scope.variables = before
+        self.returns[returns:] = [(all_of(guard, MAYBE), value) for guard, value in self.returns[returns:]]
+
+
+def _can_be_unrolled(loop: ast.For, items: Value) -> bool:
+    """Not one with a loop inside, since their rounds would multiply."""
+    inside = (node for statement in loop.body for node in ast.walk(statement))
+    is_short = isinstance(items, tuple) and len(items) <= _MOST_ROUNDS and is_constant(items)
+    return is_short and not any(isinstance(node, ast.Break | ast.For) for node in inside)
 
 
 def _active(node: ast.expr | None) -> list[ast.expr]:

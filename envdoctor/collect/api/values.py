@@ -11,6 +11,7 @@ from msgspec import Struct
 from envdoctor.model.guards import MAYBE, Guard, all_of, assuming, chosen, negated
 
 Value = Any
+MOST_ITEMS = 200  # of a list or dictionary. A longer one is unknown, which keeps each step's cost bounded.
 
 
 class Unknown(Struct, frozen=True):
@@ -57,15 +58,14 @@ class Table(Struct, frozen=True):
         return next(((guard, value) for name, guard, value in self.items if name == key), absent)
 
     def set(self, key: str, guard: Guard, value: Value) -> "Table":
-        return Table((*(item for item in self.items if item[0] != key), (key, guard, value)), self.complete)
+        return self.updated(Table(((key, guard, value),)))
 
     def updated(self, other: Value) -> "Table":
         if not isinstance(other, Table):
             return Table(tuple((name, guard, UNKNOWN) for name, guard, _ in self.items), complete=False)
-        table = Table(self.items, self.complete and other.complete)
-        for item in other.items:
-            table = table.set(*item)
-        return table
+        given = {name for name, _, _ in other.items}
+        items = (*(item for item in self.items if item[0] not in given), *other.items)
+        return Table(items, self.complete and other.complete) if len(items) <= MOST_ITEMS else Table(complete=False)
 
 
 class Either(Struct, frozen=True):
@@ -82,12 +82,20 @@ def either(test: Guard, yes: Value, no: Value) -> Value:
     if isinstance(yes, bool | Test | Presence) and isinstance(no, bool | Test | Presence):
         return Test(chosen(test, truth(yes), truth(no)))
     if isinstance(yes, Table) and isinstance(no, Table):
-        pairs = {key: (yes.get(key), no.get(key)) for key, _, _ in yes.items + no.items}
-        items = ((key, chosen(test, a[0], b[0]), either(test, a[1], b[1])) for key, (a, b) in pairs.items())
-        return Table(tuple(items), yes.complete and no.complete)
+        return _either_table(test, yes, no)
     if (assuming(test, False) is False and assuming(test, True) is True) or _size(yes) + _size(no) > 6:
         return UNKNOWN
     return Either(test, yes, no)
+
+
+def _either_table(test: Guard, yes: Table, no: Table) -> Table:
+    if_yes, if_no = ({key: (guard, value) for key, guard, value in table.items} for table in (yes, no))
+    items = []
+    for key in if_yes | if_no:
+        a = if_yes.get(key, (False if yes.complete else MAYBE, UNKNOWN))
+        b = if_no.get(key, (False if no.complete else MAYBE, UNKNOWN))
+        items.append((key, chosen(test, a[0], b[0]), either(test, a[1], b[1])))
+    return Table().updated(Table(tuple(items), yes.complete and no.complete))
 
 
 def _size(value: Value) -> int:

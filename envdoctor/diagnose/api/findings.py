@@ -8,6 +8,7 @@ from envdoctor.diagnose.api.ranges import (
     Span,
     nearest_span,
     provider_of,
+    releases_naming,
 )
 from envdoctor.diagnose.ids import API_LACKING, DEPENDENCY_MISSING, KEYWORD_UNKNOWN
 from envdoctor.knowledge.api.catalogue import history
@@ -43,6 +44,8 @@ def _is_credible(found: Break, environment: Environment) -> bool:
     provider, consumer = history(module), history(found.consumer)
     if provider is None or len(served) == len(provider.versions):
         return found.evident
+    if not found.evident and found.step.kind == "attribute" and not releases_naming(found.step, module, environment):
+        return False
     if found.consumer == SCRIPT:
         return bool(served) or (found.evident and _is_plainly_refused(found))
     is_new = consumer is None or len(consumer.positions(version_of(found.consumer, environment))) != 1

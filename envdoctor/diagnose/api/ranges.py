@@ -53,12 +53,17 @@ def provider_of(step: Step, environment: Environment) -> tuple[str, Sequence[int
     """The library whose release decides whether a step fails, and its releases that serve. TRL inherits keywords."""
     library = top(step.target)
     for module in ("trl", "transformers") if library == "trl" else (library,):
-        # A release that takes any keyword at all is no cure, if some release names this one.
-        naming = serving(replace(step, seen=True), module, environment) if step.keyword else ()
+        # A release that takes any keyword or member at all is no cure, if some release names this one.
+        naming = releases_naming(step, module, environment)
         known, served = history(module), naming or serving(step, module, environment)
         if known and 0 < len(served) < len(known.versions):
             return module, served
     return library, serving(step, library, environment)
+
+
+def releases_naming(step: Step, module: str, environment: Environment) -> Sequence[int]:
+    """Those that spell out the keyword or attribute that a step asks for."""
+    return serving(replace(step, seen=True), module, environment) if step.kind in ("keyword", "attribute") else ()
 
 
 def nearest_span(module: str, served: Collection[int], environment: Environment) -> Span | None:

@@ -47,9 +47,12 @@ class _Unpacking(Mapping[str, Variants]):
 
     def __init__(self, packed: dict[str, msgspec.Raw]) -> None:
         self._packed = packed
+        self._unpacked: dict[str, Variants] = {}
 
     def __getitem__(self, name: str) -> Variants:
-        return _VARIANTS.decode(self._packed[name])
+        if name not in self._unpacked:
+            self._unpacked[name] = _VARIANTS.decode(self._packed[name])
+        return self._unpacked[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._packed)

@@ -7,6 +7,7 @@ from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, STARS, Library, Offer, top
 
 Libraries = Callable[[str], Library | None]  # by top-level module; None where nothing is known
 _DEEPEST = 12
+_MOST_BASES = 50
 
 
 class Found(NamedTuple):
@@ -92,14 +93,19 @@ def _among_stars(libraries: Libraries, module: str, name: str, depth: int) -> An
 
 
 def lineage(libraries: Libraries, start: Found, depth: int = 0) -> Iterator[Answer]:
-    """A class and its bases, nearest first."""
-    yield start
-    for base in start.offer.targets:
-        answer = look_up(libraries, base, depth=depth + 1) if depth <= _DEEPEST else Missing(base)
-        if isinstance(answer, Found) and answer.is_class:
-            yield from lineage(libraries, answer, depth + 1)
-        else:
+    """A class and its bases, nearest first, each once."""
+    seen: set[str] = set()
+    queue: list[tuple[Answer, int]] = [(start, depth)]
+    while queue:
+        answer, level = queue.pop()
+        if not isinstance(answer, Found) or not answer.is_class:
             yield answer
+        elif answer.node not in seen:
+            seen.add(answer.node)
+            yield answer
+            for base in reversed(answer.offer.targets):
+                is_near = level <= _DEEPEST and len(seen) <= _MOST_BASES
+                queue.append((look_up(libraries, base, depth=level + 1) if is_near else Missing(base), level + 1))
 
 
 def own_member(libraries: Libraries, owner: Found, name: str) -> Found | None:

@@ -9,17 +9,31 @@ from envdoctor.knowledge.api.excuses import Excuses
 from envdoctor.knowledge.api.layout import Entry, layout
 from envdoctor.knowledge.api.names import Found
 from envdoctor.knowledge.api.stack import Stack, split_atom
-from envdoctor.model.api import IF_IMPORTED, IF_LINE_RUNS, SCRIPT, UNSLOTH, Break, Reach, Script, Step, top
+from envdoctor.model.api import IF_IMPORTED, IF_LINE_RUNS, IF_SFT, SCRIPT, UNSLOTH, Break, Reach, Script, Step, top
 from envdoctor.model.environment import TRAINER
 
 _WITHOUT_TRAINER = ("torchtune",)
 
 
 def follow_job(stack: Stack, scripts: Sequence[Script] = ()) -> Reach:
-    walk = _Walk(stack, Excuses(scripts, stack.facts))
+    reach = _follow(stack, stack.facts, scripts)
+    of_trl = [each for each in reach.breaks if "trl" in each.route and not each.condition]
+    trl = stack.libraries("trl")
+    if "trainer" in stack.facts or not (of_trl and trl and trl.has_module("trl.trainer.dpo_trainer")):
+        return reach
+    # The trainer was taken to be SFT's. Only what breaks another as well is certain.
+    others = _follow(stack, {**stack.facts, "trainer": "dpo"}, scripts).breaks
+    certain = {(each.consumer, each.provider) for each in others if not each.condition}
+    doubted = [each for each in of_trl if (each.consumer, each.provider) not in certain]
+    breaks = (replace(each, condition=IF_SFT) if each in doubted else each for each in reach.breaks)
+    return replace(reach, breaks=tuple(breaks))
+
+
+def _follow(stack: Stack, facts: Mapping[str, str], scripts: Sequence[Script]) -> Reach:
+    walk = _Walk(stack, Excuses(scripts, facts))
     for script in scripts:
         walk.take_all(script.node, script.sure, ())
-    entries = sorted(_entries(stack), key=lambda each: (bool(each[1]), each[1] != IF_IMPORTED))
+    entries = sorted(_entries(stack, facts), key=lambda each: (bool(each[1]), each[1] != IF_IMPORTED))
     for node in (node for nodes, condition in entries if not condition for node in nodes):
         walk.enter(node)
     imported = tuple(sorted(walk.imported))
@@ -32,9 +46,9 @@ def follow_job(stack: Stack, scripts: Sequence[Script] = ()) -> Reach:
     return Reach(tuple(walk.breaks.values()), imported)
 
 
-def _entries(stack: Stack) -> Iterator[tuple[tuple[str, ...], str]]:
+def _entries(stack: Stack, facts: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], str]]:
     """The nodes that the job runs or may run, each with the condition on which that depends."""
-    facts, entries = stack.facts, layout().entry
+    entries = layout().entry
     if facts.get("framework") in _WITHOUT_TRAINER:
         return
     if model_type := facts.get("model_type", "").replace("-", "_"):
