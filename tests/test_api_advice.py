@@ -135,11 +135,6 @@ def test_a_log_with_several_refused_flags_gives_one_finding(check):
     assert finding.title.endswith("warmup_ratio and no_cuda")
 
 
-def test_vllm_is_reinstalled_with_its_torch():
-    lines = [commands(Fix("Again", install=(name,), reinstall=True), Environment())[0] for name in ("vllm", "peft")]
-    assert ["--no-deps" in line for line in lines] == [False, True]
-
-
 def test_every_refused_flag_is_named():
     finding = refused("--evaluation_strategy no --overwrite_output_dir --warmup_ratio 0.03", "5.27.1")
     assert finding.title.endswith("evaluation_strategy, overwrite_output_dir and warmup_ratio")
@@ -153,13 +148,13 @@ def test_every_refused_flag_is_named():
 
 
 @pytest.mark.parametrize(
-    ("summary", "wanted", "installer", "ending"),
+    ("upgrade", "installer", "ending"),
     [
-        ("Try a newer transformers", "transformers", "pip", "install transformers --upgrade"),
-        ("Install or upgrade peft", "peft", "uv", "peft --upgrade-package=peft"),
-        ("Install what the build needs first", "torch", "pip", "install torch"),
-        ("Upgrade torch", "torch>=2.6", "pip", "install 'torch>=2.6'"),
+        (True, "pip", "install peft --upgrade"),
+        (True, "uv", "peft --upgrade-package=peft"),
+        (False, "pip", "install peft"),
     ],
 )
-def test_a_fix_that_means_newer_moves_the_package(summary, wanted, installer, ending):
-    assert commands(Fix(summary, install=(wanted,)), Environment(installer=installer))[-1].endswith(ending)
+def test_a_fix_that_means_newer_moves_the_package(upgrade, installer, ending):
+    fix = Fix("Upgrade to the newest", install=("peft",), upgrade=upgrade)
+    assert commands(fix, Environment(installer=installer))[-1].endswith(ending)

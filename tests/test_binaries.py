@@ -72,7 +72,11 @@ def test_the_culprit_and_its_matching_release_are_named_once_and_survive_a_saved
     found = answer["findings"][0]
     assert problems(answer) == {"built-for-another-torch": "error"}
     assert (answer["status"], found["title"]) == (1, "torchvision 0.20.1 is not built for torch 2.6.0+cpu")
-    assert [fix["install"] for fix in found["fixes"]] == [["torchvision==0.21.0+cpu"], ["torch==2.5.1"], []]
+    assert [fix["install"] for fix in found["fixes"]] == [
+        ["torchvision==0.21.0+cpu"],
+        ["torch==2.5.1+cpu", "torchvision==0.20.1+cpu"],
+        [],
+    ]
 
     (tmp_path / "report.json").write_text(json.dumps(answer))
     assert report("--from", tmp_path / "report.json")["findings"][0] == found
@@ -223,11 +227,12 @@ OTHER = "built-for-another-torch"
         ("torch==2.6.0+cu126 torchvision==0.21.0+cpu", {}),
         ("torch==2.6.0+cpu torchvision==0.21.0+cu124", {OTHER: "warning"}),
         ("torch==2.6.0+cu124 flash-attn==2.7.4+cu12torch2.6cxx11abifalse", {}),
-        ("torch==2.6.0 flash-attn==2.7.4+cu12torch2.5cxx11abifalse transformers==4.53.3", {OTHER: "error"}),
+        ("torch==2.6.0 flash-attn==2.7.4+cu12torch2.5cxx11abifalse transformers==4.53.3", {OTHER: "warning"}),
         ("torch==2.6.0 flash-attn==2.7.4+cu12torch2.5cxx11abifalse transformers==4.54.0", {OTHER: "warning"}),
-        ("nvidia-nccl-cu11==2.21.5 nvidia-nccl-cu12==2.21.5", {"two-cuda-generations": "warning"}),
+        ("nvidia-nccl-cu11==2.21.5 nvidia-nccl-cu12==2.21.5", {"two-cuda-generations": "info"}),
         ("nvidia-cudnn-cu11==8.5.0 nvidia-cudnn-cu12==9.1.0 nvidia-cublas-cu11==11.1 nvidia-cublas-cu12==12.1", {}),
-        ("torch==2.2.2 numpy==2.0.0", {"built-for-numpy-1": "error"}),
+        ("torch==2.2.2 numpy==2.0.0", {"built-for-numpy-1": "warning"}),
+        ("pandas==2.1.4 datasets==3.0.0 numpy==2.0.0", {"built-for-numpy-1": "error"}),
         ("torch==2.3.0 numpy==2.0.0", {}),
     ],
 )
@@ -236,9 +241,9 @@ def test_what_versions_alone_decide(packages, expected):
 
 
 def test_the_imports_of_the_job_overrule_the_default():
-    packages = "torch==2.6.0 xformers==0.0.28 transformers==4.46.0"
-    assert summary(pasted(packages, imported=("xformers",))) == {OTHER: "error"}
-    assert summary(pasted(packages.replace("xformers==0.0.28", "torchvision==0.20.1"), imported=())) == {
+    packages = "torch==2.6.0 torchaudio==2.4.1 transformers==4.46.0"
+    assert summary(pasted(packages, imported=("torchaudio",))) == {OTHER: "error"}
+    assert summary(pasted(packages.replace("torchaudio==2.4.1", "torchvision==0.20.1"), imported=())) == {
         OTHER: "warning"
     }
 

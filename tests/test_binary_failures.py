@@ -5,10 +5,12 @@ from hypothesis import strategies as st
 from installed import findings
 from packaging.requirements import Requirement
 
+from envdoctor.advice import Adviser
 from envdoctor.diagnose.installs.binary_failures import binary_failure_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.installs import BinaryFault, Damage
+from envdoctor.model.job import Job
 from envdoctor.render.commands import commands
 
 SITE = "/opt/env/lib/python3.10/site-packages"
@@ -110,10 +112,10 @@ def test_torchcodec_beside_its_own_torch_is_not_blamed():
     assert binary_failure_finding(failure("Could not load libtorchcodec"), environment) is None
 
 
-def test_a_missing_nccl_symbol_beside_two_wheels_removes_the_older():
+def test_a_missing_nccl_symbol_beside_two_wheels_reinstalls_the_newer():
     environment = Environment(packages={"nvidia-nccl-cu12": "2.29.3", "nvidia-nccl-cu13": "2.29.7"})
     found = binary_failure_finding(failure("undefined symbol: ncclCommResume"), environment)
-    assert (found.severity, found.fixes[0].remove) == ("error", ("nvidia-nccl-cu12",))
+    assert (found.severity, found.fixes[0].install) == ("error", ("nvidia-nccl-cu13==2.29.7",))
 
 
 @given(st.sampled_from(CASES), st.integers(0, 150), st.text(max_size=5), st.text(max_size=5))
@@ -123,16 +125,18 @@ def test_a_garbled_message_gives_only_fixes_that_can_be_installed(case, at, nois
 
 
 def test_without_versions_the_commands_still_move_torchvision():
-    first, second, _ = binary_failure_finding(failure("operator torchvision::nms does not exist"), Environment()).fixes
-    assert commands(first, Environment()) == ["python -m pip install torchvision torch --upgrade"]
-    assert second.summary.endswith("pip install --force-reinstall torchvision torch")
+    found = binary_failure_finding(failure("operator torchvision::nms does not exist"), Environment())
+    first = Adviser(Environment(), Job(), {}).fixes(found.fixes)[0]
+    assert commands(first, Environment()) == [
+        "python -m pip install torchvision --upgrade $(python -m pip list --format=freeze | grep -iE '^(torch)==')"
+    ]
 
 
 @pytest.mark.parametrize(
     ("message", "torch", "wheel", "cure"),
     [
         ("undefined symbol: ncclCommResume", "2.13.0", "nvidia-nccl-cu12", "torch==2.13.0"),
-        ("undefined symbol: ncclCommResume", "2.8.0+cu128", "nvidia-nccl-cu12", "torch==2.8.0 --index-url https://download.pytorch.org/whl/cu128"),
+        ("undefined symbol: ncclCommResume", "2.8.0+cu128", "nvidia-nccl-cu12", "torch==2.8.0"),
         (f"libnccl.so.2: {ABSENT}", "2.13.0", "nvidia-nccl-cu12", "torch==2.13.0"),
         (f"libnccl.so.2: {ABSENT}", "2.8.0", "nvidia-nccl-cu11", "torch==2.8.0"),
         (f"libcublas.so.12: {ABSENT}", "2.8.0", "nvidia-cublas", "torch==2.8.0"),
@@ -142,4 +146,4 @@ def test_without_versions_the_commands_still_move_torchvision():
 def test_a_listed_cuda_wheel_is_reinstalled_only_if_it_can_be_the_right_one(message, torch, wheel, cure):
     fixes = binary_failure_finding(failure(message), Environment(packages={"torch": torch, wheel: "2.21.5"})).fixes
     (fix,) = [each for each in fixes if each.summary.startswith("Reinstall")]
-    assert (" ".join(fix.install) or fix.summary.partition("--force-reinstall ")[2]) == cure
+    assert (fix.install, fix.reinstall) == ((cure,), True)

@@ -14,7 +14,7 @@ from installed import findings, gather, install, library, summary
 from stacks import JULY_2023, JULY_2024, pins, stack
 
 from envdoctor.collect.records import recorded_code
-from envdoctor.model.finding import Finding
+from envdoctor.model.finding import Finding, Fix
 
 PEFT = {
     "peft/__init__.py": "import tokenize\nfrom .utils import (\n    save,  # a, b\n)\ntry:\n    from . import extra\n"
@@ -128,7 +128,9 @@ def test_of_two_records_the_files_say_which_is_in_use(env):
     install(env, "peft", "0.10.0", PEFT | {"peft/config.py": "RANK = 8\n"})
     environment = gather(env)
     assert (environment.packages["peft"], summary(environment)) == ("0.10.0", {"installed-twice": "warning"})
-    effect = Finding(id="x", severity="error", certainty="known", title="peft 0.10.0 is too old", explanation="")
+    effect = Finding(
+        id="x", severity="error", certainty="known", title="", explanation="", fixes=(Fix("", ("peft>=0.12",)),)
+    )
     (found,) = findings(environment, [effect])
     assert (found.severity, found.fixes[0].install) == ("error", ("peft==0.15.0",))
 
@@ -190,7 +192,7 @@ def test_a_search_path_that_is_not_utf_8(env, monkeypatch):
 
 @pytest.mark.parametrize(
     ("file", "expected"),
-    [("lib/site-packages/peft-0.9.0.dist-info/RECORD", {"installed-by-pip-and-conda": "warning"}), ("share/peft", {})],
+    [("lib/site-packages/peft-0.9.0.dist-info/RECORD", {"installed-by-pip-and-conda": "info"}), ("share/peft", {})],
 )
 def test_pip_over_conda(env, file, expected):
     (env.folder / "conda-meta").mkdir()

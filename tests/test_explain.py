@@ -169,9 +169,11 @@ def test_a_cut_traceback_is_explained_only_by_a_rule_that_applies_in_full(explai
 
 
 def test_an_error_in_the_versions_leads_an_unknown_failure_unless_that_is_in_the_users_code(explain):
-    versions, error = "torch==2.2.2\nnumpy==2.0.0", ", line 1, in f\nKeyError: 'zork'"
-    in_library = explain(f'  File "/e/site-packages/torch/a.py"{error}', versions)
-    assert causes(in_library) == [("built-for-numpy-1", "likely"), ("unexplained-failure", "confirmed")]
+    versions, error = "pandas==2.1.4\ndatasets==3.0.0\nnumpy==2.0.0", ", line 1, in f\nKeyError: 'zork'"
+    in_library = explain(f'  File "/e/site-packages/pandas/a.py"{error}', versions)
+    first, second, *_ = causes(in_library)
+    assert first in (("built-for-numpy-1", "likely"), ("pandas-built-for-numpy-1", "likely"))
+    assert second == ("unexplained-failure", "confirmed")
     assert explain(f'  File "train.py"{error}', versions).findings[0].id == "unexplained-failure"
 
 

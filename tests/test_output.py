@@ -57,7 +57,7 @@ def test_the_install_command_is_one_line_for_that_interpreter(old_peft):
     old_peft.add("pip", "24.0")
     text = on_a_terminal("--python", old_peft.python, "--no-probes", *BROKEN, NO_COLOR="1", COLUMNS="40")
     (command,) = [line for line in text.splitlines() if "pip install" in line]
-    assert shlex.split(command) == [str(old_peft.python), "-m", "pip", "install", "peft>=0.12.0,<0.13"]
+    assert shlex.split(command) == [str(old_peft.python), "-m", "pip", "install", "peft>=0.12.0,<0.13", "torch==2.3.1"]
 
 
 def test_an_environment_without_pip_gets_a_uv_command(old_peft):

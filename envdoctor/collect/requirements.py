@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.collect.packages import Installed
-from envdoctor.model.environment import UnmetRequirement
+from envdoctor.model.environment import Dependency, UnmetRequirement
 from envdoctor.model.versions import Placement, parse_version, place
 
 TRAINING_LIBRARIES = (
@@ -32,6 +32,17 @@ def unmet_requirements(
             if (needs := canonicalize_name(requirement.name)) not in packages
             or not _admits(requirement, packages[needs].version)
         )
+    )
+
+
+def met_requirements(packages: Mapping[str, Installed], markers: dict[str, str]) -> tuple[Dependency, ...]:
+    """What the installed packages require and have, which a fix must not take away."""
+    stack = training_stack(packages, markers)
+    return tuple(
+        Dependency(name, needs, str(requirement.specifier), name in stack or name == "vllm")
+        for name, package in packages.items()
+        for requirement in _requirements(package, markers, "")
+        if (needs := canonicalize_name(requirement.name)) in packages and _admits(requirement, packages[needs].version)
     )
 
 

@@ -1,14 +1,12 @@
-"""Does a torch build suit a driver and its GPUs, and which published build would?"""
+"""Does a torch build suit a driver and its GPUs?"""
 
 import re
 from collections.abc import Iterable
 
-from envdoctor.knowledge.hardware import DRIVER_FLOORS, PublishedBuild, published_builds
+from envdoctor.knowledge.hardware import DRIVER_FLOORS
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.versions import numbers
-
-_COMPILED_WITH_TORCH = ("torchvision", "torchaudio")
 
 
 def driver_floor(cuda: str) -> str | None:
@@ -50,44 +48,6 @@ def has_kernels(architectures: Iterable[str], capability: str) -> bool:
 
 
 def matching_torch(environment: Environment, summary: str) -> Fix:
-    """The published build nearest to the installed torch that suits this machine; plain advice if none is known."""
-    installed = numbers(environment.packages.get("torch", "").partition("+")[0])[:3]
-    on_x86_linux = environment.platform in ("linux", None) and environment.machine in ("x86_64", None)
-    builds = [build for build in published_builds() if on_x86_linux and _suits(build, environment)]
-    if not builds:
-        return Fix(summary)
+    from envdoctor.diagnose import torch_fixes
 
-    def distance(build: PublishedBuild) -> tuple[object, ...]:
-        release = numbers(build.torch)
-        beyond_driver = numbers(build.cuda) > numbers(environment.driver_cuda or "99")
-        away = [abs(ours - theirs) for ours, theirs in zip(release[:2], installed, strict=False)]
-        return away, release != installed, [-part for part in release], beyond_driver, numbers(build.cuda)
-
-    best = min(builds, key=distance)
-    install = [f"torch=={best.torch}+{best.tag}"]
-    for name in _COMPILED_WITH_TORCH:
-        if name in environment.packages:
-            release = environment.packages[name].partition("+")[0]
-            same_torch = numbers(best.torch) == installed and re.fullmatch(r"\d+(\.\d+)+", release)
-            install.append(f"{name}=={release}+{best.tag}" if same_torch else name)
-    return Fix(
-        f"Install torch {best.torch} built for CUDA {best.cuda}",
-        install=tuple(install),
-        index_url=f"https://download.pytorch.org/whl/{best.tag}",
-    )
-
-
-def _suits(build: PublishedBuild, environment: Environment) -> bool:
-    capabilities = [gpu.compute_capability for gpu in environment.gpus or () if gpu.compute_capability]
-    return driver_runs(environment, build.cuda) is not False and all(
-        has_kernels(build.architectures, capability) for capability in capabilities
-    )
-
-
-def or_newer(fix: Fix, environment: Environment) -> list[Fix]:
-    """Where a matching torch is a later release, the later ones on its index serve too."""
-    release = fix.install[0].removeprefix("torch==").partition("+")[0] if fix.install else ""
-    if numbers(release)[:2] <= numbers(environment.packages.get("torch", "99"))[:2]:
-        return []
-    install = (f"torch>={release}", *fix.install[1:])
-    return [Fix("Install the newest torch that is built for that CUDA", install=install, index_url=fix.index_url)]
+    return torch_fixes.matching_torch(environment, summary)

@@ -7,7 +7,7 @@ from functools import cache
 import msgspec
 
 from envdoctor.knowledge.shipped import shipped_table
-from envdoctor.model.versions import numbers, release_of
+from envdoctor.model.versions import Placement, numbers, place, release_of
 
 # Their other libraries are optional, or loaded only on demand.
 ESSENTIAL_FILES = {
@@ -18,6 +18,8 @@ ESSENTIAL_FILES = {
     "vllm": ("vllm/_C.*so",),
     "apex": ("fused_layer_norm_cuda.*so", "amp_C.*so"),
 }
+# PyPI has only their source, and installing one fetches or compiles the build for the torch that it finds.
+BUILT_ON_INSTALL = ("flash-attn", "mamba-ssm", "causal-conv1d")
 # The first releases that are built against NumPy 2.
 FOR_NUMPY_2 = {"torch": "2.3", "pyarrow": "16", "pandas": "2.2.2", "scipy": "1.13", "scikit-learn": "1.4.2"}
 # The first release of flash-attn with wheels for each torch, from .github/workflows/publish.yml at its tags.
@@ -54,13 +56,15 @@ def pairing_of(package: str, version: str) -> Pairing | None:
     return next((each for each in _pairings().get(package, ()) if each.release in spellings), None)
 
 
-def release_for(package: str, torch: str) -> str | None:
-    """The newest release that is published for this very torch."""
+def release_for(package: str, torch: str, bounds: str = "", *, earliest: bool = False) -> str | None:
+    """The newest release within `bounds` that is published for this very torch, or the earliest."""
     release = re.fullmatch(r"(\d+\.\d+(?:\.\d+)?)(\.post\d+|\.\*)?(\+.*)?", torch)
     if release is None:
         return None
-    for each in _pairings().get(package, ()):
+    pairings = _pairings().get(package, ())
+    for each in reversed(pairings) if earliest else pairings:
         by_series = each.or_newer or each.torch.count(".") == 1
-        if each.suits(torch) if by_series else each.torch in (release[1], f"{release[1]}.0"):
+        is_for_it = each.suits(torch) if by_series else each.torch in (release[1], f"{release[1]}.0")
+        if is_for_it and place(each.release, bounds) is Placement.INSIDE:
             return each.release
     return None

@@ -20,8 +20,10 @@ RECORDED_VARIABLES = (
     "DS_SKIP_CUDA_CHECK",
     "NCCL_IB_DISABLE",
     "NCCL_P2P_DISABLE",
+    "PYTHONUTF8",
     "PYTORCH_CUDA_ALLOC_CONF",
     "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD",
+    "WANDB_DISABLED",
 )
 TRAINER = "transformers.trainer"  # stands for transformers' Trainer among the libraries that a job imports
 _FREEZE_OMITS = ("pip", "setuptools", "wheel")
@@ -55,6 +57,15 @@ class TorchBuild(Struct, frozen=True):
 
 
 class UnmetRequirement(Struct, frozen=True):
+    package: str
+    needs: str
+    specifier: str
+    in_training_stack: bool
+
+
+class Dependency(Struct, frozen=True):
+    """A requirement that an installed package declares, and that is met."""
+
     package: str
     needs: str
     specifier: str

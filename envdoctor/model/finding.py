@@ -9,8 +9,15 @@ from envdoctor.model.job import Value
 Severity = Literal["error", "warning", "info"]
 Certainty = Literal["confirmed", "known", "likely"]
 
+# Variables that hold a list of options, of which the last counts, and what stands between two.
+OPTION_LISTS = {"PYTORCH_CUDA_ALLOC_CONF": ",", "PYTORCH_ALLOC_CONF": ",", "GLIBC_TUNABLES": ":"}
+# Those that hold a list of places, of which the first counts.
+SEARCH_PATHS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "LIBRARY_PATH", "CPATH", "PYTHONPATH", "PATH")
+
 
 class Fix(Struct, frozen=True, forbid_unknown_fields=True):
+    """One way to cure a finding. `reinstall` lays a package's files again, and never asks for a newer release."""
+
     summary: str
     install: tuple[str, ...] = ()
     remove: tuple[str, ...] = ()
@@ -18,6 +25,11 @@ class Fix(Struct, frozen=True, forbid_unknown_fields=True):
     index_url: str | None = None
     set: dict[str, Value] = {}
     env: dict[str, str | None] = {}
+    upgrade: bool = False  # does a bare name in `install` ask for a newer release than the installed one?
+    keep: tuple[str, ...] = ()  # further requirements, which keep the rest working; a bare name means as installed
+    rebuild: tuple[str, ...] = ()  # compiled packages to install again afterwards, against the new torch
+    env_add: dict[str, str] = {}  # entries to add to variables that hold lists
+    manual: bool = False  # no command is safe, and the summary says why
 
     @property
     def packages_installed(self) -> frozenset[str]:

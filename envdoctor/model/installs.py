@@ -34,6 +34,8 @@ CUDA_LIBRARIES = {
     "cuFile": "cufile", "cupti": "cuda-cupti", "nvrtc": "cuda-nvrtc", "nvshmem": "nvshmem", "cuda": "cuda-runtime",
 }  # fmt: skip
 _CUDA_NAME = re.compile(rf"(?!libcuda\.)(?:lib|_*)({'|'.join(CUDA_LIBRARIES)})")
+# Their wheels for each CUDA release put a library of one name into one folder. The others can lie side by side.
+SHARED_WHEEL = re.compile(r"nvidia-(cudnn|nccl|cusparselt|nvshmem)-cu\d+")
 TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS]|GV)?N[KRO]*(?:2at|3c10|4c10d|5torch|6caffe2)|aoti_torch_|torch_|THP[A-Z]")
 TORCH_DEVICE_LIBRARY = re.compile(r"lib(?:c10|torch)_(cuda|hip|xpu)\w*\.so")
 

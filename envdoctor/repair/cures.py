@@ -1,16 +1,18 @@
 """A finding's fixes as changes of packages that are valid, exact about torch, and permitted."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from envdoctor.diagnose.torch_choice import UnsafeFix
+from envdoctor.diagnose.torch_fixes import COMPANIONS, asks_for_cuda_in_vain, with_torch_build
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.versions import Placement, place
 from envdoctor.repair.holdings import Holdings, applies, is_name
-from envdoctor.repair.torch_choice import with_torch_build
 
 
 class Cure(Struct, frozen=True):
@@ -20,6 +22,8 @@ class Cure(Struct, frozen=True):
     removed: tuple[str, ...] = ()
     reinstall: bool = False
     index_url: str | None = None
+    torch_range: str = ""  # what the fix asked of torch, before a build was chosen
+    refusal: str | None = None  # why no build can be chosen
 
     @property
     def names(self) -> set[str]:
@@ -59,8 +63,34 @@ def _cure(fix: Fix, holdings: Holdings) -> Cure | None:
     wanted = [each for each in wanted if applies(each, holdings.markers)]
     for each in wanted:
         each.name, each.marker = canonicalize_name(each.name), None
-    wanted, index_url = with_torch_build(wanted, fix.index_url, holdings.environment)
-    return Cure(tuple(wanted), removed, fix.reinstall, index_url) if wanted or removed else None
+    if not (wanted or removed):
+        return None
+    environment = holdings.environment
+    torch_range = next((str(each.specifier) for each in wanted if each.name == "torch"), "")
+    newest = fix.upgrade or (not fix.reinstall and list(map(str, wanted)) == ["torch"])
+    fix = replace(fix, install=tuple(map(str, wanted)), upgrade=newest)
+    if asks_for_cuda_in_vain(fix, environment):
+        return None
+    try:
+        fix = with_torch_build(fix, environment)
+    except UnsafeFix as reason:
+        return Cure(tuple(wanted), removed, fix.reinstall, fix.index_url, refusal=str(reason))
+    return Cure(tuple(map(Requirement, fix.install)), removed, fix.reinstall, fix.index_url, torch_range)
+
+
+def with_one_torch(cures: Sequence[Cure]) -> list[Cure]:
+    """Where several cures each chose a torch, and one choice is within all their ranges, that one alone stands."""
+    pins = {cure: str(each.specifier) for cure in cures for each in cure.wanted if each.name == "torch"}
+    for chosen, pin in pins.items():
+        others = [cure for cure in pins if cure != chosen]
+        if all(cure.torch_range and is_met(Requirement(f"torch{cure.torch_range}"), pin[2:]) for cure in others):
+            return [_without_torch(cure) if cure in others else cure for cure in cures]
+    return list(cures)
+
+
+def _without_torch(cure: Cure) -> Cure:
+    rest = tuple(each for each in cure.wanted if each.name not in ("torch", *COMPANIONS))
+    return replace(cure, wanted=rest, index_url=None)
 
 
 def objection(cure: Cure, holdings: Holdings) -> str | None:
@@ -70,4 +100,4 @@ def objection(cure: Cure, holdings: Holdings) -> str | None:
     for name in (*moved, *cure.removed):
         if name in holdings.kept:
             return f"{name} {installed.get(name, '')}".strip() + f" stays, because {holdings.kept[name]}"
-    return None
+    return cure.refusal

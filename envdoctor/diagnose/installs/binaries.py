@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envdoctor.diagnose.installs import binary_cures as cures
 from envdoctor.diagnose.installs.binary_cures import named
-from envdoctor.diagnose.installs.usage import asked_for, consequence
+from envdoctor.diagnose.installs.usage import asked_for, consequence, severity_if_unused
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix, Severity
 from envdoctor.model.installs import BinaryFault, cuda_wheel_of
@@ -28,11 +28,19 @@ def severity_of(fault: BinaryFault, environment: Environment, job: Job) -> tuple
     if package == "torchao":
         return "info", "torchao carries on without its compiled kernels"
     old_torchvision = (0,) < numbers(environment.packages.get(package, "")) < (0, 17) and package == "torchvision"
+    severity, reason = consequence(fault.breaks, environment, job)
+    if asked := asked_for(package, job):
+        severity, reason = "error", asked
+    # These still import, so the job fails only if it comes to the part that is lost.
+    milder: Severity = "warning" if severity == "error" else severity
     if old_torchvision and fault.kind != "cuda-major":
-        return "warning", "before 0.17 torchvision still imports, without its compiled operators"
-    if reason := asked_for(package, job):
-        return "error", reason
-    return consequence(fault.breaks, environment, job)
+        return severity_if_unused(environment, job), "before 0.17 torchvision still imports, without its operators"
+    if package == "xformers":
+        return milder, "xformers still imports, without its compiled kernels"
+    evaluates = job.without_assumptions().facts.get("evaluation") is True
+    if (package, fault.kind) == ("torch", "numpy-1") and not evaluates:
+        return milder, "torch still trains, and fails when it converts to or from NumPy, as an evaluation does"
+    return severity, reason
 
 
 def fault_finding(
@@ -117,7 +125,8 @@ def _system_library(fault: BinaryFault, package: str, version: str) -> tuple[str
         library, fixes = "glibc", [rebuild, Fix(f"Run in a container with glibc {version[6:]} or newer")]
     else:
         library = "libstdc++"
-        fixes = [Fix("Get a newer libstdc++: conda install -c conda-forge libstdcxx-ng, or load a newer gcc"), rebuild]
+        command = "conda install --freeze-installed -c conda-forge libstdcxx-ng"
+        fixes = [Fix(f"Get a newer libstdc++: {command}, or load a newer gcc"), rebuild]
         if fault.place:
             fixes.insert(0, cures.unshadow(library, (fault.found or "").rpartition("/")[0], fault.place))
     return (

@@ -5,14 +5,13 @@ import shlex
 
 from packaging.utils import canonicalize_name
 
+from envdoctor.diagnose.torch_choice import TORCH_INDEX, cuda_generation
 from envdoctor.knowledge.extensions import FLASH_ATTENTION_FOR_TORCH, FOR_NUMPY_2, pairing_of, release_for
-from envdoctor.knowledge.hardware import published_builds
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.installs import Place
-from envdoctor.model.versions import bound_at, numbers, parse_version
+from envdoctor.model.versions import bound_at, numbers, parse_version, release_of
 
-_TORCH_INDEX = "https://download.pytorch.org/whl"
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "xformers")
 _NOT_ON_PYPI = ("apex", "flash-attn-3")
 _NEW_ABI_26 = ((2, 6), "cu126")  # the one build before 2.7 with the new std::string
@@ -47,13 +46,12 @@ def reinstall(package: str, environment: Environment) -> Fix:
     version, origin = environment.packages.get(package, ""), environment.origins.get(package)
     if _is_conda(package, environment):
         name = "pytorch" if package == "torch" else package
-        return Fix(f"Reinstall {package}: conda install --force-reinstall {name}")
+        spec = "".join(_pinned(name, "=", release_of(version)))
+        return Fix(f"Reinstall {package}: conda install --force-reinstall --freeze-installed {spec}")
     if origin:
         return Fix(f"Reinstall {package} from where it came: {origin.url}")
-    release, _, tag = version.partition("+")
-    index = f"{_TORCH_INDEX}/{tag}" if package in _FROM_TORCH_INDEX and tag == _torch_tag(environment) else None
-    install = _pinned(package, "==", version if index else release)
-    return Fix(f"Reinstall {named(package, environment)}", install=install, reinstall=True, index_url=index)
+    install = tuple(name + bound_at("==", version) for name in names(package))
+    return Fix(f"Reinstall {named(package, environment)}", install=install, reinstall=True)
 
 
 def matching_build(package: str, environment: Environment, symbol: str = "") -> tuple[Fix, ...]:
@@ -61,7 +59,7 @@ def matching_build(package: str, environment: Environment, symbol: str = "") -> 
     if not package:
         rebuild = Fix("Reinstall or rebuild the compiled package that the traceback ends in, against your torch")
         return rebuild, *_matching_torch(package, environment, symbol)
-    torch, tag = environment.packages.get("torch", ""), _torch_tag(environment)
+    torch = environment.packages.get("torch", "")
     release = None if _is_conda("torch", environment) else release_for(package, torch)
     target = named("torch", environment) if torch else "your torch"
     remove = Fix(f"Remove {package}, if the job does not need it", remove=names(package))
@@ -72,28 +70,19 @@ def matching_build(package: str, environment: Environment, symbol: str = "") -> 
     elif release and package == "torchcodec":
         first = Fix(f"Install torchcodec {release}, which is built for {target}", install=(f"{package}=={release}.*",))
     elif release:
-        local = f"+{tag}" if tag and package != "xformers" else ""
-        first = Fix(
-            f"Install {package} {release}{local}, which is built for {target}",
-            install=_pinned(package, "==", release + local),
-            reinstall=True,
-            index_url=f"{_TORCH_INDEX}/{tag}" if tag else None,
-        )
+        summary = f"Install {package} {release}, which is built for {target}"
+        first = Fix(summary, install=_pinned(package, "==", release), reinstall=True)
     elif package in _FROM_TORCH_INDEX:
-        upgrade = Fix(f"Upgrade {package} and torch together, from one index", install=(package, "torch"))
-        # A fix's `reinstall` would leave out torch's CUDA libraries.
-        again = Fix(f"If that changes nothing, their builds differ: pip install --force-reinstall {package} torch")
-        return *_matching_torch(package, environment, symbol), upgrade, again, remove
+        # Beside a torch that is held, the installer takes the release that requires that torch.
+        first = Fix(f"Install the {package} that is built for {target}", install=(package,), upgrade=True)
+        both = Fix(f"If that changes nothing, their builds differ: reinstall torch and {package} from one index")
+        return *_matching_torch(package, environment, symbol), first, both, remove
     elif package == "vllm":
-        first = Fix("Reinstall vllm with the torch that it pins", install=(package,), reinstall=True)
+        first = _torch_for_vllm(environment)
     elif package in ("torchao", "torchcodec"):
         first = Fix(f"Install the release of {package} that is made for {target}")
-    elif package in _NOT_ON_PYPI:
-        first = Fix(f"Build {package} again from its source, against {target}")
     else:
-        forced = "FLASH_ATTENTION_FORCE_BUILD=TRUE " * (package == "flash-attn")
-        command = f"{forced}pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir --no-binary"
-        first = Fix(f"Build {package} against {target}: {command} :all: {' '.join(names(package))}")
+        first = _built_from_source(package, target, environment)
     if package != "flash-attn":
         return first, *_matching_torch(package, environment, symbol), remove
     remove = Fix("Remove flash-attn and use torch's own attention", remove=(package,), set={"attention": "sdpa"})
@@ -102,6 +91,25 @@ def matching_build(package: str, environment: Environment, symbol: str = "") -> 
     wheel, other_torch = _flash_attention_wheel(environment, symbol), _matching_torch(package, environment, symbol)
     # A wheel takes a minute to install, and a build an hour.
     return *(wheel or (again,)), *other_torch, first, remove
+
+
+def _torch_for_vllm(environment: Environment) -> Fix:
+    for unmet in environment.unmet_requirements:
+        if (unmet.package, unmet.needs) == ("vllm", "torch") and re.fullmatch(r"==\d+(\.\d+)*", unmet.specifier):
+            return Fix("Install the torch that vllm pins", install=(f"torch{unmet.specifier}",))
+    summary = "Reinstall vllm with the torch that it pins. That may replace torch, so use a new environment"
+    return Fix(summary, install=("vllm",), reinstall=True, manual=True)
+
+
+def _built_from_source(package: str, target: str, environment: Environment) -> Fix:
+    """With a command only for a known release from an index: another's name on PyPI may be a stranger's."""
+    pin = bound_at("==", environment.packages.get(package))
+    if package in _NOT_ON_PYPI or package in environment.origins or not (pin and names(package)):
+        return Fix(f"Build {package} again from its source, against {target}")
+    forced = "FLASH_ATTENTION_FORCE_BUILD=TRUE " if package == "flash-attn" else ""
+    options = f"--force-reinstall --no-deps --no-build-isolation --no-cache-dir --no-binary {names(package)[0]}"
+    command = f"{forced}python -m pip install {options} {shlex.quote(names(package)[0] + pin)}"
+    return Fix(f"Build {package} against {target}: {command}")
 
 
 def has_old_strings(symbol: str) -> bool:
@@ -120,7 +128,7 @@ def _matching_torch(package: str, environment: Environment, symbol: str) -> tupl
         return (Fix(summary, install=(f"torch=={tagged[1]}.*",)),)
     if has_old_strings(symbol) and (not series or series >= (2, 7) or (series, _torch_tag(environment)) == _NEW_ABI_26):
         summary = "Install a torch with the old C++ ABI: 2.6 for CUDA 12.4 (cu124), or older"
-        return (Fix(summary, install=("torch<2.7",), reinstall=True, index_url=f"{_TORCH_INDEX}/cu124"),)
+        return (Fix(summary, install=("torch<2.7",), index_url=f"{TORCH_INDEX}cu124"),)
     if "__cxx11" in symbol and (0,) < series < (2, 7) and (series, _torch_tag(environment)) != _NEW_ABI_26:
         return (Fix("Install a torch with the new C++ ABI", install=("torch>=2.7",)),)
     if package == "flash-attn" and version:
@@ -154,7 +162,9 @@ def numpy_cures(package: str, environment: Environment) -> tuple[Fix, ...]:
     floor = FOR_NUMPY_2.get(package)
     if floor and numbers(environment.packages.get(package, "")) >= numbers(floor):
         return reinstall(package, environment), older  # it was compiled here
-    newer = Fix(f"Upgrade {package} to a release built for NumPy 2", install=_pinned(package, ">=", floor))
+    newer = Fix(
+        f"Upgrade {package} to a release built for NumPy 2", install=_pinned(package, ">=", floor), upgrade=not floor
+    )
     # Another torch is the larger change, and NumPy 1 has no wheels from Python 3.13 on.
     older_first = (package == "torch" or not floor) and numbers(environment.python or "") < (3, 13)
     return (older, newer) if older_first else (newer, older)
@@ -166,16 +176,7 @@ def unshadow(library: str, folder: str | None, place: Place | None) -> Fix:
     if place == "system":
         return Fix(f"Put the wheel's folder for {library}, under site-packages/nvidia, on LD_LIBRARY_PATH")
     variable = place or "LD_LIBRARY_PATH"
-    return Fix(f"Take {folder or f'any other {library}'} off {variable}, or unset it", env={variable: None})
-
-
-def _cuda_generation(environment: Environment) -> tuple[int, ...]:
-    """That of torch's build, or else the one that all builds of its release share."""
-    if environment.torch_build and environment.torch_build.version:
-        return numbers(environment.torch_build.version)[:1]
-    series = numbers(environment.packages.get("torch", ""))[:2]
-    published = {numbers(build.cuda)[:1] for build in published_builds() if numbers(build.torch)[:2] == series}
-    return published.pop() if len(published) == 1 else ()
+    return Fix(f"Take {folder or f'any other {library}'} off {variable}", env={variable: None})
 
 
 def cuda_wheel(wheel: str, environment: Environment, *, lacks_symbol: bool = False) -> Fix:
@@ -184,7 +185,7 @@ def cuda_wheel(wheel: str, environment: Environment, *, lacks_symbol: bool = Fal
     for unmet in environment.unmet_requirements:
         if pattern.fullmatch(unmet.needs) and re.fullmatch(r"(==\d+(\.\d+)*(\.\*)?)?", unmet.specifier):
             return Fix(f"Install the {unmet.needs} that torch asks for", install=(unmet.needs + unmet.specifier,))
-    major = _cuda_generation(environment)
+    major = (cuda_generation(environment),)
     # From CUDA 13 on, most of the wheels have no generation in their name.
     ours = [name for name in environment.packages if pattern.fullmatch(name) and (numbers(name) or (13,)) == major]
     # Only installed metadata shows that it is the release torch asks for. Another would lack the function again.
@@ -193,6 +194,4 @@ def cuda_wheel(wheel: str, environment: Environment, *, lacks_symbol: bool = Fal
     summary = f"Reinstall torch with its dependencies, which include nvidia-{wheel}"
     if _is_conda("torch", environment) or "torch" in environment.origins:
         return Fix(f"{summary}, from where it came")
-    torch, tag = shlex.quote("torch" + bound_at("==", environment.packages.get("torch"))), _torch_tag(environment)
-    index = f" --index-url {_TORCH_INDEX}/{tag}" if tag else ""
-    return Fix(f"{summary}: pip install --force-reinstall {torch}{index}")
+    return Fix(summary, install=("torch" + bound_at("==", environment.packages.get("torch")),), reinstall=True)

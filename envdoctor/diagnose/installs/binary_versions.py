@@ -6,24 +6,25 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from envdoctor.diagnose.installs.binaries import fault_finding, severity_of
-from envdoctor.diagnose.installs.binary_cures import named, names, reinstall
+from envdoctor.diagnose.installs.binary_cures import named, reinstall
+from envdoctor.diagnose.torch_choice import cuda_generation
 from envdoctor.knowledge.extensions import FOR_NUMPY_2, pairing_of
 from envdoctor.knowledge.hardware import build_tagged
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.installs import BinaryFault, BinaryKind, cuda_wheel_of
+from envdoctor.model.installs import SHARED_WHEEL, BinaryFault, BinaryKind, cuda_wheel_of
 from envdoctor.model.job import Job
 from envdoctor.model.versions import numbers, parse_version
 
 _COMPANIONS = ("torchvision", "torchaudio", "torchcodec", "xformers", "flash-attn")
-# Their wheels for each CUDA release put a library of one name into one folder. The others can lie side by side.
-_SHARED_FILES = re.compile(r"nvidia-(cudnn|nccl|cusparselt|nvshmem)-cu\d+")
 
 
 def version_findings(environment: Environment, job: Job) -> Iterator[tuple[str, Finding]]:
     """Each with the package that it is about."""
     for fault, evidence in version_faults(environment):
         severity, reason = severity_of(fault, environment, job)
+        if severity == "error" and fault.package == "flash-attn" and fault.kind == "torch-symbols":
+            severity = "warning"  # it uses few of torch's symbols, and only its file shows whether one is gone
         # Pastes are put together from several commands, and people build these packages themselves.
         finding = replace(fault_finding(fault, environment, severity, (evidence, reason)), certainty="likely")
         yield fault.package, finding
@@ -77,16 +78,19 @@ def _other_cuda(package: str, environment: Environment, files_read: bool) -> tup
 
 
 def two_generations(environment: Environment) -> dict[str | None, Finding]:
-    """By the library, such as cudnn, that is installed for two releases of CUDA."""
+    """By the library, such as cudnn, that is installed for two releases of CUDA.
+
+    Only a note: the wheel that came last is usually torch's own, and a wrong one shows as a missing symbol.
+    """
     wheels: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for name, version in environment.packages.items():
-        if match := _SHARED_FILES.fullmatch(name):
+        if match := SHARED_WHEEL.fullmatch(name):
             wheels.setdefault((match[1], numbers(version)[:1]), []).append(name)
     reported = {cuda_wheel_of(need) for fault in environment.binary_faults or () for need in fault.needs}
     return {
         wheel: Finding(
             id="two-cuda-generations",
-            severity="warning",
+            severity="info",
             certainty="known",
             title=f"{' and '.join(twins)} overwrite each other",
             explanation="They install the same files, so torch gets whichever came last, and removing one takes both.",
@@ -99,12 +103,12 @@ def two_generations(environment: Environment) -> dict[str | None, Finding]:
 
 
 def _ways_to_keep_one(twins: list[str], environment: Environment) -> tuple[Fix, ...]:
-    def keep(kept: str, lead: str) -> Fix:
-        others = tuple(name for twin in twins if twin != kept for name in names(twin))
-        return replace(reinstall(kept, environment), summary=f"{lead} only {kept}, and reinstall it", remove=others)
+    """None is removed: that would delete the shared files, and another package may require it."""
 
-    cuda = numbers(environment.torch_build.version or "")[:1] if environment.torch_build else ()
-    if ours := next((name for name in twins if numbers(name) == cuda), None):
-        return (keep(ours, "Keep"),)
+    def keep(kept: str, lead: str) -> Fix:
+        return replace(reinstall(kept, environment), summary=f"{lead} {kept}, so that its files are the ones in place")
+
+    if ours := next((name for name in twins if numbers(name) == (cuda_generation(environment),)), None):
+        return (keep(ours, "Reinstall"),)
     newest_first = sorted(twins, key=numbers, reverse=True)  # the older is usually left from an earlier torch
-    return tuple(keep(name, f"If torch is built for CUDA {numbers(name)[0]}, keep") for name in newest_first)
+    return tuple(keep(name, f"If torch is built for CUDA {numbers(name)[0]}, reinstall") for name in newest_first)

@@ -1,6 +1,5 @@
 """Findings about installs that are damaged, doubled or hidden."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -36,23 +35,28 @@ def damage_findings(environment: Environment, job: Job, others: Sequence[Finding
         if damage.breaks:
             severity, reason = consequence(damage.breaks, environment, job)
             reasons = [f"importing {' or '.join(damage.breaks[:2])} fails because of it", reason]
-        elif model and any(path.startswith(f"transformers/models/{model}/") for path in damage.paths):
+        elif damage.kind == "missing-files" and model and not _model_files(str(model)).isdisjoint(damage.paths):
             severity, reasons = "error", [f"model_type={model}, from {job.sources['model_type']}"]
         elif damage.kind == "missing-files":
             reasons = ["no import at the start of a fine-tune is known to need them"]
         elif damage.kind in _SWAPS_THE_RELEASE and (effect := _error_about(damage.package, others)):
             severity, reasons = "error", [f"as a result: {effect.title}"]
+        elif damage.kind == "pip-and-conda":
+            severity = "info"  # it does no harm until conda next changes the environment
         finding = damage_finding(damage, environment, severity)
         yield replace(finding, evidence=(*finding.evidence, *reasons))
 
 
+def _model_files(model: str) -> set[str]:
+    """Those that loading the model is sure to import."""
+    names = ("__init__", f"modeling_{model}", f"configuration_{model}")
+    return {f"transformers/models/{model}/{name}.py" for name in names}
+
+
 def _error_about(package: str, findings: Sequence[Finding]) -> Finding | None:
-    name = re.compile(rf"(?<![\w-]){re.escape(package).replace(re.escape('-'), '[-_]')}(?![\w-])")
-    for finding in findings:
-        said = [finding.title, *(requirement for fix in finding.fixes[:1] for requirement in fix.install)]
-        if finding.severity == "error" and any(map(name.search, said)):
-            return finding
-    return None
+    """An error that another release of the package would cure."""
+    errors = (finding for finding in findings if finding.severity == "error")
+    return next((each for each in errors if any(package in fix.packages_installed for fix in each.fixes)), None)
 
 
 def damage_finding(damage: Damage, environment: Environment, severity: Severity) -> Finding:
@@ -107,7 +111,7 @@ def _describe(damage: Damage, environment: Environment) -> tuple[str, str, str, 
                 f"{name} is installed by pip as {used} and by conda as {other}",
                 "conda does not know that pip replaced its files, and will mix the two at its next update.",
                 f"conda-meta still records {name} {other}",
-                (replace(again, summary=f"Remove conda's {name} with conda remove --force, then reinstall pip's"),),
+                (Fix(f"Build the environment afresh, with {name} from conda or from pip alone"),),
             )
         case "hidden-copy":
             where = f"the {damage.place}" if damage.place != "PYTHONPATH" else damage.place

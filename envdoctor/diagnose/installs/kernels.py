@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envdoctor.diagnose.installs.binary_cures import named
-from envdoctor.diagnose.installs.usage import asked_for, why_loaded
+from envdoctor.diagnose.installs.usage import asked_for, severity_if_unused, why_loaded
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import Job
@@ -47,7 +47,7 @@ def _bitsandbytes(environment: Environment, job: Job, cuda: str) -> Iterator[Fin
         fixes.append(Fix(f"Build bitsandbytes from source for CUDA {cuda}, or use a torch for a CUDA that it has"))
     yield Finding(
         id="bitsandbytes-library-missing",
-        severity="error" if reason else "warning",
+        severity="error" if reason else severity_if_unused(environment, job),
         certainty="known",
         title=f"{named('bitsandbytes', environment)} has no library for "
         + (f"BNB_CUDA_VERSION={override}" if override else f"CUDA {cuda}"),
@@ -79,13 +79,19 @@ def _toolchain(environment: Environment, job: Job) -> Iterator[Finding]:
         without = (Fix("Train without torch.compile", set={"compile": False}),) if user == "torch.compile" else ()
         yield Finding(
             id="compiler-missing",
-            severity="warning" if user == "DeepSpeed" else "error",  # its operators may have been built beforehand
+            # DeepSpeed's operators may have been built beforehand.
+            severity="warning" if user == "DeepSpeed" or _is_login_node(environment) else "error",
             certainty="known",
             title=f"{user} needs {' and '.join(lacking)}, which this machine lacks",
             explanation="It compiles a small extension module the first time that a kernel runs.",
             evidence=(reason,),
             fixes=(Fix(f"Install {' and '.join(lacking.values())}"), *without),
         )
+
+
+def _is_login_node(environment: Environment) -> bool:
+    """A CUDA torch with no GPU in sight: the job will run on another machine, which has its own compilers."""
+    return environment.backend == "cuda" and environment.gpus == ()
 
 
 def _deepspeed_compiles(job: Job) -> str | None:
@@ -103,9 +109,11 @@ def _nvcc(environment: Environment, job: Job, cuda: str) -> Iterator[Finding]:
     if nvcc and (skipped or numbers(nvcc)[:1] == numbers(cuda)[:1]):
         return
     compiles = _deepspeed_compiles(job)
+    # PyPI's release compiles its operators on first use. Another build may have come with them.
+    from_pypi = "deepspeed" not in environment.origins and "+" not in environment.packages["deepspeed"]
     yield Finding(
         id="nvcc-mismatch" if nvcc else "nvcc-missing",
-        severity="error" if compiles and nvcc else "warning",
+        severity="error" if compiles and nvcc and from_pypi and not _is_login_node(environment) else "warning",
         certainty="likely",
         title=f"DeepSpeed needs the nvcc of CUDA {cuda}, and finds {nvcc or 'none'}",
         explanation="It compiles its optimizers when they are first used, and refuses another major release of CUDA.",

@@ -26,7 +26,7 @@ _FOR_FACT = {
     ("quantization", "4bit"): ("bitsandbytes",),
     ("quantization", "8bit"): ("bitsandbytes",),
     ("distributed", "deepspeed"): ("deepspeed",),
-    ("framework", "unsloth"): ("unsloth", "trl", "xformers", "triton", "bitsandbytes"),
+    ("framework", "unsloth"): ("unsloth", "unsloth-zoo", "trl", "xformers", "triton", "bitsandbytes"),
     ("framework", "axolotl"): ("axolotl", "trl"),
     ("framework", "llamafactory"): ("llamafactory", "trl"),
     ("framework", "torchtune"): ("torchtune", "torchao"),
@@ -55,9 +55,10 @@ def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
         return f"the job imports {package}" if package in environment.imported else None
     if package in _ALWAYS or (package in _WITH_DATASETS and "datasets" in environment.packages):
         return f"a fine-tune imports {package}"
-    if package == "bitsandbytes" and "peft" in environment.packages and job.facts.get("peft") != "none":
+    has_peft = "peft" in environment.packages and environment.job_imports("peft")
+    if package == "bitsandbytes" and has_peft and job.facts.get("peft") != "none":
         return "peft imports bitsandbytes whenever it is installed"
-    transformers = environment.packages.get("transformers")
+    transformers = environment.packages.get("transformers") if environment.job_imports("transformers") else None
     if package == "flash-attn" and (environment.backend == "cpu" or environment.gpus == ()):
         return None
     if package == "torchvision" and environment.lacks("pillow"):
@@ -70,4 +71,10 @@ def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
 def consequence(breaks: Iterable[str], environment: Environment, job: Job) -> tuple[Severity, str]:
     """How grave it is that these packages cannot be imported, and the evidence for that."""
     reason = next(filter(None, (why_loaded(package, environment, job) for package in breaks)), None)
-    return ("error", reason) if reason else ("warning", "this job is not known to load it")
+    return ("error", reason) if reason else (severity_if_unused(environment, job), "this job is not known to load it")
+
+
+def severity_if_unused(environment: Environment, job: Job) -> Severity:
+    """For a fault in what the job is not known to use. With no job to go by, any package may be the one it needs."""
+    is_described = job.without_assumptions().facts or environment.not_imported or environment.maybe_imported
+    return "info" if is_described else "warning"

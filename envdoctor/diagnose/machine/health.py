@@ -1,12 +1,13 @@
 """Findings about the machine's state: its GPUs' hardware, what else is on them, and what it is short of."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from envdoctor.diagnose.machine import health_words
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity, worst
 from envdoctor.model.health import GpuHealth, NodeHealth, Shortage
 from envdoctor.model.job import Job
+from envdoctor.model.probe import ProbeResult
 
 _Sign = tuple[str, Severity, str]  # a finding's id, its severity and one line of evidence
 
@@ -16,14 +17,18 @@ _SHARED_MEMORY_MIB = 256
 _SCRATCH_MIB = 256
 
 
-def health_findings(environment: Environment, job: Job | None) -> Iterator[Finding]:
+def health_findings(environment: Environment, job: Job | None, probes: Sequence[ProbeResult] = ()) -> Iterator[Finding]:
     """Without a job, for a node that must be fit for any."""
     health = environment.health
     if health is None:
         return
     signs = [sign for each in health.shortages if (sign := _shortage(each, environment, health, job))]
+    on_gpus = [probe for probe in probes if probe.name == "device" and probe.device != "cpu"]
+    cuda_started = bool(on_gpus) and all(probe.status == "passed" for probe in on_gpus)
     for finding_id, severity, evidence in _gpu_signs(environment, health, job):
-        if environment.backend != "cpu":
+        if finding_id == "fabric-manager-not-running" and cuda_started:
+            signs.append((finding_id, "warning", f"{evidence}, though CUDA started"))
+        elif environment.backend != "cpu":
             signs.append((finding_id, severity, evidence))
         elif severity == "error":  # this torch will not touch the GPU
             signs.append((finding_id, "warning", evidence))
