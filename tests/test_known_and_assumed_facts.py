@@ -79,6 +79,8 @@ def trains(arguments):
         (FLASH, "--use_flash_attn True", "attention=flash_attention_2"),
         (FLASH, "--use_flash_attn False", "attention=flash_attention_2"),  # bool("False") is true
         (FLASH, "", "attention=sdpa"),
+        ("def run(half):\n  Trainer(args=TrainingArguments(bf16=half))\nrun(args.bf16)", "--bf16", "precision=bf16"),
+        ("def run(half):\n  Trainer(args=TrainingArguments(bf16=half))\nrun(False)\nrun(True)", "", "precision=?"),
         (LORA, "--use-lora", "peft=lora"),
         (LORA, "", "peft=none"),
         (FOUR_BITS, "--bits 4", "quantization=4bit"),
@@ -185,6 +187,7 @@ def test_a_config_that_a_library_reads_for_the_script():
         (AXOLOTL, "framework=axolotl trainer=sft quantization=4bit"),
         (AXOLOTL + "reward_model: true", "trainer=other"),
         (AXOLOTL + "auto_resume_from_checkpoints: true", "resume=?"),
+        ("distributed_type: 'NO'\nnum_processes: 8", "distributed=none processes=1"),
         (AXOLOTL + "batch_size: 8", "gradient_accumulation=?"),
         ("base_model: m\nadapter: qlora", "framework=axolotl~ quantization=4bit~"),
         ("base_model: m\nadapter: lora\ndata_path: d.json", "framework=? quantization=? model=m~"),

@@ -4,7 +4,7 @@ import ast
 import operator
 import warnings
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ MORE = "**"  # among a call's arguments where it is given some that cannot be se
 _MAX_STEPS = 200  # of working out one value, since names may refer to one another without end
 # Steps for a whole script, since one large value may be named in many places.
 _BASE_WORK, _WORK_PER_NODE = 500_000, 50
+_MOST_CHANGED_KEYS = 20  # of one dict, that are followed
 _LONGEST_TEXT = 4096
 _LONGEST_NAME = 200
 _MUTATORS = ("update", "pop", "popitem", "setdefault", "clear", "append", "extend", "insert", "remove")
@@ -89,17 +90,19 @@ class Source:
         self._work_limit = self._work_left = _BASE_WORK + _WORK_PER_NODE * len(nodes)
         for node, _ in nodes:
             self._note_import(node)
-        plain = {
+        plain: dict[ast.AST, ast.expr | None] = {
             target: node.value
             for node, _ in nodes
             if isinstance(node, ast.Assign | ast.AnnAssign)
             for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         }
+        plain.update(_sole_arguments([node for node, _ in nodes]))
         for node, context in nodes:
             if isinstance(node, ast.expr | ast.arg):
                 self._note_expression(node, context, plain)
             else:
                 self._note_statement(node, context)
+        self._mutated |= {name for name, keys in self._mutated_keys.items() if len(keys) > _MOST_CHANGED_KEYS}
         for bindings in self._bindings.values():
             bindings.sort(key=lambda binding: binding.position)
         self.calls = [Call(self.path(node.func), node, at.branch) for node, at in nodes if isinstance(node, ast.Call)]
@@ -126,14 +129,15 @@ class Source:
                     self.imports[alias.asname or alias.name] = f"{module}.{alias.name}"
 
     def _note_expression(
-        self, node: ast.expr | ast.arg, context: Context, plain: Mapping[ast.expr, ast.expr | None]
+        self, node: ast.expr | ast.arg, context: Context, plain: Mapping[ast.AST, ast.expr | None]
     ) -> None:
         match node:
             case ast.Name(ctx=ast.Load()):
                 self._contexts[node] = context
             case ast.Name(id=name) | ast.arg(arg=name):
-                value = plain.get(node) if isinstance(node, ast.Name) else None
-                end = value or node  # in `x = f(x)`, the second x is still the old one
+                value = plain.get(node)
+                # In `x = f(x)`, the second x is still the old one.
+                end = value if value and isinstance(node, ast.Name) else node
                 position = (end.end_lineno or 0, end.end_col_offset or 0)
                 self._bindings[context.scope, name].append(_Binding(position, context.branch, value))
             case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store() | ast.Del(), slice=key):
@@ -210,7 +214,6 @@ class Source:
             if isinstance(node, ast.Name) and (bound := self._bound_to(node)):
                 if changed := self._mutated_keys.get(node.id):
                     # The same dict, with a value that cannot be worked out for each key that changes.
-                    self._spend(len(changed))
                     keys: list[ast.expr | None] = [None, *map(ast.Constant, changed)]
                     return ast.copy_location(ast.Dict(keys, [bound, *changed.values()]), bound)
                 node = bound
@@ -319,6 +322,29 @@ class Source:
         if self._is_dict(node):
             return {key: self._value(item, steps) for key, item in self.keywords(node).items()}
         return UNKNOWN
+
+
+def _sole_arguments(nodes: list[ast.AST]) -> Iterator[tuple[ast.arg, ast.expr | None]]:
+    """What each parameter is given, in the functions that are called from just one place."""
+    mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
+    mentions.update(node.name for node in nodes if isinstance(node, ast.FunctionDef))
+    calls = {node.func.id: node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    for function in nodes:
+        if not isinstance(function, ast.FunctionDef) or function.decorator_list or mentions[function.name] != 2:
+            continue
+        call, signature = calls.get(function.name), function.args
+        positional = [*signature.posonlyargs, *signature.args]
+        is_method = bool(positional) and positional[0].arg == "self"
+        if not call or is_method or any(isinstance(each, ast.Starred) for each in call.args):
+            continue
+        named = {keyword.arg: keyword.value for keyword in call.keywords}
+        given: dict[ast.arg, ast.expr | None] = {}
+        if None not in named:  # else ** may hold any of them
+            given.update(zip(reversed(positional), reversed(signature.defaults), strict=False))
+            given.update(zip(signature.kwonlyargs, signature.kw_defaults, strict=True))
+        given.update(zip(positional, call.args, strict=False))
+        given.update((each, named[each.arg]) for each in (*positional, *signature.kwonlyargs) if each.arg in named)
+        yield from given.items()
 
 
 def _compare(left: Any, comparison: ast.cmpop, right: Any) -> Any:

@@ -42,6 +42,8 @@ def read(entries: Entries) -> Statement:
     said.choose("precision", {"fp16": "fp16"})
     said.copy("precision", "mixed_precision", spellings={"false": "fp32"})  # an unquoted `no` is False
     said.copy("processes", "num_processes", spellings={"-1": None})
+    if (count := said.first("num_processes")) and said.job.facts.get("distributed") == "none":
+        said.say("processes", 1, count)  # with NO, it starts one whatever the count says
     said.copy("nodes", "num_machines")
     said.in_use("compile", "dynamo_backend", "dynamo_config.dynamo_backend")
     if chosen_by and said.job.facts.get("distributed") == "fsdp":

@@ -54,7 +54,10 @@ def read(entries: Entries) -> Statement:
     _read_peft(said)
     doubt_plain_training(said, _UNDERSTOOD)
     # The model keeps checkpointing once it is on, whatever the trainer is told.
-    if (by_model := said.first("@checkpointing")) and not undecided(by_model):
+    by_model = said.first("@checkpointing")
+    if by_model and said.job.facts.get("framework") == "unsloth" and said.switch("gradient_checkpointing") is False:
+        said.withdraw("gradient_checkpointing", by_model)  # its trainers may switch it off again
+    elif by_model and not undecided(by_model):
         said.say("gradient_checkpointing", True, by_model)
     elif by_model and not said.job.facts.get("gradient_checkpointing"):
         said.withdraw("gradient_checkpointing", by_model)
