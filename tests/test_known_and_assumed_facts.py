@@ -81,6 +81,7 @@ def trains(arguments):
         (FLASH, "", "attention=sdpa"),
         ("def run(half):\n  Trainer(args=TrainingArguments(bf16=half))\nrun(args.bf16)", "--bf16", "precision=bf16"),
         ("def run(half):\n  Trainer(args=TrainingArguments(bf16=half))\nrun(False)\nrun(True)", "", "precision=?"),
+        ("from mine import merged\nargs = merged(args)\n" + trains("bf16=args.bf16"), "", "precision=?"),
         (LORA, "--use-lora", "peft=lora"),
         (LORA, "", "peft=none"),
         (FOUR_BITS, "--bits 4", "quantization=4bit"),
@@ -188,6 +189,8 @@ def test_a_config_that_a_library_reads_for_the_script():
         (AXOLOTL + "reward_model: true", "trainer=other"),
         (AXOLOTL + "auto_resume_from_checkpoints: true", "resume=?"),
         ("distributed_type: 'NO'\nnum_processes: 8", "distributed=none processes=1"),
+        (AXOLOTL + "fsdp_config: {activation_checkpointing: true}", "gradient_checkpointing=?"),
+        ("distributed_type: ddp\nlearning_rate: 1", "distributed=?"),
         (AXOLOTL + "batch_size: 8", "gradient_accumulation=?"),
         ("base_model: m\nadapter: qlora", "framework=axolotl~ quantization=4bit~"),
         ("base_model: m\nadapter: lora\ndata_path: d.json", "framework=? quantization=? model=m~"),
@@ -247,6 +250,13 @@ SentenceTransformerTrainer(model=model)"""
             "peft=? gradient_checkpointing=? quantization=? weights_dtype=?",
         ),
         ("Trainer(Auto.from_pretrained('m', dtype=torch.half, load_in_4bit=ask()))", "weights_dtype=fp16~"),
+        (trains("fp16=torch.__version__ >= '2'"), "precision=?"),
+        ("apex = None\ntry: import apex\nfinally: pass\n" + trains("fp16=apex is not None"), "precision=?"),
+        (trains("resume_from_checkpoint='last'") + ".train()", "resume=false"),
+        (trains("") + ".train(resume_from_checkpoint=True)", "resume=true"),
+        ("Trainer(args=TrainingArguments(optim='adamw_8bit'), optimizers=mine)", "optimizer=?"),
+        ("teacher = Auto.from_pretrained('m', dtype=torch.half)\nAdam(net.parameters())", "weights_dtype=fp16~"),
+        ("net = Auto.from_pretrained('m', dtype=torch.half)\nAdam(net.parameters())", "weights_dtype=fp16"),
         (LOAD + "from mine import *\nprepare(model)\nTrainer(model)", "peft=?"),
         (
             LOAD + "from mine import upload\nTrainer(model).train()\nupload(model)",
@@ -345,6 +355,51 @@ def test_the_name_of_a_file_changes_nothing(name):
     write("ds.json", json.dumps({"gradient_accumulation_steps": 8}))
     job = write(name, "model_name_or_path: m\ngradient_accumulation_steps: 4\ndeepspeed: ds.json")
     assert troubles(check(*STACK, job=job)).get("deepspeed-contradicts-trainer") == "error"
+
+
+@pytest.mark.parametrize(
+    ("command", "severity"),
+    [(None, "warning"), ("accelerate launch t.py", "error"), ("accelerate launch --num_processes 2 t.py", None)],
+)
+def test_the_count_of_processes_may_be_a_flag(command, severity):
+    job = write("accelerate.yaml", "distributed_type: MULTI_GPU")
+    answer = check("accelerate==1.6.0", job=job, command=command or ())
+    assert troubles(answer).get("accelerate-processes-missing") == severity
+
+
+def test_an_accelerate_config_is_only_assumed_under_another_launcher():
+    job = write("accelerate.yaml", "distributed_type: 'NO'\nmixed_precision: fp16\ngpu_ids: 0")
+    answer = check("accelerate==1.6.0", job=job, command="python t.py")
+    stands(answer, "precision=fp16~")
+    assert troubles(answer).get("accelerate-unquoted-value") == "warning"
+
+
+@pytest.mark.parametrize(
+    ("extra", "engine", "severity"),
+    [
+        ("fp8: true", {"bf16": {"enabled": True}}, None),
+        ("", {"bf16": {"enabled": False}}, "error"),
+        ("", {"gradient_accumulation_steps": 8}, "warning"),
+    ],
+)
+def test_deepspeed_is_compared_with_what_the_trainer_compares(extra, engine, severity):
+    write("ds.json", json.dumps(engine))
+    answer = check(job=write("job.yaml", f"{LLAMAFACTORY}deepspeed: ds.json\n{extra}"))
+    assert troubles(answer).get("deepspeed-contradicts-trainer") == severity
+
+
+@pytest.mark.parametrize(("flags", "severity"), [("", "error"), ("--ddp_backend gloo", "warning")])
+def test_ranks_may_share_a_gpu_without_nccl(flags, severity):
+    write("train.py", HEAD + PARSED + "Trainer(args=args)")
+    answer = check(command=f"CUDA_VISIBLE_DEVICES=0 torchrun --nproc_per_node 2 train.py {flags}")
+    assert troubles(answer).get("more-processes-than-gpus") == severity
+
+
+@pytest.mark.parametrize(("first", "severity"), [("", "error"), ("import my_models\n", "warning")])
+def test_another_module_may_register_the_models_classes(first, severity):
+    write("m/config.json", json.dumps({"model_type": "llama", "tokenizer_class": "LLaMATokenizer"}))
+    job = write("train.py", f"{first}{HEAD}Trainer(Auto.from_pretrained('m'))")
+    assert troubles(check("transformers==4.31.0", job=job)).get("llama-tokenizer-class-unknown") == severity
 
 
 _DECLARATIONS = [

@@ -38,7 +38,8 @@ def kind_of(entries: Entries) -> str | None:
     def count(keys: Iterable[str]) -> int:
         return sum(key in entries for key in keys)
 
-    if "distributed_type" in entries:
+    trains = count((*_TRANSFORMERS, *_COMMON))
+    if "distributed_type" in entries and ("compute_environment" in entries or not trains):
         return "accelerate"
     if "compute_environment" in entries:
         place = next(iter(entries.values())).place
@@ -51,7 +52,7 @@ def kind_of(entries: Entries) -> str | None:
         return "llamafactory"
     if "finetuning_type" in entries or ("model_name_or_path" in entries and count(_LLAMAFACTORY) > 1):
         return "llamafactory"
-    if count(_DEEPSPEED) and not count((*_TRANSFORMERS, *_COMMON)):
+    if count(_DEEPSPEED) and not trains:
         return "deepspeed"
     if count(_TRANSFORMERS):
         return "transformers"

@@ -41,6 +41,7 @@ class Scope:
     parent: "Scope | None"
     entry: Branch
     name: str = ""  # of the function or class
+    is_class: bool = False
 
 
 class Context(NamedTuple):
@@ -101,7 +102,7 @@ class _Walk:
 
     def _children(self, node: ast.AST, context: Context) -> Iterator[tuple[ast.AST, Context]]:
         if isinstance(node, (*_DEFINITIONS, ast.Lambda)):
-            scope = Scope(context.scope, Branch(), getattr(node, "name", ""))
+            scope = Scope(context.scope, Branch(), getattr(node, "name", ""), isinstance(node, ast.ClassDef))
             self._defined.append((scope, context.branch))
             context = Context(scope, scope.entry)
         elif isinstance(node, _LOOPS):

@@ -71,6 +71,8 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     if not understood and implied.facts.get("distributed") == "ddp":  # the ranks may as well shard the model
         implied = replace(implied, assumed=implied.assumed | {"distributed"})
 
+    # Only `accelerate launch` reads its config.
+    assumed = assumed or bool(launch and launch.launcher != "accelerate")
     engine_job = engine.job.as_assumed() if assumed and not own_engine else engine.job
     # DeepSpeed builds the optimizer that its own config names, and the trainer's is not used.
     ranked = [only(engine_job, {"optimizer"}), trainer.job, engine_job, counted]
@@ -81,7 +83,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
         defaults = None
     setup = Setup(
         accelerate=config,
-        accelerate_assumed=assumed or bool(launch and launch.launcher != "accelerate"),
+        accelerate_assumed=assumed,
         launcher=flags,
         launched=launch is not None,
         deepspeed=engine.entries,

@@ -14,7 +14,7 @@ from envdoctor.model.setup import UNKNOWN, Entries, Entry
 from envdoctor.read.configs import OWN, TRAINERS, is_unmistakable
 from envdoctor.read.dialects import llama_recipes, llamafactory, transformers
 from envdoctor.read.dialects.statement import Statement, is_computed, word
-from envdoctor.read.dialects.training_arguments import TRAINER_FIELDS, TRL_FIELDS
+from envdoctor.read.dialects.training_arguments import LEFT_TO_SCRIPTS, TRAINER_FIELDS, TRL_FIELDS
 from envdoctor.read.entries import layered
 from envdoctor.read.job_files import JobFiles
 from envdoctor.read.launchers import Launch
@@ -102,7 +102,7 @@ def _hides_arguments(files: JobFiles, references: References) -> bool:
         return False
     # `--bf16 $MORE` reads as one flag with a value.
     switches = (launch.arguments.get(key) for key in ("bf16", "fp16", "do_train", "do_eval", "use_peft"))
-    return any("$" in each for each in launch.positional) or any(each and is_computed(each) for each in switches)
+    return launch.hides_arguments or any(each and is_computed(each) for each in switches)
 
 
 def _read_scripts(files: JobFiles, inputs: Inputs) -> ParsedScript | None:
@@ -144,6 +144,8 @@ def _read_framework(
     dialect: str, inputs: Inputs, files: JobFiles, references: References, *, assumed: bool
 ) -> TrainerSettings:
     launch, entries = files.launch, layered(inputs.config, inputs.flags)
+    if dialect == "transformers":
+        entries |= _as_guesses({key: entries[key] for key in LEFT_TO_SCRIPTS if key in entries})
     statement = _read(TRAINERS[dialect], _as_guesses(entries) if assumed else entries, files, references)
     # Flags alone do not prove that the package is used: they may be those of a copy of its scripts.
     named_by = launch.source if launch and launch.dialect else next((e.source for e in inputs.config.values()), None)

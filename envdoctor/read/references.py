@@ -93,7 +93,7 @@ class References:
 
     def read_accelerate(self, path: str) -> Entries:
         entries = self.files.parse(path)
-        if kind_of(entries) != "accelerate":
+        if "distributed_type" not in entries:
             raise EnvdoctorError(f"{path}, line 1: this is not an accelerate config: it has no distributed_type")
         return entries
 

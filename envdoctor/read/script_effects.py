@@ -78,9 +78,10 @@ def _read_tokenizers(script: Gatherer) -> None:
 def _effect_of(source: Source, call: Call, model: str) -> tuple[str, Any] | None:
     """The setting and its value. `model` is the name of the one that is trained."""
     receiver = call.path.rpartition(".")[0]
-    if call.name == "train" and "trainer" in receiver.lower() and (call.node.args or call.node.keywords):
+    of_trainer = "trainer" in receiver.lower() or receiver == "?"
+    if call.name == "train" and (call.node.keywords or (call.node.args and of_trainer)):
         return "resume_from_checkpoint", source.argument(call, "resume_from_checkpoint")
-    if call.name == "evaluate" and "trainer" in receiver.lower():
+    if call.name == "evaluate" and of_trainer:
         return "@evaluates", True
     if receiver == model and call.name in _CASTS:
         return "dtype", _CASTS[call.name]

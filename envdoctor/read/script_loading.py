@@ -6,7 +6,7 @@ import re
 from envdoctor.model.job import OTHER
 from envdoctor.model.setup import UNKNOWN, Entry
 from envdoctor.read.script_gatherer import Gatherer, agreed, is_known_package
-from envdoctor.read.script_model import loaders_of, trained_model
+from envdoctor.read.script_model import is_traced, loaders_of, trained_model
 from envdoctor.read.script_trainer import Trainer
 from envdoctor.read.syntax import MORE, Call
 
@@ -28,7 +28,7 @@ def read_model(script: Gatherer, trainer: Trainer | None, arguments: list[Call])
     loaders = [] if "diffusers" in script.packages and not trainer else loaders_of(source, trainer_call)
     by_name = bool(trainer and trainer.library == "trl" and given_model and _is_name(script, given_model))
     if loaders:
-        _read_loaders(script, loaders)
+        _read_loaders(script, loaders, traced=is_traced(source, trainer_call, loaders))
     elif by_name and trainer and given_model:
         script.put("model_name_or_path", source.value(given_model), given_model)
         _read_init_kwargs(script, [trainer.call, *arguments])
@@ -47,25 +47,23 @@ def _is_name(script: Gatherer, model: ast.expr) -> bool:
     return is_option or isinstance(script.source.value(model), str)
 
 
-def _read_loaders(script: Gatherer, loaders: list[Call]) -> None:
+def _read_loaders(script: Gatherer, loaders: list[Call], *, traced: bool) -> None:
     source = script.source
     # Other packages' loaders take the same keywords and do other things with them. One in a branch may not run.
     foreign = any(map(script.is_foreign, script.bases(loaders[0].path.rpartition(".")[0])))
-    assumed = foreign or (len(loaders) == 1 and loaders[0].conditional)
+    assumed = foreign or not traced or (len(loaders) == 1 and loaders[0].conditional)
     script.take(loaders, (*_LOADER_PASSES, "max_seq_length"), _LOADER_KEYS, assumed=assumed)
     script.put("@loads", True)
     named = [source.argument(call, "pretrained_model_name_or_path", "model_name") for call in loaders]
-    script.put("model_name_or_path", agreed(named), loaders[0].node)
+    script.put("model_name_or_path", agreed(named), loaders[0].node, assumed=not traced)
     if assumed:
         script.leave_open(_LOADER_KEYS)
     configs = [source.keywords(call.node).get("quantization_config") for call in loaders]
     resolved = [config and source.resolve(config) for config in configs]
     if all(config is resolved[0] for config in resolved):
         _read_quantization(script, resolved[0], assumed)
-    elif not (all(resolved) and all(_is_trl_helper(script, config) for config in resolved if config)):
-        script.put("load_in_4bit", UNKNOWN)
     else:
-        _read_quantization(script, resolved[0], assumed)
+        script.put("load_in_4bit", UNKNOWN)
     by_unsloth = [bool(_UNSLOTH_LOADER.fullmatch(call.path)) for call in loaders]
     if all(by_unsloth) and not assumed:
         _read_unsloth(script, loaders)

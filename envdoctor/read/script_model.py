@@ -25,9 +25,20 @@ def loaders_of(source: Source, trainer: Call | None) -> list[Call]:
     if model := trained_model(source, trainer):
         loaders = calls_behind(source, model, loaders)
     else:
-        loaders = calls_behind(source, ast.Name("model"), loaders) or loaders
+        loaders = calls_behind(source, _optimized(source), loaders) or loaders
     # Later ones reload or merge what was trained.
     return [call for call in loaders if trainer and call.node.lineno <= trainer.node.lineno] or loaders
+
+
+def is_traced(source: Source, trainer: Call | None, loaders: list[Call]) -> bool:
+    """Does what is trained lead back to these loaders? Else they are merely all that the script has."""
+    return bool(trained_model(source, trainer) or calls_behind(source, _optimized(source), loaders))
+
+
+def _optimized(source: Source) -> ast.expr:
+    """What a script without a trainer trains: the models whose parameters it lists, or else `model`."""
+    listers = [call.node.func for call in source.calls if call.name in ("parameters", "named_parameters")]
+    return ast.Tuple([method.value for method in listers if isinstance(method, ast.Attribute)] or [ast.Name("model")])
 
 
 def _is_model_class(method: str) -> bool:

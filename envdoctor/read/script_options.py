@@ -126,6 +126,10 @@ def _rewrites_options(source: Source, call: Call, namespaces: set[str]) -> bool:
             return source.path(target) in namespaces
         case ast.Call(func=ast.Attribute(attr="update", value=ast.Call(func=ast.Name(id="vars"), args=[target]))):
             return source.path(target) in namespaces
+    if call.path not in source.origins:  # `args = merged(args)`, with a function from elsewhere
+        given = (source.path(argument) for argument in call.node.args)
+        if any(name in namespaces and call.node in source.origins.get(name, ()) for name in given):
+            return True
     if call.name == "ArgumentParser":
         takes_more = {"fromfile_prefix_chars", "argument_default"} & source.keywords(call.node).keys()
         return bool(takes_more) or call.path.partition(".")[0] not in ("argparse", "ArgumentParser")

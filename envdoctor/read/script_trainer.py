@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from envdoctor.model.job import OTHER
 from envdoctor.model.setup import BUILDS_ARGUMENTS, UNKNOWN
-from envdoctor.read.dialects.training_arguments import TRAINER_FIELDS, TRL_FIELDS
+from envdoctor.read.dialects.training_arguments import LEFT_TO_SCRIPTS, TRAINER_FIELDS, TRL_FIELDS
 from envdoctor.read.script_gatherer import Gatherer, agreed
 from envdoctor.read.script_model import calls_behind
 from envdoctor.read.script_options import declared_fields
@@ -129,13 +129,15 @@ def read_arguments(script: Gatherer, trainer: Trainer | None, calls: list[Call])
     own_fields = declared_fields(source, paths)
     if calls:
         script.take(calls, None, (*_OPEN_KEYS, *_SHARDING_KEYS), assumed=not is_library)
+        for key in LEFT_TO_SCRIPTS:
+            script.entries.pop(key, None)
         optional = bool(trainer and trainer.optional) or any(call.conditional for call in calls)
         script.put(BUILDS_ARGUMENTS, is_library and not optional)
     elif is_parsed and (is_library or trainer):
         of_trl = any(known.kind for known in classes)
         script.accepted |= {*TRAINER_FIELDS, *(TRL_FIELDS if of_trl else ())}
         if not script.options.parsed.complete:
-            script.leave_open((*_OPEN_KEYS, *_SHARDING_KEYS, "resume_from_checkpoint"))
+            script.leave_open((*_OPEN_KEYS, *_SHARDING_KEYS))
     elif given or not trainer:
         script.leave_open((*_OPEN_KEYS, BUILDS_ARGUMENTS))
         if trainer:
@@ -145,6 +147,9 @@ def read_arguments(script: Gatherer, trainer: Trainer | None, calls: list[Call])
             script.put(name, own_fields[name] if len(paths) == 1 else UNKNOWN)
     if given or calls:
         _read_changes(script, given, bool(own_fields) or any(path in source.classes for path in paths))
+    if trainer and not source.keywords(trainer.call.node).keys().isdisjoint(("optimizers", "optimizer_cls_and_kwargs")):
+        script.put("optim", UNKNOWN)
+        script.accepted.discard("optim")
     if trainer and trainer.library and len(classes) != 1:
         classes = {LibraryClass(trainer.library, trainer.kind)}
     if len(classes) == 1:

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 import warnings
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -19,6 +20,7 @@ _BASE_WORK, _WORK_PER_NODE = 500_000, 50
 _MOST_CHANGED_KEYS = 20  # of one dict, that are followed
 _LONGEST_TEXT = 4096
 _LONGEST_NAME = 200
+_DTYPE = re.compile(r"b?float\w*|half|double|u?int\d+")
 _MUTATORS = ("update", "pop", "popitem", "setdefault", "clear", "append", "extend", "insert", "remove")
 _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
@@ -103,6 +105,7 @@ class Source:
             else:
                 self._note_statement(node, context)
         self._mutated |= {name for name, keys in self._mutated_keys.items() if len(keys) > _MOST_CHANGED_KEYS}
+        self._mutated |= {*self.imports, *self.classes}  # as in `wandb = None` before `import wandb`
         for bindings in self._bindings.values():
             bindings.sort(key=lambda binding: binding.position)
         self.calls = [Call(self.path(node.func), node, at.branch) for node, at in nodes if isinstance(node, ast.Call)]
@@ -236,7 +239,7 @@ class Source:
         scope = context.scope
         while scope.parent and not bindings:
             scope = scope.parent
-            bindings = self._bindings.get((scope, use.id))
+            bindings = None if scope.is_class else self._bindings.get((scope, use.id))
         # A function may be called at any time, so the name must have just one value in the scope around it.
         return bindings[0].value if bindings and len(bindings) == 1 and bindings[0].branch is scope.entry else None
 
@@ -299,7 +302,7 @@ class Source:
                 return value if _could_be_setting(value) else UNKNOWN
             case ast.Attribute(value=owner, attr=name):
                 if self.path(owner) == "torch":
-                    return name
+                    return name if _DTYPE.fullmatch(name) else UNKNOWN
                 return self.options.get(name, UNKNOWN) if self.path(owner) in self.namespaces else UNKNOWN
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [self._value(item, steps) for item in items]
@@ -348,9 +351,12 @@ def _sole_arguments(nodes: list[ast.AST]) -> Iterator[tuple[ast.arg, ast.expr | 
 
 
 def _compare(left: Any, comparison: ast.cmpop, right: Any) -> Any:
-    operands = [left, *(right if isinstance(right, list) else [right])]
+    is_search = isinstance(right, list) and isinstance(comparison, ast.In | ast.NotIn)
+    operands = [left, *(right if is_search else [right])]
     if any(operand is UNKNOWN or isinstance(operand, list | dict) for operand in operands):
         return UNKNOWN
+    if len({isinstance(operand, str) for operand in operands if operand is not None}) > 1:
+        return UNKNOWN  # the type of an option's value may have been misjudged
     try:
         return _COMPARISONS[type(comparison)](left, right)
     except TypeError:

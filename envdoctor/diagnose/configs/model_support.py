@@ -65,7 +65,11 @@ def _lacking(finding_id: str, what: str, loader: str, model: Model, installed: s
     if ours and theirs and theirs.release > ours.release:
         fix = Fix("Upgrade to the transformers that saved the model", install=(f"transformers>={theirs.base_version}",))
     else:
-        fix = Fix("Upgrade transformers", install=(f"transformers>{ours.base_version}" if ours else "transformers",))
+        fix = Fix(
+            "Upgrade transformers",
+            install=(f"transformers>{ours.base_version}" if ours else "transformers",),
+            upgrade=True,
+        )
     return Finding(
         id=finding_id,
         severity="error",

@@ -13,9 +13,10 @@ TRAINER_FIELDS = (
     *("per_device_train_batch_size", "auto_find_batch_size", "gradient_accumulation_steps", "optim"),
     *("gradient_checkpointing", "gradient_checkpointing_kwargs", "activation_checkpointing"),
     *("activation_checkpointing_kwargs", "torch_compile", "torch_compile_backend", "torch_compile_mode"),
-    *("resume_from_checkpoint", "eval_strategy", "evaluation_strategy", "do_eval", "fsdp", "fsdp_config", "deepspeed"),
+    *("eval_strategy", "evaluation_strategy", "fsdp", "fsdp_config", "deepspeed"),
     *("learning_rate", "max_grad_norm", "adam_epsilon", "weight_decay"),
 )
+LEFT_TO_SCRIPTS = ("resume_from_checkpoint", "do_eval")  # fields that the Trainer itself does not act on
 TRL_FIELDS = ("max_length", "max_seq_length", "model_init_kwargs")
 _CHECKPOINTING_MODES = dict.fromkeys(("unsloth", "offload", "offload_disk", "legacy", "disk"), True)
 _ATTENTION = {"flash_attention": "flash_attention_2", "flash": "flash_attention_2"}
