@@ -136,7 +136,8 @@ class Listings:
             self._listed(outdated[1], outdated[2])
             return True
         row = _TREE_ROW.fullmatch(text)
-        if not row or (row[4] and text[0] not in "│├└" and not known_package(row[1])):  # `Unsloth v2` is no root
+        # uv spells names as the index does, unlike somebody who types `PyTorch v2.1` or `driver v535.1`.
+        if not row or (row[4] and listed_package(row[1]) != row[1]):
             return False
         version = row[2] or row[3] or row[4]
         self._listed(row[1], NOT_INSTALLED if version == "?" else version)
