@@ -1,11 +1,15 @@
 """What a job does not import cannot break it, and what it may import gives no pass."""
 
+import subprocess
+import sys
+
 import pytest
 from helpers import report, run
 from stacks import pins, stack
 
 import envdoctor
 from envdoctor.collect.api.installed import follow_installed
+from envdoctor.knowledge.api.imports import import_table
 from envdoctor.model.api import IF_SFT
 from envdoctor.model.environment import TRAINER, Environment
 
@@ -104,3 +108,28 @@ def test_with_the_trainer_unknown_a_fault_of_sft_alone_is_not_certain(tmp_path, 
     (tmp_path / "trl" / "trainer" / "dpo_trainer.py").write_text(dpo)
     reach, _ = follow_installed([str(tmp_path)], Environment(), {"framework": "trl", **facts}, (), float("inf"))
     assert [each.condition for each in reach.breaks] == [condition]
+
+
+@pytest.mark.parametrize(
+    ("code", "severity"),
+    [("model = get_peft_model(model, LoraConfig())", "error"), ("model = wrap(model)", "warning")],
+)
+def test_importing_peft_does_not_show_that_lora_is_used(check, code, severity):
+    script = "from peft import LoraConfig, get_peft_model\nfrom transformers import AutoModel, Trainer\n"
+    script += f"from unread import wrap\nmodel = AutoModel.from_pretrained('a/b')\n{code}\nTrainer(model=model).train()"
+    answer = check({"train.py": script}, freeze="torch==2.9.0\npeft==0.19.1\ntransformers==5.12.0\ntorchao==0.6.1")
+    assert [each.severity for each in answer.findings if "version-refused" in (each.id, *each.also)] == [severity]
+
+
+@pytest.mark.parametrize(("command", "expected"), [("python -m verl.trainer.main_ppo", None), ("swift sft", True)])
+def test_another_framework_may_have_a_loop_of_its_own(check, command, expected):
+    assert check({}, command, set={"framework": "other"}).environment.job_imports(TRAINER) is expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", ["torch", "tokenizers", "accelerate", "bitsandbytes", "peft", TRAINER])
+def test_a_real_import_loads_no_library_that_the_table_rules_out(module):
+    code = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    table = import_table()
+    assert table.libraries.intersection(loaded) <= table.loaded_by([module], surely=False)

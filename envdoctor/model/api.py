@@ -12,7 +12,7 @@ SCRIPT = "__main__"
 UNSLOTH = "unsloth"
 # The conditions of a break that the job is likely to meet, though nothing proves it.
 IF_LINE_RUNS = "that line takes effect"
-IF_IMPORTED = "the job uses that library"
+IF_IMPORTED = "the job uses that part of the library"
 IF_NOT_REPLACED = "the job does not install or bring a copy of its own"
 IF_UNSLOTH_LEAVES_IT = "Unsloth does not patch it"
 IF_SFT = "the job trains with SFTTrainer"
@@ -66,6 +66,7 @@ class Script(Struct, frozen=True):
     name: str
     sure: tuple[Step, ...] = ()
     possible: tuple[Step, ...] = ()
+    imports: tuple[str, ...] = ()  # the top-level modules that it and its own modules are sure to import
     patched: tuple[str, ...] = ()  # the attributes and modules that the job's code sets, by their last names
     replaced: tuple[str, ...] = ()  # libraries that it installs or has a copy of, and ANY_PACKAGE if it may add more
 

@@ -1,6 +1,7 @@
 """All that a job's scripts, config and flags ask of the libraries, and which of the libraries it imports at all."""
 
 import ast
+import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
@@ -15,15 +16,17 @@ from envdoctor.collect.api.script import possible_steps, sure_steps
 from envdoctor.collect.api.script_statements import read_variables
 from envdoctor.collect.api.settings import settings_needs
 from envdoctor.knowledge.api.catalogue import recorded_libraries
+from envdoctor.knowledge.api.imports import import_table
 from envdoctor.knowledge.api.layout import layout
 from envdoctor.knowledge.api.recorded import serving
 from envdoctor.knowledge.api.stack import split_atom
 from envdoctor.model.api import UNSLOTH, Script, Step, top
 from envdoctor.model.environment import TRAINER, Environment
 from envdoctor.model.guards import atoms
-from envdoctor.model.job import Job
+from envdoctor.model.job import OTHER, Job
 from envdoctor.model.setup import Setup
 from envdoctor.read.job import Reading
+from envdoctor.read.launchers import Launch
 
 _IMPORTS = ("module", "import")
 
@@ -47,8 +50,9 @@ def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environmen
         except RecursionError:  # generated code
             gaps.append(f"{name} was not checked against the libraries: it is nested too deeply")
             sure, possible = [], []
-        certain |= code.always_imported(step.target for step in sure if step.kind in _IMPORTS)
-        script = Script(name, tuple(sure), tuple(possible), patched, replaced)
+        imported = code.always_imported(step.target for step in sure if step.kind in _IMPORTS)
+        certain |= imported
+        script = Script(name, tuple(sure), tuple(possible), tuple(sorted(set(map(top, imported)))), patched, replaced)
         scripts.append(_of_libraries(script, code, environment))
     scripts += settings_needs(setup, reading.launch, code, job)
     return Needs(_with_imports(environment, job, reading, setup, code, certain), scripts, gaps)
@@ -101,12 +105,19 @@ def _asks_about(step: Step, own: Collection[str]) -> bool:
     return any(split_atom(atom)[0] in own for atom in atoms(step.guard))
 
 
+def _of_unread_program(environment: Environment, job: Job, launch: Launch | None) -> Environment:
+    """The whole stack is judged, but another framework may well train in a loop of its own."""
+    program = re.split(r"\W", launch.script or launch.start.program)[0] if launch else ""
+    is_doubtful = job.facts.get("framework") == OTHER and program not in import_table().frameworks
+    return replace(environment, maybe_imported=(TRAINER,)) if is_doubtful else environment
+
+
 def _with_imports(
     environment: Environment, job: Job, reading: Reading, setup: Setup, code: OwnCode, certain: set[str]
 ) -> Environment:
     launch, names = reading.launch, {PurePath(name).name for name, _ in reading.scripts}
     if not names or (launch and (launch.dialect or PurePath(launch.script or "").name not in names)):
-        return environment  # the program that runs was not read
+        return _of_unread_program(environment, job, launch)
     if launch and launch.launcher in ("accelerate", "deepspeed"):
         certain = certain | {launch.launcher}
     if setup.uses_trainer and any(top(path) == "transformers" for path in certain):

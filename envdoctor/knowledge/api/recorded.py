@@ -1,7 +1,7 @@
 """An environment's versions as a stack, from the shipped record alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from envdoctor.knowledge.api.catalogue import Release, Runs, history
 from envdoctor.knowledge.api.layout import layout
@@ -67,9 +67,14 @@ def serving(step: Step, module: str, environment: Environment) -> tuple[int, ...
 
 @cache
 def _serving(step: Step, module: str, bases: tuple[tuple[str, str], ...]) -> tuple[int, ...]:
-    """Of the other libraries only those matter whose classes are inherited from."""
+    return tuple(at for at, stack in enumerate(_each_release(module, bases)) if stack.failure(step) is None)
+
+
+@lru_cache(8)
+def _each_release(module: str, bases: tuple[tuple[str, str], ...]) -> list[Stack]:
+    """Of the other libraries only those matter whose classes are inherited from. A stack keeps what it looked up."""
     count, environment = len(known.versions) if (known := history(module)) else 0, Environment(packages=dict(bases))
-    return tuple(at for at in range(count) if recorded_stack(environment, {}, {module: at}).failure(step) is None)
+    return [recorded_stack(environment, {}, {module: at}) for at in range(count)]
 
 
 def steps_like(step: Step, library: str) -> Iterator[tuple[str, Runs, Step]]:

@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from envdoctor.knowledge.api.catalogue import history
 from envdoctor.knowledge.api.layout import layout
-from envdoctor.knowledge.api.names import Found, keywords
+from envdoctor.knowledge.api.names import Found
 from envdoctor.knowledge.api.recorded import recorded_stack
 from envdoctor.knowledge.api.stack import Stack, version_of
 from envdoctor.model.environment import Environment
@@ -24,7 +24,7 @@ def stack_on_record(module: str, environment: Environment) -> Stack:
 def accepted(stack: Stack, callee: str) -> set[str]:
     found = stack.look_up(callee, False)
     is_callable = isinstance(found, Found) and found.name and found.offer.kind != "value"
-    return keywords(stack.libraries, found) if isinstance(found, Found) and is_callable else set()
+    return stack.keywords(found) if isinstance(found, Found) and is_callable else set()
 
 
 def meant(keyword: str, taken: Set[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 
 from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.api.names import Answer, Found, Libraries, Missing, keywords, look_up
@@ -37,6 +37,7 @@ class Stack:
         self.job_imports = job_imports
         self.libraries, self.version, self.present, self.facts = cache(libraries), version, cache(present), facts
         self.look_up = cache(self._look_up)
+        self.keywords = cache(partial(keywords, self.libraries))
         self._truth = cache(self._truth_of)
 
     def reasons(self, step: Step) -> tuple[str, ...] | None:
@@ -58,7 +59,7 @@ class Stack:
             return answer if isinstance(answer, Missing) else None
         if answer.offer.kind == "value" or not answer.name:
             return Missing(step.target) if step.seen else None
-        refused = keywords(self.libraries, answer).isdisjoint((step.keyword, *[ANY_KEYWORD] * (not step.seen)))
+        refused = self.keywords(answer).isdisjoint((step.keyword, *[ANY_KEYWORD] * (not step.seen)))
         return Missing(f"{step.target}({step.keyword}=)") if refused else None
 
     def _look_up(self, path: str, module: bool) -> Answer:

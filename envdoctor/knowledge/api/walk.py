@@ -1,7 +1,7 @@
 """Follows a job through its libraries in the order in which Python would, and notes where it would fail."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
@@ -33,10 +33,11 @@ def _follow(stack: Stack, facts: Mapping[str, str], scripts: Sequence[Script]) -
     walk = _Walk(stack, Excuses(scripts, facts))
     for script in scripts:
         walk.take_all(script.node, script.sure, ())
-    entries = sorted(_entries(stack, facts), key=lambda each: (bool(each[1]), each[1] != IF_IMPORTED))
+    direct = {module for script in scripts for module in script.imports}
+    entries = sorted(_entries(stack, facts, direct), key=lambda each: (bool(each[1]), each[1] != IF_IMPORTED))
     for node in (node for nodes, condition in entries if not condition for node in nodes):
         walk.enter(node)
-    imported = tuple(sorted(walk.imported))
+    imported = tuple(sorted(walk.imported | direct))
     walk.condition = IF_LINE_RUNS
     for script in scripts:
         walk.take_all(script.node, script.possible, ())
@@ -46,8 +47,8 @@ def _follow(stack: Stack, facts: Mapping[str, str], scripts: Sequence[Script]) -
     return Reach(tuple(walk.breaks.values()), imported)
 
 
-def _entries(stack: Stack, facts: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """The nodes that the job runs or may run, each with the condition on which that depends."""
+def _entries(stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """The nodes that the job runs or may run, each with its condition. `direct` is what its scripts import."""
     entries = layout().entry
     if facts.get("framework") in _WITHOUT_TRAINER:
         return
@@ -56,7 +57,17 @@ def _entries(stack: Stack, facts: Mapping[str, str]) -> Iterator[tuple[tuple[str
     for entry in entries:
         imported = stack.job_imports(TRAINER if entry.trainer else layout().distribution_of(top(entry.nodes[0])))
         if imported is not False and all(facts[key] in values for key, values in entry.job.items() if key in facts):
-            yield entry.nodes, _condition(entry, facts) or ("" if imported else IF_IMPORTED)
+            is_sure = imported and (not direct or _is_called(entry, stack, facts, direct))
+            yield entry.nodes, _condition(entry, facts) or ("" if is_sure else IF_IMPORTED)
+
+
+def _is_called(entry: Entry, stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> bool:
+    """Of a job whose script was read. That it loads a library does not show that it calls the usual functions."""
+    if not entry.usual or not all(":" in node for node in entry.nodes):
+        return True
+    if entry.job:
+        return facts.keys() >= entry.job.keys()
+    return top(entry.nodes[0]) in direct or stack.job_imports(TRAINER) is True
 
 
 def _condition(entry: Entry, facts: Mapping[str, str]) -> str:
