@@ -98,7 +98,7 @@ def _move_consumer(group: Sequence[Break], environment: Environment, facts: Fact
     bound = bound_at(">" if upward else "<", version)
     if not (bound or upward):
         return []
-    return [Fix(f"Try {'a newer' if upward else 'an older'} {name}", install=(name + bound,))]
+    return [Fix(f"Try {'a newer' if upward else 'an older'} {name}", install=(name + bound,), upgrade=upward)]
 
 
 def _removals(found: Break, facts: Facts) -> Iterator[Fix]:

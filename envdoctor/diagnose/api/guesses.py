@@ -73,7 +73,7 @@ def _asked_by_somebody(step: Step, environment: Environment) -> Finding:
 def _upgrade(module: str, environment: Environment) -> Fix:
     name, version = layout().distribution_of(module), version_of(module, environment)
     is_vouched_for = version or history(module)  # a module's name need not be its package's
-    return Fix(f"Try a newer {name}", install=(name + bound_at(">", version),) * bool(is_vouched_for))
+    return Fix(f"Try a newer {name}", install=(name + bound_at(">", version),) * bool(is_vouched_for), upgrade=True)
 
 
 def _at_odds_with_itself(step: Step, environment: Environment) -> Finding | None:

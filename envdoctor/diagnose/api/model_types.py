@@ -67,7 +67,7 @@ def _unrecorded(model_type: str, environment: Environment) -> Finding:
         title=f"This transformers has no model type {model_type}",
         explanation=f"No release on record has it. {_UNRECORDED}",
         fixes=(
-            Fix("Upgrade transformers", install=(newer,)),
+            Fix("Upgrade transformers", install=(newer,), upgrade=True),
             Fix("Pass trust_remote_code=True, or import the package that registers the model"),
         ),
     )

@@ -14,17 +14,17 @@ from envdoctor.model.versions import Placement, place
 
 def unmet_on_record(environment: Environment) -> Iterator[UnmetRequirement]:
     """Only wrong versions of listed packages count."""
-    for each in _declared(environment):
+    for each in declared_on_record(environment):
         if place(environment.packages.get(each.needs), each.specifier) is Placement.OUTSIDE:
             yield each
 
 
 def looks_abridged(environment: Environment) -> bool:
     """People cut their listings short far more often than they install without dependencies."""
-    return any(environment.lacks(each.needs) for each in _declared(environment))
+    return any(environment.lacks(each.needs) for each in declared_on_record(environment))
 
 
-def _declared(environment: Environment) -> Iterator[UnmetRequirement]:
+def declared_on_record(environment: Environment) -> Iterator[UnmetRequirement]:
     """Less those with a marker, which a paste may not decide."""
     for module in sorted(layout().followed):
         name = layout().distribution_of(module)
@@ -35,3 +35,6 @@ def _declared(environment: Environment) -> Iterator[UnmetRequirement]:
                 with suppress(InvalidRequirement):
                     wanted = Requirement(text)
                     yield UnmetRequirement(name, canonicalize_name(wanted.name), str(wanted.specifier), True)
+
+
+_declared = declared_on_record
