@@ -125,6 +125,21 @@ bash -c 'export K=«tansy12» && python train.py --who «mirela» ⟦--bf16⟧'
 docker run -e KEY=«tansy12» -v /home/«okonkwo»:/w «registry.brightwater.io»/t:1 python train.py
 "python train.py --pw '«tansy 12»' --k=«@hex32@» ⟦--bf16⟧"
 ⟦./go⟧ «tansy12» --db «plumcake»
+--neptune_api_token «@base64@» ⟦--per_device_train_batch_size 4⟧
+--ssh-tunnel «dferreira»@«bastion.northgale.com»:2222 ⟦--gradient_checkpointing⟧
+--logger.init_args.entity=«northgale-ai» ⟦--trainer.precision=bf16-mixed⟧
+'data.sources=[«payroll_2025»,«hr_tickets»]' ⟦data.max_len=2048⟧
+--connection 'Server=«sqlprod02»;Database=«Payroll»;Uid=«sa_dferreira»;Pwd=«Otter#44»'
+--resume_from_checkpoint /fsx/«dferreira»/«osprey»/⟦checkpoint-1500⟧
+--sms +«447700900123» ⟦--warmup_ratio 0.03⟧
+--tokenizer_name /ocean/projects/«cis230045p»/«dferreira»/⟦mistral-tok⟧
+--otp «094»-«718» ⟦--logging_steps 10⟧
+--auth-file ~/.config/gcloud/«northgale-prod-3f2a».json
+--model '{"key": "«tansy12»"}' ⟦--ref_model RedHatAI/QwQ-32B-AWQ-W4A16-G128⟧
+--model «mirela»:«tansy12»@«kestrel7»
+--gps «51.50722»,«-0.12758»
+SPACE=«northgale» HF_ENDPOINT=https://«hub.northgale.com» ⟦TOKENIZERS_PARALLELISM=false⟧ python train.py
+apptainer exec --bind /cluster/«dferreira»:/w /cluster/«imgs»/«osprey».sif python train.py
 """
 
 # The message of a RuntimeError, unless it names an exception of its own.
@@ -189,6 +204,23 @@ cannot open /work/«08123»/«mvoss»/«frontera»/x and ⟦/usr/lib/x86_64-linu
 /home/«mvoss»/run is full, and «mvoss» is over quota
 cannot read file:///nfs/«okonkwo»/«falcon9»
 cannot read $SCRATCH/«falcon9»/«claims».csv
+DatasetNotFoundError: Dataset '«northgale»/«hr_tickets»' doesn't exist on the Hub or cannot be accessed.
+ClientError: An error occurred (AccessDenied) when calling PutObject on bucket «northgale-ml-prod»
+CommError: entity «northgale-ai» not found during upsertBucket
+OperationalError: connection to server at "«db.northgale.com»" («172.20.4.9»), port 5432 failed
+SMTPAuthenticationError: (535, b'Username and Password not accepted for «d.ferreira»@«northgale.com»')
+AssertionError: environ({'SSH_CLIENT': '«172.20.4.77» 51234 22', 'MYKEY': '«Otter44x»'})
+InvalidHeader: Invalid leading whitespace in header value: ' «@plain32@»\n'
+ValueError: could not convert string to float: '«Otter#44»'
+PermissionError: [Errno 13] Permission denied: '/leonardo/home/userexternal/«dferreir»/.cache'
+ConnectionError: ssh: connect to host «lxgpu0412» port 22: Connection timed out
+DistBackendError: NCCL error, socketStartConnect: Connect to «172.20.4.9»<41233> failed on «h100-st-p5-12»
+RayTaskError: ray::train() (pid=4412, ip=«172.20.4.9», actor_id=«@hex32@»)
+DefaultCredentialsError: File /var/secrets/«northgale-prod».json was not found, project «northgale-482915»
+CalledProcessError: Command '['aws', 's3', 'sync', 's3://«northgale-ml»/x', '«osprey_out»']' died
+KeyError: 'netrc: machine api.wandb.ai login user password «@hex40@»'
+FileNotFoundError: [WinError 3] The system cannot find the path specified: 'D:/«Kunden»/«Müller GmbH»/daten'
+OSError: cannot open /content/drive/MyDrive/«Thesis Ferreira»/«interviews».jsonl
 """
 
 # Lines of accelerate's default config, which a report quotes.
@@ -203,6 +235,8 @@ note: >|  «tansy12»: is the|  «sloegin» password
 env: {who: «mirela», code: «918273»}
 deepspeed_config:|  deepspeed_hostfile: /home/«okonkwo»/«kestrels»|  ⟦zero_stage: 3⟧
 fsdp_config:|  ⟦fsdp_transformer_layer_cls_to_wrap: LlamaDecoderLayer⟧|  owner: «mvoss»
+rdzv_conf: «lxgpu0412»:29400|⟦same_network: true⟧
+sagemaker_inputs_file: "«northgale_inputs».tsv"|base_job_name: «osprey»
 """
 
 # Files given with --job, by their suffix.
@@ -215,6 +249,8 @@ sh|export K=«tansy12»|python /projects/«voss_lab»/«falcon9»/⟦train.py⟧
 sh|#SBATCH -A «proj4471»|accelerate launch --config_file /home/«okonkwo»/«falcon9»/⟦fsdp.yaml⟧ t.py --k «tansy12»
 py|from transformers import AutoModel|AutoModel.from_pretrained("/mnt/«legal»/«mvoss»/⟦bert-base⟧", token="«@hf@»")
 py|from transformers import AutoModel|AutoModel.from_pretrained(r"C:\Users\«Mirela» «Voss»\⟦bert-base⟧")
+yaml|base_model: /weka/«dferreira»/⟦Mistral-7B-v0.3⟧/|adapter: lora|deepspeed: ../«dferreira»/«osprey»/zero2.json
+py|from transformers import AutoModel|AutoModel.from_pretrained("../../«northgale»/⟦phi-2⟧")
 """
 
 # Lines that follow a freeze.
@@ -229,7 +265,13 @@ trl @ https://«pypi.brightwater.io»/t/«@plain25@»/trl-0.9.6-py3-none-any.whl
 --extra-index-url https://«mirela»:«tansy12»@«pypi.brightwater.io»/simple
 -r /home/«okonkwo»/«falcon9»/base.txt
 WANDB_API_KEY=«@hex40@»
+DB_PIN=«482913»
+export PASSWORD=«tansy12»
+--db-pass «tansy12»
+«tansy12»==«plum;cake»
 Location: /home/«okonkwo»/«falcon9»/lib/python3.11/site-packages
+unsloth @ git+https://«dferreira»:«@plain25@»@dev.azure.com/«northgale»/_git/unsloth
+# Editable install with no version control («osprey»==0.1) in /Users/«dferreira»
 """
 
 # A variable of envdoctor's own process, and a message that repeats its value.
@@ -239,6 +281,7 @@ SERVICE_TOKEN=«sloe-gin-fizz»|«sloe-gin-fizz» has expired
 LOGNAME=«okonkwo»|«okonkwo» is over quota
 HOME=/nfs/«b7»/«okonkwo»|cannot write /nfs/«b7»/«okonkwo»/⟦.cache/huggingface⟧
 CUDA_HOME=/sw/«voss_lab»/⟦cuda-12.4⟧|no compiler
+OPENAI_KEY=«otter-river-4»|AuthenticationError for «otter-river-4»
 """
 
 # The working directory, below a temporary one. The job's files are named by their whole paths.
@@ -246,6 +289,7 @@ FOLDERS = r"""
 home/«mvoss»/«falcon9»
 clients/«Brightwater Mutual»/«claims bot»
 scratch/«okonkwo»
+nfs/«ferreira_group»/«osprey»
 """
 
 

@@ -246,7 +246,7 @@ def test_a_fix_that_cannot_be_shown_whole_has_no_command(private):
 
 
 @pytest.mark.parametrize("form", ["json", "markdown"])
-@pytest.mark.parametrize("model", ["meta-llama/Llama-3.1-8B", "/scratch/fsdp/Client Work/Llama 3.1"])
+@pytest.mark.parametrize("model", ["Qwen/QwQ-32B-AWQ-W4A16-G128", "/scratch/fsdp/Client Work/Llama 3.1"])
 def test_a_redacted_report_reads_back_to_the_same_facts(venv, tmp_path, form, model):
     venv.add_torch("2.4.0+cpu").add("peft", "0.11.1")
     (tmp_path / "job.log").write_text(TRACEBACK + "OSError: /home/lora/x and /home/fsdp/y are full")

@@ -24,5 +24,5 @@ def _show(output_format: Format, report: NodesReport) -> None:
     if output_format is Format.text:
         write_nodes(report, sys.stdout)
     else:
-        sys.stdout.write(json_text(report, keep_host=True) if output_format is Format.json else nodes_markdown(report))
+        sys.stdout.write(json_text(report) if output_format is Format.json else nodes_markdown(report))
     sys.stdout.flush()

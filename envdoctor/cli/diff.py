@@ -28,7 +28,7 @@ def diff(request: Request, inputs: Inputs, output_format: FormatOption = Format.
     if output_format is Format.text:
         write_comparison(comparison, sys.stdout)
     elif output_format is Format.json:
-        sys.stdout.write(json_text(comparison, keep_host=True))  # an input is often named after its machine
+        sys.stdout.write(json_text(comparison))
     else:
         sys.stdout.write(comparison_markdown(comparison))
     sys.exit(int(bool(comparison.differences)))

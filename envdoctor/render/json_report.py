@@ -5,7 +5,7 @@ import json
 import msgspec
 
 
-def json_text(report: object, *, keep_host: bool = False) -> str:
+def json_text(report: object) -> str:
     """Redacted JSON."""
     from envdoctor.render.redaction import redacted  # its patterns are slow to compile
 

@@ -55,7 +55,7 @@ def _token(match: re.Match[str]) -> str:
         return token
     runs = _RUN.findall(token)
     shortest = 12 if len(runs) < 3 else 20  # a long name in code may have one odd abbreviation
-    if any(len(run) >= shortest and _is_random(run) for run in runs) or _is_base64(token):
+    if any(len(run) >= shortest and _is_random(run) for run in runs) or _is_base64(token, runs):
         return SECRET
 
     def hexadecimal(run: re.Match[str]) -> str:
@@ -88,10 +88,11 @@ def _is_random(run: str) -> bool:
     return len(parts) >= 5 and _is_noise(parts, 0.3 if numbers >= 4 else 0.5 if len(run) >= 20 else 0.7)
 
 
-def _is_base64(token: str) -> bool:
-    """Its own + / - and _ break it into short runs."""
-    capitals = sum(map(str.isupper, token))
-    return len(token) >= 20 and 0.25 < capitals / len(token) < 0.7 and _is_noise(pieces(token), 0.66)
+def _is_base64(token: str, runs: list[str]) -> bool:
+    """Its own + / - and _ break it into runs, though not so short ones as those of Qwen/QwQ-32B-AWQ-W4A16."""
+    if len(token) < 20 or max(map(len, runs), default=0) < 10:
+        return False
+    return 0.25 < sum(map(str.isupper, token)) / len(token) < 0.7 and _is_noise(pieces(token), 0.66)
 
 
 def _is_noise(parts: list[str], share: float) -> bool:

@@ -87,6 +87,14 @@ HOSTS = (
     ),
     re.compile(r"(?<![\w-])(?P<name>ip(?:-\d{1,3}){4}|nid\d{4,8})(?![\w-])"),
 )
+# What a service calls the user's own things, and a quoted word with all that a password must have.
+NAMED = (
+    re.compile(
+        r"\b(?i:bucket|entity|project|workspace|organization|tenant|dataset|database|experiment):? "
+        r"(?:['\"`]|(?=[A-Za-z]{1,60}[\d/_-]))(?P<name>\w[\w./-]{0,200}\w)"
+    ),
+    re.compile(r"""(?<=['"])(?=\S{0,40}[a-z])(?=\S{0,40}\d)(?P<name>\w{1,30}[#!$%&*^][\w#!$%&*^@]{0,30})(?=['"])"""),
+)
 
 _LAUNCHERS = (
     r"python[\d.]{0,5}|torchrun|deepspeed|accelerate(?= launch)|llamafactory-cli|axolotl|trl|tune|swift|srun|sbatch|"

@@ -169,9 +169,10 @@ class Paths:
         """An id on the Hub as it is, and of a folder its last name."""
         if "://" in name:
             return reduced_url(name, self)
-        if re.fullmatch(r"\w[\w.-]*(?:/[\w.-]+)?", name):
+        if re.fullmatch(r"[\w<][\w.<>-]*(?:/[\w.<>-]+)?", name):
             return name
-        return self._remember(name, _outline(self._from_home(name), shown_from_end=1, is_model=True))
+        is_plain = re.fullmatch(r"[\w .+()<>-]*", _split(name.rstrip("/\\")).names[-1])
+        return self._remember(name, _outline(self._from_home(name), shown_from_end=1 if is_plain else 0, is_model=True))
 
     def _remember(self, path: str, shown: str) -> str:
         self.special |= {path: shown, shown: shown}

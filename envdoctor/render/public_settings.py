@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from envdoctor.model.job import CHOICES
@@ -38,10 +38,13 @@ threshold eth ib lo en eno ens bond mlx nvl pix pxb phb sys pci bus id ptx graph
 finetune device recipe python torchrun accelerate launch cli lmf tune run uv poetry pixi conda mamba micromamba srun
 sbatch salloc qsub mpirun mpiexec env export exec cd source activate bash sh zsh nohup time timeout nice tee docker
 podman apptainer singularity ray job submit swift login curl wget git clone ssh huggingface amazon sagemaker
+mixed exact dynamic
 """
 _CHOICES = frozenset((*_CHOICE_WORDS.split(), *pieces(" ".join(word for each in CHOICES.values() for word in each))))
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|nan|inf|auto|~|", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:\.\d{0,8})?|\.\d{1,8})(?:e[-+]?\d{1,2})?|\d{1,2}:\d\d:\d\d", re.IGNORECASE)
+_NUMBER = re.compile(  # of a few digits: more may be a PIN, or a place on the map
+    r"[-+]?(?:\d{1,3}(?:\.\d{0,3})?|0?\.0{0,12}\d{1,4})(?:e[-+]?\d{1,2})?|\d{1,2}:\d\d:\d\d", re.IGNORECASE
+)
 _LARGE_NUMBER = re.compile(r"[-+]?\d[\d_]{0,12}(?:\.\d{0,8})?(?:[kmgt]i?b?)?", re.IGNORECASE)
 _LAYER_CLASS = re.compile(r"[A-Z]\w{1,40}(?:Layer|Block)")
 _MARK = re.compile(r"<(?:hidden|secret|host|user|ip)>|\$\w+|\$\{\w+\}")
@@ -79,8 +82,8 @@ class Settings:
     rules and messages count as harmless too, since the sentence around it must stay readable.
     """
 
-    def __init__(self, paths: Paths, facts: Collection[str], model: Callable[[str], str]) -> None:
-        self._paths, self._facts, self._model = paths, facts, model
+    def __init__(self, paths: Paths, facts: Collection[str]) -> None:
+        self._paths, self._facts = paths, facts
         self.hidden: dict[str, str] = {}  # each value that was hidden, and its mark
 
     def command(self, line: str, *, in_prose: bool = False, depth: int = 0) -> str:
@@ -147,14 +150,14 @@ class Settings:
             return value if is_public_host(host) or re.fullmatch(r"\d{1,2}", value) else self._hide(value, HIDDEN)
         if value in self._facts or value in LOCAL_HOSTS:
             return value
-        if _MODEL.search(name.lstrip("-+").replace("-", "_").lower()) and not has_key(value):
-            return self._model(value)
         if value[0] in "{[" and depth < _MOST_NESTING:
             with suppress(ValueError, RecursionError):
                 data = json.loads(value)
                 shown = self._nested(name, data, depth + 1)
                 return value if shown == data else json.dumps(shown)
         if not has_key(value):
+            if _MODEL.search(name.lstrip("-+").replace("-", "_").lower()):
+                return self._paths.model(value)
             if all(_is_harmless(spelling, item) for item in re.split(r"[,; ]+", value.strip("[](){}"))):
                 return value
             if in_prose and (is_known_text(value.rstrip("!?")) or _is_technical(spelling, value)):

@@ -36,7 +36,7 @@ class Redactor:
         self._facts = facts
         self._fact_words = {word.lower() for fact in facts for word in pieces(fact)}
         self.paths = Paths()
-        self.settings = Settings(self.paths, facts, self.paths.model)
+        self.settings = Settings(self.paths, facts)
         for interpreter in filter(is_interpreter, texts):
             self.paths.interpreter(interpreter)
         self._models = [self.paths.model(model) for model in models]
@@ -74,6 +74,10 @@ class Redactor:
         for patterns, mark in ((private.HOSTS, "<host>"), (private.USERS, "<user>")):
             for pattern in patterns:
                 text = pattern.sub(lambda match, mark=mark: self._name(match, mark), text)  # type: ignore[misc]
+        for pattern in private.NAMED:
+            text = pattern.sub(
+                lambda match: match[0] if self._is_known(match["name"]) else _marked(match, HIDDEN), text
+            )
         return self._without_identifiers(text)
 
     def advice(self, text: str) -> str:
@@ -189,6 +193,9 @@ class Redactor:
         is_shown = name in self._facts or is_public_host(name) or name in ("None", "null")
         is_hardware = mark == "<host>" and re.search(r"\d", name) and is_known_word(name)  # "on h100"
         return match[0] if is_shown or is_hardware else _marked(match, mark)
+
+    def _is_known(self, name: str) -> bool:
+        return name in self._facts or name in self._models or is_known_text(name)
 
     def _domain(self, match: re.Match[str]) -> str:
         """self.net and scipy.io are no hosts."""
