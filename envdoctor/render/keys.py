@@ -55,7 +55,8 @@ def _token(match: re.Match[str]) -> str:
         return token
     runs = _RUN.findall(token)
     shortest = 12 if len(runs) < 3 else 20  # a long name in code may have one odd abbreviation
-    if any(len(run) >= shortest and _is_random(run) for run in runs) or _is_base64(token, runs):
+    is_phrase = len(runs) >= 3 and re.fullmatch(r"[a-z_-]+", token)
+    if (not is_phrase and any(len(run) >= shortest and _is_random(run) for run in runs)) or _is_base64(token, runs):
         return SECRET
 
     def hexadecimal(run: re.Match[str]) -> str:

@@ -38,12 +38,13 @@ threshold eth ib lo en eno ens bond mlx nvl pix pxb phb sys pci bus id ptx graph
 finetune device recipe python torchrun accelerate launch cli lmf tune run uv poetry pixi conda mamba micromamba srun
 sbatch salloc qsub mpirun mpiexec env export exec cd source activate bash sh zsh nohup time timeout nice tee docker
 podman apptainer singularity ray job submit swift login curl wget git clone ssh huggingface amazon sagemaker
-mixed exact dynamic
+mixed exact dynamic eos wrapped bfd sequence token relu gelu silu only think nothink
 """
 _CHOICES = frozenset((*_CHOICE_WORDS.split(), *pieces(" ".join(word for each in CHOICES.values() for word in each))))
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|nan|inf|auto|~|", re.IGNORECASE)
 _NUMBER = re.compile(  # of a few digits: more may be a PIN, or a place on the map
-    r"[-+]?(?:\d{1,3}(?:\.\d{0,3})?|0?\.0{0,12}\d{1,4})(?:e[-+]?\d{1,2})?|\d{1,2}:\d\d:\d\d", re.IGNORECASE
+    r"[-+]?(?:\d{1,3}(?:\.\d{0,3})?|0?\.0{0,12}\d{1,4})(?:e[-+]?\d{1,2})?|\d{1,2}:\d\d:\d\d|\d{1,3}[smhd]",
+    re.IGNORECASE,
 )
 _LARGE_NUMBER = re.compile(r"[-+]?\d[\d_]{0,12}(?:\.\d{0,8})?(?:[kmgt]i?b?)?", re.IGNORECASE)
 _LAYER_CLASS = re.compile(r"[A-Z]\w{1,40}(?:Layer|Block)")
@@ -52,11 +53,11 @@ _MARK = re.compile(r"<(?:hidden|secret|host|user|ip)>|\$\w+|\$\{\w+\}")
 # What the name of a setting says about its value. Each is matched against the name's words, joined by `_`.
 _QUANTITY = re.compile(
     r"(?:^|_)(?:steps?|size|len|length|epochs?|iters?|iterations|seed|port|tokens|samples|timeout|dim|warmup|interval|"
-    r"freq|every|limit|mem|memory|params|parameters|cutoff|batch|bs|resolution|pixels|threshold|mb|ms)(?:_|$)"
+    r"freq|every|episodes|limit|mem|memory|params|parameters|cutoff|batch|bs|resolution|pixels|threshold|mb|ms)(?:_|$)"
     r"|^(?:num|n|max|min)_"
 )
 _MODEL = re.compile(
-    r"(?:^|\.)(?:(?:base|pretrained|ref|reward|teacher)_)?(?:model|tokenizer)(?:[._](?:name|id|path|name_or_path|dir))?$"
+    r"(?:^|\.)(?:(?:base|pretrained|ref|reward|teacher|student|sft)_)?(?:model|tokenizer)(?:[._](?:name|id|path|name_or_path|dir))?$"
 )
 _CONFIG = re.compile(r"^$|config|cfg|deepspeed|recipe|^ds$")
 _TECHNICAL = re.compile(
@@ -128,7 +129,10 @@ class Settings:
         lines, name, block = [], "", None
         for line in text.split("\n"):
             indent, key, value = _CONFIG_LINE.fullmatch(line).groups("")  # type: ignore[union-attr]
-            if not line.strip() or line.lstrip().startswith("#") or (block is not None and len(indent) > block):
+            if not line.strip() or line.lstrip().startswith("#"):
+                continue
+            if block is not None and len(indent) > block:
+                lines.append(indent + HIDDEN)
                 continue
             name = key.strip("'\"") or name
             value = value.partition(" #")[0].strip()
@@ -238,6 +242,8 @@ def _starts_a_job(word: str) -> bool:
 def _is_harmless(spelling: str, item: str) -> bool:
     item = item.strip("'\"")
     if _SWITCH.fullmatch(item) or _NUMBER.fullmatch(item) or _LAYER_CLASS.fullmatch(item) or item in (".", GAP):
+        return True
+    if spelling.endswith("_token") and re.fullmatch(r"<[|/]?[a-z_]{1,30}\|?>|PAD|UNK", item):  # of the tokenizer
         return True
     if _LARGE_NUMBER.fullmatch(item) and _QUANTITY.search(spelling):
         return True

@@ -25,7 +25,8 @@ from envdoctor.render.public_paths import (
 from envdoctor.render.public_settings import HIDDEN, Settings
 from envdoctor.render.public_words import SMALL_WORD, is_known_text, is_known_word, pieces
 
-_MOST_REMEMBERED = 500  # names and values; each costs time at every character of the text
+# Of the names and values that are looked for in every text. The bounds keep that search linear.
+_MOST_REMEMBERED = _LONGEST_REMEMBERED = 500
 
 
 class Redactor:
@@ -58,8 +59,7 @@ class Redactor:
             if len(value) >= 4 and not is_in_use and (is_pin or not is_known_text(value)):
                 values[value.lower()] = mark
         self._marks = values | self._marks
-        if self._marks:
-            either = "|".join(_alternatives(self._marks))
+        if either := "|".join(_alternatives(self._marks)):
             self._remembered = re.compile(rf"(?<![^\W_])(?<!<)(?:{either})(?![^\W_])", re.IGNORECASE)
 
     def quoted(self, text: str) -> str:
@@ -216,7 +216,8 @@ class Redactor:
 
 def _alternatives(texts: Iterable[str]) -> list[str]:
     """For a pattern, the longest first."""
-    return [re.escape(text) for text in sorted(list(texts)[:_MOST_REMEMBERED], key=len, reverse=True)]
+    remembered = [text for text in texts if len(text) <= _LONGEST_REMEMBERED][:_MOST_REMEMBERED]
+    return [re.escape(text) for text in sorted(remembered, key=len, reverse=True)]
 
 
 def _marked(match: re.Match[str], mark: str) -> str:
