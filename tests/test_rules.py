@@ -119,12 +119,13 @@ class TestFourBitFsdp:
 
     def test_a_pre_release_of_the_cure_is_only_likely(self):
         found = finding(
-            judged("bitsandbytes==0.43.0.dev0 transformers==4.42.4", quantization="4bit", zero_stage=3), self.RULE
+            judged("bitsandbytes==0.43.0.dev0 transformers==4.42.4", quantization="4bit", distributed="fsdp"), self.RULE
         )
         assert (found["severity"], found["certainty"]) == ("warning", "likely")
 
     def test_it_can_be_ignored(self):
-        assert judged(self.OLD, "--ignore", self.RULE, quantization="4bit", zero_stage=3)["verdict"] == "ready"
+        answer = judged(self.OLD, "--ignore", self.RULE, quantization="4bit", distributed="fsdp")
+        assert (answer["status"], problems(answer)) == (0, {})
 
 
 @pytest.mark.parametrize(

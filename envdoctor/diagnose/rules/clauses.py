@@ -9,12 +9,12 @@ from envdoctor.diagnose.installs.usage import why_loaded
 from envdoctor.diagnose.torch_fit import compat_may_help, driver_floor, driver_runs, has_kernels
 from envdoctor.knowledge.rule import GpuCondition, TorchCondition, When
 from envdoctor.knowledge.validation import alternatives, is_range
-from envdoctor.model.environment import Environment, Gpu
+from envdoctor.model.environment import TRAINER, Environment, Gpu
 from envdoctor.model.job import OTHER, Job, Value, parse_fact, spell
 from envdoctor.model.versions import Placement, place, series_of
 
 _ORDER_DOUBT = "CUDA may number these mixed GPUs differently; CUDA_DEVICE_ORDER=PCI_BUS_ID makes it certain"
-_UNUSED_BY_TORCHTUNE = ("accelerate", "deepspeed", "peft", "transformers", "trl")
+_UNUSED_BY_TORCHTUNE = ("accelerate", "deepspeed", "peft", "transformers", "trl", TRAINER)
 
 
 class Clause(NamedTuple):
@@ -55,34 +55,29 @@ def clauses(when: When, environment: Environment, job: Job) -> Iterator[Clause]:
     if when.imports:
         yield _imports([canonicalize_name(name) for name in alternatives(when.imports)], environment, job)
     if when.uses_trainer is not None:
-        clause = Clause("job", _uses_trainer(job), "the job uses transformers' Trainer")
+        clause = Clause("job", _uses_trainer(environment, job), "the job uses transformers' Trainer")
         yield clause if when.uses_trainer else _negated(clause, "the job has a training loop of its own")
 
 
-def job_imports(package: str, environment: Environment, job: Job) -> bool | None:
-    """Will the job import this distribution? With no script to read, it is taken to be an ordinary fine-tune."""
-    if environment.lacks(package):
-        return False
-    if package in _UNUSED_BY_TORCHTUNE and job.without_assumptions().facts.get("framework") == "torchtune":
-        return False
-    return True if why_loaded(package, environment, job) else None
+def never_imports(package: str, environment: Environment, job: Job) -> bool:
+    """Is the job known to do without this distribution, or without TRAINER?"""
+    if environment.job_imports(package) is False:
+        return True
+    return package in _UNUSED_BY_TORCHTUNE and job.without_assumptions().facts.get("framework") == "torchtune"
 
 
 def _imports(packages: list[str], environment: Environment, job: Job) -> Clause:
-    truths = {name: job_imports(name, environment, job) for name in packages}
-    if imported := [name for name, truth in truths.items() if truth]:
+    """With no script to read, the job is taken to be an ordinary fine-tune."""
+    possible = [name for name in packages if not environment.lacks(name) and not never_imports(name, environment, job)]
+    if imported := [name for name in possible if why_loaded(name, environment, job)]:
         return Clause("job", True, f"the job imports {imported[0]}")
-    possible = [name for name, truth in truths.items() if truth is None]
     return Clause("job", None if possible else False, f"the job imports {' or '.join(possible or packages)}")
 
 
-def _uses_trainer(job: Job) -> bool | None:
-    framework = job.without_assumptions().facts.get("framework")
-    if framework == "torchtune":
+def _uses_trainer(environment: Environment, job: Job) -> bool | None:
+    if never_imports(TRAINER, environment, job):
         return False
-    if framework == OTHER or job.options.get("trainer_seen") is False:
-        return None
-    return True
+    return None if job.without_assumptions().facts.get("framework") == OTHER else environment.job_imports(TRAINER)
 
 
 def _version(

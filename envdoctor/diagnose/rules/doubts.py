@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.diagnose.rules.clauses import job_imports
+from envdoctor.diagnose.rules.clauses import never_imports
 from envdoctor.diagnose.rules.conditions import Judgement, judge
 from envdoctor.knowledge.rule import Rule
 from envdoctor.model.environment import Environment
@@ -17,44 +18,36 @@ PATCHED_BY_UNSLOTH = frozenset(
     ("accelerate", "bitsandbytes", "peft", "torchao", "transformers", "triton", "trl", "vllm", "xformers")
 )
 _COMMIT_TAG = re.compile(r"(^|\.)(g|git)?[0-9a-f]{7,40}($|\.)")  # as in deepspeed 0.14.1+3f9c2ab
+_NVIDIA_BUILD = re.compile(r"a0\+[0-9a-f]{7}|\.nv\d\d")  # 2.1.0a0+32f93b1, 2.5.0a0+872d972e41.nv24.8
 _LAST = 10**9  # stands for the highest number in one place of a version
 
 
-def implicit_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
-    """The doubts about a rule that is true, as evidence."""
+class Doubts(NamedTuple):
+    """Each is a line of evidence."""
 
-    def holds_in(variant: Environment) -> bool:
-        return judge(rule.when, variant, job, rule.unless).truth is True
+    of_version: list[str]  # the installed code may not have the fault
+    of_use: list[str]  # the job may not run that code
+    others: list[str]
 
-    packages = [
-        clause.subject
-        for clause in judgement.met
-        if clause.kind == "package" and clause.subject in environment.packages and not clause.doubt
-    ]
-    for name in dict.fromkeys(packages):
-        version = environment.packages[name]
-        variants = (environment.packages | {name: each} for each in possible_releases(name, environment))
-        if not all(holds_in(replace(environment, packages=each)) for each in variants):
-            yield f"{name} {version} was built between releases, so it may lie on either side of the change"
-        if job_imports(name, environment, job) is False:
-            yield f"the job does not import {name}"
 
-    # An excuse that fell just short of certain, as by a pre-release at its bound.
-    if rule.unless and (excuse := judge(rule.unless, environment, job)).truth:
-        yield from excuse.doubts
+def concerns_unused_package(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> bool:
+    """Does the rule rest on a package that the job is known not to import?"""
+    unused = [name for name in _packages_met(judgement, environment) if never_imports(name, environment, job)]
+    return bool(unused) and not _holds(rule, _without(unused, environment), job)
 
-    on_gpu = any(clause.kind == "hardware" for clause in judgement.met)
-    gpus = environment.gpus or ()
-    if on_gpu and not _uses_every_gpu(environment, job):
-        spared = [gpu for gpu in gpus if not holds_in(replace(environment, gpus=(gpu,)))]
-        if spared:
-            yield f"the job may run on the {spared[0].name}, which is not affected"
 
-    patched = sorted(PATCHED_BY_UNSLOTH.intersection(packages))
-    # No patch changes what a GPU can run, and a rule about Unsloth has allowed for its patches already.
-    about_unsloth = "unsloth" in packages or "unsloth-zoo" in packages
-    if patched and not on_gpu and not about_unsloth and _may_use_unsloth(environment, job):
-        yield f"Unsloth patches {' and '.join(patched)} as it is imported, and may undo this"
+def doubts_about(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Doubts:
+    """For a rule whose conditions hold."""
+    return Doubts(
+        list(_version_doubts(rule, judgement, environment, job)),
+        list(_import_doubts(rule, judgement, environment, job)),
+        [
+            *_near_excuses(rule, environment, job),
+            *_gpu_doubts(rule, environment, job),
+            *_container_doubts(rule, environment),
+            *_unsloth_doubts(judgement, environment, job),
+        ],
+    )
 
 
 def possible_releases(name: str, environment: Environment) -> list[str]:
@@ -74,20 +67,84 @@ def possible_releases(name: str, environment: Environment) -> list[str]:
     elif minor:
         earliest = (major, minor - 1, 0)
     else:
-        earliest = (max(major - 1, 0), _LAST, 0)
+        earliest = (max(major - 1, 0), _LAST if major else 0, 0)
     latest = (major, minor, 0) if version.is_prerelease and not micro else (major, minor + 1, 0)
     return [".".join(map(str, release)) for release in (earliest, latest)]
 
 
-def _uses_every_gpu(environment: Environment, job: Job) -> bool:
-    facts = job.without_assumptions().facts
-    per_node = int(facts.get("processes", 1)) // int(facts.get("nodes", 1))
-    return max(per_node, 1) >= len(environment.gpus or ())
+def _holds(rule: Rule, environment: Environment, job: Job) -> bool:
+    return judge(rule.when, environment, job, rule.unless).truth is True
+
+
+def _packages_met(judgement: Judgement, environment: Environment) -> list[str]:
+    names = (clause.subject for clause in judgement.met if clause.kind == "package")
+    return [name for name in dict.fromkeys(names) if name in environment.packages]
+
+
+def _without(names: list[str], environment: Environment) -> Environment:
+    return replace(
+        environment, packages={name: each for name, each in environment.packages.items() if name not in names}
+    )
+
+
+def _version_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    at_bound = {clause.subject: clause.doubt for clause in judgement.met if clause.kind == "package" and clause.doubt}
+    yield from at_bound.values()
+    for name in _packages_met(judgement, environment):
+        variants = (environment.packages | {name: each} for each in possible_releases(name, environment))
+        if name not in at_bound and not all(
+            _holds(rule, replace(environment, packages=each), job) for each in variants
+        ):
+            version = environment.packages[name]
+            yield f"{name} {version} was built between releases, so it may lie on either side of the change"
+
+
+def _import_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    unseen = [name for name in _packages_met(judgement, environment) if environment.job_imports(name) is None]
+    if unseen and not _holds(rule, _without(unseen, environment), job):
+        yield f"only if the job imports {' and '.join(unseen)}"
+
+
+def _near_excuses(rule: Rule, environment: Environment, job: Job) -> list[str]:
+    """Why an `unless` that holds fell short of certain: an assumed fact, or a pre-release at its bound."""
+    if rule.unless and (excuse := judge(rule.unless, environment, job)).truth:
+        return excuse.doubts
+    return []
+
+
+def _gpu_doubts(rule: Rule, environment: Environment, job: Job) -> Iterator[str]:
+    """A condition holds if any visible GPU meets it, but a job may leave that one alone."""
+    gpus, facts = environment.gpus or (), job.without_assumptions().facts
+    processes_per_node = int(facts.get("processes", 1)) // int(facts.get("nodes", 1))
+    if max(processes_per_node, 1) < len(gpus):
+        spared = [gpu for gpu in dict.fromkeys(gpus) if not _holds(rule, replace(environment, gpus=(gpu,)), job)]
+        if spared:
+            yield f"the job may use only the {spared[0].name}, which is not affected"
+
+
+def _container_doubts(rule: Rule, environment: Environment) -> Iterator[str]:
+    """NVIDIA's containers bring a forward-compatibility libcuda, which a paste does not show."""
+    if rule.when.torch is None or rule.when.torch.runs_on_driver is not False or environment.interpreter:
+        return
+    geforce = any("geforce" in gpu.name.lower() for gpu in environment.gpus or ())  # these refuse that library
+    if _NVIDIA_BUILD.search(environment.packages.get("torch", "")) and not geforce:
+        yield "this torch looks like that of an NVIDIA container, whose cuda-compat library can serve an older driver"
+
+
+def _unsloth_doubts(judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    packages = _packages_met(judgement, environment)
+    if "unsloth" in packages or "unsloth-zoo" in packages:
+        return  # a rule about Unsloth has allowed for its patches
+    if any(clause.kind == "hardware" for clause in judgement.met):
+        return  # no patch changes what a GPU can run
+    patched = [name for name in packages if name in PATCHED_BY_UNSLOTH]
+    if patched and _may_use_unsloth(environment, job):
+        yield f"Unsloth patches {' and '.join(patched)} as it is imported, and may undo this"
 
 
 def _may_use_unsloth(environment: Environment, job: Job) -> bool:
-    if framework := job.without_assumptions().facts.get("framework"):
-        return framework == "unsloth" or "unsloth" in (environment.imported or ())
-    return job.facts.get("framework") == "unsloth" or (
-        "unsloth" in environment.packages and job_imports("unsloth", environment, job) is not False
-    )
+    if job.facts.get("framework") == "unsloth" or "unsloth" in (environment.imported or ()):
+        return True
+    if "framework" in job.without_assumptions().facts:
+        return False
+    return "unsloth" in environment.packages and environment.job_imports("unsloth") is not False

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.diagnose.rules.clauses import Clause
 from envdoctor.diagnose.rules.conditions import Judgement, judge
-from envdoctor.diagnose.rules.doubts import implicit_doubts
+from envdoctor.diagnose.rules.doubts import Doubts, concerns_unused_package, doubts_about
 from envdoctor.knowledge.rule import Rule, When
 from envdoctor.knowledge.validation import alternatives
 from envdoctor.model.environment import Environment
@@ -36,22 +36,26 @@ def forecast(rule: Rule, environment: Environment, job: Job) -> Forecast | None:
     reached = judge(rule.reached or When(), environment, stated)
     if reached.truth is False:
         return None
-    evidence = list(dict.fromkeys(clause.text for clause in (*judgement.met, *reached.met)))
+    if rule.shipped and concerns_unused_package(rule, judgement, environment, job):
+        return None
+    evidence = [clause.text for clause in (*judgement.met, *reached.met)]
     if judgement.truth is None:
         if not _worth_a_mention(rule, judgement, job):
             return None
-        return Forecast("info", "likely", [_if_clause(judgement), *evidence])
+        return Forecast("info", "likely", [_if_clause(judgement), *dict.fromkeys(evidence)])
 
+    # A site's rule means just what its own conditions say.
+    found = doubts_about(rule, judgement, environment, job) if rule.shipped else Doubts([], [], [])
+    of_use = [*_may_be_spared(rule, reached, environment, stated), *found.of_use]
+    doubts = [*of_use, *found.of_version, *judgement.doubts, *reached.doubts, *found.others]
     severity = rule.severity
-    reasons = list(_may_be_spared(rule, reached, environment, stated))
-    if reasons:
+    if of_use:
         severity = _ONE_STEP_LOWER[severity]
-    doubts = [*judgement.doubts, *reached.doubts]
-    if rule.shipped:  # a site's rule means just what its conditions say
-        doubts += implicit_doubts(rule, judgement, environment, job)
+    if found.of_version:
+        severity = _ONE_STEP_LOWER[severity]
     if doubts and severity == "error":
         severity = "warning"
-    return Forecast(severity, "likely" if reasons or doubts else "known", [*evidence, *reasons, *doubts])
+    return Forecast(severity, "likely" if doubts else "known", list(dict.fromkeys([*evidence, *doubts])))
 
 
 def _may_be_spared(rule: Rule, reached: Judgement, environment: Environment, job: Job) -> Iterator[str]:
