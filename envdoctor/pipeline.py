@@ -5,6 +5,7 @@ import time
 from msgspec.structs import replace
 
 from envdoctor import __version__
+from envdoctor.advice import Adviser
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.crashes import crash_finding, crash_gaps
 from envdoctor.diagnose.ids import unknown_id_notes
@@ -47,7 +48,7 @@ def _check(request: Request, progress: Progress) -> Report:
 
         findings = with_paste_findings(findings, gathered.pasted, environment, job, gathered.scripts, rules, deadline)
         gaps += [gap for saved in gathered.pasted.saved for gap in saved.unchecked]
-    return _report(request, gathered, findings, probes, gaps)
+    return _report(request, rules, gathered, findings, probes, gaps)
 
 
 def _probe_while_reading(
@@ -90,7 +91,7 @@ def _explain(path: str, request: Request, progress: Progress) -> Report:
 
     static = verdict.all_findings(rules, environment, job, [], require_gpu=False, others=gathered.findings)
     findings = log_findings(log, rules, environment, job, static)
-    return _report(request, gathered, findings, [], ignored_failure_gaps(log, findings[0], request.ignores))
+    return _report(request, rules, gathered, findings, [], ignored_failure_gaps(log, findings[0], request.ignores))
 
 
 def notes_on(request: Request) -> list[str]:
@@ -99,10 +100,16 @@ def notes_on(request: Request) -> list[str]:
 
 
 def _report(
-    request: Request, gathered: Gathered, findings: list[Finding], probes: list[ProbeResult], gaps: list[str]
+    request: Request,
+    rules: Rules,
+    gathered: Gathered,
+    findings: list[Finding],
+    probes: list[ProbeResult],
+    gaps: list[str],
 ) -> Report:
     ignored = ignored_among(findings, request.ignores)
-    findings = verdict.without_ignored(findings, request.ignored)
+    adviser = Adviser(gathered.environment, gathered.job, rules, here=gathered.here, cache=request.cache)
+    findings = adviser.findings(verdict.without_ignored(findings, request.ignored))
     unread = gathered.pasted.gaps if gathered.pasted else ()
     unchecked = list(dict.fromkeys([*gathered.gaps, *unread, *gaps, *crash_gaps(findings)]))
     job = gathered.job

@@ -28,7 +28,7 @@ BUILT_IN = frozenset(
         "llama-tokenizer-class-unknown", "local-file-shadows-library", "locked-memory-low",
         "mig-with-several-processes", "mig-without-instance", "more-processes-than-gpus", "node-silent",
         "node-unusable", "nodes-differ", "nvcc-mismatch", "nvcc-missing", "nvml-failed", "nvml-hung", "restart-needed",
-        "saved-verdict",
+        "cache-folder-unwritable", "network-interface-unusable", "saved-verdict", "variables-not-checked",
         "scratch-space-low", "shared-memory-low", "system-library-too-old", "tokenizer-class-unknown", "torch-missing",
         "two-cuda-generations", "unexplained-failure", "unmet-requirement", "unmet-requirement-elsewhere",
     }

@@ -37,14 +37,14 @@ def all_findings(
     found = [
         *guarded("the libraries", lambda: libraries.library_findings(environment, job)),
         *guarded("the GPUs", lambda: gpu.gpu_findings(environment, probes, require_gpu)),
-        *guarded("the node's health", lambda: health.health_findings(environment, job)),
+        *guarded("the node's health", lambda: health.health_findings(environment, job, probes)),
         *guarded("memory", lambda: memory.memory_findings(environment, job)),
         *guarded("the paste", lambda: conflict_findings(environment)),
         *collector_findings(environment),
         *others,
         *failure_findings(probes, rules, environment, job),
         *guarded("the rules", lambda: rule_findings(open_rules(rules, probes, environment, job), environment, job)),
-        *guarded("the requirements", lambda: requirements.requirement_findings(unexplained)),
+        *guarded("the requirements", lambda: requirements.requirement_findings(unexplained, job)),
     ]
     try:
         found = installs.with_install_findings(environment, job, found)

@@ -14,6 +14,11 @@ class Change(Struct, frozen=True):
     after: str | None  # None: removed. A range where the plan is unresolved
     why: tuple[str, ...] = ()
 
+    @property
+    def is_reinstall(self) -> bool:
+        """The index may know the installed build without its local tag."""
+        return self.before is not None and self.after in (self.before, self.before.partition("+")[0])
+
 
 class Plan(Struct, frozen=True, kw_only=True):
     """Its fields are the keys of `plan` in fix's JSON."""
@@ -25,6 +30,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     resolved: bool = True  # False: no index was in reach, and `install` holds ranges
     index_url: str | None = None  # where torch's build is, beside the user's own indexes
     changes: tuple[Change, ...] = ()
+    as_fix: Fix | None = None  # where `install` is no whole resolution: the same, with what holds the rest still
     manual: tuple[Fix, ...] = ()  # settings that go with the changes
     remaining: tuple[Finding, ...] = ()  # errors and warnings that the changes do not cure
     conflicts: tuple[str, ...] = ()  # why some of those have no cure

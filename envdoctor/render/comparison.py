@@ -31,7 +31,7 @@ def write_comparison(comparison: Comparison, stream: TextIO) -> None:
 
 
 def comparison_markdown(comparison: Comparison) -> str:
-    comparison = redacted(comparison, keep_host=True)  # an input is often named after its machine
+    comparison = redacted(comparison)
     lines = [f"**envdoctor diff**: {escaped(_summary(comparison))}"]
     if groups := [f"- {escaped(group)}" for group in _groups(comparison)]:
         lines += ["", *groups, "", "Differences:"]

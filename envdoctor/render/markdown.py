@@ -17,7 +17,8 @@ def markdown(report: Report) -> str:
 
 
 def escaped(text: str) -> str:
-    text = re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text))
+    # An underscore within a word opens no emphasis, and people copy and search for such names.
+    text = re.sub(r"[\\`*\[\]<>|&~$#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", printable(text))
     return text.replace("@", "@<!-- -->")  # or GitHub would notify whoever has that name
 
 

@@ -44,7 +44,7 @@ def write_nodes(report: NodesReport, stream: TextIO) -> None:
 def nodes_markdown(report: NodesReport) -> str:
     from envdoctor.render.redaction import redacted
 
-    report = redacted(report, keep_host=True)
+    report = redacted(report)
     lines = [f"**envdoctor: {report.verdict}**: {escaped(_summary(report))}", ""]
     lines += [f"- **{status}** {escaped(line)}" for status, line in _outcomes(report)]
     lines += [f"- {escaped(line)}" for line in report.unchecked[:_MOST_ROWS]]

@@ -27,11 +27,13 @@ def plan_commands(plan: Plan, environment: Environment) -> list[str]:
     def by_conda(texts: Sequence[str]) -> list[str]:
         return [text for text in texts if re.split(r"[^\w.-]", text)[0] in conda]
 
+    if plan.as_fix and not by_conda([*plan.install, *plan.remove]):
+        return commands(plan.as_fix, environment) or [f"# {printable(plan.as_fix.summary)}"]
     install, remove = ([text for text in texts if text not in by_conda(texts)] for texts in (plan.install, plan.remove))
     # Only a whole resolution may do without the installer's own, which could otherwise replace torch.
     options = ["--no-deps"] if plan.resolved and environment.packages_complete else []
-    if any(change.before == change.after for change in plan.changes):
-        options = ["--no-deps", "--force-reinstall"]
+    if options and any(change.is_reinstall for change in plan.changes):
+        options.append("--force-reinstall")
     options += ["--extra-index-url", plan.index_url] if plan.index_url else []
     options += ["--index-strategy", "unsafe-best-match"] if plan.index_url and uv else []
     lines = [pip_words(environment, "uninstall", *["-y"] * (not uv), *remove)] * bool(remove)
@@ -46,7 +48,7 @@ def plan_commands(plan: Plan, environment: Environment) -> list[str]:
 
 
 def _cells(change: Change) -> tuple[str, str, str]:
-    after = f"{change.after} again" if change.before == change.after else change.after
+    after = f"{change.after} again" if change.is_reinstall else change.after
     return change.package, change.before or "-", after or "removed"
 
 

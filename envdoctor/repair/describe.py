@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.plan import Change, Plan
-from envdoctor.repair.cures import cures_of, objection
+from envdoctor.repair.cures import cures_of, objection, with_one_torch
 from envdoctor.repair.holdings import Holdings, goes_with_torch
 from envdoctor.repair.judge import same
 from envdoctor.repair.resolver import merged
@@ -51,7 +51,7 @@ def plan_of_ranges(findings: Sequence[Finding], holdings: Holdings, reason: str)
         ways = [Choice(finding, *way) for way in cures_of(finding, holdings) if not objection(way[1], holdings)]
         ways = [way for way in ways if finding.severity == "error" or "torch" not in way.cure.names]
         choices += sorted(ways, key=lambda way: "torch" in way.cure.names)[:1]
-    wanted = merged([choice.cure for choice in choices])
+    wanted = merged(with_one_torch([choice.cure for choice in choices]))
     removed = {name: None for choice in choices for name in choice.cure.removed if name not in wanted}
     again = {name for choice in choices if choice.cure.reinstall for name in choice.cure.names}
     for name, each in wanted.items():
@@ -84,11 +84,15 @@ def _titles(name: str, choices: Sequence[Choice], present: Sequence[Finding]) ->
 
 
 def _index(choices: Sequence[Choice]) -> str | None:
-    return next((choice.cure.index_url for choice in choices if choice.cure.index_url), None)
+    return next((cure.index_url for cure in with_one_torch([each.cure for each in choices]) if cure.index_url), None)
 
 
 def _settings(choices: Sequence[Choice]) -> tuple[Fix, ...]:
-    return tuple(Fix(fix.summary, set=fix.set, env=fix.env) for _, fix, _ in choices if fix.set or fix.env)
+    return tuple(
+        Fix(fix.summary, set=fix.set, env=fix.env, env_add=fix.env_add)
+        for _, fix, _ in choices
+        if fix.set or fix.env or fix.env_add
+    )
 
 
 def _notes(changes: Sequence[Change], holdings: Holdings) -> Iterator[str]:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from envdoctor.advice import Adviser
 from envdoctor.collect.interpreter import describe
 from envdoctor.diagnose.crashes import crash_gaps
 from envdoctor.knowledge.loader import load_rules
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.finding import Finding
+from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.plan import Plan, Repair
-from envdoctor.model.report import Report
+from envdoctor.model.report import Report, job_of
 from envdoctor.pipeline import run_check
 from envdoctor.repair import backup
 from envdoctor.repair.cures import cures_of
@@ -65,6 +66,17 @@ class Repairer:
         self._stack_today: Report | None = None
 
     def plan(self, progress: Progress) -> Repair:
+        repair = self._planned(progress)
+        plan, environment = repair.plan, repair.report.environment
+        adviser = Adviser(environment, job_of(repair.report), self._rules, here=bool(self._python))
+        if plan.changes and not (plan.resolved and environment.packages_complete):
+            again = any(change.is_reinstall for change in plan.changes)
+            fix = Fix("Carry out the plan", plan.install, plan.remove, reinstall=again, index_url=plan.index_url)
+            plan = replace(plan, as_fix=adviser.fixes([fix])[0])
+        plan = replace(plan, manual=adviser.fixes(plan.manual), remaining=tuple(adviser.findings(plan.remaining)))
+        return replace(repair, plan=plan)
+
+    def _planned(self, progress: Progress) -> Repair:
         # A trial runs the probes anyway, and behind a known error they would show little.
         if self._probing and not (self._verify and any(map(self._is_sure_to_need_a_change, self._report.findings))):
             self._report = self._check(self._python, progress)

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from envdoctor.collect.requirements import TRAINING_LIBRARIES
 from envdoctor.model.versions import parse_version
-from envdoctor.repair.cures import Cure, is_met
+from envdoctor.repair.cures import Cure, is_met, with_one_torch
 from envdoctor.repair.holdings import Holdings, goes_with_torch
 from envdoctor.repair.index import Index
 from envdoctor.repair.uv import OUT_OF_TIME, Uv, UvFailed
@@ -41,6 +41,7 @@ class Resolver:
 
     def solve(self, cures: Sequence[Cure]) -> Solution:
         installed = self._holdings.environment.packages
+        cures = with_one_torch(cures)
         wanted, removed = merged(cures), {name for cure in cures for name in cure.removed}
         if both := removed & wanted.keys():
             raise Collision(f"{min(both)} is to be both installed and removed")
@@ -54,7 +55,10 @@ class Resolver:
             if not (name in again and name in installed and is_met(each, installed[name]))
         }
         solution = self._loosening(wanted, moving, removed, min(indexes, default=None)) if moving else Solution({}, {})
-        changes = {name: installed[name] for name in again if self._holdings.version(name)} | solution.changes
+        changes: dict[str, str | None] = {
+            name: _pin(wanted[name]) or installed[name] for name in again if self._holdings.version(name)
+        }
+        changes |= solution.changes
         for name in removed:
             askers = [*solution.asked_by.get(name, ()), *self._deprived({name: None}, {*changes, *removed})]
             if askers:
@@ -145,6 +149,12 @@ class Resolver:
             needs = [] if name in settled else [n for n in self._holdings.met_needs(name) if n.name in changes]
             if any(not (after := changes[n.name]) or not n.specifier.contains(after, prereleases=True) for n in needs):
                 yield name
+
+
+def _pin(requirement: Requirement) -> str | None:
+    """The one version that a requirement allows. An index may spell it without the installed build's local tag."""
+    pins = [each.version for each in requirement.specifier if each.operator == "==" and "*" not in each.version]
+    return pins[0] if len(pins) == 1 else None
 
 
 def merged(cures: Sequence[Cure]) -> dict[str, Requirement]:

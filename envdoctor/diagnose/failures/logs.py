@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose import requirements
 from envdoctor.diagnose.failures.explain import UNEXPLAINED, explanations, unexplained
 from envdoctor.diagnose.merge import absorb
 from envdoctor.diagnose.rules.symptoms import hides_its_cause
@@ -81,11 +82,11 @@ def _suspects(failure: Failure, static: list[Finding]) -> list[Finding]:
     of_import = failure.root.exception in ("ImportError", "ModuleNotFoundError")
     errors = [each for each in static if each.severity == "error" and (of_import or not in_own_code)]
     hidden = hides_its_cause(failure.root)  # then it names nobody, and any extension that cannot load may be it
-    warnings = [
-        each
-        for each in static
-        if each.severity == "warning" and (each.id.startswith("built-for-") if hidden else of_import and is_named(each))
-    ]
+    if hidden:
+        warnings = [each for each in static if each.severity != "error" and each.id.startswith("built-for-")]
+    else:
+        lesser = [each for each in static if each.severity == "warning" or each.id == requirements.ID]
+        warnings = [each for each in lesser if of_import and is_named(each)]
     doubt = f"if it is what lies behind {failure.root.headline}"
     return [
         replace(each, severity="error", certainty="likely", evidence=(doubt, *each.evidence))
