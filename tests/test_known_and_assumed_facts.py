@@ -402,6 +402,13 @@ def test_another_module_may_register_the_models_classes(first, severity):
     assert troubles(check("transformers==4.31.0", job=job)).get("llama-tokenizer-class-unknown") == severity
 
 
+def test_a_paste_that_names_one_gpu_does_not_count_them():
+    command = "torchrun --nproc_per_node 8 t.py"
+    assert "more-processes-than-gpus" not in troubles(check("GPU type: NVIDIA A100-SXM4-80GB", command=command))
+    listed = ("GPU models and configuration: GPU 0: NVIDIA A100-SXM4-80GB", "Nvidia driver version: 550.54.15")
+    assert troubles(check(*listed, command=command)).get("more-processes-than-gpus") == "warning"
+
+
 _DECLARATIONS = [
     "action='store_true'",
     "action='store_false'",

@@ -57,7 +57,9 @@ def _too_many_processes(setup: Setup, job: Job, environment: Environment) -> Ite
     if limit and not 0 < seen < limit.value:
         available, reason, counted = limit.value, f"{limit.place} gives the job {limit.value}", True
     else:
-        # A paste may name the model of GPU just once.
+        # The libraries' `env` commands name only the first GPU. Listings of them all come with the driver.
+        if environment.interpreter is None and seen == 1 and environment.driver is None:
+            return
         available, reason, counted = seen, f"the machine shows {seen}", environment.interpreter is not None
     if not 0 < available < wanted or (environment.backend == "cpu" and not setup.scheduled):
         return

@@ -17,7 +17,7 @@ from envdoctor.model.setup import Setup, Vocabulary
 from envdoctor.model.versions import Placement, parse_version, place
 from envdoctor.read.dialects.statement import word
 
-_LLAMA_RULE = "llama-tokenizer-class-unknown"
+_LLAMA_RULES = ("llama-tokenizer-class-unknown", "llama-tokenizer-misspelled")  # the second knows repositories by name
 
 
 def model_findings(
@@ -51,11 +51,12 @@ def _missing_classes(
     name = (model.tokenizer_class or "").removesuffix("Fast")
     if not (name and looked_up and place(installed, "<5") is Placement.INSIDE):
         return
-    if name.lower() == "llamatokenizer" and name != "LlamaTokenizer" and (rule := rules.get(_LLAMA_RULE)):
-        # Its `unless` names the repositories that a rule of their own reports.
-        if judge(rule.when, environment, job, rule.unless).truth is not False:
-            evidence = [f"the model of {model.source} names {name}", f"transformers {installed} is installed"]
-            yield finding_of(_LLAMA_RULE, rule, environment, rule.severity, "known", evidence)
+    if name.lower() == "llamatokenizer" and name != "LlamaTokenizer":
+        for rule_id in _LLAMA_RULES:
+            if (rule := rules.get(rule_id)) and judge(rule.when, environment, job, rule.unless).truth is not False:
+                evidence = [f"the model of {model.source} names {name}", f"transformers {installed} is installed"]
+                yield finding_of(rule_id, rule, environment, "error", "known", evidence)
+                break
     elif vocabulary.tokenizer_classes and vocabulary.tokenizer_classes.isdisjoint((name, f"{name}Fast")):
         yield _lacking("tokenizer-class-unknown", f"tokenizer class {name}", "AutoTokenizer", model, installed)
 
