@@ -13,6 +13,7 @@ import torch
 import torch.distributed as distributed
 
 from .support.nccl import nccl_network
+from .support.torch_only import train_with_ddp
 from .support.trial import Skip, Trial, expect
 
 _ELEMENTS = {"cpu": 2**22, "cuda": 2**25}  # 16 and 128 MiB: enough that latency does not count
@@ -39,7 +40,7 @@ def run(trial: Trial) -> str:
     bandwidth = values.numel() * values.element_size() / seconds * 2 * (ranks - 1) / ranks
 
     trial.stage("in the training step")
-    _train(rank, ranks, device)
+    train_with_ddp(device)
     transport = f"NCCL over {nccl_network(_nccl_log())}" if device == "cuda" else "gloo over TCP"
     return f"{transport}, {bandwidth / 1e9:.3g} GB/s; {ranks} nodes took a DDP step together"
 
@@ -64,36 +65,6 @@ def _timed(values: Any) -> float:
     seconds = torch.tensor(time.perf_counter() - started, device=values.device)
     distributed.all_reduce(seconds, distributed.ReduceOp.MAX)
     return float(seconds)
-
-
-def _train(rank: int, ranks: int, device: str) -> None:
-    """In torch alone, so that nodes whose other libraries differ still build one model."""
-    torch.manual_seed(rank)  # DDP must replace these weights with rank 0's
-    layers = torch.nn.Embedding(128, 64), torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.Linear(64, 128)
-    model = torch.nn.Sequential(*layers).to(device)
-    together = torch.nn.parallel.DistributedDataParallel(model, device_ids=[0] if device == "cuda" else None)
-    tokens = torch.randint(128, (33,)).to(device)
-
-    def gradient() -> Any:
-        model.zero_grad()
-        torch.nn.functional.cross_entropy(together(tokens[:-1]), tokens[1:]).backward()
-        return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-
-    with together.no_sync():
-        mean = gradient() / ranks
-    distributed.all_reduce(mean)
-    gap = float((gradient() - mean).norm() / mean.norm())
-
-    before = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
-    torch.optim.SGD(model.parameters(), lr=0.1).step()
-    after = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
-    first = after.clone()
-    distributed.broadcast(first, 0)
-    distributed.all_reduce(mean)  # nobody leaves while another still receives
-    mean[0].item()
-    expect(gap < 1e-3, f"DDP's gradient is not the mean of the nodes' gradients: it is off by {gap:.1e}")
-    expect(not torch.equal(before, after), "the optimizer's step moved no weight")
-    expect(torch.allclose(after, first, atol=1e-5), "after a step, this node's weights differ from the first node's")
 
 
 def _nccl_log() -> str:

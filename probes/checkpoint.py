@@ -12,6 +12,7 @@ from .support.trial import Trial, expect, require
 PROBE = {
     "order": 90,
     "after": ["backward"],
+    "uses": "transformers.trainer",
     "when": {"job": {"peft": ["none", "lora", "dora", "prefix", "prompt", "ia3", "other"]}},
 }
 _FOLDER = Path("out", "checkpoint-3")

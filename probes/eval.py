@@ -8,6 +8,7 @@ from .support.trial import Trial, expect
 PROBE = {
     "order": 60,
     "after": ["backward"],
+    "uses": "transformers",
     "when": {"any": [{"job": {"precision": "fp16"}}, {"job": {"weights_dtype": "fp16"}}]},
     "unless": {"any": [{"job": {"evaluation": False}}, {"job": {"precision": ["bf16", "fp8"]}}]},
 }

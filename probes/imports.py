@@ -1,6 +1,8 @@
-"""Do the training libraries import, down to the classes that they load lazily?"""
+"""Do the training libraries that the job uses import, down to the classes that they load lazily?"""
 
-from .support.trial import Trial, installed
+from contextlib import nullcontext
+
+from .support.trial import TRAINER, Trial, installed
 
 PROBE = {"order": 10}
 
@@ -9,13 +11,23 @@ def run(trial: Trial) -> str:
     import torch  # noqa: F401
 
     names = ["torch"]
-    if installed("transformers"):
-        from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, Trainer  # noqa: F401
-
-        names.append("transformers")
     # bitsandbytes is left to the probes that use it: a job without quantization may never import it.
-    for name in ("accelerate", "peft"):
-        if installed(name) and not (name == "peft" and trial.job.get("peft") == "none"):
-            __import__(name)
-            names.append(name)
+    for library in ("transformers", TRAINER, "accelerate", "peft"):
+        imported = trial.libraries.get(library, True)
+        unused = imported is False or (library == "peft" and imported and trial.job.get("peft") == "none")
+        if unused or not installed(library.partition(".")[0]):
+            continue
+        with nullcontext() if imported else trial.only_a_warning():
+            _load(library)
+            if library != TRAINER:
+                names.append(library)
     return ", ".join(names)
+
+
+def _load(library: str) -> None:
+    if library == "transformers":
+        from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
+    elif library == TRAINER:
+        from transformers import Trainer  # noqa: F401
+    else:
+        __import__(library)

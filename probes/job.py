@@ -2,7 +2,7 @@
 
 import importlib
 
-from .support.trial import Trial, installed, require
+from .support.trial import TRAINER, Trial, installed, require
 
 PROBE = {"order": 100, "after": ["device"], "with_a_job": True}
 # Frameworks that patch the libraries, and the module whose import does it.
@@ -10,9 +10,18 @@ _PATCHING = {"unsloth": "unsloth", "axolotl": "axolotl.train"}
 
 
 def run(trial: Trial) -> str:
-    require("transformers", "accelerate")
+    if not trial.imports("transformers"):
+        from .rehearsal import torch_job
+
+        return torch_job.rehearse(trial)
+    require("transformers")
+    if trial.imports(TRAINER):
+        require("accelerate")
     framework = trial.job.get("framework", "")
     obstacle = _import_first(framework, trial) if framework in _PATCHING else None
+
+    if framework == "trl" and installed("trl"):  # whichever trainer is rehearsed
+        importlib.import_module("trl")
 
     from .rehearsal.lifecycle import rehearse
 

@@ -6,6 +6,7 @@ from .support.trial import Trial
 PROBE = {
     "order": 70,
     "after": ["backward"],
+    "uses": "transformers",
     "when": {"job": {"quantization": "4bit"}},
     "unless": {"job": {"framework": "torchtune"}},
 }

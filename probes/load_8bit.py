@@ -6,6 +6,7 @@ from .support.trial import Trial
 PROBE = {
     "order": 80,
     "after": ["backward"],
+    "uses": "transformers",
     "when": {"job": {"quantization": "8bit"}},
     "unless": {"job": {"framework": "torchtune"}},
 }

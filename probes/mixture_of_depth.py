@@ -5,7 +5,13 @@ import torch
 from .support.models import VOCABULARY, enable_checkpointing
 from .support.trial import Trial, expect, require
 
-PROBE = {"order": 95, "after": ["backward"], "when": {"packages": {"mixture-of-depth": "*"}}, "default": False}
+PROBE = {
+    "order": 95,
+    "after": ["backward"],
+    "uses": "transformers",
+    "when": {"packages": {"mixture-of-depth": "*"}},
+    "default": False,
+}
 _STEPS = 60  # its last known failure comes at the fiftieth
 
 

@@ -11,6 +11,7 @@ from .support.trial import Trial, expect, require
 PROBE = {
     "order": 50,
     "after": ["backward"],
+    "uses": "transformers.trainer",
     # The last two add no job; they make it worth running while the precision is unknown.
     "when": {
         "any": [

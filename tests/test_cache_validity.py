@@ -18,7 +18,7 @@ A100 = "NVIDIA A100,8,0,40960,0,0"
 LARGE = 5 * 2**20
 # Stands in for the device probe's arithmetic, which needs a GPU.
 ON_A_GPU = """
-import sys, types
+import os, sys, types
 def run(trial):
     trial._say(on_gpu=True)
     if os.environ["CUDA_VISIBLE_DEVICES"] == "2":
@@ -50,7 +50,8 @@ def next_tick():
 @pytest.fixture
 def gpus(small, machine):
     (small.torch / "version.py").write_text("__version__ = '2.5.1+cu121'\ncuda = '12.1'\n")
-    on_import(small, ON_A_GPU)
+    (small.venv.site / "stand_in.py").write_text(ON_A_GPU)
+    (small.venv.site / "stand_in.pth").write_text("import stand_in\n")
     machine(A100, A100, A100)
 
     def device_probe(visible, **options):

@@ -45,7 +45,7 @@ def test_a_pass_is_shown_as_cached_and_can_be_bypassed(small):
     assert "(cached)" not in run(*small.arguments).stdout
     text = run(*small.arguments).stdout
     assert "passed   imports     cpu    cached" in text
-    assert text.endswith("1 probe passed on the CPU (cached).\n")
+    assert "1 probe passed on the CPU (cached)" in text
     assert (report(*small.arguments)["probes"][0]["cached"], small.runs) == (True, 1)
     assert (small.check(no_cache=True).cached, small.runs) == (False, 2)
 
@@ -118,7 +118,7 @@ def test_a_failure_or_a_busy_gpu_is_not_kept(small, error, status):
     small.log.with_suffix(".fail").write_text(error)
     assert small.check().status == status
     small.log.with_suffix(".fail").unlink()
-    assert (small.check().status, small.runs) == ("passed", 2)
+    assert (small.check().status, small.runs) == ("passed", 3 if status == "failed" else 2)  # a failure is tried twice
 
 
 def test_a_file_that_changes_during_the_run_is_not_vouched_for(small):

@@ -111,7 +111,55 @@ def test_trls_trainers(with_trl, trainer):
 def test_a_trl_whose_loss_keeps_no_logits(tmp_path):
     python = stack("transformers", "peft", "accelerate", "trl", "--exclude-newer=2026-08-01")
     with worker_for(python, tmp_path) as worker:
-        assert_clean(rehearsed(worker, framework="trl", peft="lora"), "SFT, LoRA")
+        assert_clean(rehearsed(worker, framework="trl", trainer="sft", peft="lora"), "SFT, LoRA")
+
+
+@slow
+def test_sft_stands_in_for_an_unknown_trainer_and_says_so(with_trl):
+    result = rehearsed(with_trl, framework="trl")
+    assert result.status == "passed", result
+    assert "SFT stood in" in result.not_exercised["framework"]
+
+
+@slow
+@pytest.mark.parametrize(("framework", "trainer"), [("trl", "other"), ("torchtune", "dpo")])
+def test_another_trainer_is_not_rehearsed_as_one_of_trls(with_trl, framework, trainer):
+    result = rehearsed(with_trl, framework=framework, trainer=trainer)
+    assert result.status == "passed", result
+    assert "trainer" in result.not_exercised
+    assert "trainer" not in result.exercised
+    assert result.detail == "tiny llama (the default model), LoRA, fp32"
+
+
+# Like Unsloth, it makes TRL's trainer turn on mixed precision, and refuse fp16 for weights of another dtype.
+UNSLOTH = """
+import torch, trl
+original = trl.SFTTrainer.__init__
+def __init__(self, model, args, processing_class=None, **options):
+    half = model.config.dtype == torch.float16
+    if args.bf16 if half else args.fp16:
+        raise TypeError("the precision does not go with the model's dtype")
+    if not (args.bf16 or args.fp16 or half):
+        args.bf16, args.mixed_precision = True, "bf16"
+    original(self, model=model, args=args, processing_class=processing_class, **options)
+trl.SFTTrainer.__init__ = __init__
+"""
+
+
+@slow
+@pytest.mark.parametrize(
+    ("facts", "detail"),
+    [
+        ({}, "LoRA, bf16, bf16 weights"),
+        ({"precision": "fp16"}, "LoRA, fp16, fp16 weights"),
+        ({"precision": "fp32", "weights_dtype": "fp32"}, "LoRA, bf16"),
+    ],
+)
+def test_unsloth_chooses_the_precision(tmp_path, monkeypatch, facts, detail):
+    (tmp_path / "unsloth.py").write_text(UNSLOTH)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with worker_for(stack("transformers", "peft", "accelerate", "bitsandbytes", "trl"), tmp_path) as worker:
+        assert_clean(rehearsed(worker, framework="unsloth", trainer="sft", peft="lora", **facts), detail)
 
 
 @slow
@@ -249,7 +297,8 @@ def test_a_patching_framework_is_imported_first(plant, tmp_path):
         f"import sys; open({str(tmp_path / 'seen')!r}, 'w').write(str('torch' in sys.modules))"
     )
     answer = report(*arguments, *only("job"), "--set", "framework=unsloth", "--ignore", "library-missing")
-    assert ((tmp_path / "seen").read_text(), answer["probes"][-1]["not_exercised"]) == ("False", {})
+    assert (tmp_path / "seen").read_text() == "False"
+    assert answer["probes"][-1]["not_exercised"] == {}
 
 
 FAULTY_PAIR = """

@@ -29,5 +29,7 @@ class ProbeResult(Struct, frozen=True, kw_only=True):
     not_exercised: dict[str, str] = {}  # the job facts that it left out, and why
     failure: Failure | None = None
     caveats: tuple[Failure, ...] = ()  # failures that did not stop it, and are only warnings
+    failed_once: Failure | None = None  # it passed when it was run again, with nothing changed
+    hung_in_nccl: bool = False  # its ranks timed out after all of them had finished importing
     experiment: Experiment | None = None
     cached: bool = False  # it is an earlier run's result, and so are its seconds

@@ -1,18 +1,18 @@
-"""Finds the cause of an unexplained failure by trying again with one thing changed at a time."""
+"""Finds the cause of a failure that has repeated, by trying again with one thing changed at a time."""
 
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from envdoctor.collect.interpreter import describe
+from envdoctor.collect.search_paths import safe_library_path
+from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Fix
-from envdoctor.model.job import Job, Value
+from envdoctor.model.job import Value
 from envdoctor.model.probe import Experiment, ProbeResult
-from envdoctor.rehearse.plan import Step
-from envdoctor.rehearse.site import Site
-from envdoctor.rehearse.worker import Worker
+from envdoctor.rehearse.retries import Retry
 
 # What each fact is when it is off, the cheapest to give up first. None leaves it to the libraries.
 _OFF: dict[str, Value | None] = {
@@ -40,67 +40,104 @@ _WRONG_LIBRARY = re.compile(
 _WRONG_PACKAGE = re.compile(
     r"ImportError|ModuleNotFoundError|AttributeError|unexpected keyword|\.local/|binary incompat"
 )
+# Ranks hang if they take this much longer than the run that passed.
+_HANG_FACTOR, _HANG_MARGIN_SECONDS = 2, 10
 
 
-def investigate(
-    step: Step,
-    result: ProbeResult,
-    job: Job,
-    site: Site,
-    user_site: bool,
-    deadline: float,
-    progress: Callable[[str], None],
-) -> Experiment | None:
-    for fix in _changes_of_surroundings(result, user_site):
-        progress(f"Trying again: {fix.summary}")
-        with Worker(site, variables=fix.env) as worker:
-            if time.monotonic() < deadline and worker.run(step, job, deadline).status == "passed":
-                return Experiment(cures=(fix,))
-    if step.spec.with_a_job and result.failure:
-        with Worker(site) as worker:
-            return _narrow(
-                lambda facts: worker.run(step, replace(job, facts=facts), deadline), result, job, deadline, progress
+def investigate(retry: Retry, user_site: bool) -> ProbeResult:
+    """The result with what the experiments show. A cure counts only if the fault comes back without it."""
+    result = retry.result
+    experiment, seconds = None, float("inf")
+    if found := next(_cures_in_surroundings(retry, user_site), None):
+        fix, passed = found
+        experiment = Experiment(cures=(fix,))
+        if not result.failure:
+            seconds = _HANG_FACTOR * passed.seconds + _HANG_MARGIN_SECONDS
+    elif retry.step.spec.with_a_job and result.failure:
+        with retry.worker() as worker:
+            experiment = _narrow(
+                lambda facts: worker.run(retry.step, replace(retry.job, facts=facts), retry.deadline), retry
             )
-    return None
+    if experiment is None or (not result.failure and seconds > retry.seconds_left):
+        return result
+    retry.progress("Trying again with nothing changed")
+    control = retry.run(seconds=seconds)
+    if control and control.status == "passed":
+        return retry.passed_after_all(control)
+    return replace(result, experiment=experiment) if retry.repeats(control) else result
 
 
-def _changes_of_surroundings(result: ProbeResult, user_site: bool) -> Iterator[Fix]:
+def _cures_in_surroundings(retry: Retry, user_site: bool) -> Iterator[tuple[Fix, ProbeResult]]:
+    """Each change of variables under which the probe passes, with that pass."""
+    result = retry.result
+    # Neither the probe's stage nor its detail is a symptom: they name NCCL or a library whatever went wrong.
     chain = result.failure.chain() if result.failure else []
-    symptom = " ".join([result.detail, *(f"{link.exception} {link.message}" for link in chain)])
-    if os.environ.get("LD_LIBRARY_PATH") and _WRONG_LIBRARY.search(symptom):
-        yield Fix(
-            "Unset LD_LIBRARY_PATH, which puts other libraries before the wheels' own", env={"LD_LIBRARY_PATH": None}
-        )
+    symptom = " ".join(f"{link.exception} {link.message}" for link in chain)
+    fixes = []
+    if result.failure:
+        fixes += [Fix(f"Unset {name}", env={name: None}) for name in retry.site.suspect_variables]
     if user_site and _WRONG_PACKAGE.search(symptom):
-        yield Fix("Keep the packages in your user site (~/.local) out of it", env={"PYTHONNOUSERSITE": "1"})
-    if "NCCL" in symptom and os.environ.get("NCCL_P2P_DISABLE") != "1":
-        yield Fix("Turn off NCCL's peer-to-peer transport", env={"NCCL_P2P_DISABLE": "1"})
+        fixes.append(Fix("Keep the packages in your user site (~/.local) out of it", env={"PYTHONNOUSERSITE": "1"}))
+    if ("NCCL" in symptom or result.hung_in_nccl) and os.environ.get("NCCL_P2P_DISABLE") != "1":
+        fixes.append(Fix("Turn off NCCL's peer-to-peer transport", env={"NCCL_P2P_DISABLE": "1"}))
+    if _WRONG_LIBRARY.search(symptom):
+        yield from _library_path_cure(retry)
+    yield from _that_pass(fixes, retry)
 
 
-def _narrow(
-    attempt: Callable[[dict[str, Value]], ProbeResult],
-    result: ProbeResult,
-    job: Job,
-    deadline: float,
-    progress: Callable[[str], None],
-) -> Experiment | None:
+def _library_path_cure(retry: Retry) -> Iterator[tuple[Fix, ProbeResult]]:
+    """The smallest change that passes. The job may need a folder that no probe does, as for MPI."""
+    path = os.environ.get("LD_LIBRARY_PATH", "")
+    if not path:
+        return
+    try:
+        sites = describe(retry.site.executable, retry.deadline).path
+    except EnvdoctorError:
+        return
+    folders = [entry or "." for entry in path.split(":")]
+    widest = safe_library_path(path, sites, folders)
+    if widest is None:
+        return
+    for found in _that_pass([_library_path_fix(widest)], retry):
+        values = dict.fromkeys(safe_library_path(path, sites, culprits) for culprits in [[], *zip(folders)])
+        narrower = [_library_path_fix(value) for value in values if value not in (None, widest)]
+        yield next(_that_pass(narrower, retry), found)
+
+
+def _library_path_fix(value: str | None) -> Fix:
+    if value:
+        return Fix("Change LD_LIBRARY_PATH, which puts the wrong libraries first", env={"LD_LIBRARY_PATH": value})
+    return Fix("Unset LD_LIBRARY_PATH, which puts the wrong libraries first", env={"LD_LIBRARY_PATH": None})
+
+
+def _that_pass(fixes: list[Fix], retry: Retry) -> Iterator[tuple[Fix, ProbeResult]]:
+    # Where NVML does not know the GPU, a change that hides it would pass on the CPU.
+    on_gpu = retry.site.target == "any" and retry.result.device != "cpu"
+    for fix in fixes:
+        retry.progress(f"Trying again: {fix.summary}")
+        again = retry.run(variables=fix.env)
+        if again and again.status == "passed" and not (on_gpu and again.device == "cpu"):
+            yield fix, again
+
+
+def _narrow(attempt: Callable[[dict[str, Value]], ProbeResult], retry: Retry) -> Experiment | None:
     """Turn facts off for as long as the same failure remains; what cannot be turned off is its cause."""
-    assert result.failure
+    job, result = retry.job, retry.result
     suspects = [key for key in _OFF if job.facts.get(key, _OFF[key]) != _OFF[key] and key not in result.not_exercised]
     facts, failing, cures = dict(job.facts), {}, []
     for key in suspects:
-        if time.monotonic() >= deadline:
+        if retry.seconds_left <= 0:
             return None
-        progress(f"Trying again without {key}")
-        retry = attempt(_without(facts, key))
-        if retry.failure and retry.failure.root.exception == result.failure.root.exception:
+        retry.progress(f"Trying again without {key}")
+        again = attempt(_without(facts, key))
+        if retry.repeats(again):
             facts = _without(facts, key)
-        elif retry.status == "timeout":
+        elif again.status in ("timeout", "skipped"):
             return None
         else:
             failing[key] = job.facts[key]
             # A cure is offered only if the whole job, and not just what is left of it, passes.
-            whole = retry if facts == job.facts else attempt(_without(job.facts, key))
+            whole = again if facts == job.facts else attempt(_without(job.facts, key))
             if whole.status == "passed":
                 off = _OFF[key]
                 cures.append(Fix(f"Do without this {key.replace('_', ' ')}", set={} if off is None else {key: off}))

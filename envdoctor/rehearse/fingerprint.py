@@ -15,11 +15,12 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.rehearse.plan import Step
 from envdoctor.rehearse.target import Target, target_of
-from envdoctor.rehearse.variables import worker_variables
+from envdoctor.rehearse.variables import suspect_variables, worker_variables
 
 _FACTS = (
     "interpreter", "python", "platform", "machine", "glibc", "user_site", "driver", "driver_cuda", "compat_driver",
-    "gpus", "nvcc", "torch_build", "packages", "origins", "binary_faults", "damage", "toolchain",
+    "gpus", "nvcc", "torch_build", "packages", "origins", "binary_faults", "damage", "toolchain", "not_imported",
+    "maybe_imported",
 )  # fmt: skip
 # Compiled code, compilers and the start of Python read these. What Python code asks for is in the footprint.
 _VARIABLES = (
@@ -62,7 +63,14 @@ def fingerprint(environment: Environment, job: Job, steps: list[Step], rules: Ru
             [getattr(environment, name) for name in _FACTS],
             [job.facts, job.options, job.model and job.model.config],
             [own_code(), rules],
-            [target, _variables(target), _processor(), platform.release(), _permissions()],
+            [
+                target,
+                _variables(target),
+                suspect_variables(environment),
+                _processor(),
+                platform.release(),
+                _permissions(),
+            ],
             hardware,
         ]
     )

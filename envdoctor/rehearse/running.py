@@ -5,20 +5,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from envdoctor.diagnose.failures.probes import is_explained
+from envdoctor.diagnose.failures.probes import is_established, is_explained
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult, Status
 from envdoctor.rehearse.experiments import investigate
 from envdoctor.rehearse.plan import Step
+from envdoctor.rehearse.retries import Retry, second_try
 from envdoctor.rehearse.site import Site
 from envdoctor.rehearse.worker import Worker
 
 Progress = Callable[[str], None]
 _USUAL_LIMIT_SECONDS = 60.0
+_CORE = ("transformers", "accelerate", "peft")
 _PATCHING_FRAMEWORKS = ("unsloth", "axolotl")
 
 
@@ -55,7 +55,7 @@ def run_in_turn(
     return Run(results, lasting)
 
 
-def with_experiment(
+def with_retries(
     results: list[ProbeResult],
     steps: list[Step],
     environment: Environment,
@@ -65,14 +65,35 @@ def with_experiment(
     deadline: float,
     progress: Progress,
 ) -> list[ProbeResult]:
-    """One failure is worth the time: the job's own if there is one, as it can be taken apart, else the first."""
-    for step in sorted(steps, key=lambda step: not step.spec.with_a_job):
-        for result in results:
-            wrong = result.name == step.name and result.needed and result.status in ("failed", "timeout")
-            if wrong and not is_explained(result, rules, environment, job):
-                experiment = investigate(step, result, job, site, environment.user_site, deadline, progress)
-                return [replace(each, experiment=experiment) if each is result else each for each in results]
-    return results
+    """Tries each failure that would be an error again, and then looks for the cause of one that has repeated."""
+    # A change that hides a library must not pass for a cure.
+    required = tuple(name for name in _CORE if name in environment.packages and environment.job_imports(name))
+
+    def settled(step: Step, old: ProbeResult, new: ProbeResult) -> list[ProbeResult]:
+        """The results with the new one in place of the old, and with the probes that the old one held up."""
+        changed = [new if each is old else each for each in results]
+        if new.status != "passed":
+            return changed
+        skipped = {each.name for each in changed if each.status == "skipped"}
+        held_up = [later for later in steps[steps.index(step) + 1 :] if later.name in skipped]
+        earlier = [each for each in changed if each.name not in {later.name for later in held_up}]
+        return run_in_turn(held_up, earlier, job, site, deadline, progress).results
+
+    repeated: list[tuple[Step, ProbeResult]] = []
+    for step in steps:
+        for result in [each for each in results if each.name == step.name and each.needed]:
+            if result.failure or result.hung_in_nccl:
+                established = is_established(result, rules, environment, job)
+                outcome, repeats = second_try(Retry(step, result, job, site, deadline, progress), established)
+                results = settled(step, result, outcome)
+                if repeats and not is_explained(result, rules, environment, job):
+                    repeated.append((step, outcome))
+    if not repeated:
+        return results
+    # One failure is worth the time: the job's own if there is one, as it can be taken apart, else the first.
+    step, result = min(repeated, key=lambda each: not each[0].spec.with_a_job)
+    retry = Retry(step, result, job, site._replace(required=required), deadline, progress)
+    return settled(step, result, investigate(retry, environment.user_site))
 
 
 def _run(step: Step, workers: list[Worker], job: Job, deadline: float) -> list[ProbeResult]:

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Failure
 from envdoctor.rehearse.target import Target, target_of
-from envdoctor.rehearse.variables import gpu_names
+from envdoctor.rehearse.variables import gpu_names, suspect_variables
 
 NO_ROOM = "the temporary folder is full or read-only; set TMPDIR to another"
 _ENOUGH_BYTES = 8 * 2**20  # for any one file of a probe
@@ -25,6 +25,9 @@ class Site(NamedTuple):
     scratch: str
     target: Target
     gpus: list[str]
+    libraries: Mapping[str, bool | None] = {}  # those that the job does not import, or may not (None)
+    suspect_variables: Mapping[str, str] = {}
+    required: tuple[str, ...] = ()  # a probe is skipped if one of these cannot be found
 
     def lacked_room(self, failure: Failure) -> bool:
         """Then the failure says nothing about the stack. Not every library names the cause, so the folder is tried."""
@@ -48,7 +51,9 @@ def site_for(environment: Environment) -> Iterator[Site]:
         raise EnvdoctorError(NO_ROOM) from None
     with folder as scratch:
         target = target_of(environment)
-        yield Site(environment.interpreter, scratch, target, gpu_names(len(environment.gpus or ()) * (target == "gpu")))
+        gpus = gpu_names(len(environment.gpus or ())) if target == "gpu" else []
+        libraries = {**dict.fromkeys(environment.maybe_imported), **dict.fromkeys(environment.not_imported, False)}
+        yield Site(environment.interpreter, scratch, target, gpus, libraries, suspect_variables(environment))
 
 
 def _remove(folder: str) -> None:

@@ -42,7 +42,7 @@ def rehearse(
         if not (missing := _missing(steps, kept)):
             return results
 
-        from envdoctor.rehearse.running import run_in_turn, with_experiment
+        from envdoctor.rehearse.running import run_in_turn, with_retries
         from envdoctor.rehearse.site import site_for
 
         try:
@@ -57,7 +57,7 @@ def rehearse(
         if folder and run.lasting and not gpu_missed and (footprint := read_footprint(site.scratch)):
             keep(folder, Kept(lasting, footprint | kept.footprint), limits, started)
         turn.close()
-        results = with_experiment(run.results, missing, environment, job, rules, site, deadline, progress)
+        results = with_retries(run.results, missing, environment, job, rules, site, deadline, progress)
     return _in_order(results, steps)
 
 

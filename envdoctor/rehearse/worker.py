@@ -23,7 +23,7 @@ class Worker:
 
     def __init__(self, site: Site, gpu: int = 0, variables: Mapping[str, str | None] | None = None) -> None:
         self.site, self._gpu = site, gpu
-        self._variables = dict(variables or {})
+        self._variables: dict[str, str | None] = {**site.suspect_variables, **(variables or {})}
         if site.target != "any":
             self._variables["CUDA_VISIBLE_DEVICES"] = site.gpus[gpu] if site.target == "gpu" else ""
         self._child: Child | None = None
@@ -74,6 +74,8 @@ class Worker:
                 "model_config": job.model.config if job.model else None,
                 "target": self.site.target,
                 "gpus": self.site.gpus,
+                "libraries": self.site.libraries,
+                "required": self.site.required,
                 "scratch": self.site.scratch,
                 "folder": folder,
                 "seconds": deadline - self._started,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
 from ..support import quantized
@@ -36,7 +37,7 @@ def load_base(setting: Setting, folder: str = BASE, storage: str | None = None) 
 
 def load(setting: Setting) -> Any:
     """The adapted model. Checkpointing is left to the Trainer, as jobs leave it."""
-    transformers.set_seed(0)
+    torch.manual_seed(0)
     model = load_base(setting)
     if setting.quantization != "none":
         quantized.quantized_layers(model)

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import json
 import os
 import signal
 from pathlib import Path
+from typing import Any
 
 from ..support.trial import Trial, expect
 from ..support.worker import attempt
 
-_PR_SET_PDEATHSIG = 1
-
 
 def serve() -> None:
-    # The launcher puts each rank in a session of its own, out of the reach of envdoctor's kill.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     name = f"rank{os.environ['RANK']}"
     stack = os.open(f"{name}.stack", os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack, all_threads=False)
-    Path(f"{name}.pid").write_text(str(os.getpid()))
     outcome = attempt("rehearsal.rank", Trial(json.loads(Path("request.json").read_text()), lambda **_: None))
     Path(f"{name}.part").write_text(json.dumps(outcome))
     Path(f"{name}.part").rename(f"{name}.json")
@@ -30,17 +25,40 @@ def serve() -> None:
 
 
 def run(trial: Trial) -> str:
-    import torch
     import torch.distributed as distributed
+
+    if not trial.imports("transformers"):
+        from ..support.torch_only import train_with_ddp
+
+        _join(trial)
+        train_with_ddp(trial.device)
+        return ""
 
     from .setting import choose
     from .spread import strategy_of
     from .strategies import STRATEGIES
 
+    _join(trial)
+    _expect_same_on_all(trial, STRATEGIES[strategy_of(trial.job)](choose(trial)[0]._replace(compile=False), trial.job))
+    distributed.barrier()
+    return ""
+
+
+def _join(trial: Trial) -> None:
+    import torch
+    import torch.distributed as distributed
+
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if trial.target == "gpu":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("nccl" if trial.device == "cuda" else "gloo")
-    outputs = STRATEGIES[strategy_of(trial.job)](choose(trial)[0]._replace(compile=False), trial.job)
+        torch.cuda.set_device(rank)
+    store = distributed.FileStore(str(Path("store").absolute()), ranks)
+    backend = "nccl" if trial.device == "cuda" else "gloo"
+    Path(f"rank{rank}.joined").touch()
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+
+
+def _expect_same_on_all(trial: Trial, outputs: Any) -> None:
+    import torch.distributed as distributed
 
     first = outputs.to(trial.device).clone()
     distributed.broadcast(first, 0)
@@ -48,5 +66,3 @@ def run(trial: Trial) -> str:
     expect(
         gap < 1e-3, f"after training, the outputs of rank {distributed.get_rank()} differ from rank 0's by {gap:.1%}"
     )
-    distributed.barrier()
-    return ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ import transformers
 from ..support.models import release
 from ..support.quantized import why_not
 from ..support.recipe import Recipe
-from ..support.trial import Trial, installed
+from ..support.trial import TRAINER, Trial, installed
 
 _OPTIMIZERS = {
     "adamw": "adamw_torch",
@@ -21,11 +22,14 @@ _OPTIMIZERS = {
     "bitsandbytes.optim.pagedadamw": "paged_adamw_32bit",
     "bitsandbytes.optim.pagedadamw8bit": "paged_adamw_8bit",
 }
+_ON_TRL = ("trl", "unsloth")
+_OF_THE_TRAINER = ("trainer", "optimizer", "gradient_accumulation", "compile", "resume")
 _OTHER_TRAINERS = {
     "torchtune": "torchtune trains its own models, not those of transformers",
     "llamafactory": "LLaMA-Factory's own patches were not applied",
     "other": "it is not one that envdoctor knows",
 }
+_NO_FACTS = ("recipe", "device", "options", "own_loop")
 
 
 class Setting(NamedTuple):
@@ -39,9 +43,10 @@ class Setting(NamedTuple):
     device_map: str | None = None
     compile: bool = False
     options: dict[str, Any] = {}  # noqa: RUF012 - never changed
+    own_loop: bool = False  # the job uses no Trainer
 
     def facts(self) -> dict[str, object]:
-        own = {key: value for key, value in self._asdict().items() if key not in ("recipe", "device", "options")}
+        own = {key: value for key, value in self._asdict().items() if key not in _NO_FACTS}
         return {**self.recipe.facts(), **{key: value for key, value in own.items() if value is not None}}
 
     def __str__(self) -> str:
@@ -53,38 +58,66 @@ class Setting(NamedTuple):
 def choose(trial: Trial) -> tuple[Setting, dict[str, str]]:
     """The setting to run, and the job facts that it leaves out, each with its reason."""
     job, device = trial.job, trial.device
-    left_out = {key: reason for key in job for reason in [_obstacle(key, job, device)] if reason}
+    own_loop = not trial.imports(TRAINER)
+    left_out = {}
+    for key, value in job.items():
+        if own_loop and key in _OF_THE_TRAINER:
+            if value is not False and (key, value) != ("gradient_accumulation", 1):
+                left_out[key] = "the job has a training loop of its own"
+        elif reason := _obstacle(key, job, device):
+            left_out[key] = reason
     run = {key: value for key, value in job.items() if key not in left_out}
-    through_trl = job.get("framework") in ("trl", "unsloth") or ("framework" not in job and installed("trl"))
-    trainer = run.get("trainer", "sft" if job.get("framework") in ("trl", "unsloth") and installed("trl") else None)
+    trainer = None if own_loop else _trl_trainer(trial, run)
+    if trainer and "trainer" not in job:
+        left_out["framework"] = "its trainer is not known, so SFT stood in; name it with --set trainer=NAME"
     optimizer = str(run.get("optimizer", "")).lower()
     setting = Setting(
-        _recipe(job, run),
+        _recipe(job, run, device),
         device,
         quantization=run.get("quantization", "none"),
-        trainer=trainer if trainer != "sft" or (through_trl and installed("trl")) else None,
-        gradient_accumulation=min(job.get("gradient_accumulation", 1), 2),
+        trainer=trainer,
+        gradient_accumulation=min(run.get("gradient_accumulation", 1), 2),
         attention=run.get("attention") if release(transformers) >= (4, 36) else None,  # eager was all there was
         optimizer=_OPTIMIZERS.get(optimizer, optimizer) or None,
         device_map=run.get("device_map"),
         compile=run.get("compile", False),
         options=trial.options,
+        own_loop=own_loop,
     )
     return setting, left_out
 
 
-def _recipe(job: dict[str, Any], run: dict[str, Any]) -> Recipe:
+def _trl_trainer(trial: Trial, run: dict[str, Any]) -> str | None:
+    """Which of TRL's trainers to run, or None for the plain Trainer."""
+    framework = trial.job.get("framework")
+    if not installed("trl"):
+        return None
+    if "trainer" not in trial.job:
+        return "sft" if framework in _ON_TRL else None
+    trainer: str | None = run.get("trainer")
+    if trainer == "sft" and framework not in _ON_TRL and (framework or "trl" in trial.libraries):
+        return None  # supervised fine-tuning needs no TRL
+    return trainer
+
+
+def _recipe(job: dict[str, Any], run: dict[str, Any], device: str) -> Recipe:
     """What the job leaves unknown gets the benefit of the doubt."""
     defaults = {"peft": "lora" if installed("peft") else "none"}
     if run.get("attention", "").startswith("flash"):  # it takes 16-bit inputs only
         half = next(each for each in (job.get("precision"), job.get("weights_dtype")) if each in ("fp16", "bf16"))
+        defaults.update(precision=half, weights_dtype=half)
+    unsloth = run.get("framework") == "unsloth" and "unsloth" in sys.modules
+    if unsloth:  # it loads 16-bit weights, and its trainers refuse a precision that differs from theirs
+        stated = [each for each in (job.get("precision"), job.get("weights_dtype")) if each in ("fp16", "bf16")]
+        before_ampere = device == "cuda" and not torch.version.hip and torch.cuda.get_device_capability() < (8, 0)
+        half = stated[0] if stated else "fp16" if before_ampere else "bf16"
         defaults.update(precision=half, weights_dtype=half)
     recipe = Recipe.of(job, **defaults)
     # Stepping fp16 weights fails with a scaler and gives NaN without one, so it is tried only if both are stated.
     unsure_of_fp16 = recipe.weights_dtype == "fp16" and not run.keys() >= {"precision", "weights_dtype"}
     return recipe._replace(
         gradient_checkpointing=job.get("gradient_checkpointing", False),
-        fp32_trainable=recipe.fp32_trainable or unsure_of_fp16,
+        fp32_trainable=recipe.fp32_trainable or unsure_of_fp16 or unsloth,
     )
 
 
@@ -96,6 +129,8 @@ def _obstacle(key: str, job: dict[str, Any], device: str) -> str | None:
         return "no probe covers it"
     if key == "quantization" and value != "none":
         return why_not(value, device) if value in ("4bit", "8bit") else "it needs a really quantized checkpoint"
+    if key == "trainer" and value != "sft" and job.get("framework") in ("torchtune", "other"):
+        return "the framework has a trainer of its own"
     if key == "trainer" and value != "sft" and not installed("trl"):
         return "trl is not installed"
     if key == "attention":

@@ -5,26 +5,31 @@ from __future__ import annotations
 import functools
 import importlib
 import os
-from typing import Any, Callable
+from typing import Any
 
 import torch
 import torch.distributed as distributed
 import transformers
 
 from ..support.models import DTYPES, adapt
-from ..support.steps import LOW_LOSS_SCALE, autocast, difference, logits
-from ..support.trainer import fit
+from ..support.steps import logits, take_steps
 from ..support.trial import accepted, expect
 from . import data
 from .loading import load, load_base
 from .setting import Setting
-from .trainers import make_trainer
 
 _STEPS = 3
 
 
 def _ddp(setting: Setting, job: dict[str, Any]) -> Any:
     model = load(setting)
+    if setting.own_loop:
+        gpus = [torch.cuda.current_device()] if setting.device == "cuda" else None
+        together = torch.nn.parallel.DistributedDataParallel(model, device_ids=gpus, find_unused_parameters=True)
+        return _train_by_hand(together, setting)
+    from ..support.trainer import fit
+    from .trainers import make_trainer
+
     name = distributed.get_backend()
     backend = accepted(transformers.TrainingArguments, ddp_backend=name) or {"xpu_backend": name}
     unused: dict[str, Any] = {"ddp_find_unused_parameters": False} if setting.recipe.gradient_checkpointing else {}
@@ -44,7 +49,7 @@ def _load_for_sharding(setting: Setting, job: dict[str, Any]) -> Any:
         reference = model
         os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_CPU_RAM_EFFICIENT_LOADING="true")
         model = _filled_from_rank_0(setting, storage, reference)
-    transformers.set_seed(0)
+    torch.manual_seed(0)
     model = adapt(model, setting.recipe._replace(fp32_trainable=False))
     for parameter in model.parameters():
         if parameter.requires_grad:
@@ -127,33 +132,16 @@ def _deepspeed(setting: Setting, job: dict[str, Any]) -> Any:
         engine.backward(loss)
         engine.step()
 
-    return _train(engine, setting.device, "fp32", step)  # the engine does its own casting
+    return take_steps(engine, setting.device, "fp32", _own_batch(setting.device), step)  # the engine casts by itself
 
 
 def _train_by_hand(model: Any, setting: Setting) -> Any:
-    optimizer = torch.optim.SGD([each for each in model.parameters() if each.requires_grad], lr=1 / LOW_LOSS_SCALE)
-
-    def step(loss: Any) -> None:
-        (loss.float() * LOW_LOSS_SCALE).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return _train(model, setting.device, setting.recipe.precision, step)
+    return take_steps(model, setting.device, setting.recipe.precision, _own_batch(setting.device))
 
 
-def _train(model: Any, device: str, precision: str, step: Callable[[Any], None]) -> Any:
+def _own_batch(device: str) -> dict[str, Any]:
     own = data.rows(2 * distributed.get_world_size())[distributed.get_rank() :: distributed.get_world_size()]
-    batch = {key: value.to(device) for key, value in data.padded(own).items()}
-    before = logits(model, device, precision)
-    model.train()
-    for _ in range(_STEPS):
-        with autocast(device, precision):
-            loss = model(**batch).loss
-        expect(torch.isfinite(loss), f"the loss is {loss.item()}")
-        step(loss)
-    after = logits(model, device, precision)
-    expect(difference(after, before) > 0, "the sharded optimizer's steps moved no weight")
-    return after
+    return {key: value.to(device) for key, value in data.padded(own).items()}
 
 
 STRATEGIES = {"ddp": _ddp, "fsdp": _fsdp, "fsdp2": _fsdp2, "deepspeed": _deepspeed}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -41,6 +41,34 @@ def train_by_hand(model: Any, device: str, precision: str) -> None:
     expect(len(zero) < len(parameters), "every gradient is zero")
     expect(not torch.equal(before, snapshot(model)), "the optimizer's steps moved no weight")
     expect(not zero, f"the gradient of {''.join(zero[:1])} is zero")
+
+
+def take_steps(
+    model: Any, device: str, precision: str, inputs: dict[str, Any], step: Callable[[Any], None] | None = None
+) -> Any:
+    """Train any model, sharded or with unused weights, and return its new logits. `step` takes the loss."""
+    step = step or _sgd_step(model)
+    before = logits(model, device, precision)
+    model.train()
+    for _ in range(3):
+        with autocast(device, precision):
+            loss = model(**inputs).loss
+        expect(torch.isfinite(loss), f"the loss is {loss.item()}")
+        step(loss)
+    after = logits(model, device, precision)
+    expect(difference(after, before) > 0, "the optimizer's steps moved no weight")
+    return after
+
+
+def _sgd_step(model: Any) -> Callable[[Any], None]:
+    optimizer = torch.optim.SGD(trainable(model).values(), lr=1 / LOW_LOSS_SCALE)
+
+    def step(loss: Any) -> None:
+        (loss.float() * LOW_LOSS_SCALE).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
 
 
 def logits(model: Any, device: str, precision: str = "fp32") -> Any:

@@ -61,9 +61,16 @@ def training_arguments(kind: Any, device: str, precision: str, **options: Any) -
     return arguments
 
 
+def precision_of(trainer: Any, asked: str) -> str:
+    """What the trainer really computes in. Unsloth's turn mixed precision on when nobody has."""
+    if trainer.args.bf16:
+        return "bf16"
+    return "fp16" if trainer.args.fp16 else asked
+
+
 def fit(trainer: Any, device: str, precision: str, **options: Any) -> Steps:
     """Train, with a real scaler under fp16."""
-    if precision == "fp16":
+    if precision_of(trainer, precision) == "fp16":
         if device == "cpu":
             _add_cpu_scaler(trainer)
         scaler = scaler_of(trainer)

@@ -13,10 +13,15 @@ from typing import Any, Callable, Iterator
 from .failure import describe
 
 _GPU_BYTES = 2**30
+TRAINER = "transformers.trainer"  # stands for the Trainer among the libraries that a job imports
 
 
 class Skip(Exception):
     """The probe cannot run here, which says nothing against the environment."""
+
+    def __init__(self, reason: str, lasting: bool = True) -> None:
+        super().__init__(reason)
+        self.lasting = lasting  # false for a reason that may pass, such as a busy GPU
 
 
 class Outcome(Exception):
@@ -55,7 +60,11 @@ def accepted(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
 class Trial:
     def __init__(self, request: dict[str, Any], say: Callable[..., None]) -> None:
         self.request = request
+        self.libraries: dict[str, bool | None] = request["libraries"]  # False: not imported by the job; None: unknown
         self.job: dict[str, Any] = request["job"]
+        if "peft" in self.libraries and self.job.get("quantization", "none") == "none":  # or LoRA would be assumed
+            self.job = {"peft": "none", **self.job}
+        self.lasting = True  # may the result be cached?
         self.options: dict[str, Any] = request["options"]
         self.model_config: dict[str, Any] | None = request["model_config"]
         self.target: str = request["target"]
@@ -63,6 +72,10 @@ class Trial:
         self.deadline: float = time.monotonic() + request["seconds"]
         self._say = say
         self._caveats: list[dict[str, object]] = []
+
+    def imports(self, library: str) -> bool:
+        """May the job import it?"""
+        return self.libraries.get(library) is not False
 
     def exercising(self, **facts: object) -> None:
         """Say at once which job facts are being run, so that they are known even after a crash."""

@@ -17,11 +17,11 @@ from typing import Any, TextIO
 
 from .failure import describe
 from .loaded import note_loaded
-from .trial import Outcome, Skip, Trial
+from .trial import Outcome, Skip, Trial, require
 
 _BUSY_GPU = re.compile(
     r"busy or unavailable|CUDA out of memory|HIP out of memory|(CUDA|HIP) error: out of memory"
-    r"|CUBLAS_STATUS_ALLOC_FAILED|Error 2: out of memory"
+    r"|CUBLAS_STATUS_ALLOC_FAILED"
 )
 _WANTS_A_GPU = re.compile(r"0 active drivers|Found no NVIDIA driver|No CUDA GPUs are available|No HIP GPUs")
 
@@ -73,12 +73,13 @@ def _noted(trial: Trial) -> bool:
 
 def attempt(module: str, trial: Trial) -> dict[str, object]:
     try:
+        require(*trial.request["required"])
         probe = importlib.import_module(f"..{module}", __package__)
-        return {"status": "passed", "detail": probe.run(trial), "lasting": _noted(trial)}
+        return {"status": "passed", "detail": probe.run(trial), "lasting": trial.lasting and _noted(trial)}
     except Outcome as outcome:
         return outcome.fields
     except Skip as skip:
-        return {"status": "skipped", "detail": str(skip), "lasting": _noted(trial)}
+        return {"status": "skipped", "detail": str(skip), "lasting": skip.lasting and _noted(trial)}
     except BaseException as error:  # some libraries call sys.exit() when they cannot load
         failure = describe(error)
         if _BUSY_GPU.search(json.dumps(failure)):

@@ -27,12 +27,25 @@ def is_explained(probe: ProbeResult, rules: Rules, environment: Environment, job
     return bool(probe.failure and explanations(probe.failure, rules, environment, job, last_resorts=False))
 
 
+def is_established(probe: ProbeResult, rules: Rules, environment: Environment, job: Job) -> bool:
+    """Do the installed versions or files account for the failure? One known only by its message may be a fluke."""
+    if probe.failure is None:
+        return False
+    found = explanations(probe.failure, rules, environment, _as_probed(probe, job), last_resorts=False)
+    if not found or found[0].certainty != "confirmed":
+        return False
+    rule = rules.get(found[0].id)
+    return rule is None or bool(rule.when.packages) or not rule.needs_symptom
+
+
 def failure_findings(probes: list[ProbeResult], rules: Rules, environment: Environment, job: Job) -> Iterator[Finding]:
     # An experiment on one probe also accounts for the same failure in another.
     experiments = {
         probe.failure.root.headline: probe.experiment for probe in probes if probe.failure and probe.experiment
     }
     for probe in probes:
+        if probe.failed_once:
+            yield _failed_once(probe, probe.failed_once)
         failures: list[tuple[Failure, Severity]] = [(caveat, "warning") for caveat in probe.caveats]
         if probe.failure:
             failures.append((probe.failure, "error" if probe.needed else "warning"))
@@ -71,6 +84,12 @@ def _seen(probe: ProbeResult, failure: Failure) -> str:
     return f"the {probe.name} probe, on {probe.device}: {failure.root.headline}"
 
 
+def _failed_once(probe: ProbeResult, failure: Failure) -> Finding:
+    explanation = "The probe passed when it was run again with nothing changed, so the job may or may not meet this."
+    finding = unexplained(failure, f"the {probe.name} probe, on {probe.device}", explanation)
+    return replace(finding, severity="warning", certainty="likely", title=f"A probe failed once: {finding.title}")
+
+
 def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[str, ...]) -> Finding:
     facts = [f"{key}={spell(value)}" for key, value in experiment.failing.items()]
     if facts:
@@ -79,7 +98,7 @@ def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[s
         method = "the job's settings were turned off one at a time. This is the smallest combination that still fails."
     else:
         title = f"A probe fails, and passes once {' and '.join(experiment.cures[0].env)} is changed"
-        method = "the probe was run again with that change alone."
+        method = "the probe was run again with that change alone. Before and after that, it failed without the change."
     return Finding(
         id="cause-found-by-experiment",
         severity=severity,
