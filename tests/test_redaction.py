@@ -242,7 +242,8 @@ def test_a_pasted_command_starts_no_other_interpreter_and_writes_no_file(monkeyp
 )
 def test_a_fix_that_cannot_be_shown_whole_has_no_command(private):
     shown = redacted(Fix("Do this", set={"peft": "lora"}, **private))
-    assert shown == Fix("Do this (the command holds private details; --format text shows it)", set={"peft": "lora"})
+    summary = "Do this (the command holds private details; --format text shows it)"
+    assert shown == Fix(summary, set={"peft": "lora"}, manual=True)
 
 
 @pytest.mark.parametrize("form", ["json", "markdown"])

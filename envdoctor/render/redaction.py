@@ -147,7 +147,7 @@ def _mapped_struct(data: Struct, change: Callable[[str, Kind], str]) -> Struct:
         and replace(result, summary=data.summary, set=data.set) != data
     ):
         # Half a command can do harm: it may uninstall what it then cannot install, or set a path that is not there.
-        return Fix(result.summary + _WITHHELD, set=result.set)
+        return Fix(result.summary + _WITHHELD, set=result.set, manual=True)
     return result
 
 
