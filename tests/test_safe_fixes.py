@@ -215,6 +215,18 @@ def test_where_no_command_is_safe_the_fix_says_why(fix, environment, reason):
     assert commands(made, environment) == []
 
 
+def test_reinstalling_a_companion_never_moves_torch():
+    environment = machine("2.6.0+cu124", "torchvision==0.20.1")
+    fix = Fix("", ("torchvision==0.20.1",), reinstall=True)
+    assert lines(fix, environment) == ["install torchvision==0.20.1 --force-reinstall --no-deps"]
+
+
+def test_a_torch_known_only_by_its_series_is_held_as_it_is():
+    environment = Environment(packages={"torch": "2.5.*", "torchvision": "0.19.1"})
+    (line,) = lines(Fix("", ("torchvision==0.20.0",), reinstall=True), environment)
+    assert line == "install 'torchvision==0.20.*' $(python -m pip list --format=freeze | grep -iE '^(torch)==')"
+
+
 def test_what_the_job_needs_is_not_removed():
     assert safe(Fix("", remove=("deepspeed",)), PYPI, distributed="deepspeed").manual
     assert not safe(Fix("", remove=("deepspeed",)), PYPI, distributed="ddp").manual

@@ -196,7 +196,8 @@ def _held(fix: Fix, wanted: Mapping[str, Requirement], environment: Environment)
         return
     may_bring_torch = not all(map(_TORCH_FREE.fullmatch, wanted))
     if may_bring_torch and "torch" not in wanted and not environment.lacks("torch"):
-        yield _pin("torch", environment)
+        pin = _pin("torch", environment)
+        yield "torch" if "*" in pin else pin  # a series would let another patch release, of another build, come in
     has_numpy_1 = numbers(environment.packages.get("numpy", ""))[:1] == (1,)
     if has_numpy_1 and "numpy" not in wanted and not all(map(_NUMPY_FREE.fullmatch, wanted)):
         yield "numpy<2"

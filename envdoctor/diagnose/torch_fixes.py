@@ -59,6 +59,8 @@ def with_torch_build(fix: Fix, environment: Environment) -> Fix:
             return fix
         if _companions_exist(installed.release, wanted):
             return _beside(installed, fix, wanted, environment)
+        if fix.reinstall:  # that is no reason to move torch
+            return fix
     torch, tag = wanted.get("torch", Requirement("torch")), _asked_tag(fix, wanted)
     bounds = _bounds(torch)
 
@@ -78,6 +80,8 @@ def with_torch_build(fix: Fix, environment: Environment) -> Fix:
         raise UnsafeFix("No other published build of torch is known to suit this machine")
     if tag not in (None, choice.tag):
         fix = replace(fix, summary=f"Install {choice}")
+    elif "torch" not in wanted:
+        fix = replace(fix, summary=f"{fix.summary}, with the torch that it is built for")
     elif tag is None and choice.tag == "cpu" and environment.lacks("torch"):
         fix = replace(fix, summary=f"{fix.summary}. {_CPU_BUILD}")
     return _moving_to(choice, fix, wanted, environment)
@@ -113,8 +117,9 @@ def _is_newer(choice: TorchChoice, environment: Environment) -> bool:
 def _companion_release(name: str, torch: str, wanted: Wanted, *, earliest: bool = False) -> str | None:
     """The release of a companion for this torch, within what the fix asks of it."""
     bounds = _bounds(wanted[name]) if name in wanted else ""
-    record = series_record(torch)
-    return release_for(name, record.torch if record and "*" in torch else torch, bounds, earliest=earliest)
+    record = series_record(torch) if "*" in torch else None
+    of_last_patch = release_for(name, record.torch, bounds, earliest=earliest) if record else None
+    return of_last_patch or release_for(name, torch, bounds, earliest=earliest)
 
 
 def _companions_exist(torch: str, wanted: Wanted) -> bool:
@@ -138,6 +143,8 @@ def _companion_pin(name: str, torch: TorchChoice, wanted: Wanted) -> str | None:
         return None
     if name == "torchcodec":
         return f"{name}=={release}.*"
+    if name in TAGGED_COMPANIONS and "*" in torch.release:  # each patch release of torch has its own
+        return f"{name}=={release.rpartition('.')[0]}.*"
     return torch.pin(name, release) if tagged else f"{name}=={release}"
 
 
