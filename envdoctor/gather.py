@@ -77,7 +77,8 @@ def gather_facts(
     environment, told, pasted = _environment(request, request.python, ["."], deadline, progress, log)
     job = settings.over(told)
     environment, gaps = _with_checkouts(environment, job, ["."] if here else [], [], here, deadline)
-    return Gathered(environment, job, [], gaps, here=here, pasted=pasted)
+    findings, unseen = _variable_findings(request, environment, job, None) if here and log is None else ([], [])
+    return Gathered(environment, job, findings, [*gaps, *unseen], here=here, pasted=pasted)
 
 
 def _with_job_files(
@@ -106,8 +107,19 @@ def _with_job_files(
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     environment, scripts, unread = read_needs(reading, setup, job, environment, path)
     findings = guarded("the configs", lambda: config_findings(setup, job, environment, vocabulary, rules))
-    gaps = [*gaps, *reading.gaps, *from_source, *unread]
-    return Gathered(environment, job, findings, gaps, scripts, here, pasted=pasted)
+    found, unseen = _variable_findings(request, environment, job, reading) if here and log is None else ([], [])
+    gaps = [*gaps, *reading.gaps, *from_source, *unread, *unseen]
+    return Gathered(environment, job, [*findings, *found], gaps, scripts, here, pasted=pasted)
+
+
+def _variable_findings(
+    request: Request, environment: Environment, job: Job, reading: "Reading | None"
+) -> tuple[list[Finding], list[str]]:
+    """Findings and gaps about the variables that the job gets and the probes do not."""
+    from envdoctor.rehearse.unseen import check_unseen_variables
+
+    launch, trees = (reading.launch, [tree for _, tree in reading.scripts]) if reading else (None, [])
+    return check_unseen_variables(environment, job, launch, trees, probed=not request.no_probes)
 
 
 def _read_job(request: Request, settings: Job, here: bool) -> "Reading":

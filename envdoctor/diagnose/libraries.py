@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from envdoctor.diagnose.torch_fit import matching_torch
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import CHOICES, OTHER, Job, spell
@@ -55,6 +54,8 @@ def _has_substitute(package: str, environment: Environment, job: Job) -> bool:
 
 
 def _no_torch(environment: Environment) -> Finding:
+    from envdoctor.diagnose.torch_fixes import matching_torch  # slow to import
+
     install = matching_torch(environment, "") if environment.gpus else None
     return Finding(
         id="torch-missing",
