@@ -93,11 +93,11 @@ class Adviser:
                 return self._cache.remembered("dependencies", key, tuple[Dependency, ...], self._read_dependencies)
             except EnvdoctorError:
                 pass  # the interpreter has stopped answering
-        from envdoctor.diagnose.api.recorded_requirements import _declared
+        from envdoctor.diagnose.api.recorded_requirements import declared_on_record
 
         return tuple(
             Dependency(each.package, each.needs, each.specifier, each.in_training_stack)
-            for each in _declared(environment)
+            for each in declared_on_record(environment)
             if place(environment.packages.get(each.needs), each.specifier) is not Placement.OUTSIDE
         )
 

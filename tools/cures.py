@@ -90,13 +90,15 @@ def outcome(case: Case, lines: list[str], folder: Path) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the environments; best on the disk of uv's cache")
+    parser.add_argument("folder", type=Path, help="for the environment and the installers' cache")
     parser.add_argument("--envdoctor", default=str(Path(sys.executable).with_name("envdoctor")))
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--installer", action="append", choices=("pip", "uv"))
     options = parser.parse_args()
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # for uv
-    folder = options.folder.absolute() / "environment"
+    folder, cache = options.folder.absolute() / "environment", options.folder.absolute() / "cache"
+    # Each forced reinstall adds another copy of NVIDIA's wheels to a cache, so none outlives its case.
+    os.environ.update(UV_CACHE_DIR=str(cache), PIP_NO_CACHE_DIR="1")
     failed = False
     for installer in options.installer or ("uv", "pip"):
         for name in options.case or CASES:
@@ -107,10 +109,12 @@ def main() -> int:
             try:
                 _uv("install", folder, *(pin for pin in _STACK if pin != "pip" or installer == "pip"))
                 case.prepare(folder)
+                shutil.rmtree(cache)
                 lines = printed_commands(options.envdoctor, case, folder)
                 result = outcome(case, lines, folder) if lines else "no command was printed"
             finally:
                 shutil.rmtree(folder)
+                shutil.rmtree(cache, ignore_errors=True)
             print(f"{name} with {installer}: {result}", *lines, sep="\n    ", flush=True)
             failed |= result != "ok"
     return int(failed)

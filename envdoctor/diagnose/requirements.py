@@ -17,7 +17,6 @@ from envdoctor.model.versions import Placement, numbers, parse_range, place
 
 ID = "unmet-requirement"
 _LISTED = 10
-_NO_JOB = Job()
 # Training libraries that many jobs never load.
 _OPTIONAL = re.compile(
     r"torch(vision|audio|ao|tune)|trl|bitsandbytes|deepspeed|flash-attn|xformers|liger-kernel|unsloth(-zoo)?|axolotl"
@@ -36,7 +35,7 @@ _NAMED_PACKAGE = re.compile(
 )
 
 
-def requirement_findings(environment: Environment, job: Job = _NO_JOB) -> list[Finding]:
+def requirement_findings(environment: Environment, job: Job) -> list[Finding]:
     """One for each package that the training stack wants otherwise, and one note for all the rest."""
     in_stack = [unmet for unmet in environment.unmet_requirements if unmet.in_training_stack]
     findings = []

@@ -106,6 +106,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     bitsandbytes_cuda: tuple[str, ...] | None = None  # the CUDA versions that it has a library for
     toolchain: Toolchain | None = None
     imported: tuple[str, ...] | None = None  # the distributions that the job certainly imports
+    script_imports: tuple[str, ...] = ()  # the distributions that the job's own code is sure to import
     not_imported: tuple[str, ...] = ()  # training libraries that the job's own code is known not to import
     maybe_imported: tuple[str, ...] = ()  # those that nothing shows it to import
     conflicts: dict[str, tuple[str, ...]] = {}  # a fact or package for which a paste gives several values

@@ -49,6 +49,8 @@ def asked_for(package: str, job: Job) -> str | None:
 def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
     if reason := asked_for(package, job):
         return reason
+    if package in environment.script_imports:
+        return f"the job imports {package}"
     if not environment.job_imports(package):
         return None
     if environment.imported is not None:
