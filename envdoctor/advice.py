@@ -12,6 +12,7 @@ from envdoctor.model.environment import Dependency, Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import SEARCH_PATHS, Finding, Fix
 from envdoctor.model.job import Job
+from envdoctor.model.probe import ProbeResult
 from envdoctor.model.versions import Placement, place
 
 _DESCRIBE_SECONDS = 20.0
@@ -24,10 +25,20 @@ class Adviser:
     """
 
     def __init__(
-        self, environment: Environment, job: Job, rules: Rules, *, here: bool = False, cache: Cache = NO_CACHE
+        self,
+        environment: Environment,
+        job: Job,
+        rules: Rules,
+        *,
+        here: bool = False,
+        cache: Cache = NO_CACHE,
+        probes: Iterable[ProbeResult] = (),
     ) -> None:
         self._environment, self._job, self._rules, self._cache = environment, job, rules, cache
         self._python = environment.interpreter if here else None
+        # An experiment changes LD_LIBRARY_PATH only in ways that keep the driver, and has seen its change cure.
+        cures = (cure for probe in probes if probe.experiment for cure in probe.experiment.cures)
+        self._proven = [cure for cure in cures if "LD_LIBRARY_PATH" in cure.env]
 
     def findings(self, findings: Iterable[Finding]) -> list[Finding]:
         return [replace(each, fixes=self.fixes(each.fixes)) for each in findings]
@@ -43,6 +54,8 @@ class Adviser:
 
     def _with_safe_variables(self, fix: Fix) -> Fix:
         """A variable that has no safe value is left to the summary's words."""
+        if fix in self._proven:
+            return fix
         env: dict[str, str | None] = {}
         for name, value in fix.env.items():
             # These would take away all that a path holds, and not only what is at fault.

@@ -56,3 +56,11 @@ def test_what_an_installed_package_requires_is_not_removed(venv):
     (fix, *_) = finding(report("explain", "-", "--python", venv.python, stdin=log), "apex-from-pypi")["fixes"]
     assert fix["summary"].endswith("megatron-core may stop working without apex")
     assert fix["manual"]
+
+
+def test_a_bug_report_has_the_same_safe_commands(tmp_path):
+    (tmp_path / "paste").write_text("torch==2.5.1\n")
+    (tmp_path / "log").write_text(CUDNN_LOG)
+    text = run("report", "--from", tmp_path / "paste", "--log", tmp_path / "log").stdout
+    assert "pip install torch==2.5.1 --force-reinstall $(" in text
+    assert "unset" not in text.lower()

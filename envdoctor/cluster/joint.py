@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from envdoctor.advice import Adviser
 from envdoctor.cluster.gathering import Node
 from envdoctor.cluster.grouping import on_nodes
 from envdoctor.cluster.roster import MEETING
@@ -62,7 +63,9 @@ def joint_findings(nodes: Sequence[Node], silent: Sequence[Node], rules: Rules) 
             node.checked.report,
             [each.name for each in failures if results[each].detail == results[node].detail],
         )
-        for finding in failure_findings([results[node]], rules, report.environment, job_of(report)):
+        environment, job = report.environment, job_of(report)
+        found = failure_findings([results[node]], rules, environment, job)
+        for finding in Adviser(environment, job, rules).findings(found):
             yield on_nodes(finding, names)
     late = grouped((result.detail, node.name) for node, result in results.items() if result.status == "timeout")
     if late and not failures:
