@@ -99,6 +99,7 @@ def test_a_default_gives_way_to_envdoctors_own_variable_only_on_this_machine(mon
         ("python plain.py --actor_num_gpus_per_node $N", UNCOUNTED),
         ("ray job submit --runtime-env env.yaml -- python plain.py", UNCOUNTED),
         ("mpirun -np 4 python plain.py", UNCOUNTED),
+        ("python plain.py -- source workers.sh \\&\\& python plain.py", UNCOUNTED),
         ("horovodrun -np 4 python plain.py", UNCOUNTED),
         ("srun $OPTIONS python plain.py", UNCOUNTED),
         ("WORLD_SIZE=8 RANK=0 python plain.py", UNCOUNTED),

@@ -112,6 +112,7 @@ def test_a_script_that_its_text_decides_is_read_as_bash_runs_it(text):
         "A=$(echo 1,2 | tr , ' '); show $A",
         "A=$(nproc); show ${A:-1}",
         "show {1..3}",
+        "show $((1in 2))",
         "show $ELSEWHERE",
         'if [ -z "${MODEL:-}" ]; then exit 1; fi; show $MODEL',
         "A=1; if [ -f x ]; then f() { A=2; }; else f() { A=3; }; fi; f; show $A",

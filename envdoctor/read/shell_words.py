@@ -135,7 +135,8 @@ def calculate(expression: str, scope: Scope) -> int | None:
                 return int(_OPERATIONS[type(operation)](value(left), value(right)))
         raise ValueError
 
-    if not re.fullmatch(r"[\w\s()+*/%<>=!-]{1,200}", expression):
+    # Only what means the same in Python is handed to its parser, which would warn of a word such as `1in`.
+    if not re.fullmatch(r"[\w\s()+*/%<>=!-]{1,200}", expression) or re.search(r"\b\d+[^\W\d]", expression):
         return None
     try:
         return integer(str(value(ast.parse(" ".join(re.findall(r"\w+|[<>=!*]+|\S", expression)), mode="eval").body)))

@@ -193,7 +193,7 @@ def _start_of_program(program: str, words: Sequence[str]) -> int | None:
     for index, word in enumerate(words[:_MAX_LEADING_WORDS]):
         before = words[index - 1] if index else ""
         # A script is a wrapper only if it is plainly handed a command: `python submit.py --gpus 8 -- torchrun ...`
-        if before in _NAMING_OPTIONS or (is_script and before != "--"):
+        if before in _NAMING_OPTIONS or (is_script and before not in ("--", "&&")):
             continue
         if _looks_like_program(words, index) and (known or (index + 1 < len(words) and not word.endswith(".py"))):
             while index and ASSIGNMENT.fullmatch(words[index - 1]):
