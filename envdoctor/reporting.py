@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from envdoctor.advice import Adviser
 from envdoctor.diagnose import verdict
 from envdoctor.diagnose.failures.explain import UNEXPLAINED
 from envdoctor.diagnose.failures.logs import log_findings
@@ -64,11 +65,14 @@ def _with_explanations(report: Report, logs: list[Log], request: Request) -> tup
     failed: list[tuple[Log, list[Finding]]] = []
     for log in logs:
         try:
-            found = log_findings(log, rules, *with_log_facts(log, report.environment, job), static)
+            environment, log_job = with_log_facts(log, report.environment, job)
+            found = log_findings(log, rules, environment, log_job, static)
         except EnvdoctorError:  # the rest is still worth reporting
             unchecked.append(f"no failure was found in {log.source}")
         else:
-            failed.append((log, found))
+            here = not request.pastes
+            adviser = Adviser(environment, log_job, rules, here=here, cache=request.cache, probes=report.probes)
+            failed.append((log, adviser.findings(found)))
             unchecked += ignored_failure_gaps(log, found[0], request.ignores)
     # Other ranks die in the root's wake, mostly in words that no rule explains.
     failed.sort(

@@ -47,7 +47,7 @@ _FIELDS: dict[type, dict[Kind, str]] = {
     Report: {Kind.FACT: "envdoctor data_date job job_assumed"},
     Environment: {
         Kind.FACT: "python machine glibc driver driver_cuda compat_driver nvcc variables packages absent "
-        "bitsandbytes_cuda imported not_imported maybe_imported conflicts"
+        "bitsandbytes_cuda imported script_imports not_imported maybe_imported conflicts"
     },
     Gpu: {Kind.FACT: "name"},
     TorchBuild: {Kind.FACT: "version architectures"},
@@ -73,7 +73,7 @@ _FIELDS: dict[type, dict[Kind, str]] = {
 _WITHHELD = " (the command holds private details; --format text shows it)"
 
 
-def redacted(data: Data, *, keep_host: bool = False) -> Data:
+def redacted(data: Data) -> Data:
     """A copy of structs, dicts and tuples with private text replaced by marks such as `<user>`."""
     texts: dict[Kind, dict[str, None]] = defaultdict(dict)  # dicts keep the order, so that the result is repeatable
 
