@@ -159,6 +159,14 @@ class TestReachedAndDoubtful:
         assert "the job imports trl" in run("rules", "show", "ours", "--rules", tmp_path).stdout
 
 
+@pytest.mark.parametrize(
+    ("complete", "facts", "expected"), [(False, {}, "warning"), (True, {}, "info"), (False, {"peft": "lora"}, "info")]
+)
+def test_a_package_that_is_merely_installed_gets_a_warning_only_if_it_is_all_that_was_asked(complete, facts, expected):
+    environment = stack("diffusers==0.36.0 torchao==0.16.0", packages_complete=complete)
+    assert severity("torchao-too-new-for-diffusers", environment, **facts) == expected
+
+
 class TestBuildsFromSource:
     RULE, JOB = "bitsandbytes-int8-state-removed", {"quantization": "8bit", "peft": "lora"}  # peft<0.14
 
@@ -179,6 +187,9 @@ class TestBuildsFromSource:
     def test_near_a_bound_they_are_no_error(self, version, kind, expected):
         environment = stack(f"peft=={version} bitsandbytes==0.45.5", origins={"peft": Origin(kind)} if kind else {})
         assert severity(self.RULE, environment, **self.JOB) == expected
+
+    def test_one_that_the_job_may_not_even_reach_is_only_mentioned(self):
+        assert severity(self.RULE, stack("peft==0.14.0.dev0 bitsandbytes==0.45.5"), quantization="8bit") == "info"
 
     def test_a_pre_release_at_the_bound_of_an_excuse_is_a_doubt(self):
         rule = replace(SHIPPED["zero-trainer-no-sync"], severity="error")  # unless accelerate>=1.9

@@ -13,6 +13,7 @@ from envdoctor.diagnose.rules.examples import example_problems
 from envdoctor.diagnose.rules.slow_patterns import slow_input
 from envdoctor.knowledge.loader import load_folder, load_rules
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.read.saved_outcome import SAVED_VERDICT
 from envdoctor.render.rules import write_rule_list
 
 SHIPPED = load_rules()
@@ -99,10 +100,18 @@ class TestFourBitFsdp:
     OLD, RULE = "bitsandbytes==0.41.1 transformers==4.42.4", "bitsandbytes-fsdp-4bit"
 
     def test_it_is_an_error_with_its_evidence(self):
-        answer = judged(self.OLD, "--job", DATA / "fsdp.yaml", quantization="4bit")
+        answer = report(
+            "--from",
+            "-",
+            "--job",
+            "fsdp.yaml",
+            *settings(quantization="4bit"),
+            stdin=self.OLD.replace(" ", "\n"),
+            cwd=DATA,
+        )
         assert (answer["status"], answer["verdict"], answer["findings"][0]["id"]) == (1, "broken", self.RULE)
         assert answer["findings"][0]["fixes"][0]["install"] == ["bitsandbytes>=0.43.0"]
-        assert f"distributed=fsdp, from {DATA / 'fsdp.yaml'}" in answer["findings"][0]["evidence"]
+        assert "distributed=fsdp, from fsdp.yaml" in answer["findings"][0]["evidence"]
 
     def test_it_is_silent_on_the_cure(self):
         answer = judged("bitsandbytes==0.43.0 transformers==4.42.4", "--job", DATA / "fsdp.yaml", quantization="4bit")
@@ -131,7 +140,7 @@ class TestFourBitFsdp:
 @pytest.mark.parametrize(
     ("peft", "expected"),
     [
-        ("0.2.0", {"fp16-lora-evaluation": "error"}),
+        ("0.2.0", {"fp16-lora-evaluation": "warning"}),
         ("0.3.0", {}),
         ("0.4.0", {"fp16-lora-evaluation-reported": "warning"}),
     ],
@@ -183,7 +192,8 @@ def test_a_refused_version_is_one_error(mentioned, paste, facts):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_sites_rule_fires(site, encoding):
-    found = finding(judged("datasets==3.1.0", "--rules", site(encoding=encoding), nodes=4), "site-datasets")
+    folder = site(SITE_RULE.replace("/local/my cache", "cache"), encoding=encoding)  # JSON withholds a private path
+    found = finding(judged("datasets==3.1.0", "--rules", folder, nodes=4), "site-datasets")
     assert (found["severity"], found["fixes"][0]["env"]["HF_HOME"]) == ("error", None)
 
 
@@ -219,6 +229,8 @@ def test_a_sites_rule_replaces_a_shipped_one(site):
         ("[when]", '[when]\nany = [{ gpu = { capability = "old" } }]', "when.any[0].gpu.capability"),
         ("[when]", '[when]\nvariables = { HF_TOKEN = "x" }', "when.variables"),
         ('["datasets<3"]', '["--index-url=https://example.org"]', "fix[0].install"),
+        ("[[fix]]", '[[fix]]\nkeep = ["--pre"]', "fix[0].keep"),
+        ("[[fix]]", '[[fix]]\nenv_add = { "A; rm" = "x" }', "fix[0].env_add"),
         ("[[fix]]", '[[symptom]]\npattern = "("\n[[fix]]', "symptom[0].pattern"),
     ],
 )
@@ -295,4 +307,9 @@ def test_the_built_in_ids_are_those_in_the_source():
     }  # fmt: skip
     sources = (path.read_text(encoding="utf-8") for path in (ROOT / "envdoctor").rglob("*.py"))
     found = set().union(*(ids_in(ast.parse(source)) for source in sources if "Finding(" in source))
-    assert (found - kinds) | {*BETWEEN_LIBRARIES, MODEL_TYPE_UNKNOWN, "unmet-requirement-elsewhere"} == BUILT_IN
+    assert (found - kinds) | {
+        *BETWEEN_LIBRARIES,
+        MODEL_TYPE_UNKNOWN,
+        SAVED_VERDICT,
+        "unmet-requirement-elsewhere",
+    } == BUILT_IN

@@ -128,17 +128,19 @@ def _validate_pattern(symptom: Symptom, path: str) -> None:
 
 def _validate_fix(fix: RuleFix, path: str) -> None:
     # These reach a command line that people paste, so nothing may pass for an installer option.
-    with _at(f"{path}.install"):
-        for text in fix.install:
-            Requirement(text)
+    for key, requirements in {"install": fix.install, "keep": fix.keep, "rebuild": fix.rebuild}.items():
+        with _at(f"{path}.{key}"):
+            for text in requirements:
+                Requirement(text)
     with _at(f"{path}.remove"):
         for name in fix.remove:
             canonicalize_name(name, validate=True)
     with _at(f"{path}.index_url"):
         _require(fix.index_url is None or bool(re.fullmatch(r"(https?|file)://\S+", fix.index_url)), "not a URL")
-    with _at(f"{path}.env"):
-        for name in fix.env:
-            _require(name.isascii() and name.isidentifier(), f"{name!r} is not a variable name")
+    for key, variables in {"env": fix.env, "env_add": fix.env_add}.items():
+        with _at(f"{path}.{key}"):
+            for name in variables:
+                _require(name.isascii() and name.isidentifier(), f"{name!r} is not a variable name")
     for key, value in fix.set.items():
         with _at(f"{path}.set.{key}"):
             parse_fact(key, value)

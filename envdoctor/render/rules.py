@@ -5,10 +5,12 @@ from typing import TextIO
 
 import msgspec
 
+from envdoctor.advice import Adviser
+from envdoctor.diagnose.rules.findings import finding_of
 from envdoctor.knowledge.rule import Rule, Rules, When
 from envdoctor.knowledge.validation import alternatives
 from envdoctor.model.environment import Environment
-from envdoctor.model.job import spell
+from envdoctor.model.job import Job, spell
 from envdoctor.render.page import Page
 from envdoctor.render.terminal import marked, write_fixes
 
@@ -58,7 +60,8 @@ def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:
     for label, text in rows:
         if text:
             page.line(f"  {label:<7}", text)
-    write_fixes(page, rule.fix, Environment())
+    fixes = finding_of(rule_id, rule, Environment(), rule.severity, "known", []).fixes
+    write_fixes(page, Adviser(Environment(), Job(), {}).fixes(fixes), Environment())
     for source in rule.sources:
         page.line("  Source ", source)
 

@@ -13,10 +13,6 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.versions import parse_version
 
-# Those whose functions `import unsloth` replaces, or whose files it rewrites, in unsloth 2026.8 and its unsloth-zoo.
-PATCHED_BY_UNSLOTH = frozenset(
-    ("accelerate", "bitsandbytes", "peft", "torchao", "transformers", "triton", "trl", "vllm", "xformers")
-)
 _COMMIT_TAG = re.compile(r"(^|\.)(g|git)?[0-9a-f]{7,40}($|\.)")  # as in deepspeed 0.14.1+3f9c2ab
 _NVIDIA_BUILD = re.compile(r"a0\+[0-9a-f]{7}|\.nv\d\d")  # 2.1.0a0+32f93b1, 2.5.0a0+872d972e41.nv24.8
 _LAST = 10**9  # stands for the highest number in one place of a version
@@ -137,8 +133,11 @@ def _unsloth_doubts(judgement: Judgement, environment: Environment, job: Job) ->
         return  # a rule about Unsloth has allowed for its patches
     if any(clause.kind == "hardware" for clause in judgement.met):
         return  # no patch changes what a GPU can run
-    patched = [name for name in packages if name in PATCHED_BY_UNSLOTH]
-    if patched and _may_use_unsloth(environment, job):
+    if not _may_use_unsloth(environment, job):
+        return
+    from envdoctor.knowledge.api.layout import layout  # most checks need not read that table
+
+    if patched := [name for name in packages if layout().module_of(name) in layout().patched_by_unsloth]:
         yield f"Unsloth patches {' and '.join(patched)} as it is imported, and may undo this"
 
 

@@ -49,10 +49,11 @@ def forecast(rule: Rule, environment: Environment, job: Job) -> Forecast | None:
     of_use = [*_may_be_spared(rule, reached, environment, stated), *found.of_use]
     doubts = [*of_use, *found.of_version, *judgement.doubts, *reached.doubts, *found.others]
     severity = rule.severity
-    if of_use:
+    # With no job to go by, a short paste is taken to name the packages that its author uses.
+    if of_use and (job.facts or environment.packages_complete):
         severity = _ONE_STEP_LOWER[severity]
-    if found.of_version:
-        severity = _ONE_STEP_LOWER[severity]
+    if of_use and found.of_version:
+        severity = "info"
     if doubts and severity == "error":
         severity = "warning"
     return Forecast(severity, "likely" if doubts else "known", list(dict.fromkeys([*evidence, *doubts])))
