@@ -303,7 +303,7 @@ def test_the_built_in_ids_are_those_in_the_source():
     kinds = {
         "cuda-major", "cuda-missing", "cuda-runtime", "cuda-shadowed", "cuda-symbols", "cxx-abi", "hidden-copy",
         "local-file", "missing-files", "no-driver", "numpy-1", "other-python", "pip-and-conda", "system-library",
-        "torch-backend", "torch-symbols", "two-records", "driver-not-loaded",
+        "torch-backend", "torch-symbols", "two-records", "driver-not-loaded", "llama-tokenizer-misspelled",
     }  # fmt: skip
     sources = (path.read_text(encoding="utf-8") for path in (ROOT / "envdoctor").rglob("*.py"))
     found = set().union(*(ids_in(ast.parse(source)) for source in sources if "Finding(" in source))

@@ -137,7 +137,7 @@ def _validate_fix(fix: RuleFix, path: str) -> None:
             canonicalize_name(name, validate=True)
     with _at(f"{path}.index_url"):
         _require(fix.index_url is None or bool(re.fullmatch(r"(https?|file)://\S+", fix.index_url)), "not a URL")
-    for key, variables in {"env": fix.env, "env_add": fix.env_add}.items():
+    for key, variables in {"env": fix.env.keys(), "env_add": fix.env_add.keys()}.items():
         with _at(f"{path}.{key}"):
             for name in variables:
                 _require(name.isascii() and name.isidentifier(), f"{name!r} is not a variable name")
