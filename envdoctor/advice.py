@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from envdoctor.diagnose.crashes import crash_finding
 from envdoctor.knowledge.cache import NO_CACHE, Cache
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Dependency, Environment
@@ -41,7 +42,16 @@ class Adviser:
         self._proven = [cure for cure in cures if "LD_LIBRARY_PATH" in cure.env]
 
     def findings(self, findings: Iterable[Finding]) -> list[Finding]:
-        return [replace(each, fixes=self.fixes(each.fixes)) for each in findings]
+        """A fault in this step costs a finding its commands, and is reported once."""
+        safe, crashes = [], []
+        for finding in findings:
+            try:
+                fixes = self.fixes(finding.fixes)
+            except Exception as error:
+                fixes = tuple(Fix(fix.summary, set=fix.set) for fix in finding.fixes)
+                crashes.append(crash_finding("the fixes' commands", error))
+            safe.append(replace(finding, fixes=fixes))
+        return safe + crashes[:1]
 
     def fixes(self, fixes: Iterable[Fix]) -> tuple[Fix, ...]:
         """The same alternatives, each made safe. Those that come to the same change are given once."""

@@ -112,10 +112,14 @@ def test_torchcodec_beside_its_own_torch_is_not_blamed():
     assert binary_failure_finding(failure("Could not load libtorchcodec"), environment) is None
 
 
-def test_a_missing_nccl_symbol_beside_two_wheels_reinstalls_the_newer():
+def test_a_missing_nccl_symbol_beside_two_wheels_removes_the_older():
     environment = Environment(packages={"nvidia-nccl-cu12": "2.29.3", "nvidia-nccl-cu13": "2.29.7"})
     found = binary_failure_finding(failure("undefined symbol: ncclCommResume"), environment)
-    assert (found.severity, found.fixes[0].install) == ("error", ("nvidia-nccl-cu13==2.29.7",))
+    assert found.severity == "error"
+    assert commands(Adviser(environment, Job(), {}).fixes(found.fixes)[0], environment) == [
+        "python -m pip uninstall nvidia-nccl-cu12 -y",
+        "python -m pip install nvidia-nccl-cu13==2.29.7 --force-reinstall --no-deps",
+    ]
 
 
 @given(st.sampled_from(CASES), st.integers(0, 150), st.text(max_size=5), st.text(max_size=5))

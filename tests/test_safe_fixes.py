@@ -131,6 +131,7 @@ def test_no_shipped_rule_prints_a_harmful_command(kind):
     found = [finding_of(rule_id, rule, environment, "error", "known", []) for rule_id, rule in RULES.items()]
     findings = Adviser(environment, Job(), RULES).findings(found)
     assert [(each.id, harm) for each in findings for fix in each.fixes for harm in harms(fix, environment)] == []
+    assert [each.id for each in findings] == list(RULES)
     assert sum(bool(commands(fix, environment)) for each in findings for fix in each.fixes) > 400
 
 
@@ -230,6 +231,9 @@ def test_a_torch_known_only_by_its_series_is_held_as_it_is():
 def test_what_the_job_needs_is_not_removed():
     assert safe(Fix("", remove=("deepspeed",)), PYPI, distributed="deepspeed").manual
     assert not safe(Fix("", remove=("deepspeed",)), PYPI, distributed="ddp").manual
+    without = Fix("", remove=("flash-attn",), set={"attention": "sdpa"})
+    assert not safe(without, PYPI).manual
+    assert not safe(without, PYPI, attention="flash_attention_2").manual
 
 
 def test_flash_attention_is_built_again_for_a_new_torch():
@@ -273,6 +277,31 @@ def test_check_and_fix_choose_the_same_torch(torch, bounds, driver, gpus):
     assert printed.manual == (cure.refusal is not None)
     assert (tuple(map(str, cure.wanted)), cure.index_url) == (printed.install, printed.index_url)
     assert safe(printed, environment) == printed
+
+
+VERSIONS = ["2", "2.5", "2.5.*", "2.5.1", "1.13.1+cu117", "2.9.0.dev20250801+cu128", "3.1.0+x", "1!2", "unknown", ""]
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["torch", "torchvision", "xformers", "triton", "transformers", "numpy", "flash-attn", "vllm"]),
+        st.sampled_from(VERSIONS),
+    ),
+    st.sampled_from(list(ENVIRONMENTS)),
+    st.sampled_from(sorted(name for name, rule in RULES.items() if any(fix.install for fix in rule.fix))),
+)
+def test_odd_versions_give_commands_that_can_be_read(packages, kind, rule):
+    environment = replace(ENVIRONMENTS[kind], packages=packages)
+    found = finding_of(rule, RULES[rule], environment, "error", "known", [])
+    for fix in Adviser(environment, Job(), RULES).fixes(found.fixes):
+        assert all(Requirement(text).name for text in (*fix.install, *fix.keep, *fix.rebuild))
+        assert all(shlex.split(line) for line in commands(fix, environment))
+
+
+def test_a_fix_that_cannot_be_made_safe_keeps_only_its_words():
+    found = replace(from_rule(RuleFix("Mend it"), PYPI), fixes=(Fix("Mend it", ("not a requirement",)),))
+    kept, crash = Adviser(PYPI, Job(), RULES).findings([found])
+    assert (kept.fixes, crash.id) == ((Fix("Mend it"),), "check-crashed")
 
 
 def test_two_floors_for_torch_come_to_one_build():

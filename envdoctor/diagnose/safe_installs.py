@@ -16,6 +16,7 @@ from envdoctor.knowledge.extensions import BUILT_ON_INSTALL
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Dependency, Environment
 from envdoctor.model.finding import Fix
+from envdoctor.model.installs import SHARED_WHEEL
 from envdoctor.model.job import Job
 from envdoctor.model.versions import Placement, bound_at, numbers, parse_range, parse_version, place
 
@@ -82,7 +83,7 @@ def safe_install(fix: Fix, environment: Environment, job: Job, rules: Rules, dep
 
 
 def _check_removals(fix: Fix, environment: Environment, job: Job, dependencies: Sequence[Dependency]) -> None:
-    changed_job = replace(job, facts={**job.facts, **fix.set})
+    changed_job = Job.stated_by("the fix", fix.set).over(job)
     for name in map(canonicalize_name, fix.remove):
         if name in fix.packages_installed:
             continue
@@ -91,6 +92,10 @@ def _check_removals(fix: Fix, environment: Environment, job: Job, dependencies: 
         users = [each for each in _NEEDED_BY.get(name, ()) if each in environment.packages]
         users += [each.package for each in dependencies if each.needs == name]
         is_torchs = name == "triton" or name.startswith("nvidia-")
+        # The files of one of NVIDIA's twin wheels come back when the other is reinstalled.
+        twin = SHARED_WHEEL.fullmatch(name)
+        if twin and fix.reinstall and any(each.startswith(f"nvidia-{twin[1]}-") for each in fix.packages_installed):
+            is_torchs = numbers(name) == (cuda_generation(environment),)
         if is_torchs and environment.backend != "cpu" and not environment.lacks("torch"):
             users.append("torch")
         if name == "torch":
@@ -188,7 +193,8 @@ def _to_rebuild(fix: Fix, environment: Environment) -> Iterator[str]:
 def _held(fix: Fix, wanted: Mapping[str, Requirement], environment: Environment) -> Iterator[str]:
     """What the installer would otherwise move on its way."""
     if "torch" in wanted and fix.reinstall:
-        names = _UNDER_TORCH + _UNDER_COMPANIONS if len(wanted) > 1 or fix.keep else _UNDER_TORCH
+        with_others = len(wanted) > 1 or any(text.startswith(COMPANIONS) for text in fix.keep)
+        names = _UNDER_TORCH + _UNDER_COMPANIONS if with_others else _UNDER_TORCH
         free = {each.needs for each in environment.unmet_requirements if each.package == "torch"} | wanted.keys()
         if not _stays_as_it_is("torch", fix, environment):
             free |= set(_BOUNDED_BY_TORCH)

@@ -48,6 +48,18 @@ def matching_torch(environment: Environment, summary: str) -> Fix:
     return Fix(summary)
 
 
+def newest_alternative(fix: Fix, environment: Environment) -> list[Fix]:
+    """Where `matching_torch` has to go to a later series anyway, the newest for the same CUDA serves too."""
+    wanted, present = requirements_of(fix), numbers(environment.packages.get("torch", ""))[:2]
+    if "torch" not in wanted or not () < present < (needed := numbers(_bounds(wanted["torch"]))[:2]):
+        return []
+    with suppress(UnsafeFix):
+        tag = _asked_tag(fix, wanted) or ANY_CUDA
+        choice = choose_torch(environment, lambda release: numbers(release)[:2] > needed, tag=tag, newest=True)
+        return [_moving_to(choice, Fix(f"Install a newer one: {choice}"), {}, environment)]
+    return []
+
+
 def with_torch_build(fix: Fix, environment: Environment) -> Fix:
     """Left to itself an installer takes PyPI's newest torch, whatever that is built for. Raises UnsafeFix."""
     if fix.index_url and not fix.index_url.startswith(TORCH_INDEX):

@@ -64,8 +64,8 @@ def binary_failure_finding(failure: Failure, environment: Environment) -> Findin
         elif fault := next(_faults(link, environment), None):
             finding = fault_finding(_as_read(fault, environment), environment, "error", ())
             if fault.kind == "cuda-symbols":
-                twins = two_generations(environment).get(cuda_wheel_of(fault.needs[0]))
-                finding = replace(twins or finding, severity="error")
+                twins = two_generations(environment, has_failed=True).get(cuda_wheel_of(fault.needs[0]))
+                finding = twins or finding
             elif fault.kind == "torch-symbols" and not fault.package:
                 finding = replace(finding, fixes=(*finding.fixes, *_companions(environment)))
         else:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from envdoctor.diagnose.installs.binaries import fault_finding, severity_of
-from envdoctor.diagnose.installs.binary_cures import named, reinstall
+from envdoctor.diagnose.installs.binary_cures import named, names, reinstall
 from envdoctor.diagnose.torch_choice import cuda_generation
 from envdoctor.knowledge.extensions import FOR_NUMPY_2, pairing_of
 from envdoctor.knowledge.hardware import build_tagged
@@ -77,10 +77,10 @@ def _other_cuda(package: str, environment: Environment, files_read: bool) -> tup
     return ("cuda-major", evidence) if ours[:1] != theirs[:1] and not files_read else None
 
 
-def two_generations(environment: Environment) -> dict[str | None, Finding]:
+def two_generations(environment: Environment, *, has_failed: bool = False) -> dict[str | None, Finding]:
     """By the library, such as cudnn, that is installed for two releases of CUDA.
 
-    Only a note: the wheel that came last is usually torch's own, and a wrong one shows as a missing symbol.
+    A note unless the library has failed: the wheel that came last is usually torch's own, and a wrong one shows as a missing symbol.
     """
     wheels: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for name, version in environment.packages.items():
@@ -90,23 +90,27 @@ def two_generations(environment: Environment) -> dict[str | None, Finding]:
     return {
         wheel: Finding(
             id="two-cuda-generations",
-            severity="info",
+            severity="error" if has_failed else "info",
             certainty="known",
             title=f"{' and '.join(twins)} overwrite each other",
             explanation="They install the same files, so torch gets whichever came last, and removing one takes both.",
             evidence=tuple(f"{named(name, environment)} is installed" for name in twins),
-            fixes=_ways_to_keep_one(twins, environment),
+            fixes=_ways_to_keep_one(twins, environment, remove_others=has_failed),
         )
         for (wheel, _), twins in wheels.items()
         if len(twins) > 1 and wheel not in reported
     }
 
 
-def _ways_to_keep_one(twins: list[str], environment: Environment) -> tuple[Fix, ...]:
-    """None is removed: that would delete the shared files, and another package may require it."""
+def _ways_to_keep_one(twins: list[str], environment: Environment, *, remove_others: bool) -> tuple[Fix, ...]:
+    """Removing one deletes the shared files until the other is laid again, so a torch that works is spared that."""
 
     def keep(kept: str, lead: str) -> Fix:
-        return replace(reinstall(kept, environment), summary=f"{lead} {kept}, so that its files are the ones in place")
+        again = reinstall(kept, environment)
+        if not (remove_others and again.install):
+            return replace(again, summary=f"{lead} {kept}, so that its files are the ones in place")
+        others = tuple(name for twin in twins if twin != kept for name in names(twin))
+        return replace(again, summary=f"{lead} {kept} after removing {' and '.join(others)}", remove=others)
 
     if ours := next((name for name in twins if numbers(name) == (cuda_generation(environment),)), None):
         return (keep(ours, "Reinstall"),)

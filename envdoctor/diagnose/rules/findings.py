@@ -30,16 +30,21 @@ def finding_of(
         title=rule.title,
         explanation=" ".join(rule.explanation.split()),
         evidence=tuple(evidence),
-        fixes=tuple(_fix(fix, environment) for fix in rule.fix),
+        fixes=tuple(each for fix in rule.fix for each in _fixes(fix, environment)),
         sources=rule.sources,
     )
 
 
-def _fix(fix: RuleFix, environment: Environment) -> Fix:
-    if fix.matching_torch:
-        from envdoctor.diagnose.torch_fixes import matching_torch  # few checks need its tables
+def _fixes(fix: RuleFix, environment: Environment) -> list[Fix]:
+    if not fix.matching_torch:
+        return [_fix(fix, environment)]
+    from envdoctor.diagnose.torch_fixes import matching_torch, newest_alternative  # few checks need their tables
 
-        return matching_torch(environment, fix.summary)
+    nearest = matching_torch(environment, fix.summary)
+    return [nearest, *newest_alternative(nearest, environment)]
+
+
+def _fix(fix: RuleFix, environment: Environment) -> Fix:
     missing = tuple(text for text in fix.install if not _satisfied(Requirement(text), environment))
     env: dict[str, str | None] = {}
     env_add = dict(fix.env_add)
