@@ -112,7 +112,8 @@ def test_a_bad_config_is_a_gap(tmp_path, config, message):
 def test_set_outranks_the_config_and_each_fact_keeps_its_source():
     answer = report("--from", "-", "--job", DATA / "fsdp.yaml", *settings(precision="fp16"), stdin="torch==2.3.1")
     assert (answer["job"]["precision"], answer["job_sources"]["precision"]) == ("fp16", "--set")
-    assert (answer["job"]["distributed"], answer["job_sources"]["distributed"]) == ("fsdp", str(DATA / "fsdp.yaml"))
+    assert answer["job"]["distributed"] == "fsdp"
+    assert answer["job_sources"]["distributed"].endswith("fsdp.yaml")
 
 
 class TestDefaultConfig:

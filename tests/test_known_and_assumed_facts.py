@@ -179,7 +179,7 @@ def test_a_config_that_a_library_reads_for_the_script():
     write("job.yaml", LLAMAFACTORY)
     write("train.py", "from llamafactory.train.tuner import run_exp\nrun_exp()")
     stands(check(command="python train.py job.yaml"), "framework=llamafactory trainer=dpo peft=lora")
-    stands(check(command="python gone.py job.yaml"), "framework=? trainer=dpo~ peft=lora~")
+    stands(check(command="python gone.py job.yaml"), "framework=? trainer=dpo~ peft=lora~ batch_size=?")
 
 
 @pytest.mark.parametrize(
@@ -191,6 +191,7 @@ def test_a_config_that_a_library_reads_for_the_script():
         ("distributed_type: 'NO'\nnum_processes: 8", "distributed=none processes=1"),
         (AXOLOTL + "fsdp_config: {activation_checkpointing: true}", "gradient_checkpointing=?"),
         ("distributed_type: ddp\nlearning_rate: 1", "distributed=?"),
+        ("model_type: mine\nlr: 1", "model_type=?"),
         (AXOLOTL + "batch_size: 8", "gradient_accumulation=?"),
         ("base_model: m\nadapter: qlora", "framework=axolotl~ quantization=4bit~"),
         ("base_model: m\nadapter: lora\ndata_path: d.json", "framework=? quantization=? model=m~"),
@@ -272,7 +273,7 @@ SentenceTransformerTrainer(model=model)"""
         ),
         (
             "from mine import MyTrainer, MyTrainingArguments\nMyTrainer(args=MyTrainingArguments(bf16=True))",
-            "framework=? precision=bf16~ batch_size=8~",
+            "framework=? precision=bf16~ batch_size=?",
         ),
         ("class Mine(TrainingArguments):\n    bf16: bool = True\nTrainer(args=Mine())", "precision=bf16"),
         (

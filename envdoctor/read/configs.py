@@ -29,7 +29,10 @@ _DEEPSPEED = ("zero_optimization", "train_micro_batch_size_per_gpu", "fp16.enabl
 _TRANSFORMERS = ("model_name_or_path", "per_device_train_batch_size", "num_train_epochs", "use_peft")
 _MODEL = ("model_type", "architectures")
 # Scripts of all kinds have settings with these names.
-_COMMON = ("base_model", "cutoff_len", "quantization_bit", "lora_target", "learning_rate", "output_dir", "lora_r")
+_COMMON = (
+    *("base_model", "cutoff_len", "quantization_bit", "lora_target", "lora_r", "learning_rate", "lr", "output_dir"),
+    *("epochs", "num_epochs", "batch_size", "dataset", "data_path", "train_file"),
+)
 
 
 def kind_of(entries: Entries) -> str | None:
@@ -56,7 +59,7 @@ def kind_of(entries: Entries) -> str | None:
         return "deepspeed"
     if count(_TRANSFORMERS):
         return "transformers"
-    if count(_COMMON) and "architectures" not in entries:
+    if count(_COMMON) and not count(("architectures", "transformers_version")):
         return OWN
     return "model" if count(_MODEL) else None
 

@@ -149,7 +149,11 @@ def _read_framework(
     statement = _read(TRAINERS[dialect], _as_guesses(entries) if assumed else entries, files, references)
     # Flags alone do not prove that the package is used: they may be those of a copy of its scripts.
     named_by = launch.source if launch and launch.dialect else next((e.source for e in inputs.config.values()), None)
-    if dialect in _FRAMEWORKS and named_by and not (assumed and (launch or files.scripts)):
+    # A program of the user's own may spell its settings like a framework, and have other defaults.
+    borrowed = assumed and bool(launch or files.scripts)
+    if borrowed:
+        _note_own_config(inputs.config, files)
+    elif dialect in _FRAMEWORKS and named_by:
         statement.job = Job.stated_by(named_by, {"framework": dialect}, assumed=assumed).over(statement.job)
     program = word(entries.get("@framework")) or dialect
     if dialect == "llamafactory" and llamafactory.is_v1(entries):
@@ -157,7 +161,7 @@ def _read_framework(
     # TRL's commands for its other trainers have defaults of their own.
     unsure = assumed or word(entries.get("@trainer")) not in ("", "sft", "dpo", "grpo", "rm")
     exports = dialect == "llamafactory" and "export_dir" in entries
-    defaults = Defaults(program, unsure) if inputs.complete and not exports else None
+    defaults = Defaults(program, unsure) if inputs.complete and not (exports or borrowed) else None
     return TrainerSettings(statement, defaults, understood=not assumed)
 
 

@@ -193,5 +193,5 @@ def _name_defaults(script: Gatherer, arguments: LibraryClass, trainer: Trainer |
         library = "transformers"
     # TRL's other configs each have defaults of their own, and the oldest are no TrainingArguments at all.
     unsure = not arguments.library or (library == "trl" and arguments.kind == OTHER)
-    if arguments.library or trainer:
+    if arguments.library or (trainer and trainer.library):
         script.put("@defaults", library, assumed=unsure)
