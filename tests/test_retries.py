@@ -4,7 +4,7 @@ import shutil
 import textwrap
 
 import pytest
-from helpers import finding, only, problems, report, settings, statuses
+from helpers import finding, only, problems, report, run, settings, statuses
 
 slow = pytest.mark.slow
 A100 = "NVIDIA A100,8,0,40960,0,0"
@@ -34,13 +34,13 @@ sys.modules["envdoctor_probes.device"] = types.SimpleNamespace(run=device)
 
 @pytest.fixture
 def rehearsal(small, tmp_path):
-    def check(code, *more, device="", **variables):
+    def check(code, *more, device="", ask=report, **variables):
         (tmp_path / "counter").write_text("")
         body = textwrap.indent(textwrap.dedent(code), "    ")
         code = STAND_INS.format(counter=str(tmp_path / "counter"), code=body, device=device)
         (small.venv.site / "stand_ins.py").write_text(code)
         (small.venv.site / "stand_ins.pth").write_text("import stand_ins\n")
-        return report("--python", small.venv.python, *only("job"), "--no-cache", *more, **variables)
+        return ask("--python", small.venv.python, *only("job"), "--no-cache", *more, **variables)
 
     return check
 
@@ -103,9 +103,8 @@ def test_the_library_path_that_is_printed_was_tried_and_keeps_the_driver(rehears
     path = os.environ.get("LD_LIBRARY_PATH", "")
     if {str(module)!r} in path or {str(driver)!r} not in path: raise OSError("libodd.so.3 is unwell")
     """
-    answer = rehearsal(code, LD_LIBRARY_PATH=f"{module}:{driver}:{mpi}")
-    (fix,) = finding(answer, "cause-found-by-experiment")["fixes"]
-    assert [entry.rpartition("/")[2] for entry in fix["env"]["LD_LIBRARY_PATH"].split(":")] == ["driver", "mpi"]
+    text = rehearsal(code, ask=run, LD_LIBRARY_PATH=f"{module}:{driver}:{mpi}").stdout
+    assert f"export LD_LIBRARY_PATH={driver}:{mpi}\n" in text
 
 
 def test_hiding_a_library_that_the_job_needs_is_no_cure(small, tmp_path):

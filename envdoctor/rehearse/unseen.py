@@ -35,14 +35,13 @@ def check_unseen_variables(
     environment: Environment, job: Job, launch: "Launch | None", scripts: Iterable[ast.Module], *, probed: bool
 ) -> tuple[list[Finding], list[str]]:
     """Findings and gaps for a job on this machine. Its launch and its scripts may set variables of their own."""
-    own = launch.variables if launch else {}
-    variables = {**os.environ, **own}
+    variables: Mapping[str, str] = launch.variables if launch else os.environ
     watched = {name for name in (_GLOO, _NCCL, *CACHE_FOLDERS) if variables.get(name)}
     # The shell computes these, or the script may set them itself.
     unknown = {name for name in watched if "$" in variables[name]}
     mentioned = _words_of(scripts) if watched else set()
     unknown |= watched & mentioned
-    scheduled = bool(launch and "srun" in launch.wrappers) or any(name.startswith("SLURM_") for name in own)
+    scheduled = launch is not None and not {"sbatch", "srun", "qsub"}.isdisjoint(launch.wrappers)
 
     findings: list[Finding] = []
     gaps: list[str] = []
