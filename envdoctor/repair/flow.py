@@ -68,7 +68,9 @@ class Repairer:
     def plan(self, progress: Progress) -> Repair:
         repair = self._planned(progress)
         plan, environment = repair.plan, repair.report.environment
-        adviser = Adviser(environment, job_of(repair.report), self._rules, here=bool(self._python))
+        adviser = Adviser(
+            environment, job_of(repair.report), self._rules, here=bool(self._python), probes=repair.report.probes
+        )
         if plan.changes and not (plan.resolved and environment.packages_complete):
             again = any(change.is_reinstall for change in plan.changes)
             fix = Fix("Carry out the plan", plan.install, plan.remove, reinstall=again, index_url=plan.index_url)
