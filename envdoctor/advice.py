@@ -88,11 +88,17 @@ class Adviser:
         if asks_for_cuda_in_vain(fix, self._environment):
             return Fix(NEEDS_A_GPU)
         try:
-            return safe_install(fix, self._environment, self._job, self._rules, self._dependencies)
+            return safe_install(fix, self._environment, self._job, self._dependencies, lambda: self._transformers_limit)
         except UnsafeFix as reason:
             ranges = ", ".join(text for text in fix.install if set(text) & set("<=>"))
             summary = f"{fix.summary} ({ranges})" if ranges and ranges not in fix.summary else fix.summary
             return replace(fix, summary=f"{summary}. {reason}", manual=True)
+
+    @cached_property
+    def _transformers_limit(self) -> str | None:
+        from envdoctor.diagnose.safe_installs import first_transformers_to_refuse
+
+        return first_transformers_to_refuse(self._environment.packages.get("torch", ""), self._rules)
 
     @cached_property
     def _safe_values(self) -> dict[str, str]:

@@ -169,7 +169,7 @@ def test_no_shipped_rule_prints_a_harmful_command(kind):
         (Fix("", ("numpy",), reinstall=True), "PyPI", "install numpy==1.26.4 --force-reinstall --no-deps"),
         (Fix("", ("accelerate",), upgrade=True), "NGC", "install accelerate torch==2.6.0a0 --upgrade"),
         (Fix("Upgrade to the newest", ("accelerate",)), "conda", "install accelerate torch==2.5.1"),
-        (Fix("", ("transformers",)), "PyPI", "install transformers 'transformers<5.20' --upgrade"),
+        (Fix("", ("transformers",)), "PyPI", "install transformers 'transformers<5.19' --upgrade"),
         (
             Fix("", ("huggingface-hub",), upgrade=True),
             "PyPI",
@@ -179,7 +179,7 @@ def test_no_shipped_rule_prints_a_harmful_command(kind):
         (
             Fix("", ("peft>=0.12", "trl>=0.9")),
             "short paste",
-            "install 'peft>=0.12' 'trl>=0.9' torch==2.4.1 'transformers<5.15'",
+            "install 'peft>=0.12' 'trl>=0.9' torch==2.4.1 'transformers<5.14'",
         ),
     ],
 )

@@ -3,6 +3,7 @@
 import pytest
 from installed import summary
 
+from envdoctor.diagnose.installs.usage import why_loaded
 from envdoctor.diagnose.machine.health import health_findings
 from envdoctor.diagnose.requirements import requirement_findings
 from envdoctor.model.environment import Environment, TorchBuild, UnmetRequirement
@@ -80,3 +81,21 @@ def test_a_fabric_state_gives_way_to_a_gpu_that_worked(status, severity):
     environment = Environment(health=NodeHealth(gpus=(GpuHealth(index=0, fabric="in progress"),)))
     (found,) = health_findings(environment, Job(), [ProbeResult(name="device", status=status, device="cuda:0")])
     assert found.severity == severity
+
+
+@pytest.mark.parametrize(
+    ("package", "pins", "facts", "loaded"),
+    [
+        ("bitsandbytes", "peft==0.14.0", {"peft": "lora"}, True),
+        ("bitsandbytes", "peft==0.14.0", {"precision": "bf16"}, False),
+        ("bitsandbytes", "peft==0.10.0", {"precision": "bf16"}, True),
+        ("torchao", "transformers==4.49.0 torchao==0.9.0", {}, False),
+        ("torchao", "transformers==4.52.4 torchao==0.9.0", {}, True),
+        ("torchao", "transformers==5.2.0 torchao==0.9.0", {}, False),
+        ("deepspeed", "transformers==4.40.2", {}, False),
+        ("deepspeed", "transformers==4.41.0", {}, True),
+    ],
+)
+def test_what_is_imported_for_being_installed(package, pins, facts, loaded):
+    environment = Environment(packages=dict(pin.split("==") for pin in pins.split()))
+    assert bool(why_loaded(package, environment, Job.stated_by("--set", facts))) == loaded

@@ -1,7 +1,7 @@
 """Rewrites a fix that changes packages, so that its command leaves the rest of the environment working."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -54,8 +54,14 @@ _TRANSFORMERS_CEILING = re.compile(r"transformers<([1-9]\d*(?:\.\d+)*)")
 _NEWEST = "9999"
 
 
-def safe_install(fix: Fix, environment: Environment, job: Job, rules: Rules, dependencies: Sequence[Dependency]) -> Fix:
-    """Raises UnsafeFix where no command is safe."""
+def safe_install(
+    fix: Fix,
+    environment: Environment,
+    job: Job,
+    dependencies: Sequence[Dependency],
+    transformers_limit: Callable[[], str | None],
+) -> Fix:
+    """Raises UnsafeFix where no command is safe. `transformers_limit` gives `first_transformers_to_refuse`."""
     _check_removals(fix, environment, job, dependencies)
     if not fix.install:
         return fix
@@ -74,7 +80,7 @@ def safe_install(fix: Fix, environment: Environment, job: Job, rules: Rules, dep
     held = [
         *_held(fix, wanted, environment),
         *_declared_ceilings(fix, wanted, environment, dependencies),
-        *_transformers_ceiling(wanted, environment, rules),
+        *_transformers_ceiling(wanted, environment, transformers_limit),
     ]
     if fix.upgrade:  # pip's --upgrade would take each of these as far as its ceiling
         named = {text: Requirement(text).name for text in held}
@@ -237,13 +243,15 @@ def _overlap(one: str, other: str) -> bool:
     return any(both.contains(each, prereleases=True) for each in ("0", *bounds, *above) if parse_version(each))
 
 
-def _transformers_ceiling(wanted: Mapping[str, Requirement], environment: Environment, rules: Rules) -> Iterator[str]:
+def _transformers_ceiling(
+    wanted: Mapping[str, Requirement], environment: Environment, limit: Callable[[], str | None]
+) -> Iterator[str]:
     """transformers gives up old releases of torch without declaring it, so only the rules know how far it may go."""
     torch, version = environment.packages.get("torch"), environment.packages.get("transformers")
     if not torch or "torch" in wanted or not any(map(_MAY_BRING_TRANSFORMERS.fullmatch, wanted)):
         return
     bounds = wanted["transformers"].specifier if "transformers" in wanted else None
-    ceiling = _first_transformers_to_refuse(torch, rules)
+    ceiling = limit()
     if ceiling is None or place(version, f">={ceiling}") is Placement.INSIDE:
         return
     if not _overlap(str(bounds or ""), f"<{ceiling}"):
@@ -252,7 +260,7 @@ def _transformers_ceiling(wanted: Mapping[str, Requirement], environment: Enviro
         yield f"transformers<{ceiling}"
 
 
-def _first_transformers_to_refuse(torch: str, rules: Rules) -> str | None:
+def first_transformers_to_refuse(torch: str, rules: Rules) -> str | None:
     """From the newest release down, by the fixes of the errors that the two libraries alone raise."""
     lowest, release = None, _NEWEST
     while True:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from envdoctor.knowledge.hardware import DRIVER_FLOORS
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Fix
 from envdoctor.model.versions import numbers
 
 
@@ -45,9 +44,3 @@ def has_kernels(architectures: Iterable[str], capability: str) -> bool:
             if serves:
                 return True
     return False
-
-
-def matching_torch(environment: Environment, summary: str) -> Fix:
-    from envdoctor.diagnose import torch_fixes
-
-    return torch_fixes.matching_torch(environment, summary)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from envdoctor.model.environment import Environment
+from envdoctor.model.environment import TRAINER, Environment
 from envdoctor.model.finding import Severity
 from envdoctor.model.job import Job, spell
 from envdoctor.model.versions import Placement, place
@@ -16,7 +16,8 @@ _ON_SIGHT = {
     "pillow": "*",
     "scipy": ">=4.46",
     "scikit-learn": "<5.21",
-    "torchao": ">=4.45",
+    "torchao": ">=4.45,!=4.47.*,!=4.48.*,!=4.49.*,!=4.50.*",  # from 5.0, only torchao 0.15 and later
+    "deepspeed": ">=4.41",  # as Trainer unwraps its model
     "apex": "<4.53",
     "flash-attn": ">=4.34,<4.54",  # only where torch sees a GPU
 }
@@ -57,17 +58,33 @@ def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
         return f"the job imports {package}" if package in environment.imported else None
     if package in _ALWAYS or (package in _WITH_DATASETS and "datasets" in environment.packages):
         return f"a fine-tune imports {package}"
-    has_peft = "peft" in environment.packages and environment.job_imports("peft")
-    if package == "bitsandbytes" and has_peft and job.facts.get("peft") != "none":
+    if package == "bitsandbytes" and _peft_loads_bitsandbytes(environment, job):
         return "peft imports bitsandbytes whenever it is installed"
     transformers = environment.packages.get("transformers") if environment.job_imports("transformers") else None
     if package == "flash-attn" and (environment.backend == "cpu" or environment.gpus == ()):
         return None
     if package == "torchvision" and environment.lacks("pillow"):
         return None
+    old_torchao = place(environment.packages.get("torchao"), "<0.15") is Placement.INSIDE
+    if package == "torchao" and old_torchao and place(transformers, ">=5") is Placement.INSIDE:
+        return None
+    if package == "deepspeed" and not environment.job_imports(TRAINER):
+        return None
     if transformers and package in _ON_SIGHT and place(transformers, _ON_SIGHT[package]) is Placement.INSIDE:
         return f"transformers {transformers} imports {package} whenever it is installed"
     return None
+
+
+def _peft_loads_bitsandbytes(environment: Environment, job: Job) -> bool:
+    """Before 0.11 it does so as it is imported, and later as it adds an adapter."""
+    version, method = environment.packages.get("peft"), job.facts.get("peft")
+    if version is None or method == "none" or not environment.job_imports("peft"):
+        return False
+    return method is not None or place(version, "<0.11") is Placement.INSIDE or not _is_described(environment, job)
+
+
+def _is_described(environment: Environment, job: Job) -> bool:
+    return bool(job.without_assumptions().facts or environment.not_imported or environment.maybe_imported)
 
 
 def consequence(breaks: Iterable[str], environment: Environment, job: Job) -> tuple[Severity, str]:
@@ -78,5 +95,4 @@ def consequence(breaks: Iterable[str], environment: Environment, job: Job) -> tu
 
 def severity_if_unused(environment: Environment, job: Job) -> Severity:
     """For a fault in what the job is not known to use. With no job to go by, any package may be the one it needs."""
-    is_described = job.without_assumptions().facts or environment.not_imported or environment.maybe_imported
-    return "info" if is_described else "warning"
+    return "info" if _is_described(environment, job) else "warning"
