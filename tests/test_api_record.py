@@ -258,7 +258,7 @@ def traceback(file, message):
         (
             "torch==2.0.1 transformers==4.50.3",
             "AttributeError: module 'torch' has no attribute 'compiler'",
-            ["torch==2.1.2", "transformers<4.50.0"],
+            ["torch==2.1.2+cu118", "transformers<4.50.0"],
         ),
         (
             "accelerate==1.10.0",

@@ -10,11 +10,14 @@ from helpers import problems, report
 from hypothesis import given
 from hypothesis import strategies as st
 from installed import findings, gather, install, library, loads, summary
+from msgspec.structs import replace
 from stacks import stack
 
+from envdoctor.advice import Adviser
 from envdoctor.collect.elf import Elf
 from envdoctor.model.environment import Environment, Gpu, TorchBuild
 from envdoctor.model.installs import Toolchain
+from envdoctor.model.job import Job
 
 pytestmark = pytest.mark.usefixtures("compiler")
 EMPTY, ZEROS = "_ZN2at5emptyEv", "_ZN2at5zerosEv"
@@ -127,6 +130,25 @@ def test_the_library_path_beats_a_runpath_and_not_an_rpath(venv, tmp_path, monke
     environment = gather(venv)
     assert summary(environment) == expected
     assert [each.fixes[0].env for each in findings(environment)] == [{"LD_LIBRARY_PATH": None}] * len(expected)
+
+
+@pytest.mark.parametrize("place", ["apart", "beside the driver", "preloaded"])
+def test_after_the_cure_the_linker_finds_torchs_library_and_the_driver(venv, tmp_path, monkeypatch, place):
+    torch = add_cuda_torch(venv, rpath=None, runpath=f"$ORIGIN:{ORIGIN}") / "libtorch_python.so"
+    library(tmp_path / "driver/libcuda.so.1")
+    stranger = library(tmp_path / ("driver" if place == "beside the driver" else "cuda") / "libnccl.so.2")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "driver"), prepend=os.pathsep)
+    if place == "preloaded":
+        monkeypatch.setenv("LD_PRELOAD", f"libm.so.6:{stranger}")
+    else:
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(stranger.parent), prepend=os.pathsep)
+    assert not loads(torch)
+    environment = replace(gather(venv), interpreter=str(venv.python))
+    (found,) = Adviser(environment, Job(), {}, here=True).findings(findings(environment))
+    ((name, value),) = found.fixes[0].env.items()
+    monkeypatch.setenv(name, value)
+    assert loads(torch, "libcuda.so.1")
+    assert os.environ.get("LD_PRELOAD", "libm.so.6") == "libm.so.6"
 
 
 def test_what_torch_preloads_is_safe_from_the_library_path(venv, tmp_path, monkeypatch):

@@ -154,7 +154,7 @@ class TestDeclaredRequirements:
 
     def test_a_rule_that_cures_the_same_package_absorbs_it(self, venv):
         venv.add_torch("2.3.1+cpu").add("peft", "0.11.1")
-        venv.add("trl", "0.12.0", "peft>=0.13")
+        venv.add("accelerate", "1.0.1", "peft>=0.13")
         job = settings(peft="lora", precision="fp16", weights_dtype="fp16")
         assert problems(venv.report(*job)) == {"fp16-adapter-gradients": "error"}
         assert finding(venv.report(*job), "fp16-adapter-gradients")["also"] == ["unmet-requirement"]
