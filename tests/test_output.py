@@ -90,9 +90,9 @@ def test_the_fixed_json_keys(old_peft):
 
 
 def test_fail_on_warning():
-    arguments = ["--from", "-", *settings(peft="lora", precision="fp16")]
+    paste = "torch==2.6.0\ntorchaudio==2.4.1\n"
     levels = ("error", "warning", "incomplete")
-    assert [report(*arguments, "--fail-on", level, stdin="peft==0.4.0")["status"] for level in levels] == [0, 1, 1]
+    assert [report("--from", "-", "--fail-on", level, stdin=paste)["status"] for level in levels] == [0, 1, 1]
 
 
 def test_the_python_function(old_peft, capfd):
