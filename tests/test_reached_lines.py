@@ -73,6 +73,11 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
+def freeze_of_torch_alone():
+    listed = ["filelock", "typing-extensions", "sympy", "networkx", "jinja2", "fsspec", "mpmath", "markupsafe"]
+    return "torch==2.9.0\n" + "\n".join(f"{each}==2.0" for each in listed)
+
+
 def found(command=(), **options):
     report = envdoctor.check(from_="freeze.txt", command=command, **options)
     ids = ("name-missing", "keyword-unknown", "dependency-missing")
@@ -160,6 +165,13 @@ def test_a_notebooks_cells(project, cells, expected):
     assert severities(job=notebook(project / "a.ipynb", *cells)) == [expected]
 
 
+@pytest.mark.parametrize(("first", "verdict"), [("!pip install -q bitsandbytes", "incomplete"), ("", "broken")])
+def test_a_package_that_the_notebook_installs_is_not_missing(project, first, verdict):
+    (project / "freeze.txt").write_text(freeze_of_torch_alone())
+    cells = first, "import bitsandbytes"
+    assert envdoctor.check(from_="freeze.txt", job=notebook(project / "a.ipynb", *cells)).verdict == verdict
+
+
 def test_a_notebooks_line_is_given_by_its_cell(project):
     (finding,) = found(job=notebook(project / "a.ipynb", "import os\nimport sys", f"import re\n{GONE}", TRAINS))
     assert "at a.ipynb, cell 3, line 2" in finding.evidence
@@ -214,18 +226,6 @@ def test_an_own_module_with_a_librarys_name_is_not_that_library(project, file, f
 
 @pytest.mark.parametrize(("name", "expected"), [("fused_rope", []), ("get_kernel", ["error"])])
 def test_a_name_that_the_absent_library_never_had_is_of_an_own_module(project, name, expected):
-    listed = [
-        "filelock",
-        "typing-extensions",
-        "sympy",
-        "networkx",
-        "jinja2",
-        "fsspec",
-        "mpmath",
-        "markupsafe",
-        "numpy",
-        "packaging",
-    ]
-    (project / "freeze.txt").write_text("torch==2.9.0\n" + "\n".join(f"{each}==2.0" for each in listed))
+    (project / "freeze.txt").write_text(freeze_of_torch_alone())
     (project / "train.py").write_text(f"from kernels import {name}")
     assert severities(job="train.py") == expected

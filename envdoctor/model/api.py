@@ -22,6 +22,7 @@ ANY_PACKAGE = "*"
 ANY_KEYWORD = "**"
 STARS = "*"  # the entry whose targets are the modules of `from ... import *`
 DYNAMIC = "__getattr__"  # a module or class with this entry has names that its source does not show
+OPAQUE = "<opaque>"  # a module with this entry is compiled or passes on another's names, so it may have any
 
 
 class Offer(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

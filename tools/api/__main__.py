@@ -21,7 +21,18 @@ from tools.api.merging import Pruner, Record, write
 from tools.api.reading import Facts, Reader
 
 ROOT = Path(__file__).parents[2]
-_READERS = ("expressions", "fallbacks", "idioms", "library", "scope", "source", "statements", "surface", "values")
+_READERS = (
+    "beyond_stubs",
+    "expressions",
+    "fallbacks",
+    "idioms",
+    "library",
+    "scope",
+    "source",
+    "statements",
+    "surface",
+    "values",
+)
 _SINCE = "2022-06"  # so that what was current at the start of 2023 is covered
 _IN_FULL = ("trl", "peft", "transformers", "accelerate", "datasets", "bitsandbytes", "huggingface_hub", "tokenizers")
 # Only as far as those before them use them, so the order matters.
@@ -72,9 +83,8 @@ def _digest(wanted: Sequence[Step] | None) -> str:
     code = [ROOT / "envdoctor/collect/api" / f"{name}.py" for name in _READERS]
     code += [ROOT / "envdoctor/knowledge/api/names.py", ROOT / "tools/api/reading.py"]
     trees = [ast.dump(ast.parse(path.read_bytes())) for path in code]
-    settings = msgspec.structs.replace(  # these play no part in reading
-        layout(), renamed={}, only_in={}, usual=frozenset(), own_settings={}, patched_by_unsloth=frozenset()
-    )
+    table = layout()
+    settings = [table.followed, table.tested, table.distributions, table.instances, table.flags, table.entry]
     return hashlib.sha256(msgspec.json.encode([trees, settings, wanted], order="sorted")).hexdigest()[:16]
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tarfile
 import zipfile
 from collections.abc import Iterator
@@ -15,7 +16,6 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 _KEPT_WHOLE = 30 * 2**20  # of a larger wheel only the source is fetched, by ranges
-_BINARY = (".so", ".pyd")
 _SECONDS = 180
 
 
@@ -43,10 +43,15 @@ def published(index: str, name: str, since: str) -> list[Published]:
     return sorted(best.values())
 
 
-def _preference(file: dict[str, Any]) -> tuple[bool, bool, int]:
-    """Linux wheels first: the others' metadata, and a few of their modules, differ."""
+def _preference(file: dict[str, Any]) -> tuple[bool, bool, int, int]:
+    """Linux wheels first: the others' metadata, and a few of their modules, differ.
+
+    Then those for the oldest Python, since NumPy leaves modules out for the newer ones.
+    """
     name = file["filename"]
-    return not name.endswith(".whl"), not name.endswith(("any.whl", "x86_64.whl")) or "macosx" in name, file["size"]
+    is_for_linux = name.endswith(("any.whl", "x86_64.whl")) and "macosx" not in name
+    python = int(match[1]) if (match := re.search(r"-cp3(\d+)-", name)) else 99
+    return not name.endswith(".whl"), not is_for_linux, python, file["size"]
 
 
 def _version(filename: str) -> Version | None:
@@ -57,7 +62,7 @@ def _version(filename: str) -> Version | None:
 
 
 def archive(release: Published, folder: Path) -> Path:
-    """A zip file with the release's source, its metadata, and at least the names of its compiled modules."""
+    """A zip file with the release's source, its metadata, and at least the names of its other files."""
     path = folder / f"{release.version}.zip"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -77,7 +82,7 @@ def _of_wheel(release: Published) -> Iterator[tuple[str, bytes]]:
         for member in sorted(wheel.infolist(), key=lambda each: each.header_offset):
             if member.filename.endswith((".py", ".pyi", ".dist-info/METADATA")):
                 yield member.filename, wheel.read(member)
-            elif member.filename.endswith(_BINARY):
+            else:
                 yield member.filename, b""
 
 

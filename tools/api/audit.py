@@ -7,6 +7,7 @@ import argparse
 import datetime
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ from tools.api.archives import published
 from tools.api.claims import claims
 
 _WITNESS, _QUICK_START = Path(__file__).with_name("witness.py"), Path(__file__).parents[1] / "quick_start.py"
+_NEED_CUDA = ("torch", "torchvision", "vllm")  # a release takes gigabytes, so these are tried only by name or --python
 _SECONDS = 3600
 _VARIABLES = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "PATH": os.defpath}
 # What a library's modules import without requiring it. Old accelerate needs pkg_resources.
@@ -34,6 +36,7 @@ _BESIDE = {
     "datasets": ("pillow",),
     "diffusers": ("transformers", "accelerate"),
     "liger_kernel": ("transformers", "numpy"),
+    "triton": ("numpy",),
     "safetensors": ("numpy",),
     "torchao": ("numpy", "packaging"),
     "transformers": ("accelerate", "pillow", "protobuf", "scipy", "sentencepiece"),
@@ -86,11 +89,15 @@ def _releases(wanted: list[str], count: int, python: Path | None) -> Iterator[tu
         known = history(library)
         assert known is not None
         if python:
-            version = installed.get(layout().distribution_of(library), "")
-            yield from [(library, version)] if len(known.positions(version)) == 1 else []
+            if (version := installed.get(layout().distribution_of(library), "")) in known.index.releases:
+                yield library, version
+            elif version:
+                print(f"{library} {version}: not on record")
+        elif version and version not in known.index.releases:
+            print(f"{library} {version}: not on record")
         elif version:
             yield library, version
-        elif library not in ("torch", "torchvision"):  # each release of them takes gigabytes
+        elif library not in _NEED_CUDA:
             releases = [each for each in known.index.releases if each not in known.index.yanked]
             positions = {len(releases) - 1 - step * len(releases) // count for step in range(count)}
             yield from ((library, releases[at]) for at in sorted(positions))
@@ -129,7 +136,8 @@ def _untried(made: list[str], results: Path) -> list[str]:
 def _packages(python: Path) -> dict[str, str]:
     code = "import importlib.metadata as m, json; print(json.dumps([(d.name, d.version) for d in m.distributions()]))"
     listed = json.loads(subprocess.run([python, "-I", "-c", code], capture_output=True, check=True).stdout)
-    return {canonicalize_name(name): version for name, version in reversed(listed)}
+    # conda-forge marks its builds of a release with .post or a local version.
+    return {canonicalize_name(name): re.sub(r"(\.post|\+).*", "", version) for name, version in reversed(listed)}
 
 
 def _install(library: str, version: str, index: str, home: Path) -> Path:

@@ -6,7 +6,7 @@ from functools import cache
 from envdoctor.knowledge.api.catalogue import History, history
 from envdoctor.knowledge.api.layout import FATAL_TO_A_LOADER, LOADER, layout
 from envdoctor.knowledge.api.recorded import recorded_stack
-from envdoctor.model.api import ANY_KEYWORD, STARS, Step
+from envdoctor.model.api import ANY_KEYWORD, STARS, Step, StepKind
 from envdoctor.model.environment import Environment
 
 
@@ -15,24 +15,28 @@ def claims(library: str, packages: dict[str, str]) -> Iterator[str]:
     known = history(library)
     assert known is not None and known.positions(packages[layout().distribution_of(library)])
     stack = recorded_stack(Environment(packages=packages), {})
+
+    def lacks(kind: StepKind, path: str, keyword: str = "", *, seen: bool = False) -> bool:
+        missing = stack.failure(Step(kind, path, keyword=keyword, seen=seen))
+        return missing is not None and missing.knowable
+
     for module in known.index.modules:
         if module.endswith("__main__") or not all(part.isidentifier() for part in module.split(".")):
             continue
-        if stack.failure(Step("module", module)):
+        if lacks("module", module):
             yield f"module {module}"
             continue
         for name, keywords in _ever_in(known, module).items():
             path, owner = f"{module}.{name}", f"{module}.{name}".rpartition(".")[0]
             if "." in name and stack.failure(Step("import", owner)):
                 continue
-            if stack.failure(Step("import", path)):
+            if lacks("import", path):
                 yield f"member {path}" if "." in name else f"name {path}"
             else:
                 callee = path.removesuffix(".__init__")
-                refused = (each for each in keywords if stack.failure(Step("keyword", callee, keyword=each)))
-                yield from (f"keyword {callee} {each}" for each in refused)
+                yield from (f"keyword {callee} {each}" for each in keywords if lacks("keyword", callee, each))
     for keyword in FATAL_TO_A_LOADER if library == "transformers" else ():
-        if stack.failure(Step("keyword", LOADER, keyword=keyword, seen=True)):
+        if lacks("keyword", LOADER, keyword, seen=True):
             yield f"loader {LOADER} {keyword}"
 
 

@@ -48,9 +48,8 @@ class _Archive:
         return self._names.get(folder, frozenset())
 
     def packages_below(self, top: str) -> set[str]:
-        """Python imports any folder, even one that holds only data."""
-        folders = (folder.split("/") for folder in self._names)
-        return {".".join(parts) for parts in folders if parts[0] == top and all(map(str.isidentifier, parts))}
+        """Python imports any folder, even one that holds only data. Deeper ones, as of C headers, are left out."""
+        return {f"{top}.{name}" for name in self.names(top) if name.isidentifier() and self.names(f"{top}/{name}")}
 
     def read(self, path: str) -> bytes:
         return self.zip.read(path)
@@ -120,11 +119,12 @@ class _Watched(dict[str, Offer]):
         return super().get(name, default)
 
     def in_brief(self) -> dict[str, Offer]:
+        """The rest are bare names, of which nothing can be asked. A class that was asked for keeps its members."""
         asked = self.asked
         return {
             name: offer if name in asked else Offer()
             for name, offer in self.items()
-            if name in asked or "." not in name
+            if "." not in name or name.partition(".")[0] in asked
         }
 
 
@@ -137,6 +137,9 @@ class _Watching:
     def surface(self, module: str) -> Surface | None:
         if module not in self.surfaces and (surface := self._library.surface(module)) is not None:
             self.surfaces[module] = _Watched(surface)
+            for star in surface.get(STARS, Offer()).targets:  # a module's names are not whole without these
+                if top(star) == top(module) and self.has_module(star):
+                    self.surface(star)
         return self.surfaces.get(module)
 
 

@@ -35,12 +35,12 @@ class Fallbacks:
 
     def loader_keywords(self) -> list[str]:
         """Those that a model's `from_pretrained` hands on to its config, which takes them out."""
-        from_dict = _FROM_DICT.search(self._text("transformers.configuration_utils"))
+        from_dict = _FROM_DICT.search(self._source.text("transformers.configuration_utils"))
         return re.findall(r'kwargs\.pop\("(\w+)', from_dict[1]) if from_dict else []
 
     @cached_property
     def _lazy_module(self) -> str:
-        return self._text("transformers.utils.import_utils").partition("\nclass _LazyModule")[2]
+        return self._source.text("transformers.utils.import_utils").partition("\nclass _LazyModule")[2]
 
     @cached_property
     def _fast_kinds(self) -> tuple[str, ...]:
@@ -50,10 +50,6 @@ class Fallbacks:
     def _converters(self) -> dict[str, list[str]]:
         tokenizers = defaultdict(list)
         if "SLOW_TO_FAST_CONVERTERS" in self._lazy_module:
-            for tokenizer, converter in _CONVERTER.findall(self._text("transformers.convert_slow_tokenizer")):
+            for tokenizer, converter in _CONVERTER.findall(self._source.text("transformers.convert_slow_tokenizer")):
                 tokenizers[converter].append(tokenizer)
         return tokenizers
-
-    def _text(self, module: str) -> str:
-        path = self._source.file(module)
-        return self._source.files.read(path).decode(errors="replace").replace("\r\n", "\n") if path else ""

@@ -39,6 +39,7 @@ def with_job_imports(
     may_load = table.loaded_by(possible | sure, surely=False) if complete else libraries
     return replace(
         environment,
+        script_imports=_installed(map(top, certain), environment),
         not_imported=_installed(libraries - may_load, environment),
         maybe_imported=_installed(libraries & may_load - loaded, environment),
     )

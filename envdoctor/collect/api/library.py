@@ -3,9 +3,11 @@
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
+from envdoctor.collect.api.beyond_stubs import numpy_names, torch_names
 from envdoctor.collect.api.expressions import SELF_CLASS, evaluate
 from envdoctor.collect.api.fallbacks import Fallbacks
 from envdoctor.collect.api.scope import Outcome, Scope
@@ -16,10 +18,11 @@ from envdoctor.collect.api.values import UNKNOWN, Instance, Named, Value, either
 from envdoctor.knowledge.api import names
 from envdoctor.knowledge.api.layout import LOADER, layout
 from envdoctor.knowledge.api.names import Answer, Found
-from envdoctor.model.api import DYNAMIC, STARS, Offer, Step, Surface
+from envdoctor.model.api import DYNAMIC, OPAQUE, STARS, Offer, Step, Surface
 
 _TESTS_WHAT_IS_INSTALLED = re.compile(r"_?(?:is_|has_|check_|get_\w+_version$)\w*|\w+_available")
 _EXPORTED = re.compile(rb"^__all__ \+?= \[([^\]]*)", re.MULTILINE)
+_SETS_AN_ATTRIBUTE = re.compile(rb"^(\w+)\.(\w+) = ", re.MULTILINE)
 _NEVER_A_PLACEHOLDER = re.compile(r"/auto/(?:configuration|modeling|processing|tokenization)_auto")
 _LOADER = LOADER.partition(".")[2]
 _CONTAINERS = ("Optional", "Union")
@@ -98,20 +101,44 @@ class SourceLibrary:
         code, stub = self.source.file(module), self.source.file(module, ".pyi")
         if code is None and stub is None:
             return {} if self.source.is_package(module) else None
-        surface: dict[str, Offer] = {} if code else {DYNAMIC: Offer()}  # a stub may lag behind what is compiled
+        surface: dict[str, Offer] = {} if code else dict.fromkeys((DYNAMIC, OPAQUE), Offer())
         for path in filter(None, (stub, code)):
             if (offers := self.offered_by(path, module)) is None:
                 return None
             surface |= offers if path == code else {name: _of_stub(name, offer) for name, offer in offers.items()}
-        if module == "torch" and (witness := self.source.file("torch._tensor_str")):
-            # Its stubs have lagged behind new dtypes, which this module names in order to print them.
-            dtypes = re.findall(rb"torch\.(\w+)", self.source.files.read(witness))
-            surface = {name.decode(): Offer() for name in dtypes} | surface
+        if module == "torch":
+            surface = dict.fromkeys(torch_names(self.source), Offer()) | surface
+        if module == "numpy":
+            surface = dict.fromkeys(numpy_names(self.source, surface, self.surface), Offer()) | surface
+            surface.pop(STARS, None)
+        if module != self.name:
+            surface = dict.fromkeys(self._given_by_package.get(module, ()), Offer()) | surface
+        if self.name == "diffusers" and DYNAMIC in surface:
+            surface = dict.fromkeys(self._placeholders(surface), Offer()) | surface
         return self._of_transformers(module, surface) if self.name == "transformers" else surface
+
+    @cached_property
+    def _given_by_package(self) -> dict[str, list[str]]:
+        """The names that the library's `__init__` sets in its modules, as in `_utils.DownloadMode = DownloadMode`."""
+        given: dict[str, list[str]] = {}
+        path = self.source.file(self.name)
+        assigned = _SETS_AN_ATTRIBUTE.findall(self.source.files.read(path)) if path else []
+        surface = (path and assigned and self.offered_by(path, self.name)) or {}
+        for alias, name in assigned:
+            for module in surface.get(alias.decode(), Offer()).targets:
+                given.setdefault(module, []).append(name.decode())
+        return given
+
+    def _placeholders(self, surface: Surface) -> Iterator[str]:
+        """Where a backend other than torch is missing, a lazy module serves every name of its dummy module."""
+        for name in (name for name in surface if name.startswith("dummy_") and name != "dummy_pt_objects"):
+            yield from (each for each in self.surface(f"{self.name}.utils.{name}") or () if "." not in each)
 
     def _of_transformers(self, module: str, surface: dict[str, Offer]) -> Surface:
         if loader := surface.get(_LOADER):
             surface[_LOADER] = replace(loader, keywords=(*loader.keywords, *self._fallbacks.loader_keywords()))
+        if module == self.name:  # it offers all names of the placeholders that stand in for a missing backend
+            surface.setdefault("requires_backends", Offer())
         if surface.keys() >= {"define_import_structure", DYNAMIC}:
             # It finds its models' names by searching their files for `__all__`.
             exported = dict(self.exported_below(module))
@@ -119,6 +146,7 @@ class SourceLibrary:
                 name: offer for name, offer in surface.items() if offer.targets or name not in exported
             }
             surface.pop(STARS, None)
+        if surface.keys() >= {"_LazyModule", DYNAMIC} and self.source.is_package(module):
             public = surface if module == self.name else self.surface(self.name) or {}
             surface = dict.fromkeys(self._fallbacks.names(surface, public), Offer()) | surface
         return surface

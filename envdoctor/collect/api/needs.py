@@ -29,6 +29,7 @@ from envdoctor.read.job import Reading
 from envdoctor.read.launchers import Launch
 
 _IMPORTS = ("module", "import")
+_NEEDED_TO_CHECK = ("torch", "pip")  # whether probes can run, and how a fix installs, hang on these
 
 
 class Needs(NamedTuple):
@@ -41,7 +42,8 @@ def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environmen
     """`folders` are those that Python puts first on the job's path."""
     code = OwnCode(reading.scripts, folders, environment)
     shell = "\n".join(notebook.shell for notebook in reading.notebooks.values())
-    replaced = tuple(sorted(code.names & recorded_libraries() | reinstalled(code.modules, shell, environment)))
+    installs = reinstalled(code.modules, shell, environment)
+    replaced = tuple(sorted(code.names & recorded_libraries() | installs))
     patched = tuple(sorted(patched_names(code.modules)))
     scripts, gaps, certain = [], [], set[str]()
     for (name, _), module in zip(reading.scripts, code.scripts, strict=True):
@@ -55,7 +57,22 @@ def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environmen
         script = Script(name, tuple(sure), tuple(possible), tuple(sorted(set(map(top, imported)))), patched, replaced)
         scripts.append(_of_libraries(script, code, environment))
     scripts += settings_needs(setup, reading.launch, code, job)
-    return Needs(_with_imports(environment, job, reading, setup, code, certain), scripts, gaps)
+    environment = _with_imports(environment, job, reading, setup, code, certain)
+    if installs:
+        gaps.append("the job installs packages itself, and those were not checked; check again once they are installed")
+        environment = _before_installing(environment, installs)
+    return Needs(environment, scripts, gaps)
+
+
+def _before_installing(environment: Environment, modules: Collection[str]) -> Environment:
+    """What is absent may yet come, and the installed release of these modules may never be imported."""
+    changed = {layout().distribution_of(module) for module in modules}.intersection(environment.packages)
+    return replace(
+        environment,
+        packages_complete=False,
+        absent=tuple(filter(environment.lacks, _NEEDED_TO_CHECK)),
+        maybe_imported=tuple(sorted({*environment.maybe_imported, *changed} - {*environment.not_imported})),
+    )
 
 
 def _steps(name: str, module: Module, reading: Reading, setup: Setup) -> tuple[list[Step], list[Step]]:

@@ -37,7 +37,8 @@ def settings_needs(setup: Setup, launch: Launch | None, code: OwnCode, job: Job)
     if receiver is None:
         return
     for key, entry in setup.trainer.items():
-        if key.isidentifier() and key not in receiver.own and entry.source not in code.sources:
+        is_foreign = entry.assumed and entry.line and not (code.scripts or setup.uses_trainer)  # some other tool's file
+        if key.isidentifier() and key not in receiver.own and entry.source not in code.sources and not is_foreign:
             steps.setdefault(entry.source, []).append(Step("keyword", receiver.arguments, True, key, entry.line or 0))
     for source, found in steps.items():
         is_config = any(step.line for step in found)

@@ -136,6 +136,11 @@ class Source:
         folder, _, name = path.rpartition("/")
         return path if name in self.files.names(folder) else None
 
+    def text(self, module: str) -> str:
+        """Empty for a module without source."""
+        path = self.file(module)
+        return self.files.read(path).decode(errors="replace").replace("\r\n", "\n") if path else ""
+
     def files_below(self, folder: str) -> Iterator[str]:
         for name in sorted(self.files.names(folder)):
             if name.endswith((".py", ".pyi", ".so")):

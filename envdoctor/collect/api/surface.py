@@ -5,10 +5,17 @@ import re
 from collections.abc import Iterable, Iterator
 
 from envdoctor.collect.api.source import Function, Parsed
-from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, STARS, Offer
+from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, OPAQUE, STARS, Offer
 
 _LAZY = ("_LazyModule(", "\n__getattr__", "\ndef __getattr__(")
 _MAKES_NAMES = ("globals()[", "globals().update", "vars()[", "sys.modules[__name__]", "setattr(sys.modules")
+_MAKES_MODULES = re.compile(r"sys\.modules\[[^\n]*\] =[^=]")
+# A `__getattr__` that asks another object for whatever name it is given, or a loop that copies names in.
+_PASSES_NAMES_ON = re.compile(
+    r"^def __getattr__\((\w+).*\n(?:(?! +if \1 (?:in|==|not in) )(?: .*)?\n)*? .*getattr\([\w.]+, \1\b"
+    r"|^for .*\n(?: .*\n)*? +(?:globals\(\)|_globals)\[\w+\] =",
+    re.MULTILINE,
+)
 _QUOTED_NAME = re.compile(r"""["'}]\.?(\w+)["']""")
 _ASSIGNED_MEMBER = re.compile(r"self\.(\w+)(?=(?:: [^=\n]+|(?:, [\w.]+)+\)?)? ?=[^=])")
 _SETS_ANY_MEMBER = ("setattr(self, ", "self.__dict__ =", "self.__dict__.update")
@@ -54,17 +61,20 @@ def read_surface(parsed: Parsed, module: str, package: str, *, has_stub: bool = 
         surface[name] = offer
     for name in re.findall(r"\w+", " ".join(re.findall(r"  global (.*)", parsed.text))):
         surface.setdefault(name, Offer())
-    if reader.lazy or any(each in parsed.text for each in _MAKES_NAMES):
+    makes_modules = module == package and _MAKES_MODULES.search(parsed.text)
+    if reader.lazy or makes_modules or any(each in parsed.text for each in _MAKES_NAMES):
         # Such a module spells out what it serves, unless it has a stub: NumPy also spells out what it refuses.
         for name in (DYNAMIC, *(() if has_stub else _QUOTED_NAME.findall(parsed.text))):
             surface.setdefault(name, Offer())
+    if "." in module and _PASSES_NAMES_ON.search(parsed.text):
+        surface[OPAQUE] = Offer()
     return surface
 
 
 class _Reader:
     def __init__(self, parsed: Parsed, module: str, package: str) -> None:
         self._parsed, self._module, self._package = parsed, module, package
-        self.lazy = any(each in parsed.text for each in _LAZY)
+        self.lazy = any(each in f"\n{parsed.text}" for each in _LAZY)
         # transformers and TRL serve a placeholder for what they list under a condition that does not hold.
         self._conditional = {
             node.value
@@ -111,6 +121,8 @@ class _Reader:
         bases = tuple(f"{self._module}.{name}" for name in names if name.rpartition(".")[2] not in _PLAIN_BASES)
         if any(dotted(each).endswith("dataclass") for each in definition.decorator_list):
             fields = [dotted(each.target) for each in definition.body if isinstance(each, ast.AnnAssign)]
+            if "pydantic.dataclasses" in self._parsed.text:  # its dataclasses pass over keywords that they do not know
+                fields.append(ANY_KEYWORD)
             yield definition.name, Offer("dataclass", bases, (*fields, *_added_keywords(definition)))
         else:
             if _added_keywords(definition) or definition.keywords:  # a decorator or metaclass may do anything

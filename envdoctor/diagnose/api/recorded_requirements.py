@@ -35,6 +35,3 @@ def declared_on_record(environment: Environment) -> Iterator[UnmetRequirement]:
                 with suppress(InvalidRequirement):
                     wanted = Requirement(text)
                     yield UnmetRequirement(name, canonicalize_name(wanted.name), str(wanted.specifier), True)
-
-
-_declared = declared_on_record

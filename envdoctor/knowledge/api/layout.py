@@ -35,6 +35,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     flags: dict[str, tuple[str, ...]]
     renamed: dict[str, str]
     own_settings: dict[str, tuple[str, ...]]
+    unlisted: frozenset[str]
     patched_by_unsloth: frozenset[str]
     entry: tuple[Entry, ...]
 

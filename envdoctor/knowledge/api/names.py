@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, STARS, Library, Offer, top
+from envdoctor.model.api import ANY_KEYWORD, DYNAMIC, OPAQUE, STARS, Library, Offer, top
 
 Libraries = Callable[[str], Library | None]  # by top-level module; None where nothing is known
 _DEEPEST = 12
@@ -28,6 +28,7 @@ class Found(NamedTuple):
 class Missing(NamedTuple):
     path: str
     evident: bool = True
+    knowable: bool = True  # False where source would not show the name even if it were there
 
 
 class Elsewhere(NamedTuple):
@@ -50,7 +51,7 @@ def look_up(libraries: Libraries, path: str, *, module: bool = False, depth: int
         else:
             answer = _in_module(libraries, found.module, part, module or index < len(parts) - 1, depth)
         if isinstance(answer, Missing):
-            return Missing(".".join([first, *parts[: index + 1]]), answer.evident)
+            return answer._replace(path=".".join([first, *parts[: index + 1]]))
         if isinstance(answer, Elsewhere):
             return Elsewhere(".".join([answer.path, *parts[index + 1 :]]))
         found = answer._replace(loaded=found.loaded + answer.loaded)
@@ -80,16 +81,18 @@ def _in_module(libraries: Libraries, module: str, name: str, submodule_first: bo
 def _among_stars(libraries: Libraries, module: str, name: str, depth: int) -> Answer:
     library = libraries(top(module))
     surface = (library.surface(module) if library else None) or {}
-    evident = DYNAMIC not in surface
+    evident, knowable = DYNAMIC not in surface, OPAQUE not in surface
     for star in surface.get(STARS, Offer()).targets:
+        answer: Answer = Missing(star, evident=False, knowable=False)
         if library and top(star) == top(module) and library.has_module(star) and library.surface(star) is not None:
             answer = _in_module(libraries, star, name, False, depth + 3)
-            if not isinstance(answer, Missing):
-                return answer._replace(loaded=()) if isinstance(answer, Found) else answer
-            evident &= answer.evident
-        else:
-            evident = False
-    return Missing(f"{module}.{name}", evident)
+        if not isinstance(answer, Missing):
+            return answer._replace(loaded=()) if isinstance(answer, Found) else answer
+        evident &= answer.evident
+        # A library's public names are kept up in its stubs, whatever compiled module they come from.
+        knowable &= answer.knowable or module == top(star)
+    # The stubs and lists that tell of made-up names often leave the private ones out.
+    return Missing(f"{module}.{name}", evident, knowable and (evident or not name.startswith("_")))
 
 
 def lineage(libraries: Libraries, start: Found, depth: int = 0) -> Iterator[Answer]:

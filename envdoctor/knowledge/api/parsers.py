@@ -31,6 +31,8 @@ def _placed(settings: Settings, environment: Environment) -> Script:
     possible: list[Step] = []
     targets = {*settings.beside, *(step.target for step in settings.possible)}
     stack = stack_on_record("trl" if "trl" in map(top, targets) else "transformers", environment)
+    if environment.lacks("transformers"):  # then they are another program's, or another check says so
+        return Script(settings.name)
     for step in settings.possible:
         classes = (step.target, *(_BESIDE_A_TRL_CONFIG if settings.parser == "trl" else settings.beside))
         taken = {name: accepted(stack, name) for name in classes}

@@ -63,7 +63,9 @@ class Stack:
         return Missing(f"{step.target}({step.keyword}=)") if refused else None
 
     def _look_up(self, path: str, module: bool) -> Answer:
-        return look_up(self.libraries, path, module=module)
+        answer = look_up(self.libraries, path, module=module)
+        is_unlisted = isinstance(answer, Missing) and answer.path in layout().unlisted
+        return Missing(path, evident=False, knowable=False) if is_unlisted else answer
 
     def is_certain(self, atom: str) -> bool:
         truth = self._truth(atom.lstrip("!"))

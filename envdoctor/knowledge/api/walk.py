@@ -37,7 +37,7 @@ def _follow(stack: Stack, facts: Mapping[str, str], scripts: Sequence[Script]) -
     entries = sorted(_entries(stack, facts, direct), key=lambda each: (bool(each[1]), each[1] != IF_IMPORTED))
     for node in (node for nodes, condition in entries if not condition for node in nodes):
         walk.enter(node)
-    imported = tuple(sorted(walk.imported | direct))
+    imported = tuple(sorted(walk.imported))
     walk.condition = IF_LINE_RUNS
     for script in scripts:
         walk.take_all(script.node, script.possible, ())
@@ -116,7 +116,7 @@ class _Walk:
             if (blamed := _blamed(reasons)) and self._stack.is_certain(blamed):
                 provider = split_atom(blamed)[0]
                 self._note(Break(node, step, provider, blamed, route, reasons, self.condition))
-        elif missing := self._stack.failure(step):
+        elif (missing := self._stack.failure(step)) and missing.knowable:
             self._note(Break(node, step, top(step.target), missing.path, route, (), self.condition, missing.evident))
         else:
             self.imported.add(top(step.target))
