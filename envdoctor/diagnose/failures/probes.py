@@ -54,13 +54,27 @@ def failure_findings(probes: list[ProbeResult], rules: Rules, environment: Envir
         for failure, severity in failures:
             experiment, seen = experiments.get(failure.root.headline), _seen(probe, failure)
             if found := explanations(failure, rules, environment, _as_probed(probe, job), last_resorts=not experiment):
-                yield replace(found[0], severity=severity, evidence=(*found[0].evidence, seen))
+                evidence = (*found[0].evidence, seen)
+                if _only_the_probe_reaches(rules.get(found[0].id), probe, environment, job):
+                    doubt = "the probe ran with other settings than the job, which may be spared"
+                    yield replace(found[0], severity="warning", evidence=(*evidence, doubt))
+                else:
+                    yield replace(found[0], severity=severity, evidence=evidence)
             elif experiment:
                 yield _by_experiment(experiment, severity, (seen, *frames_shown(failure)))
             else:
                 where = f"the {probe.name} probe, on {probe.device}"
                 finding = unexplained(failure, where, "A probe met this failure, and no rule explains it.")
                 yield replace(finding, severity=severity)
+
+
+def _only_the_probe_reaches(rule: Rule | None, probe: ProbeResult, environment: Environment, job: Job) -> bool:
+    """Do job facts that the probe left out, such as quantization, keep the job away from this rule's fault?"""
+    if rule is None or rule.reached is None:
+        return False
+    as_run = Job.stated_by(f"the {probe.name} probe", probe.exercised)
+    spares_job = judge(rule.reached, environment, job.without_assumptions()).truth is False
+    return spares_job and judge(rule.reached, environment, as_run).truth is not False
 
 
 def open_rules(rules: Rules, probes: list[ProbeResult], environment: Environment, job: Job) -> Rules:
