@@ -41,6 +41,12 @@ Traceback (most recent call last):
   File "train.py", line 41, in <module>
 ValueError: Attempting to unscale FP16 gradients.
 """
+_SCRIPT = """\
+def train():
+    from transformers import HfArgumentParser, TrainingArguments
+
+    return HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
+"""
 _FILES = {
     "*.out": _LOG,
     "*.log": _LOG,
@@ -52,7 +58,7 @@ _FILES = {
     "*accelerate*.yaml": "compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\nnum_processes: 1\n",
     "*qlora*.yaml": "output_dir: out\nuse_peft: true\nload_in_4bit: true\n",
     "*.yaml": "output_dir: out\nuse_peft: true\nbf16: true\nuse_cpu: true\n",
-    "*.py": "def train():\n    from transformers import TrainingArguments\n\n    TrainingArguments('out')\n",
+    "*.py": _SCRIPT,
     "*.sbatch": "#!/bin/sh\n#SBATCH --nodes=1\npython train.py --bf16\n",
 }
 _SMALL_STACK = {"transformers": "4.57.6", "peft": "0.17.1", "accelerate": "1.10.1", "bitsandbytes": "0.48.1"}

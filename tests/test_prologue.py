@@ -84,7 +84,8 @@ def test_a_fault_is_only_reported_unless_it_may_drain(machine):
     machine(T4, LOST)
     assert prologue(PROLOG) == (0, f"envdoctor: node07: error: {LOST_LINE}", "")
     assert prologue(PROLOG, "--drain") == (1, f"envdoctor: node fault: {LOST_LINE}", "")
-    assert prologue(PROLOG, "--drain", "--ignore", "gpu-lost") == (0, "", "")
+    ignored = "envdoctor: node07: ignored: gpu-lost (error), by --ignore\n"
+    assert prologue(PROLOG, "--drain", "--ignore", "gpu-lost") == (0, ignored, "")
 
 
 def test_a_warning_drains_only_on_request(machine):
