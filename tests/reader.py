@@ -41,6 +41,7 @@ Traceback (most recent call last):
   File "train.py", line 41, in <module>
 ValueError: Attempting to unscale FP16 gradients.
 """
+# It is not seen to hand its flags to a trainer, so those that need a GPU or DeepSpeed are only warnings.
 _SCRIPT = """\
 def train():
     from transformers import HfArgumentParser, TrainingArguments
@@ -147,10 +148,10 @@ class Reader:
 
 
 def _sensible_statuses(text):
-    """The reader's environment is healthy, but has no GPU or DeepSpeed. Every log holds a failure."""
+    """The reader's environment is healthy, but has no GPU. Every log holds a failure."""
     if "--help" in text:
         return {0}
-    if re.search(r"envdoctor explain|--log |--require-gpu|--deepspeed", text):
+    if re.search(r"envdoctor explain|--log |--require-gpu", text):
         return {1}
     return {0, 1} if re.search(r"^ diff|--from |--probe |--fail-on", text.partition("envdoctor")[2]) else {0}
 
