@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import report, run
+from helpers import run
 from stacks import pins, stack
 
 import envdoctor
@@ -94,7 +94,9 @@ def test_run_starts_a_torch_script_beside_a_broken_peft_and_refuses_one_that_imp
     (tmp_path / "lora.py").write_text("import plain\nimport peft")
     started = run("run", "--", python, "plain.py", cwd=tmp_path)
     assert (started.returncode, started.stdout.splitlines()[-1:]) == (0, ["trained 2.0"]), started.stderr
-    assert report("--no-probes", "--", python, "lora.py", cwd=tmp_path)["verdict"] == "broken"
+    refused = run("run", "--", python, "lora.py", cwd=tmp_path)
+    assert "HybridCache" in refused.stderr
+    assert "trained 2.0" not in refused.stdout
 
 
 @pytest.mark.parametrize(
