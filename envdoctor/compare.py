@@ -18,7 +18,7 @@ from envdoctor.model.comparison import Comparison
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
-from envdoctor.read.environment import read_environment
+from envdoctor.read.environment import read_pastes
 from envdoctor.read.settings import read_settings
 from envdoctor.request import Request
 
@@ -35,12 +35,15 @@ def run_diff(inputs: Sequence[str], request: Request, progress: Callable[[str], 
     rules = load_rules(request.rule_folders, request.cache)
     settings = read_settings(request.settings)
     subjects = {}
+    unread: list[str] = []
     for name, path in zip(_names(inputs), inputs, strict=True):
         if path != STDIN and (_INTERPRETER.fullmatch(Path(path).name) or Path(path).is_dir()):
             progress(f"Gathering facts of {name}")
             environment, job = _inspected(path, request, deadline)
         else:
-            environment, job = read_environment([path])
+            pasted = read_pastes([path])
+            environment, job = pasted.environment, pasted.job
+            unread += pasted.unread
         subjects[name] = Subject(environment, settings.over(job))
 
     judged: list[Finding] = []
@@ -52,7 +55,7 @@ def run_diff(inputs: Sequence[str], request: Request, progress: Callable[[str], 
         return verdict.without_ignored(findings, request.ignored)
 
     comparison = compare(subjects, judge)
-    return replace(comparison, ignored=ignored_among(judged, request.ignores))
+    return replace(comparison, unchecked=tuple(unread), ignored=ignored_among(judged, request.ignores))
 
 
 def _inspected(path: str, request: Request, deadline: float) -> Subject:

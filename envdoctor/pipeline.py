@@ -110,7 +110,7 @@ def _report(
     ignored = ignored_among(findings, request.ignores)
     adviser = Adviser(gathered.environment, gathered.job, rules, here=gathered.here, cache=request.cache, probes=probes)
     findings = adviser.findings(verdict.without_ignored(findings, request.ignored))
-    unread = gathered.pasted.gaps if gathered.pasted else ()
+    unread = (*gathered.pasted.unread, *gathered.pasted.gaps) if gathered.pasted else ()
     unchecked = list(dict.fromkeys([*gathered.gaps, *unread, *gaps, *crash_gaps(findings)]))
     job = gathered.job
     return Report(

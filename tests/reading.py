@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import envdoctor
 from envdoctor.model.job import spell
+from envdoctor.read.environment import pasted_in
 
 KEYS = st.sampled_from(
     [
@@ -59,3 +60,9 @@ def gaps(answer):
 
 def troubles(answer):
     return {each.id: each.severity for each in answer.findings if each.severity != "info"}
+
+
+def environment_in(texts):
+    """The environment and the job of pastes, each given as its text and its name."""
+    pasted = pasted_in(texts)
+    return pasted.environment, pasted.job

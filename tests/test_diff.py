@@ -2,10 +2,10 @@ import json
 
 import pytest
 from helpers import Venv, refusal, report, run, settings
+from reading import environment_in
 
 from envdoctor.diagnose.diff.comparable import Subject
 from envdoctor.diagnose.diff.differences import compare
-from envdoctor.read.environment import environment_in
 
 HALF = settings(precision="fp16", weights_dtype="fp16", peft="lora")
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 from helpers import DATA, report
+from reading import environment_in
 
 from envdoctor.diagnose.conflicts import conflict_findings
 from envdoctor.model.environment import Gpu, TorchBuild
-from envdoctor.read.environment import environment_in
 from envdoctor.read.paste import parse_paste
 
 TRANSFORMERS = """\

@@ -19,7 +19,7 @@ from envdoctor.knowledge.loader import load_folder
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.read.defaults import with_defaults
-from envdoctor.read.environment import read_environment
+from envdoctor.read.environment import read_pastes
 from envdoctor.read.job import read_job
 from envdoctor.read.log import read_log
 from envdoctor.read.log.facts import with_log_facts
@@ -59,7 +59,7 @@ def job_in(path):
 
 READERS = {
     "job": job_in,
-    "from": lambda path: read_environment([path])[0].packages,
+    "from": lambda path: read_pastes([path]).environment.packages,
     "log": lambda path: with_log_facts(read_log(path), Environment(), Job())[1].facts,
     "rules": lambda path: load_folder(str(Path(path).parent)),
     "project": lambda _: read_project().ignore,

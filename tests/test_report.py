@@ -10,12 +10,12 @@ from helpers import DATA, problems, refusal, report, run, settings
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from reading import environment_in
 
 import envdoctor
 from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.report import Report
-from envdoctor.read.environment import environment_in
 from envdoctor.render.bug_report import bug_report
 from envdoctor.render.redaction import redacted
 

@@ -33,7 +33,7 @@ def test_an_include_is_read_from_beside_the_file(tmp_path, option):
 def test_an_include_that_is_not_read_is_named(tmp_path, included, why):
     (tmp_path / "id_rsa").write_text("peft==0.1.0")
     found = read(tmp_path, main=f"{TORCH_AND_ITS_NEEDS}-r {included}")
-    [gap] = [each for each in found.gaps if f"line 7 includes {included}, which was not read" in each]
+    [gap] = [each for each in found.unread if f"line 7 includes {included}, which was not read" in each]
     assert why in gap
     assert not found.environment.lacks("peft")
     assert "peft" not in found.environment.packages
@@ -45,6 +45,12 @@ def test_a_pipe_has_no_folder_to_include_from(tmp_path):
     assert answer["verdict"] == "incomplete"
     assert "includes base.txt, which was not read" in answer["unchecked"][0]
     assert "includes base.txt" in refusal("--from", "-", stdin="-r base.txt", cwd=tmp_path)
+
+
+def test_diff_names_an_include_that_it_did_not_read(tmp_path):
+    (tmp_path / "a.txt").write_text("-r gone.txt\npeft==0.17.1")
+    [gap] = report("diff", "a.txt", "-", stdin="peft==0.17.1", cwd=tmp_path)["unchecked"]
+    assert "includes gone.txt, which was not read" in gap
 
 
 def test_a_constraint_binds_only_what_gets_installed(tmp_path):
@@ -65,7 +71,7 @@ def test_hashes_extras_markers_and_locations():
         "-e ../mine\n"
     )
     assert found.environment.packages == {"transformers": "4.44.2", "bitsandbytes": "0.43.1", "peft": "unknown"}
-    assert [gap.partition(", ")[2] for gap in found.gaps[:3]] == [
+    assert [gap.partition(", ")[2] for gap in found.unread] == [
         "line 7: triton-windows==3.2.0 was left out, since it is not for Linux",
         "line 8: numpy==1.26.4 was left out, since its marker depends on the version of Python",
         "line 10 installs from a folder or a URL, whose package and version are unknown",
@@ -128,7 +134,7 @@ def test_trees_and_lists_of_outdated_packages(text):
 
 def test_a_version_that_is_not_read_is_named():
     found = pasted("Python version: 3.11\ntorch: 2.4.0\nI also tried peft 0.3.0.\n<transformers at='4.44.2'/>")
-    assert [gap.partition(", which")[0] for gap in found.gaps] == [
+    assert [gap.partition(", which")[0] for gap in found.unread] == [
         "paste, line 3 mentions peft and 0.3.0",
         "paste, line 4 mentions transformers and 4.44.2",
     ]

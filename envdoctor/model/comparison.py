@@ -37,6 +37,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     groups: tuple[tuple[str, ...], ...]  # inputs that agree in every difference; the largest first
     differences: tuple[Difference, ...]  # those that change a finding first
     compared: int  # the facts that at least two inputs tell
+    unchecked: tuple[str, ...] = ()  # lines of the inputs that were not read
     ignored: tuple[Ignored, ...] = ()
 
 

@@ -30,5 +30,6 @@ class Pasted(Struct, frozen=True):
     environment: Environment
     job: Job
     ranges: dict[str, str] = {}  # the specifier of each package that is required and not pinned; "" for any version
-    gaps: tuple[str, ...] = ()  # what was not read or not resolved
+    unread: tuple[str, ...] = ()  # the lines and includes that were not read
+    gaps: tuple[str, ...] = ()  # what the files do not tell
     saved: tuple[SavedOutcome, ...] = ()

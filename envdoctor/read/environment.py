@@ -12,6 +12,7 @@ from envdoctor.model.job import Job
 from envdoctor.model.nodes import some_of
 from envdoctor.model.paste import Pasted, SavedOutcome
 from envdoctor.read.pastes.names import UNKNOWN_VERSION
+from envdoctor.read.pastes.unread import LIBRARIES, unread_versions
 from envdoctor.read.saved_report import Facts, first_report, read_saved_report
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
@@ -31,21 +32,10 @@ class _File(NamedTuple):
     is_requirements: bool = False  # it says what to install, and not what is installed
 
 
-def read_environment(paths: Iterable[str]) -> tuple[Environment, Job]:
-    """The facts of all the files, and the job of any report among them."""
-    pasted = read_pastes(paths)
-    return pasted.environment, pasted.job
-
-
 def read_pastes(paths: Iterable[str], *, allow_empty: bool = False) -> Pasted:
     """All that the files say. A later file corrects an earlier one."""
     texts = ((read_text(path), path) for path in paths)
     return pasted_in(each for each in texts if each[0].strip() or not allow_empty)
-
-
-def environment_in(texts: Iterable[tuple[str, str]]) -> tuple[Environment, Job]:
-    pasted = pasted_in(texts)
-    return pasted.environment, pasted.job
 
 
 def pasted_in(texts: Iterable[tuple[str, str]]) -> Pasted:
@@ -61,16 +51,26 @@ def pasted_in(texts: Iterable[tuple[str, str]]) -> Pasted:
     ranges = {name: required[name] for name in required.keys() - known - set(facts.get("absent", ()))}
     facts["packages"] |= dict.fromkeys(sorted(ranges), UNKNOWN_VERSION)
     environment = Environment(**facts)
-    gaps = [gap for file in files for gap in file.gaps]
-    if files and not environment.packages_complete:
-        gaps += _partial_gaps(files, environment, sorted(ranges))
-    return Pasted(environment, job, dict(sorted(ranges.items())), tuple(gaps), tuple(_saved_outcomes(files)))
+    is_partial = bool(files) and not environment.packages_complete
+    return Pasted(
+        environment,
+        job,
+        ranges=dict(sorted(ranges.items())),
+        unread=(*(gap for file in files for gap in file.gaps), *(_unread(files, environment) if is_partial else ())),
+        gaps=tuple(_partial_gaps(files, environment, sorted(ranges))) if is_partial else (),
+        saved=tuple(_saved_outcomes(files)),
+    )
+
+
+def _unread(files: list[_File], environment: Environment) -> Iterator[str]:
+    settled = {*environment.packages, *environment.absent, *environment.conflicts}
+    for file in files:
+        if not first_report(file.text):  # whose findings name versions that are not installed
+            yield from unread_versions(file.text, file.source, settled)
 
 
 def _partial_gaps(files: list[_File], environment: Environment, unpinned: list[str]) -> Iterator[str]:
     """What is missing from files that do not list every package."""
-    from envdoctor.read.pastes.unread import LIBRARIES, unread_versions
-
     with_packages = [file for file in files if file.facts.get("packages") or file.ranges]
     if with_packages and all(file.is_requirements for file in with_packages):
         sources = some_of([file.source for file in with_packages])
@@ -79,10 +79,6 @@ def _partial_gaps(files: list[_File], environment: Environment, unpinned: list[s
             f"The requirements in {sources} were not resolved, so it is not known what they bring with them{nor}. "
             "Give the whole `pip freeze` of an installation instead"
         )
-    settled = {*environment.packages, *environment.absent, *environment.conflicts}
-    for file in files:
-        if not first_report(file.text):  # whose findings name versions that are not installed
-            yield from unread_versions(file.text, file.source, settled)
     if environment.packages.keys().isdisjoint(LIBRARIES):
         yield "Neither torch nor a Hugging Face library was checked: the text gives no version of one"
 

@@ -27,6 +27,8 @@ def write_comparison(comparison: Comparison, stream: TextIO) -> None:
             page.line(lead, f"on {some_of(effect.inputs)}: {effect.title} [{effect.id}]")
     if comparison.differences:
         page.line()
+    for gap in comparison.unchecked[:_MOST_ROWS]:
+        page.line(Styled("note     ", "bold"), gap)
     page.line("", _summary(comparison), wrap=page.on_screen)
 
 
@@ -42,6 +44,8 @@ def comparison_markdown(comparison: Comparison) -> str:
             f"  - **{each.severity}** on {escaped(some_of(each.inputs))}: {escaped(each.title)} ({code(each.id)})"
             for each in difference.findings
         ]
+    if comparison.unchecked:
+        lines += ["", *(f"- Gap: {escaped(gap)}" for gap in comparison.unchecked[:_MOST_ROWS])]
     return "\n".join(lines) + "\n"
 
 
