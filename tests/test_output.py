@@ -131,11 +131,12 @@ def text_of(**fields):
     return text.getvalue()
 
 
-def test_only_commands_and_links_are_wider_than_the_terminal(tmp_path):
+def test_only_commands_and_links_are_wider_than_the_terminal(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a path is never wrapped either
     (tmp_path / "paste").write_text(
         "torch==2.1.2\ntransformers==4.42.4\npeft==0.4.0\nbitsandbytes==0.41.1\nnumpy==2.0.1"
     )
-    for arguments in (["--from", tmp_path / "paste"], ["rules"]):
+    for arguments in (["--from", "paste"], ["rules"]):
         lines = on_a_terminal(*arguments, NO_COLOR="1").splitlines()
         assert len(lines) > 20
         assert [line for line in lines if len(line) > 80 and not re.search("pip install|https://", line)] == []

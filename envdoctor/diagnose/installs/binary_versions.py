@@ -80,7 +80,8 @@ def _other_cuda(package: str, environment: Environment, files_read: bool) -> tup
 def two_generations(environment: Environment, *, has_failed: bool = False) -> dict[str | None, Finding]:
     """By the library, such as cudnn, that is installed for two releases of CUDA.
 
-    A note unless the library has failed: the wheel that came last is usually torch's own, and a wrong one shows as a missing symbol.
+    A note unless the library has failed: the wheel that came last is usually torch's own, and a wrong one shows as
+    a missing symbol.
     """
     wheels: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for name, version in environment.packages.items():
