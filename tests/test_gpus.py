@@ -1,7 +1,7 @@
 """GPU facts and hardware rules, through the real NVML binding and a stand-in library."""
 
 import pytest
-from helpers import finding, problems, processes_with, run, settings
+from helpers import finding, problems, processes_with, report, run, settings
 
 A100, T4, V100 = "NVIDIA A100-SXM4-40GB,8,0,40960", "Tesla T4,7,5,15360", "Tesla V100,7,0,16384"
 LOST, DENIED, HUNG = (f"GPU,0,0,0,{code}" for code in (15, 4, -1))
@@ -152,6 +152,27 @@ def test_a_cpu_torch_beside_a_gpu(venv, machine):
     assert problems(answer) == {"cpu-torch-beside-gpu": "error"}
     assert finding(answer, "cpu-torch-beside-gpu")["fixes"][0]["install"] == ["torch==2.9.1+cu126"]
     assert venv.report(CUDA_VISIBLE_DEVICES="-1")["verdict"] == "ready"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "launcher", "severity"),
+    [
+        ("use_cpu=True", "python", "warning"),
+        ("no_cuda=True", "python", "warning"),
+        ("", "accelerate launch --cpu", "warning"),
+        ("use_cpu=False", "python", "error"),
+    ],
+)
+def test_a_job_that_asks_for_the_cpu_is_not_refused_for_the_gpu(tmp_path, arguments, launcher, severity):
+    freeze = "GPU type: Tesla T4\ntorch==2.5.1+cpu\ntransformers==4.46.3\naccelerate==1.1.1\n"
+    (tmp_path / "freeze.txt").write_text(freeze)
+    (tmp_path / "train.py").write_text(
+        "from transformers import Trainer, TrainingArguments\n"
+        f"Trainer(model=model, args=TrainingArguments('out', {arguments})).train()\n"
+    )
+    (tmp_path / "job.sh").write_text(f"{launcher} train.py\n")
+    answer = report("--from", "freeze.txt", "--job", "job.sh", cwd=tmp_path)
+    assert problems(answer)["cpu-torch-beside-gpu"] == severity
 
 
 def test_bf16_on_an_old_gpu_is_a_hazard_until_the_job_uses_it(cuda, machine):

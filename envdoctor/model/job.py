@@ -76,7 +76,7 @@ class Job(Struct, frozen=True):
     assumed: frozenset[str] = frozenset()  # these raise at most warnings and choose no probe
     model: Model | None = None
     # Finer settings that the rehearsal and the memory estimate use. They are no job facts, and are not reported:
-    # lora_rank, quant_storage (a dtype), use_reentrant, offload_optimizer, offload_parameters, size_unknown.
+    # lora_rank, quant_storage (a dtype), use_reentrant, offload_optimizer, offload_parameters, size_unknown, on_cpu.
     options: dict[str, Value] = {}
     origins: dict[str, Origin] = {}  # a fact that is not listed is stated
 

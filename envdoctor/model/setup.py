@@ -10,6 +10,7 @@ from envdoctor.model.job import Job, Origin
 _Unknown = Enum("_Unknown", "UNKNOWN")
 UNKNOWN = _Unknown.UNKNOWN  # the value of a setting that is only computed when the job runs
 SIZE_UNKNOWN = "size_unknown"  # an option of a job: where `nodes` or `processes` is missing, it could be any number
+ON_CPU = "on_cpu"  # an option of a job: it tells the trainer or the launcher to leave the GPUs alone
 BUILDS_ARGUMENTS = (
     "@builds"  # a script has a hand in the trainer's arguments; true if a call that surely runs builds them
 )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job, Value, parse_fact
-from envdoctor.model.setup import Setup
+from envdoctor.model.setup import ON_CPU, Setup
 from envdoctor.model.versions import Placement, numbers, place
 from envdoctor.read.dialects.fsdp import spellings
 from envdoctor.read.dialects.statement import word
@@ -64,10 +64,19 @@ def with_defaults(reading: Reading, packages: Mapping[str, str]) -> tuple[Job, S
     if reading.defaults and reading.defaults.program == "llamafactory" and _falls_back(job, packages):
         job = without(job, {"attention"}).over(Job(model=job.model, options=job.options))
     job = as_prepared(job, setup.trainer)
+    if _asks_for_cpu(setup):
+        job = replace(job, options=job.options | {ON_CPU: True})
     may_quantize = "quantization" in reading.open and "quantization" not in job.without_assumptions().facts
     if may_quantize and "weights_dtype" in job.facts and job.origin("weights_dtype") != "set":
         job = replace(job, assumed=job.assumed | {"weights_dtype"})  # quantized weights are not kept in that dtype
     return job, setup
+
+
+def _asks_for_cpu(setup: Setup) -> bool:
+    switches = (setup.accelerate.get("use_cpu"), setup.trainer.get("use_cpu"), setup.trainer.get("no_cuda"))
+    by_launcher = "cpu" in setup.launcher or word(setup.accelerate.get("distributed_type")) == "multi_cpu"
+    # A bare --no_cuda is read as cuda=false.
+    return by_launcher or "true" in map(word, switches) or word(setup.trainer.get("cuda")) == "false"
 
 
 def _falls_back(job: Job, packages: Mapping[str, str]) -> bool:

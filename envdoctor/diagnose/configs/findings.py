@@ -10,7 +10,7 @@ from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import Job
-from envdoctor.model.setup import Setup, Vocabulary, is_uncounted
+from envdoctor.model.setup import ON_CPU, Setup, Vocabulary, is_uncounted
 from envdoctor.read.dialects.statement import word
 
 
@@ -42,9 +42,7 @@ def _stray_whitespace(setup: Setup) -> Iterator[Finding]:
 
 
 def _too_many_processes(setup: Setup, job: Job, environment: Environment) -> Iterator[Finding]:
-    on_cpu = "cpu" in setup.launcher or word(setup.accelerate.get("distributed_type")) == "multi_cpu"
-    on_cpu = on_cpu or "true" in (word(setup.accelerate.get("use_cpu")), word(setup.trainer.get("use_cpu")))
-    if "processes" not in job.facts or on_cpu or job.facts.get("distributed") in ("none", "other"):
+    if "processes" not in job.facts or ON_CPU in job.options or job.facts.get("distributed") in ("none", "other"):
         return
     if is_uncounted(job):
         return

@@ -8,7 +8,7 @@ from envdoctor.model.architecture import parameter_count
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, Value
-from envdoctor.model.setup import is_uncounted
+from envdoctor.model.setup import ON_CPU, is_uncounted
 
 
 def memory_findings(environment: Environment, job: Job) -> Iterator[Finding]:
@@ -42,7 +42,8 @@ def memory_findings(environment: Environment, job: Job) -> Iterator[Finding]:
 
 def _can_tell(environment: Environment, job: Job) -> bool:
     sizes_known = bool(environment.gpus) and all(gpu.memory_mib for gpu in environment.gpus or ())
-    return sizes_known and bool(count(job, "parameters", 0)) and job.facts.get("device_map") != "cpu"
+    on_cpu = ON_CPU in job.options or job.facts.get("device_map") == "cpu"
+    return sizes_known and bool(count(job, "parameters", 0)) and not on_cpu
 
 
 def _at_best(environment: Environment, job: Job, *, usual: bool) -> Job:

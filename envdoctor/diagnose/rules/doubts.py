@@ -11,6 +11,7 @@ from envdoctor.diagnose.rules.conditions import Judgement, judge
 from envdoctor.knowledge.rule import Rule
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
+from envdoctor.model.setup import ON_CPU
 from envdoctor.model.versions import parse_version
 
 _COMMIT_TAG = re.compile(r"(^|\.)(g|git)?[0-9a-f]{7,40}($|\.)")  # as in deepspeed 0.14.1+3f9c2ab
@@ -36,7 +37,7 @@ def doubts_about(rule: Rule, judgement: Judgement, environment: Environment, job
     """For a rule whose conditions hold."""
     return Doubts(
         list(_version_doubts(rule, judgement, environment, job)),
-        list(_import_doubts(rule, judgement, environment, job)),
+        [*_import_doubts(rule, judgement, environment, job), *_cpu_doubts(judgement, job)],
         [
             *_near_excuses(rule, environment, job),
             *_gpu_doubts(rule, environment, job),
@@ -99,6 +100,11 @@ def _import_doubts(rule: Rule, judgement: Judgement, environment: Environment, j
     unseen = [name for name in _packages_met(judgement, environment) if environment.job_imports(name) is None]
     if unseen and not _holds(rule, _without(unseen, environment), job):
         yield f"only if the job imports {' and '.join(unseen)}"
+
+
+def _cpu_doubts(judgement: Judgement, job: Job) -> Iterator[str]:
+    if ON_CPU in job.options and any(clause.kind == "hardware" for clause in judgement.met):
+        yield "the job asks for the CPU, so the GPU may not matter"
 
 
 def _near_excuses(rule: Rule, environment: Environment, job: Job) -> list[str]:
