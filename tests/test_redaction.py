@@ -25,7 +25,7 @@ from envdoctor.model.comparison import Comparison, Difference, Variant
 from envdoctor.model.environment import Environment, Gpu, Origin
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.nodes import NodeFinding, NodeGroup, NodesReport
-from envdoctor.model.plan import Plan, Repair
+from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Ignored, Report
 from envdoctor.render.markdown import markdown
 from envdoctor.render.nodes import nodes_markdown
@@ -244,6 +244,15 @@ def test_a_fix_that_cannot_be_shown_whole_has_no_command(private):
     shown = redacted(Fix("Do this", set={"peft": "lora"}, **private))
     summary = "Do this (the command holds private details; --format text shows it)"
     assert shown == Fix(summary, set={"peft": "lora"}, manual=True)
+
+
+@pytest.mark.parametrize(
+    ("index", "has_command"), [("https://download.pytorch.org/whl/cu126", True), ("https://pypi.brightwater.io", False)]
+)
+def test_a_plan_in_markdown_has_no_command_for_a_private_index(index, has_command):
+    plan = Plan(install=("torch==2.9.1",), index_url=index, changes=(Change("torch", "2.8.0", "2.9.1"),))
+    text = plan_markdown(Repair(report_with(Environment()), plan))
+    assert ("pip install" in text, "brightwater" in text) == (has_command, False)
 
 
 @pytest.mark.parametrize("form", ["json", "markdown"])

@@ -129,17 +129,21 @@ def plan_json(repair: Repair) -> str:
 
 
 def plan_markdown(repair: Repair) -> str:
-    return "\n".join(_markdown_lines(redacted(repair))) + "\n"
+    return "\n".join(_markdown_lines(repair)) + "\n"
 
 
-def _markdown_lines(repair: Repair) -> Iterator[str]:
+def _markdown_lines(private: Repair) -> Iterator[str]:
+    repair = redacted(private)
     plan, report = repair.plan, repair.report
     word, rest = _conclusion(repair)
     yield f"**envdoctor fix: {word}**: {escaped(rest)}"
     if plan.changes:
         yield from ("", f"| {' | '.join(_HEADINGS)} | Why |", "| --- | --- | --- | --- |")
         yield from (f"| {' | '.join(map(escaped, (*_cells(each), '; '.join(each.why))))} |" for each in plan.changes)
-        yield from ("", *fenced("\n".join(plan_commands(plan, report.environment)), "sh"))
+        if plan.index_url == private.plan.index_url:
+            yield from ("", *fenced("\n".join(plan_commands(plan, report.environment)), "sh"))
+        else:  # the commands would uninstall, and then fail to reach the index
+            yield from ("", "The commands name a private index; `--format text` shows them.")
     points = [
         *(
             f"Also: {' '.join([escaped(fix_line(f)), *map(code, commands(f, report.environment))])}"
