@@ -8,9 +8,10 @@ from pathlib import Path
 from envdoctor.collect.interpreter import Interpreter
 from envdoctor.collect.reach import Reach
 from envdoctor.collect.records import size_of
+from envdoctor.model.environment import TRAINER
 from envdoctor.model.installs import Damage, Place
 
-# From 5.0 transformers takes anything of this name for the library, even a folder of data.
+# From 5.0 Trainer takes anything of this name for the library, even a folder of data.
 _TAKEN_ON_SIGHT = "datasets"
 
 
@@ -54,9 +55,7 @@ def impostor(folders: Sequence[str], transformers: tuple[int, ...], path: Sequen
         for folder in folders:
             for entry in (f"{_TAKEN_ON_SIGHT}/", f"{_TAKEN_ON_SIGHT}.py"):
                 if size_of(f"{folder}/{entry}") is not None and not size_of(f"{folder}/{entry}arrow_dataset.py"):
-                    yield Damage(
-                        _TAKEN_ON_SIGHT, "local-file", (entry,), place="script folder", breaks=("transformers",)
-                    )
+                    yield Damage(_TAKEN_ON_SIGHT, "local-file", (entry,), place="script folder", breaks=(TRAINER,))
                     return
 
 

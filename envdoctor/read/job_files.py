@@ -15,13 +15,14 @@ from envdoctor.model.setup import Entries, Entry
 from envdoctor.read import command, model_files
 from envdoctor.read.configs import TRAINERS, kind_of, unrecognised
 from envdoctor.read.documents import parse_document, parse_json
-from envdoctor.read.launchers import Launch
+from envdoctor.read.launchers import Launch, inline_code
 from envdoctor.read.notebook import Notebook, read_notebook
-from envdoctor.read.start import file_source
+from envdoctor.read.start import COMMAND, file_source
 from envdoctor.read.syntax import parse_python
 from envdoctor.read.wrappers import SHELL_SUFFIXES
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+_INLINE = "the code after -c"
 _FENCED = re.compile(r"^ {0,3}(```|~~~)[\w -]*\n(.*?)^ {0,3}\1", re.DOTALL | re.MULTILINE)
 _SHELL = re.compile(r"\A#!.*\b(ba|z)?sh\b|^#(SBATCH|PBS) ", re.MULTILINE)
 _PYTHON = re.compile(r"^(from [\w.]+ )?import \w", re.MULTILINE)
@@ -64,8 +65,13 @@ class JobFiles:
 
     def add_command(self, words: Sequence[str]) -> None:
         """The launch command, if one was given."""
-        if words:
-            with self.gap_on_error(named_by_user=True):
+        if not words:
+            return
+        with self.gap_on_error(named_by_user=True):
+            start = command.command_start(words)
+            if start.source == COMMAND and (code := inline_code(start)):
+                self.scripts.append((_INLINE, parse_python(code, _INLINE)))
+            else:
                 self._add_launch(command.read_command(words, here=self.here))
 
     def add(self, path: str) -> None:

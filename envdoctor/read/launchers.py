@@ -118,6 +118,15 @@ def python_switches(words: Sequence[str]) -> str:
     return "".join(flag for flag in flags if flag in _SWITCHES["python"])
 
 
+def inline_code(start: Start) -> str | None:
+    """What `python -c` is given to run."""
+    if reader_for(start.program) is not _READERS["python"]:
+        return None
+    flags, _ = leading_flags(_separated(start.arguments), "", _SWITCHES["python"])
+    code = flags["c"].value if "c" in flags else None
+    return code if isinstance(code, str) else None
+
+
 def _separated(words: Sequence[str]) -> list[str]:
     """python's words, with switches that are run together, such as `-um`, taken apart."""
     separated: list[str] = []

@@ -14,6 +14,7 @@ from envdoctor.model.environment import TRAINER, Environment
 from envdoctor.model.job import OTHER, Job
 
 _OF_THE_TRAINER = re.compile(r"(?:Seq2Seq)?(?:Trainer|TrainingArguments)|trainer(?:_seq2seq)?|training_args\w*")
+_LOADS_THE_TRAINER = re.compile(r"transformers\.(?:\*|(?:Seq2Seq)?Trainer\b|trainer(?:_seq2seq)?\b)")
 _NEEDED_FOR = {
     ("framework", "transformers"): TRAINER,
     ("quantization", "4bit"): "bitsandbytes",
@@ -30,8 +31,12 @@ def with_job_imports(
     table = import_table()
     sure = {*_libraries_of(certain), *_needed_by(job.without_assumptions())}
     possible = {*sure, *_libraries_of(code.imports), *_needed_by(job)}
-    if _names_the_trainer(code):
-        (sure if "transformers" in sure else possible).add(TRAINER)
+    if job.origin("framework") != "set":  # a script may build the arguments alone, or Trainer under a condition
+        sure.discard(TRAINER)
+    if any(map(_LOADS_THE_TRAINER.match, certain)):
+        sure.add(TRAINER)
+    elif _names_the_trainer(code):
+        possible.add(TRAINER)
     libraries = table.libraries
     known = (libraries - table.frameworks) | {"trl"} | table.self_contained | STANDARD_LIBRARY
     complete = complete and code.complete and possible <= known

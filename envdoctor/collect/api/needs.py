@@ -40,12 +40,14 @@ class Needs(NamedTuple):
 
 def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environment, folders: Sequence[str]) -> Needs:
     """`folders` are those that Python puts first on the job's path."""
-    code = OwnCode(reading.scripts, folders, environment)
+    package = _package_of(reading.launch)
+    code = OwnCode(reading.scripts, folders, environment, package)
     shell = "\n".join(notebook.shell for notebook in reading.notebooks.values())
     installs = reinstalled(code.modules, shell, environment)
     replaced = tuple(sorted(code.names & recorded_libraries() | installs))
     patched = tuple(sorted(patched_names(code.modules)))
-    scripts, gaps, certain = [], [], set[str]()
+    scripts, certain = [], code.always_imported([package] if package else [])
+    gaps = [f"the job puts its own {name} on sys.path, and that was not found" for name in sorted(code.unseen_copies)]
     for (name, _), module in zip(reading.scripts, code.scripts, strict=True):
         try:
             sure, possible = _steps(name, module, reading, setup)
@@ -53,15 +55,22 @@ def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environmen
             gaps.append(f"{name} was not checked against the libraries: it is nested too deeply")
             sure, possible = [], []
         imported = code.always_imported(step.target for step in sure if step.kind in _IMPORTS)
-        certain |= imported
+        certain |= imported | {step.target for step in sure if top(step.target) == "transformers"}
         script = Script(name, tuple(sure), tuple(possible), tuple(sorted(set(map(top, imported)))), patched, replaced)
         scripts.append(_of_libraries(script, code, environment))
     scripts += settings_needs(setup, reading.launch, code, job)
-    environment = _with_imports(environment, job, reading, setup, code, certain)
+    environment = _with_imports(environment, job, reading, code, certain)
     if installs:
         gaps.append("the job installs packages itself, and those were not checked; check again once they are installed")
         environment = _before_installing(environment, installs)
     return Needs(environment, scripts, gaps)
+
+
+def _package_of(launch: Launch | None) -> str:
+    """That of a module that is run with `-m`."""
+    if launch is None or launch.flags.keys().isdisjoint(("m", "module")):
+        return ""
+    return ".".join(PurePath(launch.script or "").parent.parts)
 
 
 def _before_installing(environment: Environment, modules: Collection[str]) -> Environment:
@@ -130,14 +139,12 @@ def _of_unread_program(environment: Environment, job: Job, launch: Launch | None
 
 
 def _with_imports(
-    environment: Environment, job: Job, reading: Reading, setup: Setup, code: OwnCode, certain: set[str]
+    environment: Environment, job: Job, reading: Reading, code: OwnCode, certain: set[str]
 ) -> Environment:
     launch, names = reading.launch, {PurePath(name).name for name, _ in reading.scripts}
     if not names or (launch and (launch.dialect or PurePath(launch.script or "").name not in names)):
         return _of_unread_program(environment, job, launch)
     if launch and launch.launcher in ("accelerate", "deepspeed"):
         certain = certain | {launch.launcher}
-    if setup.uses_trainer and any(top(path) == "transformers" for path in certain):
-        certain = certain | {TRAINER}
     # A notebook's magics may run any other code.
     return with_job_imports(environment, job, code, certain, complete=not reading.notebooks)

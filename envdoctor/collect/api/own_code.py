@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from envdoctor.collect.api.surface import dotted
+from envdoctor.collect.api.sys_path import Addition, additions
 from envdoctor.knowledge.api.catalogue import recorded_libraries
 from envdoctor.knowledge.api.imports import import_table
-from envdoctor.knowledge.api.layout import layout
+from envdoctor.knowledge.api.layout import STANDARD_LIBRARY, layout
 from envdoctor.knowledge.files import read_text
 from envdoctor.model.api import top
 from envdoctor.model.environment import Environment
@@ -17,6 +18,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.read.syntax import parse_python
 
 _MOST_CHARACTERS = 1_000_000  # of own modules, which are parsed at every check
+_MOST_ROOTS = 20  # each import is looked for in each
 _IMPORTS_BY_NAME = ("import_module", "__import__")
 # Calls that run code which is written nowhere in the file.
 _RUNS_OTHER_CODE = re.compile(
@@ -26,26 +28,41 @@ _STARTS_PROGRAMS = ("subprocess", "runpy")
 
 
 class Module(NamedTuple):
-    folder: str
+    file: str
     tree: ast.Module
     nodes: list[ast.AST]
 
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.file) or "."  # noqa: PTH120 - any text will do
+
 
 class OwnCode:
-    """`roots` are the folders that Python searches before the installed packages."""
+    """`roots` are the folders that Python searches before the installed packages.
+
+    `package` is that of a script that is run with `-m`, which Python imports first.
+    """
 
     def __init__(
-        self, scripts: Sequence[tuple[str, ast.Module]], roots: Sequence[str], environment: Environment
+        self,
+        scripts: Sequence[tuple[str, ast.Module]],
+        roots: Sequence[str],
+        environment: Environment,
+        package: str = "",
     ) -> None:
-        self._roots, self._environment = roots, environment
+        self._roots, self._environment = list(roots), environment
+        self._last_roots: list[str] = []  # those that it searches after them
         self._files: dict[str, Module | None] = {}
         self._size = 0
         self.scripts = [_module(name, tree) for name, tree in scripts]
         self.sources = {name for name, _ in scripts}
         self.modules = list(self.scripts)
         self.names: set[str] = set()  # top-level modules that are the project's own
+        self.unseen_copies: set[str] = set()  # libraries that are taken from a folder which was not found
         self.imports: set[str] = set()  # the dotted paths that any line imports from outside
         self.complete = True  # were all modules read, and does none load code in another way?
+        if package and self._files_of("", package):
+            self._import("", package)
         for module in self.modules:  # it grows
             self._follow(module)
 
@@ -61,14 +78,28 @@ class OwnCode:
                 if file not in seen and (module := self._files.get(file)):
                     seen.add(file)
                     queue += [each for statement in module.tree.body for each in _imported(statement, module.folder)]
+                    classes = (each for each in module.tree.body if isinstance(each, ast.ClassDef))
+                    bases = (dotted(base) for each in classes for base in each.bases)
+                    outside.update(base for base in bases if base.startswith("transformers."))  # it loads them lazily
         return outside
 
     def _follow(self, module: Module) -> None:
+        for addition in additions(module.nodes, module.file):
+            self._add_root(addition)
         for node in module.nodes:
             for folder, path in _imported(node, module.folder):
                 self._import(folder, path)
             if isinstance(node, ast.Call):
                 self._call(node)
+
+    def _add_root(self, addition: Addition) -> None:
+        if addition.folder and os.path.isdir(addition.folder):  # noqa: PTH112 - never raises
+            roots = self._roots if addition.is_first else self._last_roots
+            if addition.folder not in roots and len(roots) < _MOST_ROOTS:
+                roots.insert(0 if addition.is_first else len(roots), addition.folder)
+        elif addition.is_first:  # as with "vendor/peft/src", which may exist where the job runs
+            self.unseen_copies |= recorded_libraries() & addition.written
+            self.names |= self.unseen_copies
 
     def _call(self, node: ast.Call) -> None:
         callee = dotted(node.func)
@@ -78,10 +109,6 @@ class OwnCode:
                     self._import("", path)
                 case _:
                     self.complete = False
-        elif callee in ("sys.path.insert", "sys.path.append", "sys.path.extend"):
-            # As in `sys.path.insert(0, "peft/src")`, which puts a copy before the installed one.
-            texts = [str(each.value) for each in ast.walk(node) if isinstance(each, ast.Constant)]
-            self.names.update(recorded_libraries().intersection(re.findall(r"\w+", " ".join(texts))))
         elif _RUNS_OTHER_CODE.fullmatch(callee):
             self.complete = False
 
@@ -114,20 +141,21 @@ class OwnCode:
 
     def _files_of(self, folder: str, path: str) -> list[str]:
         """The own files that importing a path runs. `folder` is where a relative import starts."""
-        for root in [folder] if folder else self._roots:
+        is_installed = layout().distribution_of(top(path)) in self._environment.packages
+        last_roots = [] if is_installed or top(path) in STANDARD_LIBRARY else self._last_roots
+        for root in [folder] if folder else [*self._roots, *last_roots]:
             stems = [root] if folder else []
             for part in filter(None, path.split(".")):
                 stems.append(f"{stems[-1] if stems else root}/{part}")
             found = [next(filter(os.path.isfile, (f"{stem}/__init__.py", f"{stem}.py")), "") for stem in stems]
             # A folder without __init__.py loses to an installed package.
-            is_installed = layout().distribution_of(top(path)) in self._environment.packages
             if any(found) and (folder or found[0] or not is_installed):
                 return [os.path.normpath(file) for file in found if file]
         return []
 
 
 def _module(file: str, tree: ast.Module) -> Module:
-    return Module(os.path.dirname(file) or ".", tree, list(ast.walk(tree)))  # noqa: PTH120 - any text will do
+    return Module(file, tree, list(ast.walk(tree)))
 
 
 def _imported(node: ast.AST, folder: str) -> Iterator[tuple[str, str]]:

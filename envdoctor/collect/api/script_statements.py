@@ -86,7 +86,7 @@ class ScriptStatements(Statements):
                 return all_of(*(self._perhaps(each.body) for each in node.cases))
             case ast.For() | ast.While():
                 returns = len(self.returns)
-                with self._scope.under(_goes_round(node)):
+                with self._scope.under(_goes_round(node, self._scope)):
                     self._loop(node)
                 return MAYBE if len(self.returns) > returns else True
         return super()._statement(node)
@@ -112,7 +112,7 @@ class ScriptStatements(Statements):
         super()._assign(target, UNKNOWN if is_shared and not isinstance(value, Named | Instance) else value)
 
 
-def _goes_round(loop: ast.For | ast.While) -> Guard:
+def _goes_round(loop: ast.For | ast.While, scope: Scope) -> Guard:
     """A count, a list that is written out and a data loader are taken not to be empty. Anything else may be."""
     if isinstance(loop, ast.While):
         return True if isinstance(loop.test, ast.Constant) and loop.test.value else MAYBE
@@ -121,5 +121,7 @@ def _goes_round(loop: ast.For | ast.While) -> Guard:
         items = items.args[0]
     if isinstance(items, ast.Tuple | ast.List):
         return bool(items.elts)
+    if isinstance(items, ast.Name) and isinstance(value := evaluate(scope, items), tuple) and value:
+        return True
     name = dotted(items).rpartition(".")[2].lower()
     return True if name in ("range", "trange") or name.endswith("loader") else MAYBE

@@ -54,6 +54,8 @@ def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
         return f"the job imports {package}"
     if not environment.job_imports(package):
         return None
+    if package == TRAINER:
+        return "the job is taken to train with Trainer"
     if environment.imported is not None:
         return f"the job imports {package}" if package in environment.imported else None
     if package in _ALWAYS or (package in _WITH_DATASETS and "datasets" in environment.packages):
