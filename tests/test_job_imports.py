@@ -44,7 +44,11 @@ def problems(answer):
         ("import peft", {}, True),
         ("def main():\n from peft import LoraConfig\nmain()", {}, True),
         ("from transformers import Trainer", {}, True),
-        ("import transformers as hf\ndef f():\n hf.Trainer()", {}, True),
+        ("import transformers as hf\ndef f():\n hf.Trainer()\nf()", {}, True),
+        ("import helpers", {"helpers.py": "import transformers\nclass Own(transformers.Trainer): pass"}, True),
+        ("import transformers as hf\ndef f():\n hf.Trainer()", {}, None),
+        ("from transformers import AutoModel\nif os.getenv('HF'):\n from transformers import Trainer", {}, None),
+        ("from transformers import TrainingArguments\nTrainingArguments('out')", {}, None),
         ("from sentence_transformers import losses", {}, True),
         ("import helpers", {"helpers.py": "import peft"}, True),
         ("from src.model import Net", {"src/model.py": "from .lora import wrap", "src/lora.py": "import peft"}, True),
@@ -72,6 +76,16 @@ def test_a_broken_peft_counts_as_far_as_the_job_imports_it(check, code, others, 
 )
 def test_with_no_script_or_with_a_stated_fact_the_stack_is_judged(check, options):
     assert problems(check({"train.py": TORCH}, **options)) == ["error"]
+
+
+@pytest.mark.parametrize(("code", "expected"), [("import torch", []), ("import peft", ["error"])])
+def test_the_code_after_c_is_a_script(check, code, expected):
+    assert problems(check({}, ["python", "-u", "-c", code])) == expected
+
+
+@pytest.mark.parametrize(("command", "expected"), [("python -m pkg.train", ["error"]), ("python pkg/train.py", [])])
+def test_a_module_that_is_run_with_m_imports_its_package(check, command, expected):
+    assert problems(check({"pkg/__init__.py": "import peft", "pkg/train.py": TORCH}, command)) == expected
 
 
 def test_the_launcher_is_imported_too(check):

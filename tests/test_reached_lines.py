@@ -23,6 +23,7 @@ REACHED = {
     "in main, raised": f"def main():\n {GONE}\nraise SystemExit(main())",
     "in a method": f"class Job:\n def run(self):\n  {GONE}\nJob().run()",
     "in a counted loop": f"for epoch in range(3):\n {GONE}",
+    "in a loop over a named list": f"SEEDS = [1, 2]\nfor seed in SEEDS:\n {GONE}",
     "after a loop": f"for each in []:\n pass\n{GONE}",
     "after a check of the input": f"import sys\nif len(sys.argv) > 5:\n sys.exit('too many')\n{GONE}",
     "after a raise": f"import sys\nif len(sys.argv) > 5:\n raise ValueError\n{GONE}",
@@ -43,6 +44,7 @@ UNPROVEN = {
     "after a return in a match": f"def main(x):\n match x:\n  case 1:\n   return\n {GONE}\nmain(1)",
     "in a match": f"match len('a'):\n case 2:\n  {GONE}",
     "in a loop over files": f"import glob\nfor path in glob.glob('checkpoint-*'):\n {GONE}",
+    "in a loop over a list that is emptied": f"SEEDS = [1]\nSEEDS.clear()\nfor seed in SEEDS:\n {GONE}",
     "in a while": f"import os\nwhile os.path.exists('lock'):\n {GONE}",
     "in a generator": f"def rows():\n {GONE}\n yield\nrows()",
     "in a coroutine": f"async def serve():\n {GONE}\nserve().close()",
@@ -222,6 +224,27 @@ def test_an_own_module_with_a_librarys_name_is_not_that_library(project, file, f
     (project / file).write_text("def load_metric(): pass")
     (project / "train.py").write_text(f"{first}\nfrom datasets import load_metric")
     assert severities(job="train.py") == expected
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "sys.path.insert(0, 'src')",
+        "sys.path.insert(0, str(Path(__file__).resolve().parent / 'src'))",
+        "HERE = os.path.dirname(os.path.abspath(__file__))\nsys.path.insert(0, os.path.join(HERE, 'src'))",
+        "sys.path = [f'{os.getcwd()}/src'] + sys.path",
+        "sys.path.append('src')",
+        "sys.path.insert(0, 'transformers-course/utils')",
+        "sys.path.append('/home/me/transformers/utils')",
+    ],
+)
+def test_a_copy_on_sys_path_counts_where_python_takes_it(project, addition):
+    (project / "src" / "transformers").mkdir(parents=True)
+    (project / "src" / "transformers" / "__init__.py").write_text("AdamW = object")
+    (project / "train.py").write_text(f"import os, sys\nfrom pathlib import Path\n{addition}\n{GONE}")
+    variables = {**os.environ, "PYTHONPATH": "site"}
+    done = subprocess.run([sys.executable, "-S", "train.py"], env=variables, capture_output=True)
+    assert severities(["python", "train.py"]) == (["error"] if done.returncode else [])
 
 
 @pytest.mark.parametrize(("name", "expected"), [("fused_rope", []), ("get_kernel", ["error"])])
