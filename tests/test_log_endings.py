@@ -89,3 +89,46 @@ def test_a_lone_harmless_traceback_in_a_large_log_is_still_seen(tmp_path):
 def test_a_second_attempt_outranks_the_first():
     second = CRASH.replace("ValueError: Attempting to unscale FP16 gradients.", "KeyError: 'labels'")
     assert parse_log((CRASH + STEPS + second).splitlines(), "log").failure.exception == "KeyError"
+
+
+BARS = "".join(f" {step}%|#  | {step}/100 [00:0{step}<01:00, 1it/s]\n{{'loss': 1.{step}}}\n" for step in range(1, 9))
+ON_RANK_1 = "".join(f"[rank1]: {line}\n" for line in CRASH.splitlines())
+TORCHRUN = "E1231 10:00:00.000 1 torch/distributed/elastic/api.py:869] failed (exitcode: 1) local_rank: 1 (pid: 7)\n"
+TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_fatal"),
+    [
+        (ON_RANK_1 + BARS, True),
+        (ON_RANK_1 + BARS + TIME_LIMIT, True),
+        (CRASH + BARS + TORCHRUN, True),
+        (CRASH + BARS + "srun: error: n2: task 1: Exited with exit code 1", True),
+        (ON_RANK_1 + TORCHRUN + BARS + SUMMARY, False),
+        (CRASH + TORCHRUN + BARS, False),
+        (CRASH + BARS + SUMMARY, False),
+    ],
+    ids=["rank", "others-hang", "torchrun", "srun", "restarted", "restarted-and-running", "printed"],
+)
+def test_another_ranks_training_does_not_excuse_a_crash(text, is_fatal):
+    log = parse_log(text.splitlines(), "log")
+    assert (log.failure.exception, log.survived) == ("ValueError", not is_fatal)
+
+
+NEVER_STARTED = [
+    "job.sh: line 9: torchrun: command not found",
+    "/env/bin/python: No module named llamafactory",
+    "python3: can't open file '/work/train.py': [Errno 2] No such file or directory",
+]
+
+
+@pytest.mark.parametrize("line", [*NEVER_STARTED, "job.sh: line 9: ./train.sh: Permission denied"])
+def test_a_job_that_never_started_is_not_done(line):
+    assert parse_log(["Starting on n1", line, "Job finished"], "log").failure.headline == line
+
+
+@pytest.mark.parametrize("line", NEVER_STARTED)
+def test_nor_after_a_long_prologue(line):
+    prologue = [f"Loading module m{number}" for number in range(60)]
+    assert parse_log([*prologue, line, "Done"], "log").failure.headline == line
+    assert parse_log([*prologue, line, *BARS.splitlines(), SUMMARY], "log").failure is None

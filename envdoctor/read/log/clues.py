@@ -51,7 +51,11 @@ _CLOSING = re.compile(
     r"|(?:finished|done|completed) (?:training|successfully)\b|exit(?:ed with)? (?:code|status):? 0\b).{0,40}$"
     r"|^\W{0,9}(?:all )?(?:done|finished)\W{0,9}$"
 )
-_ALARM = re.compile(r"(?i)\b(?:error|fatal|failed|exception|aborted|crashed|cannot|could not|unable)\b")
+_ALARM = re.compile(
+    r"(?i)\b(?:error|fatal|failed|exception|aborted|crashed|cannot|can't|could not|couldn't|unable|out of memory)\b"
+    r"|: (?:(?:command )?not found|No module named|Permission denied|No such file|No space left|Disk quota exceeded"
+    r"|Read-only file system|bad interpreter|unbound variable)"
+)
 _NO_ALARM = re.compile(
     r"(?i)\b(?:no|0|zero|without) (?:\w{1,20} )?(?:error|fail|exception)|(?:error|failed)s?\W{1,3}(?:rate|0\b)"
 )

@@ -25,6 +25,8 @@ _CONSEQUENCE = re.compile(
     r"|Timed out waiting \d|Rendezvous(?:Connection|Closed)Error|DataLoader worker \(pid.{0,60}(?:exited unex|Killed)"
     r"|terminate called without an active|ConnectionResetError"
 )
+# What torchrun, srun and deepspeed say of a process that ended by itself.
+_FAILED_EXIT = re.compile(r"failed \(exitcode: [1-9]|: Exited with exit code [1-9]|exits with return code = [1-9]")
 _SIGNS_OF_LIFE = 3
 
 
@@ -104,6 +106,14 @@ def _after_signs_of_life(candidates: Sequence[Candidate], prose: Sequence[Line])
     raised = [each for each in candidates if each.standing is Standing.RAISED]
     last_raised = {each.line.writer: each.line.number for each in raised}
     last_uncaught = {each.line.writer: each.line.number for each in raised if each.is_uncaught}
+    last_step = {line.writer: line.number for line in prose if line.text == PROGRESS}
+    failed_exit = max((line.number for line in prose if _FAILED_EXIT.search(line.text)), default=-1)
+
+    def was_fatal(line: Line) -> bool:
+        """For an uncaught exception. The training after it may be another rank's, whose output came later."""
+        if failed_exit > max(line.number, finished, *bars[-1:]):
+            return True
+        return bool(line.writer) and max(last_step.get(line.writer, -1), finished) < line.number
 
     def went_on(candidate: Candidate) -> bool:
         line = candidate.line
@@ -112,11 +122,12 @@ def _after_signs_of_life(candidates: Sequence[Candidate], prose: Sequence[Line])
         # Steps alone prove nothing: standard output is often flushed only after the traceback.
         trained = min(len(each) - bisect(each, line.number) for each in (steps, bars)) >= _SIGNS_OF_LIFE
         before_next = bisect(activity, later) - bisect(activity, line.number)
-        return trained or before_next >= _SIGNS_OF_LIFE
+        return before_next >= _SIGNS_OF_LIFE or (trained and not (candidate.is_uncaught and was_fatal(line)))
 
     for each in candidates:
         if each.standing in (Standing.MENTIONED, Standing.FATAL_MESSAGE):
-            yield from [each] * (not went_on(each) and finished < each.line.number)
+            if not went_on(each) and finished < each.line.number:
+                yield each
         elif each.standing in (Standing.RAISED, Standing.CONSEQUENCE) and went_on(each):
             yield each._replace(standing=Standing.SURVIVED)
         else:

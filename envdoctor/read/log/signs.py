@@ -42,6 +42,8 @@ _FATAL = re.compile(
     r"|\S{1,200} is not a supported wheel)|error: (?:subprocess-exited|metadata-generation|externally-managed"
     r"|Distribution|command )|(?:error:|\u00d7) (?:No solution|Failed to)|LLVM ERROR|OMP: Error|\S{1,80}\.py: error: )"
     r"|: error: (?:unrecognized arguments|the following arguments are required|ambiguous option|argument -)"
+    r"|\b(?:python[\d.]{0,5}|torchrun|accelerate|deepspeed|llamafactory-cli|axolotl): (?:command )?not found"
+    r"|\bpython[\d.]{0,5}: (?:No module named (?!pip\b)|can't open file|Error while finding module)"
     r"|Could not load (?:library|symbol) |Unable to load any of \{|symbol lookup error|error while loading shared"
     r"|Failed to initialize NVML|Watchdog caught collective operation timeout|Error: mkl-service"
     r"|Fatal Python error: (?!Segm|Abort|Bus|Illegal|Floating)|terminate called |what\(\): "
@@ -79,7 +81,7 @@ def _deaths(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
 
 
 def fatal_messages(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
-    """What installers, the dynamic loader and C++ say as they give up, each with the lines that go on from it."""
+    """What installers, the shell, the dynamic loader and C++ say as they give up, each with the lines that go on from it."""
     fatal = (line for line in lines if _FATAL.search(line.text) and not line.warned)
     for line in islice((line for line in fatal if not re.search(r"\bW |Warning|WARNING", line.text)), _AT_MOST):
         following = lines[line.number + 1 : line.number + _FOLLOWING]
