@@ -48,6 +48,10 @@ def _check(request: Request, progress: Progress) -> Report:
 
         findings = with_paste_findings(findings, gathered.pasted, environment, job, gathered.scripts, rules, deadline)
         gaps += [gap for saved in gathered.pasted.saved for gap in saved.unchecked]
+        gaps += [
+            f"{source} shows a failure, which was not looked into; `envdoctor explain` reads it"
+            for source in gathered.pasted.with_failure
+        ]
     return _report(request, rules, gathered, findings, probes, gaps)
 
 

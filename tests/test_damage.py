@@ -11,9 +11,11 @@ from helpers import problems, report
 from hypothesis import given
 from hypothesis import strategies as st
 from installed import findings, gather, install, library, summary
+from msgspec.structs import replace
 from stacks import JULY_2023, JULY_2024, pins, stack
 
 from envdoctor.collect.records import recorded_code
+from envdoctor.model.environment import TRAINER
 from envdoctor.model.finding import Finding, Fix
 
 PEFT = {
@@ -122,6 +124,12 @@ def test_a_data_folder_that_transformers_takes_for_the_library(env, tmp_path, tr
     assert list(summary(gather(env, tmp_path)).values()) == expected
     install(env, "datasets", "4.0.0", {"datasets/__init__.py": "x = 1\n"})
     assert summary(gather(env, tmp_path)) == {}
+
+
+def test_that_folder_stops_only_trainer(env, tmp_path):
+    install(env, "transformers", "5.0.0", {})
+    (tmp_path / "datasets").mkdir()
+    assert "error" not in summary(replace(gather(env, tmp_path), not_imported=(TRAINER,))).values()
 
 
 def test_of_two_records_the_files_say_which_is_in_use(env):

@@ -114,3 +114,55 @@ def test_changed_facts_cure_only_what_rested_on_them():
     answer = report("--from", "-", "--set", "weights_dtype=fp32", stdin=saved_json("broken", of_facts, of_probe))
     assert problems(answer) == {"unexplained-failure": "warning"}
     assert finding(answer, "unexplained-failure")["fixes"] == []
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_what_a_report_ignored_is_not_lost(tmp_path, form):
+    (tmp_path / "train.py").write_text("from transformers import AdamW\n")
+    options = ["--from", "-", "--ignore", "name-missing"]
+    saved = run(*FORMS[form], *options, "--job", "train.py", stdin=HEALTHY, cwd=tmp_path).stdout
+    assert problems(report("--from", "-", stdin=saved)) == {"name-missing": "error"}
+    assert [each["id"] for each in report(*options, stdin=saved)["ignored"]] == ["name-missing"]
+
+
+def test_a_plan_does_not_read_back_as_ready(tmp_path):
+    (tmp_path / "train.py").write_text("from transformers import TrainingArguments\nTrainingArguments(lerning_rate=1)")
+    saved = run("fix", "--from", "-", "--job", "train.py", stdin=HEALTHY, cwd=tmp_path).stdout
+    answer = report("--from", "-", stdin=saved)
+    assert problems(answer) == {"keyword-unknown": "error"}
+    assert any("a plan of `envdoctor fix`" in gap for gap in answer["unchecked"])
+
+
+def test_a_second_report_in_a_thread_is_named():
+    answer = report("--from", "-", stdin=f"Mine:\n{saved_json('ready')}\nAnd mine:\n{saved_json('broken')}")
+    assert answer["unchecked"] == ["standard input holds several reports, and only the first was read"]
+
+
+FREEZE = "torch==2.6.0\ntransformers==4.52.4\naccelerate==1.7.0\n" + "".join(
+    f"{name}==99.0\n" for name in ("filelock", "typing-extensions", "sympy", "networkx", "jinja2")
+)
+
+
+@pytest.mark.parametrize(
+    ("line", "gap"),
+    [
+        ("I read somewhere that peft is at 0.17.0 now.", None),
+        ("peft=>0.17.0", "line 9 mentions peft and 0.17.0"),
+        ("peft @ git+https://github.com/huggingface/peft@v0.17.0", "version of peft is not given"),
+        ("peft @ file:///tmp/peft", "version of peft is not given"),
+        ("peft==${PEFT}", "version of peft is not given"),
+        ('Traceback (most recent call last):\n  File "a.py", line 2, in f\n    trl\nNameError: x', "shows a failure"),
+    ],
+)
+def test_a_whole_freeze_is_not_ready_with_a_line_that_was_not_judged(line, gap):
+    unchecked = report("--from", "-", stdin=FREEZE + line)["unchecked"]
+    assert [gap in each for each in unchecked] == ([True] if gap else [])
+
+
+def test_condas_environment_file_is_a_requirements_file(tmp_path):
+    (tmp_path / "more.txt").write_text("transformers==5.0.0")
+    text = "name: sft\nchannels:\n  - conda-forge\ndependencies:\n  - python=3.11\n  - conda-forge::peft=0.17.1\n"
+    (tmp_path / "environment.yml").write_text(f"{text}  - pip:\n    - trl>=0.20\n    - -r more.txt\n")
+    answer = report("--from", tmp_path / "environment.yml")
+    assert answer["environment"]["packages"] == {"peft": "0.17.1", "transformers": "5.0.0", "trl": "unknown"}
+    assert "were not resolved" in answer["unchecked"][0]

@@ -32,4 +32,5 @@ class Pasted(Struct, frozen=True):
     ranges: dict[str, str] = {}  # the specifier of each package that is required and not pinned; "" for any version
     unread: tuple[str, ...] = ()  # the lines and includes that were not read
     gaps: tuple[str, ...] = ()  # what the files do not tell
+    with_failure: tuple[str, ...] = ()  # the files that hold a crash as well
     saved: tuple[SavedOutcome, ...] = ()

@@ -13,9 +13,10 @@ from envdoctor.model.nodes import some_of
 from envdoctor.model.paste import Pasted, SavedOutcome
 from envdoctor.read.pastes.names import UNKNOWN_VERSION
 from envdoctor.read.pastes.unread import LIBRARIES, unread_versions
-from envdoctor.read.saved_report import Facts, first_report, read_saved_report
+from envdoctor.read.saved_report import Facts, embedded_reports, first_report, read_saved_report
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
+_SIGN_OF_FAILURE = re.compile(r"Traceback|Error\b|Exception\b|Segmentation fault|core dumped|Killed|oom.kill")
 _EXPECTED = (
     "Expected the output of `pip freeze`, `pip list`, `conda list`, `transformers env`, `collect_env`, `nvidia-smi` or "
     "the like, a requirements file, versions such as `peft 0.4, torch==2.0.1`, or a report from envdoctor."
@@ -51,13 +52,21 @@ def pasted_in(texts: Iterable[tuple[str, str]]) -> Pasted:
     ranges = {name: required[name] for name in required.keys() - known - set(facts.get("absent", ()))}
     facts["packages"] |= dict.fromkeys(sorted(ranges), UNKNOWN_VERSION)
     environment = Environment(**facts)
-    is_partial = bool(files) and not environment.packages_complete
+    gaps = (
+        list(_partial_gaps(files, environment, sorted(ranges))) if files and not environment.packages_complete else []
+    )
+    explained = {*ranges, *environment.conflicts}
+    if unknown := [
+        name for name in LIBRARIES if facts["packages"].get(name) == UNKNOWN_VERSION and name not in explained
+    ]:
+        gaps.append(f"The version of {some_of(unknown)} is not given, so it was not checked; `pip list` shows it")
     return Pasted(
         environment,
         job,
         ranges=dict(sorted(ranges.items())),
-        unread=(*(gap for file in files for gap in file.gaps), *(_unread(files, environment) if is_partial else ())),
-        gaps=tuple(_partial_gaps(files, environment, sorted(ranges))) if is_partial else (),
+        unread=(*(gap for file in files for gap in file.gaps), *_unread(files, environment)),
+        gaps=tuple(gaps),
+        with_failure=tuple(file.source for file in files if _shows_a_failure(file)),
         saved=tuple(_saved_outcomes(files)),
     )
 
@@ -65,8 +74,20 @@ def pasted_in(texts: Iterable[tuple[str, str]]) -> Pasted:
 def _unread(files: list[_File], environment: Environment) -> Iterator[str]:
     settled = {*environment.packages, *environment.absent, *environment.conflicts}
     for file in files:
-        if not first_report(file.text):  # whose findings name versions that are not installed
-            yield from unread_versions(file.text, file.source, settled)
+        reports = set(embedded_reports(file.text))
+        if len(reports) > 1:
+            yield f"{file.source} holds several reports, and only the first was read"
+        elif not reports:  # whose findings name versions that are not installed
+            yield from unread_versions(file.text, file.source, settled, rows_only=environment.packages_complete)
+
+
+def _shows_a_failure(file: _File) -> bool:
+    if not _SIGN_OF_FAILURE.search(file.text) or first_report(file.text):  # a report has its own findings
+        return False
+    from envdoctor.read.log import parse_log
+
+    log = parse_log(file.text.split("\n"), file.source)
+    return bool(log.failure and log.failure.exception) and not log.survived
 
 
 def _partial_gaps(files: list[_File], environment: Environment, unpinned: list[str]) -> Iterator[str]:
@@ -136,5 +157,5 @@ def _read(text: str, path: str) -> _File:
     if listed.unpinned and facts.get("packages_complete"):
         facts = facts | {"packages_complete": False}
     describes_a_machine = not facts.keys().isdisjoint(("python", "platform", "gpus", "driver"))
-    is_requirements = listed.is_list and (bool(listed.unpinned) or not describes_a_machine)
+    is_requirements = listed.is_list and (listed.is_conda or bool(listed.unpinned) or not describes_a_machine)
     return _File(source, text, facts, paste.job, listed.ranges, tuple(listed.gaps), is_requirements)

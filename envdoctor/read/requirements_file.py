@@ -29,6 +29,9 @@ _INDEX_OPTIONS = (
 _PLAIN_PIN = re.compile(r"[\w.-]+ *===? *\d[\w.!+*-]*")
 _LOCATION = re.compile(r"(?:git\+|file:|\.{1,2}/|\.(?=\[|$))\S*|https?://\S*\.(?:whl|zip|tar\.gz)(?:#\S*)?")
 _NAMED_IN_URL = re.compile(r"[#&]egg=([\w.-]{1,100})|/([\w.]{1,100})-\d[^/]{0,200}\.whl")
+_FRAME = re.compile(r'File ".*", line \d')
+_CONDA_LINE = re.compile(r"(?:name|channels|dependencies|prefix|variables):.*|\s*- .*|\s+\w+:.*")
+_CONDA_ITEM = re.compile(r"""\s*- +["']?(?:[\w/-]+::)?(.*?)["']?""")
 # A paste may come from a stranger, so it is not trusted to name any file at all.
 _INCLUDABLE = (".txt", ".in", ".pip")
 _MOST_FILES = 50
@@ -46,6 +49,7 @@ class RequirementsFile(NamedTuple):
     gaps: list[str]
     unpinned: list[str]  # what is required without one version: the ranges, other packages, folders
     is_list: bool = True  # is most of it requirements? In a thread, a range is somebody's advice
+    is_conda: bool = False  # an environment.yml
 
 
 def read_requirements(text: str, source: str, path: str | None) -> RequirementsFile:
@@ -53,13 +57,25 @@ def read_requirements(text: str, source: str, path: str | None) -> RequirementsF
     lines = list(_logical_lines(text))
     stated = [line for _, line in lines if line and not line.startswith("#")]
     count = sum(map(_is_requirement, stated))
-    if count * 2 < len(stated):
+    is_conda = "dependencies:" in stated and all(map(_CONDA_LINE.fullmatch, stated))
+    if is_conda:
+        lines = list(_conda_dependencies(lines))
+    elif count * 2 < len(stated):
         return RequirementsFile(text, {}, [], [], is_list=False)
     if stated and stated[0].isalpha() and not known_package(stated[0]):  # a title
         lines = [(number, line) for number, line in lines if line != stated[0]]
     reader = _Reader(source, {os.path.realpath(path)} if path else set())
     reader.read(lines, source, path, constraining=False)
-    return reader.result()
+    return reader.result()._replace(is_conda=is_conda)
+
+
+def _conda_dependencies(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """The items under `dependencies:`, those for pip among them, without their channels."""
+    section = ""
+    for number, line in lines:
+        section = line if line[:1].isalpha() else section
+        if section == "dependencies:" and (item := _CONDA_ITEM.fullmatch(line)):
+            yield number, item[1]
 
 
 class _Reader:
@@ -73,6 +89,7 @@ class _Reader:
         self._unpinned: list[str] = []
 
     def read(self, lines: list[tuple[int, str]], source: str, path: str | None, *, constraining: bool) -> None:
+        source_lines = {number + 1 for number, line in lines if _FRAME.search(line)}
         for number, line in lines:
             where, option = f"{source}, line {number}", _OPTION.fullmatch(line)
             if option and option[1] in (*_INCLUDES, *_CONSTRAINTS):
@@ -85,7 +102,7 @@ class _Reader:
                 self._from_location(line, where)
             elif not constraining and _PLAIN_PIN.fullmatch(line):
                 self._pin(line)
-            elif requirement := _requirement(line):
+            elif number not in source_lines and (requirement := _requirement(line)):
                 self._require(requirement, where, constraining=constraining)
             elif source == self._source or line.startswith("#"):
                 self._kept.append(line)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import islice
@@ -38,14 +39,17 @@ def embedded_report(text: str, source: str) -> tuple[Facts, Job] | None:
 
 def first_report(text: str) -> str | None:
     """The first whole JSON report within other text, such as the one that `envdoctor report` folds away."""
+    return next(embedded_reports(text), None)
+
+
+def embedded_reports(text: str) -> Iterator[str]:
     if '"envdoctor":' not in text:
-        return None
+        return
     text = _QUOTING.sub("", text.replace("\u00a0", " "))
     for start in islice(_EMBEDDED.finditer(text), _MOST_TRIED):
         with suppress(ValueError, RecursionError):  # cut off: the lines around it may still tell something
             _, end = json.JSONDecoder().raw_decode(text, start.start())
-            return text[start.start() : end]
-    return None
+            yield text[start.start() : end]
 
 
 def read_saved_report(text: str, source: str) -> tuple[Facts, Job]:

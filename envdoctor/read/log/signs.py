@@ -81,7 +81,7 @@ def _deaths(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
 
 
 def fatal_messages(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
-    """What installers, the shell, the dynamic loader and C++ say as they give up, each with the lines that go on from it."""
+    """What installers, the shell, the dynamic loader and C++ say as they give up, with the lines that follow."""
     fatal = (line for line in lines if _FATAL.search(line.text) and not line.warned)
     for line in islice((line for line in fatal if not re.search(r"\bW |Warning|WARNING", line.text)), _AT_MOST):
         following = lines[line.number + 1 : line.number + _FOLLOWING]

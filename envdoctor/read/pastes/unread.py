@@ -13,11 +13,15 @@ _MENTION = re.compile(
 )
 
 
-def unread_versions(text: str, source: str, known: Collection[str]) -> Iterator[str]:
-    """A gap for each such library, naming its first line. `known` are the libraries whose versions were read."""
+def unread_versions(text: str, source: str, known: Collection[str], *, rows_only: bool) -> Iterator[str]:
+    """A gap for each such library, naming its first line. `known` are the libraries whose versions were read.
+
+    With `rows_only`, the name must start its line, as in a mistyped row of a listing.
+    """
     missing = set(LIBRARIES).difference(known)
     for match in _MENTION.finditer(text) if missing else ():
-        if (name := known_package(match[1])) in missing:
+        is_row = text[max(match.start() - 20, 0) : match.start()].rstrip(" \t>*-")[-1:] in ("", "\n")
+        if (name := known_package(match[1])) in missing and (is_row or not rows_only):
             missing.remove(name)
             line = text.count("\n", 0, match.start()) + 1
             yield f"{source}, line {line} mentions {name} and {match[2].rstrip('.')}, which was not read as its version"
