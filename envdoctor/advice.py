@@ -37,6 +37,7 @@ class Adviser:
     ) -> None:
         self._environment, self._job, self._rules, self._cache = environment, job, rules, cache
         self._python = environment.interpreter if here else None
+        self._limits: dict[str, str | None] = {}
         # An experiment changes LD_LIBRARY_PATH only in ways that keep the driver, and has seen its change cure.
         cures = (cure for probe in probes if probe.experiment for cure in probe.experiment.cures)
         self._proven = [cure for cure in cures if "LD_LIBRARY_PATH" in cure.env]
@@ -51,6 +52,10 @@ class Adviser:
                 fixes = tuple(Fix(fix.summary, set=fix.set) for fix in finding.fixes)
                 crashes.append(crash_finding("the fixes' commands", error))
             safe.append(replace(finding, fixes=fixes))
+        if any(fix.install for each in safe for fix in each.fixes):
+            from envdoctor.diagnose.safe_installs import in_any_order
+
+            safe = in_any_order(safe)
         return safe + crashes[:1]
 
     def fixes(self, fixes: Iterable[Fix]) -> tuple[Fix, ...]:
@@ -88,17 +93,18 @@ class Adviser:
         if asks_for_cuda_in_vain(fix, self._environment):
             return Fix(NEEDS_A_GPU)
         try:
-            return safe_install(fix, self._environment, self._job, self._dependencies, lambda: self._transformers_limit)
+            return safe_install(fix, self._environment, self._job, self._dependencies, self._transformers_limit)
         except UnsafeFix as reason:
             ranges = ", ".join(text for text in fix.install if set(text) & set("<=>"))
             summary = f"{fix.summary} ({ranges})" if ranges and ranges not in fix.summary else fix.summary
             return replace(fix, summary=f"{summary}. {reason}", manual=True)
 
-    @cached_property
-    def _transformers_limit(self) -> str | None:
+    def _transformers_limit(self, torch: str) -> str | None:
         from envdoctor.diagnose.safe_installs import first_transformers_to_refuse
 
-        return first_transformers_to_refuse(self._environment.packages.get("torch", ""), self._rules)
+        if torch not in self._limits:
+            self._limits[torch] = first_transformers_to_refuse(torch, self._rules)
+        return self._limits[torch]
 
     @cached_property
     def _safe_values(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from helpers import refusal, report, run
@@ -203,6 +204,24 @@ def test_a_paste_gets_an_unverified_plan_with_settings_apart(shop):
     assert "| alpha | 1.0 | 2.0 |" in text
     assert "export NCCL_P2P_DISABLE=1" in text
     assert "cannot go with --from" in refusal(*arguments, "--verify", stdin=paste)
+
+
+def test_a_removal_says_why_the_better_cure_was_not_taken(shop):
+    shop.install("alpha 1.0")
+    shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=2", 'remove = ["alpha"]')
+    plan = shop.plan()
+    assert (plan.remove, plan.conflicts) == (("alpha",), ("alpha>=2: no index or wheelhouse in reach has alpha",))
+
+
+def test_a_plan_keeps_a_framework_working_that_the_job_does_not_use(shop, monkeypatch):
+    """trl 0.19.1 allows transformers 5, and imports a name that it dropped."""
+    monkeypatch.chdir(shop.folder)
+    shop.offer("transformers 5.0.0", "trl 0.19.1", "trl 0.27.0")
+    shop.rule("site-wants-5", {"transformers": "4.57.1"}, "transformers>=5")
+    Path("train.py").write_text("import transformers")
+    paste = "torch==2.9.0\ntransformers==4.57.1\ntrl==0.19.1\naccelerate==1.12.0\ndatasets==4.0.0"
+    plan = report("fix", "--from", "-", "--rules", shop.rules, "--job", "train.py", stdin=paste)["plan"]
+    assert sorted(plan["install"]) == ["transformers==5.0.0", "trl==0.27.0"]
 
 
 def test_a_mistyped_keep_is_refused(shop):

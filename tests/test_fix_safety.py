@@ -73,11 +73,27 @@ def test_undo_refuses_after_a_later_install_that_it_would_break(shop, later, nam
     assert named in refusal_of(undo, shop)
 
 
+def test_undo_does_not_bring_back_what_was_uninstalled_since(shop):
+    undo = applied(shop)
+    subprocess.run([sys.executable, "-m", "uv", "pip", "uninstall", "-q", "-p", undo[0], "alpha"], check=True)
+    assert "uninstalled since: alpha-2.0" in refusal_of(undo, shop)
+
+
+def test_an_undo_that_was_cut_short_can_be_run_again(shop):
+    original = fingerprint(shop.venv.folder)
+    undo = applied(shop)
+    (obstacle := shop.venv.site / "alpha" / ".envdoctor.partial").mkdir()
+    assert "did not finish" in subprocess.run(undo, capture_output=True, text=True).stderr
+    obstacle.rmdir()
+    subprocess.run(undo, check=True)
+    assert fingerprint(shop.venv.folder) == original
+
+
 @pytest.mark.slow
 def test_undo_leaves_an_unrelated_later_install_alone(shop):
     undo = applied(shop)
     shop.install("other 1.0")
-    subprocess.run(undo, check=True)
+    assert "stay as they are now: other." in subprocess.check_output(undo, text=True)
     assert shop.says("import alpha, other; print(alpha.VERSION, other.VERSION)") == "1.0 1.0"
 
 

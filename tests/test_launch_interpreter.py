@@ -256,6 +256,8 @@ def test_a_command_whose_interpreter_cannot_be_told(two, line, certainty, reason
         ("conda activate near\npython train.py", "known"),
         ("conda activate other\npython train.py", "guess"),
         ("module load pytorch\npython train.py", "guess"),
+        ("alias python=/opt/other/python\npython train.py", "guess"),
+        ("[ -d sub ] && cd sub\npython train.py", "guess"),
         ("source gone/bin/activate\npython train.py", "guess"),
         ("export LD_LIBRARY_PATH=/opt/cudnn\npython train.py", "guess"),
         ("PYTHONPATH=patched python train.py", "guess"),

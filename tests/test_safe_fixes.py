@@ -1,19 +1,25 @@
 """No fix of any shipped rule, on any kind of environment, gives a command that breaks what works."""
 
+import math
 import os
 import re
 import shlex
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from helpers import Venv
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from envdoctor.advice import Adviser
+from envdoctor.collect.live import collect
 from envdoctor.diagnose.rules.findings import finding_of
 from envdoctor.diagnose.torch_fit import driver_runs, has_kernels
+from envdoctor.diagnose.torch_fixes import matching_torch
 from envdoctor.knowledge.cache import NO_CACHE
 from envdoctor.knowledge.extensions import pairing_of
 from envdoctor.knowledge.hardware import build_tagged
@@ -22,6 +28,7 @@ from envdoctor.knowledge.rule import RuleFix
 from envdoctor.model.environment import Environment, Gpu, Origin, TorchBuild
 from envdoctor.model.finding import Fix
 from envdoctor.model.job import Job
+from envdoctor.read.environment import pasted_in
 from envdoctor.render.commands import commands
 from envdoctor.repair.cures import cures_of, with_one_torch
 from envdoctor.repair.holdings import take_stock
@@ -129,7 +136,8 @@ def _is_requirement(word):
 def test_no_shipped_rule_prints_a_harmful_command(kind):
     environment = ENVIRONMENTS[kind]
     found = [finding_of(rule_id, rule, environment, "error", "known", []) for rule_id, rule in RULES.items()]
-    findings = Adviser(environment, Job(), RULES).findings(found)
+    adviser = Adviser(environment, Job(), RULES)
+    findings = [advised for each in found for advised in adviser.findings([each])]
     assert [(each.id, harm) for each in findings for fix in each.fixes for harm in harms(fix, environment)] == []
     assert [each.id for each in findings] == list(RULES)
     assert sum(bool(commands(fix, environment)) for each in findings for fix in each.fixes) > 400
@@ -340,3 +348,40 @@ def test_an_unknown_version_is_looked_up_by_the_command(tmp_path):
     (line,) = commands(safe(Fix("", ("torch",), reinstall=True), Environment()), Environment())
     done = subprocess.run(line, shell=True, env={"PATH": f"{tmp_path}:{os.defpath}"}, capture_output=True, text=True)
     assert done.stdout == "-m pip install --force-reinstall torch==2.4.1+cu118 typing_extensions==4.9\n"
+
+
+def test_no_command_undoes_that_of_another_finding():
+    environment = machine("2.4.1+cu121", "flash-attn==2.6.3", gpus=(RTX_5090,), driver="570.86.10")
+    wanted = [RuleFix(summary="Upgrade", install=(text,)) for text in ("flash-attn>=2.7.3", "torch>=2.7")]
+    findings = Adviser(environment, Job(), RULES).findings(from_rule(fix, environment) for fix in wanted)
+    printed = " ".join(line for each in findings for line in commands(each.fixes[0], environment))
+    assert re.findall(r"(?:torch|flash-attn)[=>]=[\d.]+", printed) == ["flash-attn>=2.7.3", "torch==2.7.1"]
+
+
+def test_no_cuda_build_is_chosen_blind():
+    fix = matching_torch(Environment(), "Install a torch for this GPU")
+    assert (fix.summary, fix.install) == ("Install a torch for this GPU", ())
+
+
+@pytest.mark.parametrize(
+    ("others", "reason"), [("", None), ("transformers==4.52.4", "needs a newer torch"), ("numpy==2.1.3", "NumPy 1")]
+)
+def test_torch_does_not_go_back_below_what_the_others_need(others, reason):
+    made = safe(Fix("Go back", install=("torch<2.1",)), machine("2.5.1+cu118", others, gpus=(A100,)))
+    assert reason in made.summary if reason else made.install == ("torch==2.0.1+cu118",)
+    assert made.manual == bool(reason)
+
+
+def test_a_paste_shows_that_torch_came_from_conda():
+    listing = "# Name  Version  Build  Channel\npytorch  2.1.2  py3.11_cuda11.8_cudnn8.7.0_0  pytorch\n"
+    upgrade = Fix("Upgrade", install=("torch>=2.3",))
+    assert lines(upgrade, pasted_in([(listing, "list.txt")]).environment) == []
+    assert lines(upgrade, pasted_in([(listing, "list.txt"), ("torch==2.2.0", "now.txt")]).environment) != []
+
+
+def test_uv_is_not_advised_where_it_would_not_see_torch(venv, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    (venv.site / "shared.pth").write_text(str(Venv(tmp_path / "shared").add_torch("2.6.0+cpu").site))
+    assert collect(str(venv.python), math.inf).installer == "pip"
+    venv.add_torch("2.6.0+cpu")
+    assert collect(str(venv.python), math.inf).installer == "uv"

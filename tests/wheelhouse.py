@@ -38,7 +38,7 @@ def write_wheel(folder, name, version, *requires, files=None):
         **({f"{module}/__init__.py": f"VERSION = {version!r}\n"} if files is None else files),
         f"{info}/METADATA": "\n".join(lines + [f"Requires-Dist: {each}" for each in requires]) + "\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{name}-{version} = {module}:main\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name}-{version.partition('+')[0]} = {module}:main\n",
     }
     contents[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*contents, f"{info}/RECORD"])
     folder.mkdir(exist_ok=True, parents=True)

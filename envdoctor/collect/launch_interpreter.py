@@ -82,6 +82,8 @@ def _chosen(start: Start, deadline: float, is_command: bool) -> Choice:
             doubts.append(doubt)
     python, doubt = _interpreter(start, deadline, is_command)
     doubts += filter(None, [_preparation_doubt(start, python), changed_by_file(start)])
+    if is_command and not is_known(start.folder):  # where a file of the script's name may be another
+        doubts.append("the folder in which the job starts is decided as it runs")
     if python is None and is_command and not doubt and not doubts and _is_absent(start):
         return Choice(reason=f"{start.program} is not on PATH")
     if reason := next(filter(None, [*doubts, doubt]), None):

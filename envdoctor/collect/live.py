@@ -12,7 +12,7 @@ from envdoctor.collect import toolkit
 from envdoctor.collect.guard import Guard
 from envdoctor.collect.host_memory import host_memory_mib
 from envdoctor.collect.installation import Installation, read_installation
-from envdoctor.collect.interpreter import describe
+from envdoctor.collect.interpreter import Interpreter, describe
 from envdoctor.collect.nvml import start_nvml, with_gpus
 from envdoctor.collect.shortages import shortages
 from envdoctor.knowledge.cache import NO_CACHE, Cache
@@ -40,7 +40,7 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
         uv_made_it = "pip" not in packages and Path(interpreter.prefix, "pyvenv.cfg").exists() and shutil.which("uv")
         environment = Environment(
             interpreter=executable,
-            installer="uv" if uv_made_it else "pip",
+            installer="uv" if uv_made_it and not _inherits_torch(interpreter) else "pip",
             python=markers["python_full_version"],
             platform=_SYSTEMS.get(markers["sys_platform"]),
             machine=markers["platform_machine"] or None,
@@ -68,3 +68,9 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
         if not environment.other_vendor:
             environment = guard("the GPUs", lambda: with_gpus(environment, nvml, started + nvml_seconds), environment)
     return replace(environment, crashes=installed.crashes + guard.crashes)
+
+
+def _inherits_torch(interpreter: Interpreter) -> bool:
+    """uv sees only the environment's own packages, so it would install PyPI's torch over an inherited one."""
+    homes = (folder for folder in interpreter.path if os.path.isdir(f"{folder}/torch"))  # noqa: PTH112 - never raises
+    return not Path(next(homes, interpreter.prefix)).is_relative_to(interpreter.prefix)

@@ -15,7 +15,7 @@ from envdoctor.diagnose.torch_fixes import COMPANIONS, requirements_of, with_tor
 from envdoctor.knowledge.extensions import BUILT_ON_INSTALL
 from envdoctor.knowledge.rule import Rules
 from envdoctor.model.environment import Dependency, Environment
-from envdoctor.model.finding import Fix
+from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.installs import SHARED_WHEEL
 from envdoctor.model.job import Job
 from envdoctor.model.versions import Placement, bound_at, numbers, parse_range, parse_version, place
@@ -59,7 +59,7 @@ def safe_install(
     environment: Environment,
     job: Job,
     dependencies: Sequence[Dependency],
-    transformers_limit: Callable[[], str | None],
+    transformers_limit: Callable[[str], str | None],
 ) -> Fix:
     """Raises UnsafeFix where no command is safe. `transformers_limit` gives `first_transformers_to_refuse`."""
     _check_removals(fix, environment, job, dependencies)
@@ -76,6 +76,7 @@ def safe_install(
         raise UnsafeFix(f"Each release of vLLM brings its own torch; {_LET_FIX_PLAN}")
     if "torch" in wanted and not _stays_as_it_is("torch", fix, environment):
         _check_origins(fix, environment)  # a companion may have brought torch in
+        _check_older_torch(wanted, environment, transformers_limit)
         fix = _with_rebuilds(fix, environment)
     held = [
         *_held(fix, wanted, environment),
@@ -86,6 +87,42 @@ def safe_install(
         named = {text: Requirement(text).name for text in held}
         held = [text if name in wanted else _pin(name, environment) for text, name in named.items()]
     return replace(fix, keep=tuple(dict.fromkeys((*fix.keep, *held))))
+
+
+def in_any_order(findings: Sequence[Finding]) -> list[Finding]:
+    """Keeps one finding's command from undoing another's.
+
+    A pin of today's release would bring it back after another fix has moved it. The bare name stands for whichever
+    release is installed when the command runs.
+    """
+    moved = [each.fixes[0].packages_installed if each.fixes else set() for each in findings]
+
+    def unpinned(texts: Sequence[str], names: set[str]) -> tuple[str, ...]:
+        return tuple(name if (name := text.partition("==")[0]) in names else text for text in texts)
+
+    adjusted = []
+    for index, finding in enumerate(findings):
+        names = {name for other, each in enumerate(moved) if other != index for name in each}
+        fixes = (
+            replace(fix, keep=unpinned(fix.keep, names & {"torch"}), rebuild=unpinned(fix.rebuild, names))
+            for fix in finding.fixes
+        )
+        adjusted.append(replace(finding, fixes=tuple(fixes)))
+    return adjusted
+
+
+def _check_older_torch(
+    wanted: Mapping[str, Requirement], environment: Environment, limit: Callable[[str], str | None]
+) -> None:
+    """Neither transformers nor torch declares these limits, so no installer would heed them."""
+    packages, torch = environment.packages, str(wanted["torch"].specifier).removeprefix("==").partition("+")[0]
+    if parse_version(torch) is None or numbers(torch)[:2] >= numbers(packages.get("torch", ""))[:2]:
+        return
+    ceiling = None if "transformers" in wanted else limit(torch)
+    if ceiling and place(packages.get("transformers"), f">={ceiling}") is Placement.INSIDE:
+        raise UnsafeFix(f"Your transformers needs a newer torch than {torch}; {_LET_FIX_PLAN}")
+    if "numpy" not in wanted and numbers(torch)[:2] < (2, 3) and numbers(packages.get("numpy", "")) >= (2,):
+        raise UnsafeFix(f"torch {torch} is built for NumPy 1, and you have NumPy 2; {_LET_FIX_PLAN}")
 
 
 def _check_removals(fix: Fix, environment: Environment, job: Job, dependencies: Sequence[Dependency]) -> None:
@@ -244,14 +281,14 @@ def _overlap(one: str, other: str) -> bool:
 
 
 def _transformers_ceiling(
-    wanted: Mapping[str, Requirement], environment: Environment, limit: Callable[[], str | None]
+    wanted: Mapping[str, Requirement], environment: Environment, limit: Callable[[str], str | None]
 ) -> Iterator[str]:
     """transformers gives up old releases of torch without declaring it, so only the rules know how far it may go."""
     torch, version = environment.packages.get("torch"), environment.packages.get("transformers")
     if not torch or "torch" in wanted or not any(map(_MAY_BRING_TRANSFORMERS.fullmatch, wanted)):
         return
     bounds = wanted["transformers"].specifier if "transformers" in wanted else None
-    ceiling = limit()
+    ceiling = limit(torch)
     if ceiling is None or place(version, f">={ceiling}") is Placement.INSIDE:
         return
     if not _overlap(str(bounds or ""), f"<{ceiling}"):

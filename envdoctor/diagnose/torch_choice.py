@@ -92,6 +92,9 @@ def choose_torch(
     """
     installed = installed_torch(environment)
     own = installed.tag if installed else _tag_of_build(environment)
+    knows_machine = environment.gpus or environment.driver or environment.driver_cuda
+    if tag == ANY_CUDA and not (installed or environment.lacks("torch") or knows_machine):
+        raise UnsafeFix("The build to take depends on the GPU and its driver, which are unknown")
     releases = [each.torch for each in torch_releases()]
     releases += [each for each in (installed and installed.release, exact) if each and "*" not in each]
     releases = [each for each in dict.fromkeys(releases) if admits(each) and _has_wheels(each, environment)]

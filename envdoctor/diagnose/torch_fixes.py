@@ -90,7 +90,7 @@ def with_torch_build(fix: Fix, environment: Environment) -> Fix:
     choice = choose_torch(environment, admits, tag=tag, exact=exact and exact[1], newest=fix.upgrade)
     if _is_installed(choice, environment) or (fix.upgrade and not _is_newer(choice, environment)):
         raise UnsafeFix("No other published build of torch is known to suit this machine")
-    if tag not in (None, choice.tag):
+    if tag not in (None, choice.tag) or (tag and installed is None and fix.reinstall):
         fix = replace(fix, summary=f"Install {choice}")
     elif "torch" not in wanted:
         fix = replace(fix, summary=f"{fix.summary}, with the torch that it is built for")

@@ -45,6 +45,8 @@ def container_in(words: Sequence[str]) -> str | None:
 def preparation_in(words: Sequence[str]) -> str | None:
     """The start of a command that may change which Python later commands get, or what is installed in it."""
     name = PurePath(words[0]).name
+    if name == "alias" and any(word.startswith("python") for word in words[1:]):
+        return "alias python"
     if name in _ACTIVATING:
         return " ".join(words[: 2 if name in ("eval", "export") else 3])
     if _INSTALLERS.fullmatch(name) and "run" not in words[:2]:

@@ -122,7 +122,7 @@ def _corrected(earlier: Facts, later: Facts) -> Facts:
         unmet for unmet in earlier.get("unmet_requirements", ()) if replaced.isdisjoint({unmet.package, unmet.needs})
     )
     facts = kept | later
-    for field in ("packages", "conflicts"):
+    for field in ("packages", "conflicts", "origins"):
         standing = {key: value for key, value in earlier.get(field, {}).items() if key not in restated}
         facts[field] = standing | later.get(field, {})
     if "absent" in earlier:

@@ -63,6 +63,8 @@ def _conclusion(repair: Repair) -> tuple[str, str]:
     if plan.outcome != "planned":
         return plan.outcome, "the environment is as it was."
     if not plan.changes:
+        if plan.remaining and all((each.severity, each.certainty) == ("warning", "likely") for each in plan.remaining):
+            return "no plan", f"no change of packages is planned for a warning that is only likely.{left}"
         if plan.remaining:
             return "no plan", f"no change of packages was found that helps.{left}"
         return "nothing to fix", verdict_line(report)

@@ -31,7 +31,8 @@ def plan_of(
     changes.sort(key=lambda change: not _titles(change.package, candidate.choices, present))
     # What stood in the way of a cure may lie further on, in a finding that only the cure raised.
     stuck = any(each.severity == "error" and any(cures_of(each, holdings)) for each in candidate.problems)
-    conflicts = [text for finding, text in obstacles if stuck or any(same(finding, f) for f in candidate.problems)]
+    unmet = [*candidate.problems, *(choice.finding for choice in candidate.choices if choice.cure.removed)]
+    conflicts = [text for finding, text in obstacles if stuck or any(same(finding, each) for each in unmet)]
     return Plan(
         install=tuple(f"{each.package}=={each.after}" for each in changes if each.after),
         remove=tuple(each.package for each in changes if not each.after),

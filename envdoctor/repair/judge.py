@@ -11,7 +11,7 @@ from envdoctor.knowledge.rule import Rules
 from envdoctor.model.api import Script
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
-from envdoctor.model.job import Job
+from envdoctor.model.job import CHOICES, Job
 from envdoctor.model.report import Report, job_of
 from envdoctor.paste_findings import findings_of_versions
 from envdoctor.request import Request
@@ -31,6 +31,14 @@ def same(one: Finding, other: Finding) -> bool:
     return (one.id, one.title) == (other.id, other.title)
 
 
+def _other_jobs(environment: Environment) -> list[Job]:
+    """One for each installed framework, and for each of TRL's trainers, which it imports only when asked."""
+    kinds = [{"framework": name} for name in CHOICES["framework"] if name != "trl"]
+    kinds += [{"framework": "trl", "trainer": trainer} for trainer in CHOICES["trainer"]]
+    installed = (facts for facts in kinds if facts["framework"] in environment.packages)
+    return [Job.stated_by("other jobs in this environment", dict(facts)) for facts in installed]
+
+
 class Judge:
     def __init__(self, report: Report, rules: Rules, request: Request, deadline: float) -> None:
         self._rules, self._ignored = rules, request.ignored
@@ -44,8 +52,18 @@ class Judge:
             report.environment, unmet_requirements=(), binary_faults=None, damage=(), bitsandbytes_cuda=None
         )
         self._verdicts: dict[frozenset[tuple[str, str | None]], list[Finding]] = {}
+        # A job that fails today for a reason of its own has nothing to lose.
+        own = problems(report.findings)
+        self._working_jobs = [
+            job
+            for job in _other_jobs(report.environment)
+            if all(
+                any(same(error, each) and each.severity == "error" for each in own)
+                for error in self._errors_of(job, {})
+            )
+        ]
         # The real check knows better where a probe or the installed source has cleared what the record foresees.
-        real = {name for finding in problems(report.findings) for name in (finding.id, *finding.also)}
+        real = {name for finding in own for name in (finding.id, *finding.also)}
         self._cleared = [finding for finding in self._foreseen({}) if finding.id not in real]
 
     def __call__(self, changes: Changes) -> list[Finding]:
@@ -65,8 +83,18 @@ class Judge:
         key = frozenset(changes.items())
         if key not in self._verdicts:
             findings = findings_of_versions(self._with(changes), self._job, self._scripts, self._rules)
-            self._verdicts[key] = problems(verdict.without_ignored(findings, self._ignored))
+            found = problems(verdict.without_ignored(findings, self._ignored))
+            for error in (each for job in self._working_jobs for each in self._errors_of(job, changes)):
+                if not any(same(error, each) and each.severity == "error" for each in found):
+                    found = [error, *(each for each in found if not same(error, each))]
+            self._verdicts[key] = found
         return self._verdicts[key]
+
+    def _errors_of(self, other_job: Job, changes: Changes) -> list[Finding]:
+        """What this job imports says nothing about another."""
+        environment = replace(self._with(changes), imported=None, script_imports=(), not_imported=(), maybe_imported=())
+        findings = findings_of_versions(environment, other_job, (), self._rules)
+        return [each for each in verdict.without_ignored(findings, self._ignored) if each.severity == "error"]
 
     def _with(self, changes: Changes) -> Environment:
         before = self._environment

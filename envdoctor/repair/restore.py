@@ -89,11 +89,16 @@ def restore(folder: Path) -> None:
     saved, incoming = ([Path(path) for path in manifest[key]] for key in ("saved", "incoming"))
     before = _verified_backup(folder, saved, manifest.get("digests"))
     _refuse_later_installs(site, [*saved, *incoming], manifest.get("distributions"))
+    begun = site / f".envdoctor.undoing-{folder.resolve().name}"
     if (folder / INSTALLED).exists():  # else the install was cut short, and any file may be half written
-        _refuse_changed_files(before, _read(folder / INSTALLED), [*saved, *incoming])
+        after = _read(folder / INSTALLED)
+        _refuse_changed_files(before, after, [*saved, *incoming])
+        if not begun.exists():
+            _refuse_uninstalled(before, after)
     parents = {path.parent for path in (*saved, *incoming)}
     _refuse("these folders are read-only", (each for each in parents if each.is_dir() and not os.access(each, os.W_OK)))
 
+    begun.touch()
     _remove(incoming, site)
     for number, path in enumerate(saved):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +107,7 @@ def restore(folder: Path) -> None:
         partial.unlink(missing_ok=True)
         shutil.copy2(folder / "files" / str(number), partial, follow_symlinks=False)
         partial.replace(path)
+    begun.unlink()
 
 
 def _read(path: Path) -> Any:
@@ -152,6 +158,14 @@ def _refuse_changed_files(before: dict[Path, str | None], after: dict[str, str],
     _refuse("these files have changed since", changed)
 
 
+def _refuse_uninstalled(before: dict[Path, str | None], after: dict[str, str]) -> None:
+    """Refuse if a package that fix installed is gone, unless all is back as it was."""
+    metadata = (Path(path) for path in after if after[path] and Path(path).name == "METADATA")
+    gone = [path.parent.name for path in metadata if not path.exists()]
+    if gone and any(digest(path) != before[path] for path in before if path.suffix != ".pyc"):
+        _refuse("these have been uninstalled since", gone)
+
+
 def _refuse(reason: str, culprits: Iterable[object]) -> None:
     names = sorted(map(str, culprits))
     if names:
@@ -176,13 +190,20 @@ def _remove(incoming: list[Path], site: Path) -> None:
 def main() -> None:
     folder = Path(__file__).parent
     try:
-        with locked(Path(_read(folder / MANIFEST)["site"])):
+        manifest = _read(folder / MANIFEST)
+        site = Path(manifest["site"])
+        if not site.is_dir():
+            raise Refused(f"{site} no longer exists")
+        with locked(site):
             restore(folder)
     except Refused as refusal:
         sys.exit(f"Nothing was changed, because {refusal}.")
     except OSError as error:
         sys.exit(f"Going back did not finish: {error}. Remove the cause, and run this again.")
-    print("The packages are as they were before envdoctor fix --apply.")
+    print("The packages that envdoctor fix --apply changed are as they were before it.")
+    now = distributions(site)
+    if others := sorted({_project(name) for name in set(now).symmetric_difference(manifest.get("distributions", now))}):
+        print(f"These were changed by something else, and stay as they are now: {', '.join(others)}.")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from envdoctor.knowledge.hardware import build_tagged
-from envdoctor.model.environment import Environment, TorchBuild
+from envdoctor.model.environment import Environment, Origin, TorchBuild
 from envdoctor.model.versions import could_be_same
 from envdoctor.read.pastes.claims import Claims, settle
 from envdoctor.read.pastes.gpus import settle_gpus
@@ -30,6 +30,8 @@ def facts_of(claims: Claims) -> Facts:
         facts["torch_build"] = (
             build if facts.get("machine", "x86_64") == "x86_64" else replace(build, architectures=None)
         )
+    if "conda_build" in claims.details and could_be_same(claims.details["conda_build"][0], packages.get("torch", "")):
+        facts["origins"] = {"torch": Origin("conda")}
     if packages:
         facts["packages"] = {
             name: value.partition("+")[0] if "*" in value else value for name, value in packages.items()
