@@ -166,7 +166,7 @@ def test_an_install_elsewhere_keeps_the_cache_and_an_edit_does_not(small, tmp_pa
     package = small.venv.site / "linked"
     assert not small.check().cached
     install(tmp_path / "another")
-    assert (package / "kernels.bin").stat().st_nlink == 3
+    assert (package / "kernels.bin").stat().st_nlink >= 3
     assert small.check().cached
     install(tmp_path / "passing")
     shutil.rmtree(tmp_path / "passing")

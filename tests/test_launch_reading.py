@@ -157,7 +157,7 @@ def test_the_stack_is_judged_though_the_script_is_not_understood(text, gap):
     assert gap in gaps(answer)
 
 
-@pytest.mark.parametrize("command", ["make all", "python 'x", "python -c 1", "./start --now"])
+@pytest.mark.parametrize("command", ["make all", "python 'x", "python -", "./start --now"])
 def test_the_stack_is_judged_though_the_command_is_not_understood(command):
     answer = check(*BROKEN_PAIR, command=command)
     assert answer.verdict == "broken"

@@ -8,12 +8,12 @@ from msgspec import Struct
 from envdoctor.model.errors import EnvdoctorError
 
 
-class Text(Struct):
+class Text(Struct, tag=True):
     text: str
     quoted: bool
 
 
-class Parameter(Struct):
+class Parameter(Struct, tag=True):
     """`$name`, or `${name[index]operator operand}`."""
 
     name: str
@@ -24,13 +24,13 @@ class Parameter(Struct):
     operand: "Word" = []
 
 
-class Substitution(Struct):
+class Substitution(Struct, tag=True):
     body: "list[Node]"
     quoted: bool
     typed: str
 
 
-class Arithmetic(Struct):
+class Arithmetic(Struct, tag=True):
     """`$((...))` in a word, or `((...))` as a command."""
 
     expression: "Word"
@@ -39,7 +39,7 @@ class Arithmetic(Struct):
 Word = list[Text | Parameter | Substitution | Arithmetic]
 
 
-class Assignment(Struct):
+class Assignment(Struct, tag=True):
     name: str
     values: list[Word]  # one, unless it is an array
     is_array: bool
@@ -47,62 +47,62 @@ class Assignment(Struct):
     indexed: bool
 
 
-class Redirection(Struct):
+class Redirection(Struct, tag=True):
     descriptor: str
     operator: str
     target: Word  # for a here-document, its text
 
 
-class Simple(Struct):
+class Simple(Struct, tag=True):
     assignments: list[Assignment]
     words: list[Word]
     redirections: list[Redirection]
 
 
-class Pipeline(Struct):
+class Pipeline(Struct, tag=True):
     commands: "list[Node]"
     negated: bool
 
 
-class AndOr(Struct):
+class AndOr(Struct, tag=True):
     first: "Node"
     rest: "list[tuple[str, Node]]"
 
 
-class Group(Struct):
+class Group(Struct, tag=True):
     body: "list[Node]"
     subshell: bool = False
     redirections: list[Redirection] = []
 
 
-class If(Struct):
+class If(Struct, tag=True):
     branches: "list[tuple[list[Node], list[Node]]]"
     otherwise: "list[Node]"
 
 
-class While(Struct):
+class While(Struct, tag=True):
     condition: "list[Node]"
     body: "list[Node]"
     until: bool = False
 
 
-class For(Struct):
+class For(Struct, tag=True):
     name: str
     words: list[Word]
     body: "list[Node]"
 
 
-class Case(Struct):
+class Case(Struct, tag=True):
     subject: Word
     arms: "list[tuple[list[Word], list[Node]]]"
 
 
-class Function(Struct):
+class Function(Struct, tag=True):
     name: str
     body: "Node"
 
 
-class Test(Struct):
+class Test(Struct, tag=True):
     """`[[ ... ]]`"""
 
     words: list[Word]
