@@ -360,7 +360,8 @@ def test_no_command_undoes_that_of_another_finding():
 
 def test_no_cuda_build_is_chosen_blind():
     fix = matching_torch(Environment(), "Install a torch for this GPU")
-    assert (fix.summary, fix.install) == ("Install a torch for this GPU", ())
+    assert "depends on the GPU and its driver" in fix.summary
+    assert lines(fix, Environment()) == []
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ def _no_torch(environment: Environment) -> Finding:
         explanation="Nothing can be fine-tuned without it. If you train elsewhere, name that with --python.",
         fixes=(
             Fix("Check the environment that you train in: envdoctor --python PATH"),
-            install if install and install.install else Fix("Install torch here", install=("torch",)),
+            install
+            if install and install.install and not install.manual
+            else Fix("Install torch here", install=("torch",)),
         ),
     )

@@ -41,10 +41,13 @@ def matching_torch(environment: Environment, summary: str) -> Fix:
     """The CUDA build nearest to the installed torch that suits this machine; plain advice if there is no other."""
     if wants_cuda_in_vain(environment):
         return Fix(NEEDS_A_GPU)
-    with suppress(UnsafeFix):
+    try:
         choice = choose_torch(environment, lambda _: True, tag=ANY_CUDA)
         if not _is_installed(choice, environment):
             return _moving_to(choice, Fix(f"Install {choice}"), {}, environment)
+    except UnsafeFix as reason:
+        if "torch" not in environment.packages:
+            return Fix(f"{summary}. {reason}", install=("torch",), manual=True)
     return Fix(summary)
 
 
