@@ -9,7 +9,7 @@ from helpers import DATA, report
 from reading import environment_in
 
 from envdoctor.diagnose.conflicts import conflict_findings
-from envdoctor.model.environment import Gpu, TorchBuild
+from envdoctor.model.environment import Gpu, Origin, TorchBuild
 from envdoctor.read.paste import parse_paste
 
 TRANSFORMERS = """\
@@ -160,6 +160,7 @@ Successfully installed numpy-1.26.4 peft-0.9.0
 A10G, L4, T4 = Gpu("NVIDIA A10G", "8.6", 23028), Gpu("NVIDIA L4", "8.9", 23034), Gpu("Tesla T4", "7.5", 15360)
 LINUX = {"platform": "linux", "machine": "x86_64"}
 # The text, its packages, and all its other facts. `cuda` is that of torch's build.
+BY_CONDA = {"origins": {"torch": Origin("conda")}}
 SHAPES = {
     "transformers": (
         TRANSFORMERS,
@@ -204,11 +205,11 @@ SHAPES = {
     "grep": ("torch      2.1.0\ntorchinfo  1.8.0\n", "torch=2.1.0 torchinfo=1.8.0", {}),
     "pip-show": ("Name: peft\nVersion: 0.5.0\nRequires: torch\nVersion: 9.0", "peft=0.5.0", {}),
     "freeze": (FREEZE, "trl=unknown flash-attn=2.6.3+cu123torch2.4cxx11abiFALSE numpy=unknown packaging=24.1", {}),
-    "conda": (CONDA, "torch=2.1.2 pytorch-cuda=11.8 peft=0.7.1", {"python": "3.9.18", "cuda": "11.8"}),
+    "conda": (CONDA, "torch=2.1.2 pytorch-cuda=11.8 peft=0.7.1", {"python": "3.9.18", "cuda": "11.8"} | BY_CONDA),
     "conda-export": (
         "  - pytorch=2.0.1=cuda112py310_0\n  - pip:\n    - trl==0.7.1",
         "torch=2.0.1 trl=0.7.1",
-        {"cuda": "11.2"},
+        {"cuda": "11.2"} | BY_CONDA,
     ),
     "uv-log": (UV_LOG, "torch=2.6.0", {"python": "3.12.3"}),
     "pip-log": (PIP_LOG, "torch=2.2.0 numpy=1.26.4 peft=0.9.0 datasets=1.18.0", {}),
