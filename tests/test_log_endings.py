@@ -117,6 +117,7 @@ def test_another_ranks_training_does_not_excuse_a_crash(text, is_fatal):
 
 NEVER_STARTED = [
     "job.sh: line 9: torchrun: command not found",
+    "job.sh: 9: torchrun: not found",
     "/env/bin/python: No module named llamafactory",
     "python3: can't open file '/work/train.py': [Errno 2] No such file or directory",
 ]
@@ -132,3 +133,9 @@ def test_nor_after_a_long_prologue(line):
     prologue = [f"Loading module m{number}" for number in range(60)]
     assert parse_log([*prologue, line, "Done"], "log").failure.headline == line
     assert parse_log([*prologue, line, *BARS.splitlines(), SUMMARY], "log").failure is None
+
+
+@pytest.mark.parametrize("ending", ["Done", "- peft: 0.17.0"])
+@pytest.mark.parametrize("entry", ["- Accelerate config: not found", "- deepspeed: not found"])
+def test_what_a_report_on_the_environment_lacks_is_no_failure(entry, ending):
+    assert parse_log([entry, ending], "log").failure is None

@@ -112,7 +112,10 @@ def _complains(text: str) -> bool:
 
 def _is_alarm(text: str) -> bool:
     """Does a line say in so many words that something went wrong?"""
-    return bool(_ALARM.search(text)) and not any(each.search(text) for each in (_NO_ALARM, _ROUTINE, REASSURANCE))
+    if _ENTRY.match(text):
+        return False
+    calm = (_NO_ALARM, _ROUTINE, REASSURANCE)
+    return bool(_ALARM.search(text)) and not any(each.search(text) for each in calm)
 
 
 def _distinct(lines: Iterable[Line]) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ _FATAL = re.compile(
     r"|\S{1,200} is not a supported wheel)|error: (?:subprocess-exited|metadata-generation|externally-managed"
     r"|Distribution|command )|(?:error:|\u00d7) (?:No solution|Failed to)|LLVM ERROR|OMP: Error|\S{1,80}\.py: error: )"
     r"|: error: (?:unrecognized arguments|the following arguments are required|ambiguous option|argument -)"
-    r"|\b(?:python[\d.]{0,5}|torchrun|accelerate|deepspeed|llamafactory-cli|axolotl): (?:command )?not found"
+    r"|: (?:python[\d.]{0,5}|torchrun|accelerate|deepspeed|llamafactory-cli|axolotl): (?:command )?not found"
     r"|\bpython[\d.]{0,5}: (?:No module named (?!pip\b)|can't open file|Error while finding module)"
     r"|Could not load (?:library|symbol) |Unable to load any of \{|symbol lookup error|error while loading shared"
     r"|Failed to initialize NVML|Watchdog caught collective operation timeout|Error: mkl-service"
