@@ -130,7 +130,7 @@ def test_under_torchrun_with_two_processes_a_node(torch_only):
     ]
     outputs = [agent.communicate()[0] for agent in agents]
     assert ([agent.returncode for agent in agents], outputs[1]) == ([0, 0], "")
-    assert outputs[0].splitlines()[-1].startswith("ready: 2 nodes checked, alone and together; your code")
+    assert outputs[0].endswith("ready: 2 nodes checked, alone and together; your code and data were not run.\n")
 
 
 @pytest.mark.slow

@@ -165,8 +165,9 @@ def test_an_install_elsewhere_keeps_the_cache_and_an_edit_does_not(small, tmp_pa
     on_import(small, "import linked\n")
     package = small.venv.site / "linked"
     assert not small.check().cached
+    links = (package / "kernels.bin").stat().st_nlink  # how many uv's cache holds depends on its release
     install(tmp_path / "another")
-    assert (package / "kernels.bin").stat().st_nlink >= 3
+    assert (package / "kernels.bin").stat().st_nlink == links + 1
     assert small.check().cached
     install(tmp_path / "passing")
     shutil.rmtree(tmp_path / "passing")

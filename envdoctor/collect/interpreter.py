@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import signal
 import sys
@@ -89,3 +90,16 @@ def _why_silent(child: Child) -> str:
         return f"cannot start, since a .pth file in its site-packages is damaged: {said}"
     echoed = "sys.stdout" in said  # the script's last line
     return "did not run as a Python interpreter" + (f": {said}" if said and not echoed else "")
+
+
+def own_folders(interpreter: Interpreter) -> list[str]:
+    """Where the environment's installer puts packages. The rest of the path is inherited."""
+    prefix, outside_venv = Path(interpreter.prefix), interpreter.prefix == interpreter.base_prefix
+
+    def is_own(folder: str) -> bool:
+        if folder == interpreter.user_folder:
+            return outside_venv
+        inner = Path(folder).relative_to(prefix).as_posix() if Path(folder).is_relative_to(prefix) else ""
+        return bool(re.fullmatch(r"(?i)(local/)?lib(64)?/(\w+3\.\d+t?/)?(site|dist)-packages", inner))
+
+    return list(filter(is_own, dict.fromkeys(interpreter.path)))

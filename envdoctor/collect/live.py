@@ -12,7 +12,7 @@ from envdoctor.collect import toolkit
 from envdoctor.collect.guard import Guard
 from envdoctor.collect.host_memory import host_memory_mib
 from envdoctor.collect.installation import Installation, read_installation
-from envdoctor.collect.interpreter import Interpreter, describe
+from envdoctor.collect.interpreter import Interpreter, describe, own_folders
 from envdoctor.collect.nvml import start_nvml, with_gpus
 from envdoctor.collect.shortages import shortages
 from envdoctor.knowledge.cache import NO_CACHE, Cache
@@ -73,4 +73,4 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
 def _inherits_torch(interpreter: Interpreter) -> bool:
     """uv sees only the environment's own packages, so it would install PyPI's torch over an inherited one."""
     homes = (folder for folder in interpreter.path if os.path.isdir(f"{folder}/torch"))  # noqa: PTH112 - never raises
-    return not Path(next(homes, interpreter.prefix)).is_relative_to(interpreter.prefix)
+    return next(homes, None) not in (None, *own_folders(interpreter))

@@ -16,7 +16,7 @@ from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.read import slurm
 from envdoctor.read.choosers import preparation_in
 from envdoctor.read.launch_choice import Candidate, choose_launch
-from envdoctor.read.launchers import Launch, read_launch, reader_for
+from envdoctor.read.launchers import Launch, inline_code, read_launch, reader_for
 from envdoctor.read.paths import locate
 from envdoctor.read.shell import Command, Variables, read_shell
 from envdoctor.read.shell_words import UNKNOWN, is_known
@@ -34,13 +34,16 @@ _MAX_COMMANDS = 5000
 _EXPECTED = "python, torchrun, accelerate launch, deepspeed, axolotl train, llamafactory-cli train, trl or tune run"
 
 
-def read_command(words: Sequence[str], *, here: bool) -> Launch:
-    """The launch in a command line. `here`: it is started with envdoctor's own variables."""
+def read_command(words: Sequence[str], *, here: bool) -> Launch | str:
+    """The launch in a command line, or the code after `python -c`. `here`: it gets envdoctor's own variables."""
     search = _Search(here)
     search.in_command_line(words)
     if launch := search.launch():
         return launch
-    program = PurePath(search.start().program).name
+    start = search.start()
+    if start.source == COMMAND and (code := inline_code(start)):
+        return code
+    program = PurePath(start.program).name
     what = f"`{program}` is no launcher that envdoctor knows" if program and not reader_for(program) else ""
     raise EnvdoctorError(search.problem() or what or "no launch was recognised in the command")
 

@@ -52,20 +52,14 @@ def pasted_in(texts: Iterable[tuple[str, str]]) -> Pasted:
     ranges = {name: required[name] for name in required.keys() - known - set(facts.get("absent", ()))}
     facts["packages"] |= dict.fromkeys(sorted(ranges), UNKNOWN_VERSION)
     environment = Environment(**facts)
-    gaps = (
-        list(_partial_gaps(files, environment, sorted(ranges))) if files and not environment.packages_complete else []
-    )
-    explained = {*ranges, *environment.conflicts}
-    if unknown := [
-        name for name in LIBRARIES if facts["packages"].get(name) == UNKNOWN_VERSION and name not in explained
-    ]:
-        gaps.append(f"The version of {some_of(unknown)} is not given, so it was not checked; `pip list` shows it")
+    is_partial = bool(files) and not environment.packages_complete
+    partial = _partial_gaps(files, environment, sorted(ranges)) if is_partial else ()
     return Pasted(
         environment,
         job,
         ranges=dict(sorted(ranges.items())),
         unread=(*(gap for file in files for gap in file.gaps), *_unread(files, environment)),
-        gaps=tuple(gaps),
+        gaps=(*partial, *_unknown_versions(environment, ranges)),
         with_failure=tuple(file.source for file in files if _shows_a_failure(file)),
         saved=tuple(_saved_outcomes(files)),
     )
@@ -102,6 +96,16 @@ def _partial_gaps(files: list[_File], environment: Environment, unpinned: list[s
         )
     if environment.packages.keys().isdisjoint(LIBRARIES):
         yield "Neither torch nor a Hugging Face library was checked: the text gives no version of one"
+
+
+def _unknown_versions(environment: Environment, ranges: Mapping[str, str]) -> Iterator[str]:
+    """A range and a conflict have messages of their own."""
+    explained = {*ranges, *environment.conflicts}
+    unknown = [
+        name for name in LIBRARIES if environment.packages.get(name) == UNKNOWN_VERSION and name not in explained
+    ]
+    if unknown:
+        yield f"The version of {some_of(unknown)} is not given, so it was not checked; `pip list` shows it"
 
 
 def _saved_outcomes(files: list[_File]) -> Iterator[SavedOutcome]:

@@ -15,9 +15,9 @@ from envdoctor.model.setup import Entries, Entry
 from envdoctor.read import command, model_files
 from envdoctor.read.configs import TRAINERS, kind_of, unrecognised
 from envdoctor.read.documents import parse_document, parse_json
-from envdoctor.read.launchers import Launch, inline_code
+from envdoctor.read.launchers import Launch
 from envdoctor.read.notebook import Notebook, read_notebook
-from envdoctor.read.start import COMMAND, file_source
+from envdoctor.read.start import file_source
 from envdoctor.read.syntax import parse_python
 from envdoctor.read.wrappers import SHELL_SUFFIXES
 
@@ -68,11 +68,11 @@ class JobFiles:
         if not words:
             return
         with self.gap_on_error(named_by_user=True):
-            start = command.command_start(words)
-            if start.source == COMMAND and (code := inline_code(start)):
-                self.scripts.append((_INLINE, parse_python(code, _INLINE)))
+            found = command.read_command(words, here=self.here)
+            if isinstance(found, str):
+                self.scripts.append((_INLINE, parse_python(found, _INLINE)))
             else:
-                self._add_launch(command.read_command(words, here=self.here))
+                self._add_launch(found)
 
     def add(self, path: str) -> None:
         """A file or folder of any kind."""

@@ -10,12 +10,11 @@ from envdoctor.read.pastes.facts import facts_of
 from envdoctor.read.pastes.gpus import NvidiaSmi
 from envdoctor.read.pastes.job import JobLines
 from envdoctor.read.pastes.labels import Labels
-from envdoctor.read.pastes.lines import plain_lines
+from envdoctor.read.pastes.lines import FRAME, plain_lines
 from envdoctor.read.pastes.listings import Listings
 from envdoctor.read.pastes.prose import ceiling_under, is_a_reply_that_works, read_prose
 from envdoctor.read.saved_report import Facts, embedded_report
 
-_FRAME = re.compile(r'File ".*", line \d+')
 _OWN_FINDING = re.compile(r"(?:Why|Seen|Fix|Or|More): ")
 
 
@@ -35,7 +34,7 @@ def parse_paste(text: str, source: str) -> Paste:
     for line in plain_lines(text):
         # A frame's source line, and the rest of an install command, can look like pins.
         was_code = is_code
-        is_code = bool(_FRAME.match(line.text)) or (line.text[-1] == "\\" and (was_code or " install" in line.text))
+        is_code = bool(FRAME.match(line.text)) or (line.text[-1] == "\\" and (was_code or " install" in line.text))
         if (was_code and ":" not in line.text) or _OWN_FINDING.match(line.text):
             continue
         if is_a_reply_that_works(line.text) and claims.packages:

@@ -16,6 +16,7 @@ from envdoctor.knowledge.files import read_text
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.versions import Placement, place
 from envdoctor.read.escapes import INVISIBLE
+from envdoctor.read.pastes.lines import FRAME
 from envdoctor.read.pastes.names import known_package
 
 _OPTION = re.compile(r"(-[rcefi]|--[a-z-]{3,20})(?:[ =]*(.*))")
@@ -29,7 +30,6 @@ _INDEX_OPTIONS = (
 _PLAIN_PIN = re.compile(r"[\w.-]+ *===? *\d[\w.!+*-]*")
 _LOCATION = re.compile(r"(?:git\+|file:|\.{1,2}/|\.(?=\[|$))\S*|https?://\S*\.(?:whl|zip|tar\.gz)(?:#\S*)?")
 _NAMED_IN_URL = re.compile(r"[#&]egg=([\w.-]{1,100})|/([\w.]{1,100})-\d[^/]{0,200}\.whl")
-_FRAME = re.compile(r'File ".*", line \d')
 _CONDA_LINE = re.compile(r"(?:name|channels|dependencies|prefix|variables):.*|\s*- .*|\s+\w+:.*")
 _CONDA_ITEM = re.compile(r"""\s*- +["']?(?:[\w/-]+::)?(.*?)["']?""")
 # A paste may come from a stranger, so it is not trusted to name any file at all.
@@ -89,7 +89,7 @@ class _Reader:
         self._unpinned: list[str] = []
 
     def read(self, lines: list[tuple[int, str]], source: str, path: str | None, *, constraining: bool) -> None:
-        source_lines = {number + 1 for number, line in lines if _FRAME.search(line)}
+        source_lines = {number + 1 for number, line in lines if FRAME.search(line)}
         for number, line in lines:
             where, option = f"{source}, line {number}", _OPTION.fullmatch(line)
             if option and option[1] in (*_INCLUDES, *_CONSTRAINTS):

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import platformdirs
 
-from envdoctor.collect.interpreter import Interpreter
+from envdoctor.collect.interpreter import Interpreter, own_folders
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Plan
 from envdoctor.repair.files import files_of
-from envdoctor.repair.holdings import Holdings, own_folders
+from envdoctor.repair.holdings import Holdings
 from envdoctor.repair.restore import INSTALLED, MANIFEST, Locked, Refused, digest, distributions, locked, restore
 
 _SCRIPT = Path(__file__).with_name("restore.py")

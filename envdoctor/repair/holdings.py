@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from packaging.markers import UndefinedEnvironmentName
@@ -11,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envdoctor.collect.interpreter import Interpreter
+from envdoctor.collect.interpreter import Interpreter, own_folders
 from envdoctor.collect.packages import installed_packages
 from envdoctor.knowledge.api.catalogue import covers, history
 from envdoctor.model.environment import Environment
@@ -55,19 +54,6 @@ def goes_with_torch(name: str) -> bool:
 
 def is_name(text: str) -> bool:
     return bool(re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", text))
-
-
-def own_folders(interpreter: Interpreter) -> list[str]:
-    """Where the environment's installer puts packages. The rest of the path is inherited."""
-    prefix, outside_venv = Path(interpreter.prefix), interpreter.prefix == interpreter.base_prefix
-
-    def is_own(folder: str) -> bool:
-        if folder == interpreter.user_folder:
-            return outside_venv
-        inner = Path(folder).relative_to(prefix).as_posix() if Path(folder).is_relative_to(prefix) else ""
-        return bool(re.fullmatch(r"(?i)(local/)?lib(64)?/(\w+3\.\d+t?/)?(site|dist)-packages", inner))
-
-    return list(filter(is_own, dict.fromkeys(interpreter.path)))
 
 
 def take_stock(environment: Environment, interpreter: Interpreter | None, keep: Collection[str]) -> Holdings:

@@ -31,6 +31,10 @@ def same(one: Finding, other: Finding) -> bool:
     return (one.id, one.title) == (other.id, other.title)
 
 
+def _is_error_in(finding: Finding, findings: Sequence[Finding]) -> bool:
+    return any(same(finding, each) and each.severity == "error" for each in findings)
+
+
 def _other_jobs(environment: Environment) -> list[Job]:
     """One for each installed framework, and for each of TRL's trainers, which it imports only when asked."""
     kinds = [{"framework": name} for name in CHOICES["framework"] if name != "trl"]
@@ -54,13 +58,9 @@ class Judge:
         self._verdicts: dict[frozenset[tuple[str, str | None]], list[Finding]] = {}
         # A job that fails today for a reason of its own has nothing to lose.
         own = problems(report.findings)
+        others = _other_jobs(report.environment)
         self._working_jobs = [
-            job
-            for job in _other_jobs(report.environment)
-            if all(
-                any(same(error, each) and each.severity == "error" for each in own)
-                for error in self._errors_of(job, {})
-            )
+            job for job in others if all(_is_error_in(each, own) for each in self._errors_of(job, {}))
         ]
         # The real check knows better where a probe or the installed source has cleared what the record foresees.
         real = {name for finding in own for name in (finding.id, *finding.also)}
@@ -85,7 +85,7 @@ class Judge:
             findings = findings_of_versions(self._with(changes), self._job, self._scripts, self._rules)
             found = problems(verdict.without_ignored(findings, self._ignored))
             for error in (each for job in self._working_jobs for each in self._errors_of(job, changes)):
-                if not any(same(error, each) and each.severity == "error" for each in found):
+                if not _is_error_in(error, found):
                     found = [error, *(each for each in found if not same(error, each))]
             self._verdicts[key] = found
         return self._verdicts[key]

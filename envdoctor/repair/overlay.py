@@ -9,11 +9,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from envdoctor.collect.interpreter import Interpreter, find_interpreter
+from envdoctor.collect.interpreter import Interpreter, find_interpreter, own_folders
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Plan
 from envdoctor.repair.files import files_of, recorded_files
-from envdoctor.repair.holdings import own_folders
 from envdoctor.repair.uv import Uv
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from envdoctor.read.escapes import INVISIBLE
 
+FRAME = re.compile(r'File ".*", line \d')
+
 _LINE_LIMIT = 2000
 _LOOKALIKES = {
     "\uff1a": ":", "\uff0c": ",", "\u3001": ",", "\uff1b": ";", "\uff08": "(", "\uff09": ")", "\uff1d": "=",
