@@ -15,7 +15,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 test-full: .venv/installed-dev
-	$(BIN)/python tests/slurm.py
+	$(BIN)/python -m tests.support.slurm
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev

@@ -15,11 +15,11 @@ import msgspec
 from msgspec.structs import replace
 
 from envdoctor import Report
-from envdoctor.cluster import messages
-from envdoctor.cluster.gathering import Node
-from envdoctor.cluster.outcome import nodes_report
-from envdoctor.render.nodes import write_nodes
-from envdoctor.request import Request
+from envdoctor.multinode import protocol as messages
+from envdoctor.multinode.coordinator import Node
+from envdoctor.multinode.render import write_nodes
+from envdoctor.multinode.report import nodes_report
+from envdoctor.pipeline.request import Request
 
 RUNS, TASKS, SIZES = 5, 64, (512, 1024, 2048, 4096)
 BIN = Path(sys.executable).parent

@@ -16,8 +16,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envdoctor.collect.requirements import TRAINING_LIBRARIES
 from tests.stacks import ROOT, site_packages, torch_environment
+
+from envdoctor.installed.requirements import TRAINING_LIBRARIES
 
 COMMAND = shlex.split(os.environ.get("ENVDOCTOR", "")) or [sys.executable, "-m", "envdoctor"]
 JOB = "peft=lora precision=fp32 quantization=none distributed=none gradient_accumulation=2 evaluation=true"

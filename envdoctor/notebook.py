@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from envdoctor.diagnose.ignoring import Ignores, ignored_among
-from envdoctor.diagnose.verdict import verdict, without_ignored
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.report import Report
 from envdoctor.model.versions import could_be_same
+from envdoctor.pipeline.evaluate import verdict, without_ignored
+from envdoctor.pipeline.ignoring import Ignores, ignored_among
 
 _LIBRARIES = (
     "torch",

@@ -5,11 +5,12 @@ import textwrap
 
 import platformdirs
 import pytest
-from helpers import DATA, Venv, report
 from hypothesis import settings
-from slurm import started, why_unavailable
-from small_stack import SmallStack
-from stacks import JULY_2024, pins, stack
+
+from tests.support.cli import DATA, Venv, report
+from tests.support.slurm import started, why_unavailable
+from tests.support.small_stack import SmallStack
+from tests.support.stacks import JULY_2024, pins, stack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("seeded")

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from tests.stacks import OVERRIDES, ROOT, shared_torch, torch_environment
+from tests.support.stacks import OVERRIDES, ROOT, shared_torch, torch_environment
 from tools.rows import Row, append_row, read_rows, row_id
 
 CORE = ["transformers", "peft", "accelerate", "datasets"]

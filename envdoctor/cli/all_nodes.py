@@ -4,9 +4,9 @@ import sys
 from functools import partial
 
 from envdoctor.cli.options import FailOn, Format
-from envdoctor.cluster.meeting import meet
 from envdoctor.model.nodes import NodesReport
-from envdoctor.request import Request
+from envdoctor.multinode.flow import meet
+from envdoctor.pipeline.request import Request
 
 
 def check_all_nodes(request: Request, output_format: Format, fail_on: FailOn) -> bool:
@@ -18,8 +18,8 @@ def check_all_nodes(request: Request, output_format: Format, fail_on: FailOn) ->
 
 
 def _show(output_format: Format, report: NodesReport) -> None:
+    from envdoctor.multinode.render import nodes_markdown, write_nodes
     from envdoctor.render.json_report import json_text
-    from envdoctor.render.nodes import nodes_markdown, write_nodes
 
     if output_format is Format.text:
         write_nodes(report, sys.stdout)

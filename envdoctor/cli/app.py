@@ -12,9 +12,9 @@ def main() -> None:
 
     from envdoctor.cli.commands import dispatch
     from envdoctor.cli.ending import run_and_exit
-    from envdoctor.cli.interruption import unwind_on_signals
     from envdoctor.cli.search_path import step_off_path
     from envdoctor.cli.streams import prepare_streams
+    from envdoctor.runtime.signals import unwind_on_signals
 
     step_off_path()
     prepare_streams()

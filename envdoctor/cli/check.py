@@ -2,11 +2,11 @@
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
 from envdoctor.cli.output import finish
-from envdoctor.cli.overrun import at_most
 from envdoctor.cli.request_options import takes_request
-from envdoctor.pipeline import run_check
+from envdoctor.pipeline.flow import run_check
+from envdoctor.pipeline.request import Request
 from envdoctor.render.progress import live_progress
-from envdoctor.request import Request
+from envdoctor.runtime.overrun import at_most
 
 
 @takes_request()

@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from envdoctor.cluster.hooks import NAMES
-from envdoctor.diagnose.ids import BUILT_IN
-from envdoctor.knowledge.cache import Cache
-from envdoctor.knowledge.loader import load_rules
-from envdoctor.knowledge.probes import probe_specs
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.ids import BUILT_IN
 from envdoctor.model.job import CHOICES, KEYS, SWITCHES
-from envdoctor.read.project import read_project
+from envdoctor.pipeline.project import read_project
+from envdoctor.prologue.hooks import NAMES
+from envdoctor.rulebook.loader import load_rules
+from envdoctor.rulebook.probe_specs import probe_specs
+from envdoctor.runtime.cache import Cache
 
 Completer = Callable[[str], list[str]]  # Typer keeps those that begin with what was typed
 

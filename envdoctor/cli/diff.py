@@ -4,11 +4,11 @@ import sys
 from typing import Annotated
 
 from envdoctor.cli.options import Argument, Format, FormatOption
-from envdoctor.cli.overrun import at_most
 from envdoctor.cli.request_options import PROBE_OPTIONS, takes_request
+from envdoctor.pipeline.request import Request
 from envdoctor.render.json_report import json_text
 from envdoctor.render.progress import live_progress
-from envdoctor.request import Request
+from envdoctor.runtime.overrun import at_most
 
 Inputs = Annotated[list[str], Argument("A B...")]
 
@@ -20,8 +20,8 @@ def diff(request: Request, inputs: Inputs, output_format: FormatOption = Format.
     Each input is a report, a paste such as a pip freeze, an interpreter or an environment's folder. Many are grouped,
     and the odd ones out are named. Exits 1 if anything differs.
     """
-    from envdoctor.compare import run_diff
-    from envdoctor.render.comparison import comparison_markdown, write_comparison
+    from envdoctor.diff.flow import run_diff
+    from envdoctor.diff.render import comparison_markdown, write_comparison
 
     with at_most(request.timeout), live_progress() as progress:
         comparison = run_diff(inputs, request, progress)

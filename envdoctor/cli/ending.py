@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from envdoctor.cli.interruption import Interruption, cause, ignore_signals
 from envdoctor.cli.streams import drop_unwritten, flush_or_drop, is_failed_write, say
-from envdoctor.knowledge.leftovers import sweep
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.render.plain import printable
+from envdoctor.runtime.cleanup import sweep
+from envdoctor.runtime.signals import Interruption, cause, ignore_signals
 
 _CANNOT, _PIPE_CLOSED = 2, 128 + 13
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from envdoctor.cli.options import Argument, FailOn, FailOnOption, Format, FormatOption
 from envdoctor.cli.output import finish
-from envdoctor.cli.overrun import at_most
 from envdoctor.cli.request_options import PROBE_OPTIONS, takes_request
-from envdoctor.pipeline import run_explain
+from envdoctor.pipeline.flow import run_explain
+from envdoctor.pipeline.request import Request
 from envdoctor.render.progress import live_progress
-from envdoctor.request import Request
+from envdoctor.runtime.overrun import at_most
 
 Log = Annotated[str, Argument("LOG")]
 

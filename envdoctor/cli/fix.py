@@ -9,13 +9,13 @@ from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Ma
 from envdoctor.cli.request_options import takes_request
 from envdoctor.cli.streams import say
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.pipeline.request import Request
 from envdoctor.render.plain import printable
 from envdoctor.render.progress import live_progress
-from envdoctor.request import Request
 
 if TYPE_CHECKING:
+    from envdoctor.fix.flow import Repairer
     from envdoctor.model.plan import Repair
-    from envdoctor.repair.flow import Repairer
 
 Keep = Annotated[Many, Option("--keep", metavar="PKG", help="Leave this package as it is.")]
 Verify = Annotated[bool, Option("--verify", help="Try the plan in a throwaway overlay.")]
@@ -34,8 +34,8 @@ def fix(
     output_format: FormatOption = Format.text,
 ) -> None:
     """Plan the smallest change of packages that cures what check finds. Only --apply changes anything."""
-    from envdoctor.render.plan import plan_json, plan_markdown, write_plan
-    from envdoctor.repair.flow import repairing
+    from envdoctor.fix.flow import repairing
+    from envdoctor.fix.render import plan_json, plan_markdown, write_plan
 
     with repairing(
         request, keep or [], verify=verify, apply=apply, on_waiting=lambda why: say(printable(why))
@@ -53,7 +53,7 @@ def fix(
 
 
 def _applied(repairer: "Repairer", repair: "Repair", yes: bool) -> "Repair":
-    from envdoctor.render.plan import undo_line, write_plan
+    from envdoctor.fix.render import undo_line, write_plan
 
     try:
         repairer.refuse_foreign_packages(repair.plan)

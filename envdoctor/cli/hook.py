@@ -11,12 +11,12 @@ from functools import partial
 from itertools import pairwise
 from typing import NoReturn
 
-from envdoctor.cluster import hooks
-from envdoctor.cluster.contract import STOP, WRITING_SECONDS, Reply, exit_status_of, reply_for
-from envdoctor.cluster.hooks import Hook
-from envdoctor.collect.patience import within
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.prologue import hooks
+from envdoctor.prologue.contract import STOP, WRITING_SECONDS, Reply, exit_status_of, reply_for
+from envdoctor.prologue.hooks import Hook
 from envdoctor.render.plain import printable
+from envdoctor.runtime.threads import within
 
 _LAUNCH_SECONDS = 30.0  # what --all-nodes may need beyond its own deadline
 _PBS_JOB = re.compile(r"\d+(\[\d*\])?(\.\S+)?")

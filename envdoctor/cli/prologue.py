@@ -7,12 +7,12 @@ from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Op
 from envdoctor.cli.output import write
 from envdoctor.cli.request_options import takes_request
 from envdoctor.cli.streams import say
-from envdoctor.cluster import hooks
-from envdoctor.cluster.contract import STOP
-from envdoctor.cluster.hook_checks import check_job, ignored_options
-from envdoctor.cluster.hooks import Hook
+from envdoctor.pipeline.request import Request
+from envdoctor.prologue import hooks
+from envdoctor.prologue.contract import STOP
+from envdoctor.prologue.flow import check_job, ignored_options
+from envdoctor.prologue.hooks import Hook
 from envdoctor.render import scheduler as lines
-from envdoctor.request import Request
 
 Scheduler = Annotated[
     str | None,
@@ -59,7 +59,7 @@ def _check_all_nodes(request: Request, hook: Hook, fail_on: FailOn, output_forma
 
 
 def _check_node(request: Request, drain: bool, fail_on: FailOn, output_format: Format) -> bool:
-    from envdoctor.cluster.node_check import check_node, fault_of_node
+    from envdoctor.prologue.node_check import check_node, fault_of_node
 
     report = check_node(request.timeout, request.require_gpu, request.ignored)
     fault = fault_of_node(report, fail_on.value) if drain else None

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
 from envdoctor.cli.output import finish
-from envdoctor.cli.overrun import at_most
 from envdoctor.cli.request_options import takes_request
+from envdoctor.pipeline.request import Request
 from envdoctor.render.progress import live_progress
-from envdoctor.request import Request
+from envdoctor.runtime.overrun import at_most
 
 Logs = Annotated[
     Many, Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin. Repeats.")
@@ -26,8 +26,8 @@ def report(
 
     Nothing is sent anywhere. Whoever gets the report can judge it with `envdoctor --from FILE`.
     """
-    from envdoctor.render.bug_report import bug_report, bug_report_json
-    from envdoctor.reporting import run_report
+    from envdoctor.bugreport.flow import run_report
+    from envdoctor.bugreport.render import bug_report, bug_report_json
 
     with at_most(request.timeout), live_progress() as progress:
         bug = run_report(request, logs or (), progress)

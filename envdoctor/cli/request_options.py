@@ -6,9 +6,9 @@ from typing import Any
 
 from envdoctor.cli import options
 from envdoctor.cli.streams import say
-from envdoctor.pipeline import notes_on
+from envdoctor.pipeline.flow import notes_on
+from envdoctor.pipeline.request import DEFAULT_TIMEOUT, Request
 from envdoctor.render.plain import printable
-from envdoctor.request import DEFAULT_TIMEOUT, Request
 
 Command = Callable[..., None]
 PROBE_OPTIONS = ("no_probes", "probes", "require_gpu")

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from envdoctor.cli.completion import rule_ids
-from envdoctor.diagnose.ids import BUILT_IN
-from envdoctor.diagnose.rules.examples import rule_problems
-from envdoctor.knowledge.loader import load_folder, load_rules
-from envdoctor.knowledge.rule import Rules
 from envdoctor.model.errors import EnvdoctorError, unknown_name
-from envdoctor.read.project import read_project
+from envdoctor.model.ids import BUILT_IN
+from envdoctor.pipeline.project import read_project
 from envdoctor.render.rules import write_rule, write_rule_list, write_rule_tests
+from envdoctor.rulebook.examples import rule_problems
+from envdoctor.rulebook.loader import load_folder, load_rules
+from envdoctor.rulebook.rule import Rules
 
 RuleFolders = Annotated[list[str] | None, typer.Option("--rules", metavar="DIR", help="A folder of your own rules.")]
 RuleId = Annotated[str, typer.Argument(metavar="ID", hidden=True, autocompletion=rule_ids)]

@@ -8,9 +8,9 @@ from envdoctor.cli.output import write
 from envdoctor.cli.request_options import takes_request
 from envdoctor.cli.streams import say
 from envdoctor.model.report import Report
+from envdoctor.pipeline.request import Request
 from envdoctor.render.plain import printable
 from envdoctor.render.progress import live_progress
-from envdoctor.request import Request
 
 
 @takes_request(project=False)
@@ -19,7 +19,7 @@ def run(request: Request, fail_on: FailOnOption = FailOn.error, output_format: F
 
     Output, signals and exit status are the job's own. Reports go to standard error, and a refusal exits 125.
     """
-    from envdoctor.cluster.launch import Voice, launch
+    from envdoctor.run.flow import Voice, launch
 
     voice = Voice(_say, live_progress, partial(_checked, output_format), partial(_explained, output_format))
     launch(request, fail_on.value, voice)

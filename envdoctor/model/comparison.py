@@ -1,15 +1,9 @@
 """How several environments differ. Its fields are the keys of diff's JSON."""
 
-from collections.abc import Hashable, Iterable
-from typing import TypeVar
-
 from msgspec import Struct
 
 from envdoctor.model.finding import Severity
 from envdoctor.model.report import SCHEMA, Ignored
-
-Key = TypeVar("Key", bound=Hashable)
-Member = TypeVar("Member")
 
 
 class Variant(Struct, frozen=True):
@@ -39,11 +33,3 @@ class Comparison(Struct, frozen=True, kw_only=True):
     compared: int  # the facts that at least two inputs tell
     unchecked: tuple[str, ...] = ()  # lines of the inputs that were not read
     ignored: tuple[Ignored, ...] = ()
-
-
-def grouped(members: Iterable[tuple[Key, Member]]) -> dict[Key, list[Member]]:
-    """The members by their key, in the order of first appearance."""
-    groups: dict[Key, list[Member]] = {}
-    for key, member in members:
-        groups.setdefault(key, []).append(member)
-    return groups

@@ -1,7 +1,5 @@
 """The answer for all the nodes of a job. Its fields are the keys of the JSON report."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
 from envdoctor.model.comparison import Comparison
@@ -43,9 +41,3 @@ class NodesReport(Struct, frozen=True, kw_only=True):
 
     def exit_status(self, fail_on: str = "error") -> int:
         return int(self.verdict in FAILING[fail_on])
-
-
-def some_of(names: Sequence[str], most: int = 6) -> str:
-    if len(names) <= most:
-        return " ".join(names) if len(names) < 2 else f"{', '.join(names[:-1])} and {names[-1]}"
-    return f"{', '.join(names[:3])} and {len(names) - 3} more"

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from envdoctor.diagnose.steps import smallest_steps
+from envdoctor.advice.upgrade_steps import smallest_steps
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import OPTION_LISTS, Fix
 from envdoctor.model.versions import Placement, place

@@ -7,7 +7,7 @@ import msgspec
 
 def json_text(report: object) -> str:
     """Redacted JSON."""
-    from envdoctor.render.redaction import redacted  # its patterns are slow to compile
+    from envdoctor.redaction.redactor import redacted  # its patterns are slow to compile
 
     return ascii_json(redacted(report))
 

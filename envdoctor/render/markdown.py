@@ -11,7 +11,7 @@ from envdoctor.render.summary import evidence, facts, fix_line, not_exercised, v
 
 
 def markdown(report: Report) -> str:
-    from envdoctor.render.redaction import redacted  # its patterns are slow to compile
+    from envdoctor.redaction.redactor import redacted  # its patterns are slow to compile
 
     return "\n".join(_lines(redacted(report))) + "\n"
 

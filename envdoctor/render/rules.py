@@ -5,14 +5,14 @@ from typing import TextIO
 
 import msgspec
 
-from envdoctor.advice import Adviser
-from envdoctor.diagnose.rules.findings import finding_of
-from envdoctor.knowledge.rule import Rule, Rules, When
-from envdoctor.knowledge.validation import alternatives
+from envdoctor.advice.adviser import Adviser
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job, spell
 from envdoctor.render.page import Page
 from envdoctor.render.terminal import marked, write_fixes
+from envdoctor.rulebook.findings import finding_of
+from envdoctor.rulebook.rule import Rule, Rules, When
+from envdoctor.rulebook.validation import alternatives
 
 _ID_COLUMN = 36  # most ids fit; the few longer ones push their own title along
 

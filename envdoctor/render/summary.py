@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from envdoctor.diagnose.machine.gpu import why_no_gpu
-from envdoctor.model.comparison import grouped
+from envdoctor.hardware.gpu_findings import why_no_gpu
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import spell
+from envdoctor.model.lists import grouped
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Ignored, Report
 

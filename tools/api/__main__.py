@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from envdoctor.knowledge.api.layout import layout
-from envdoctor.model.api import Step, top
+from envdoctor.apidrift.model import Step, top
+from envdoctor.libraries.layout import layout
 from tools.api.archives import Published, archive, published
 from tools.api.merging import Pruner, Record, write
 from tools.api.reading import Facts, Reader
@@ -30,7 +30,7 @@ _READERS = (
     "scope",
     "source",
     "statements",
-    "surface",
+    "symbols",
     "values",
 )
 _SINCE = "2022-06"  # so that what was current at the start of 2023 is covered
@@ -80,8 +80,8 @@ def _facts(name: str, releases: list[Published], wanted: Sequence[Step] | None, 
 
 def _digest(wanted: Sequence[Step] | None) -> str:
     """Of all that a release's facts depend on."""
-    code = [ROOT / "envdoctor/collect/api" / f"{name}.py" for name in _READERS]
-    code += [ROOT / "envdoctor/knowledge/api/names.py", ROOT / "tools/api/reading.py"]
+    code = [ROOT / "envdoctor/apidrift/extract" / f"{name}.py" for name in _READERS]
+    code += [ROOT / "envdoctor/apidrift/walk/names.py", ROOT / "tools/api/reading.py"]
     trees = [ast.dump(ast.parse(path.read_bytes())) for path in code]
     table = layout()
     settings = [table.followed, table.tested, table.distributions, table.instances, table.flags, table.entry]

@@ -19,9 +19,9 @@ from pathlib import Path
 import platformdirs
 from packaging.utils import canonicalize_name
 
-from envdoctor.knowledge.api.catalogue import history, recorded_libraries
-from envdoctor.knowledge.api.layout import layout
-from tests.stacks import OVERRIDES, torch_environment
+from envdoctor.apidrift.record.releases import history, recorded_libraries
+from envdoctor.libraries.layout import layout
+from tests.support.stacks import OVERRIDES, torch_environment
 from tools.api.archives import published
 from tools.api.claims import claims
 

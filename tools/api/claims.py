@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import cache
 
-from envdoctor.knowledge.api.catalogue import History, history
-from envdoctor.knowledge.api.layout import FATAL_TO_A_LOADER, LOADER, layout
-from envdoctor.knowledge.api.recorded import recorded_stack
-from envdoctor.model.api import ANY_KEYWORD, STARS, Step, StepKind
+from envdoctor.apidrift.model import ANY_KEYWORD, STARS, Step, StepKind
+from envdoctor.apidrift.record.releases import History, history
+from envdoctor.apidrift.record.stack import recorded_stack
+from envdoctor.libraries.layout import FATAL_TO_A_LOADER, LOADER, layout
 from envdoctor.model.environment import Environment
 
 

@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from envdoctor.knowledge.api.catalogue import History, Index, Names, NodeSteps, Release, Runs, Variants
-from envdoctor.knowledge.api.layout import layout
-from envdoctor.model.api import Offer, Step, top
-from envdoctor.model.guards import atoms
+from envdoctor.apidrift.guards import atoms
+from envdoctor.apidrift.model import Offer, Step, top
+from envdoctor.apidrift.record.releases import History, Index, Names, NodeSteps, Release, Runs, Variants
+from envdoctor.libraries.layout import layout
 from tools.api.archives import Published
 from tools.api.reading import Facts, alone
 

@@ -10,13 +10,13 @@ from typing import Any, cast
 
 import msgspec
 
-from envdoctor.collect.api.library import SourceLibrary
-from envdoctor.collect.api.source import Parsed, Source
-from envdoctor.collect.vocabulary import model_types
-from envdoctor.knowledge.api.layout import layout
-from envdoctor.knowledge.api.names import Found
-from envdoctor.knowledge.api.stack import Stack
-from envdoctor.model.api import DYNAMIC, STARS, Offer, Step, Surface, top
+from envdoctor.apidrift.extract.library import SourceLibrary
+from envdoctor.apidrift.extract.source import Parsed, Source
+from envdoctor.apidrift.model import DYNAMIC, STARS, Offer, Step, Surface, top
+from envdoctor.apidrift.vocabulary import model_types
+from envdoctor.apidrift.walk.names import Found
+from envdoctor.apidrift.walk.stack import Stack
+from envdoctor.libraries.layout import layout
 
 # Of transformers' hundreds of models, those whose insides other libraries and remote code reach into.
 _MODELS = "auto|bert|bloom|gemma|gemma2|gemma3|gpt2|llama|mistral|mixtral|opt|phi3|qwen2|qwen2_vl|qwen2_5_vl|qwen3|t5"

@@ -1,0 +1,1 @@
+"""Rewrites each fix before it is shown, so that following it breaks nothing that works."""

@@ -1,0 +1,100 @@
+"""The commands as Python functions."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from envdoctor.model.job import Value, spell
+from envdoctor.model.report import Report
+from envdoctor.notebook import for_caller, kernel_interpreter
+from envdoctor.pipeline.flow import notes_on, run_check, run_explain
+from envdoctor.pipeline.request import DEFAULT_TIMEOUT, Request
+
+_Path = str | os.PathLike[str]
+
+
+def check(
+    *,
+    python: _Path | None = None,
+    from_: _Path | Iterable[_Path] = (),
+    job: _Path | Iterable[_Path] = (),
+    set: Mapping[str, Value] | str | Iterable[str] = (),
+    no_probes: bool = False,
+    probe: str | Iterable[str] = (),
+    require_gpu: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    no_cache: bool = False,
+    rules: _Path | Iterable[_Path] = (),
+    ignore: str | Iterable[str] = (),
+    command: str | Iterable[_Path] = (),
+) -> Report:
+    """Check an environment as `envdoctor check` does. Each argument is the option of the same name.
+
+    `command` is what follows `--`: a command line, or its words. It is read, never run.
+    Raises EnvdoctorError where the command would exit with status 2.
+    """
+    request = Request(
+        python=None if python is None else os.fspath(python),
+        pastes=_several(from_),
+        job_files=_several(job),
+        settings=_settings(set),
+        no_probes=no_probes,
+        probes=_several(probe),
+        require_gpu=require_gpu,
+        timeout=timeout,
+        no_cache=no_cache,
+        rule_folders=_several(rules),
+        ignored=_several(ignore),
+        command=_several(command),
+    ).in_project()
+    if request.python is None and not (request.pastes or request.command):
+        request = replace(request, python=kernel_interpreter())
+    _log_notes(request)
+    return for_caller(run_check(request), request.ignores)
+
+
+def explain(
+    log: _Path,
+    *,
+    python: _Path | None = None,
+    from_: _Path | Iterable[_Path] = (),
+    job: _Path | Iterable[_Path] = (),
+    set: Mapping[str, Value] | str | Iterable[str] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    no_cache: bool = False,
+    rules: _Path | Iterable[_Path] = (),
+    ignore: str | Iterable[str] = (),
+    command: str | Iterable[_Path] = (),
+) -> Report:
+    """Explain the failure in a log as `envdoctor explain` does. `log` is a path, or `-` for standard input.
+
+    The other arguments are those of `check`. Raises EnvdoctorError if the log holds no failure.
+    """
+    request = Request(
+        python=None if python is None else os.fspath(python),
+        pastes=_several(from_),
+        job_files=_several(job),
+        settings=_settings(set),
+        timeout=timeout,
+        no_cache=no_cache,
+        rule_folders=_several(rules),
+        ignored=_several(ignore),
+        command=_several(command),
+    ).in_project(with_job=False)
+    _log_notes(request)
+    return for_caller(run_explain(os.fspath(log), request), request.ignores)
+
+
+def _log_notes(request: Request) -> None:
+    for note in notes_on(request):
+        logging.getLogger("envdoctor").warning(note)
+
+
+def _settings(given: Mapping[str, Value] | str | Iterable[str]) -> tuple[str, ...]:
+    return _several([f"{key}={spell(value)}" for key, value in given.items()] if isinstance(given, Mapping) else given)
+
+
+def _several(given: _Path | Iterable[_Path]) -> tuple[str, ...]:
+    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(each) for each in given)

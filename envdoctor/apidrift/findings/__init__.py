@@ -1,0 +1,1 @@
+"""Findings about API drift, their fixes, and explanations of the errors that it causes."""

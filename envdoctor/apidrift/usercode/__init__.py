@@ -1,0 +1,1 @@
+"""Reads what a job's own scripts and settings need from the libraries."""

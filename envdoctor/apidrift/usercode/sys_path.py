@@ -1,0 +1,103 @@
+"""The folders that a module adds to `sys.path`, worked out from its source."""
+
+import ast
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from envdoctor.apidrift.extract.symbols import dotted
+
+_UNCHANGED = ("str", "fspath", "abspath", "realpath", "normpath", "expanduser", "resolve", "absolute", "as_posix")
+_MOST_STEPS = 100  # for one folder, since variables may be defined by each other
+
+
+class Addition(NamedTuple):
+    folder: str | None  # None if only the running program knows it
+    is_first: bool  # does it come before the installed packages?
+    written: set[str]  # the names of folders that are written out in it
+
+
+def additions(nodes: Sequence[ast.AST], file: str) -> Iterator[Addition]:
+    """`nodes` are all those of the module in `file`."""
+    entries = [entry for node in nodes for entry in _entries(node)]
+    variables = _assigned_once(nodes) if entries else {}
+    for entry, is_first in entries:
+        texts = (each.value for each in ast.walk(entry) if isinstance(each, ast.Constant))
+        written = {part for text in texts if isinstance(text, str) for part in text.split("/")}
+        try:
+            folder = os.path.normpath(_Paths(file, variables).text(entry))
+        except _UnknownError:
+            folder = None
+        yield Addition(folder, is_first, written)
+
+
+def _entries(node: ast.AST) -> list[tuple[ast.expr, bool]]:
+    match node:
+        case ast.Call(args=[_, entry]) if dotted(node) == "sys.path.insert":
+            return [(entry, True)]
+        case ast.Call(args=[entry]) if dotted(node) == "sys.path.append":
+            return [(entry, False)]
+        case ast.Call(args=[ast.List() as entries]) if dotted(node) == "sys.path.extend":
+            return [(entry, False) for entry in entries.elts]
+        case ast.Assign(targets=[target], value=ast.BinOp(left=ast.List() as entries)) if dotted(target) == "sys.path":
+            return [(entry, True) for entry in reversed(entries.elts)]
+    return []
+
+
+def _assigned_once(nodes: Sequence[ast.AST]) -> dict[str, ast.expr]:
+    stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    pairs = ((node.targets[0], node.value) for node in nodes if isinstance(node, ast.Assign))
+    return {name.id: value for name, value in pairs if isinstance(name, ast.Name) and stores[name.id] == 1}
+
+
+class _UnknownError(Exception):
+    pass
+
+
+class _Paths:
+    """Evaluates the usual expressions of os.path and pathlib."""
+
+    def __init__(self, file: str, variables: Mapping[str, ast.expr]) -> None:
+        self._file, self._variables, self._steps = file, variables, 0
+
+    def text(self, node: ast.expr) -> str:
+        self._steps += 1
+        match node:
+            case _ if self._steps > _MOST_STEPS:
+                pass
+            case ast.Constant(value=str(text)):
+                return text
+            case ast.Name(id="__file__"):
+                return str(Path(self._file).absolute())
+            case ast.Name(id=name) if name in self._variables:
+                return self.text(self._variables[name])
+            case ast.JoinedStr():
+                return "".join(map(self.text, node.values))
+            case ast.FormattedValue():
+                return self.text(node.value)
+            case ast.BinOp(op=ast.Add()):
+                return self.text(node.left) + self.text(node.right)
+            case ast.BinOp(op=ast.Div()):
+                return str(Path(self.text(node.left), self.text(node.right)))
+            case ast.Attribute(attr="parent"):
+                return str(Path(self.text(node.value)).parent)
+            case ast.Subscript(value=ast.Attribute(attr="parents") as parents, slice=ast.Constant(value=int(level))):
+                if found := list(Path(self.text(parents.value)).parents)[level:]:
+                    return str(found[0])
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+                return self._result(name, node)
+        raise _UnknownError
+
+    def _result(self, function: str, call: ast.Call) -> str:
+        arguments = call.args or ([call.func.value] if isinstance(call.func, ast.Attribute) else [])
+        if function in ("getcwd", "cwd"):
+            return str(Path.cwd())
+        if function in _UNCHANGED and arguments:
+            return self.text(arguments[0])
+        if function == "dirname" and arguments:
+            return str(Path(self.text(arguments[0])).parent)
+        if function in ("join", "Path"):
+            return str(Path(*map(self.text, call.args)))
+        raise _UnknownError

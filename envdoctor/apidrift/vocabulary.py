@@ -1,0 +1,76 @@
+"""The names that the installed accelerate and transformers accept, read from their source without importing them."""
+
+import ast
+import re
+from pathlib import Path
+
+from envdoctor.installed.interpreter.find import describe
+from envdoctor.model.job import Model
+from envdoctor.model.setup import Setup, Vocabulary
+
+_CONVERTED_KEYS = ("fp16", "dynamo_backend")  # older spellings, which accelerate rewrites before it looks for strays
+_CLASS = re.compile(r"^(?:class )?(\w+Tokenizer\w*)(?:[(:]| = )", re.MULTILINE)
+
+
+def read_vocabulary(executable: str | None, setup: Setup, model: Model | None, deadline: float) -> Vocabulary:
+    """Only the parts that the job gives cause to look at."""
+    if executable is None or not (setup.accelerate or model):
+        return Vocabulary()
+    folders = [Path(each) for each in describe(executable, deadline).path if each]
+    transformers = _package("transformers", folders) if model else None
+    launcher = _package("accelerate", folders) if setup.accelerate else None
+    return Vocabulary(
+        _accelerate_keys(launcher) if launcher else frozenset(),
+        model_types(transformers) if transformers else frozenset(),
+        _tokenizer_classes(transformers) if transformers and model and model.tokenizer_class else frozenset(),
+    )
+
+
+def _package(name: str, folders: list[Path]) -> Path | None:
+    return next((folder / name for folder in folders if _text(folder / name / "__init__.py")), None)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def _statements(path: Path) -> list[ast.stmt]:
+    try:
+        return ast.parse(_text(path)).body
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _accelerate_keys(package: Path) -> frozenset[str]:
+    statements = _statements(package / "commands" / "config" / "config_args.py")
+    classes = {each.name: each.body for each in statements if isinstance(each, ast.ClassDef)}
+    if not classes.keys() >= {"BaseConfig", "ClusterConfig"}:
+        return frozenset()
+    fields = [
+        line.target for line in classes["BaseConfig"] + classes["ClusterConfig"] if isinstance(line, ast.AnnAssign)
+    ]
+    return frozenset([*(field.id for field in fields if isinstance(field, ast.Name)), *_CONVERTED_KEYS])
+
+
+def model_types(package: Path) -> frozenset[str]:
+    """The strings of every statement that builds CONFIG_MAPPING_NAMES, which 5.x spreads over two files."""
+    names: set[str] = set()
+    for file in ("configuration_auto.py", "auto_mappings.py"):
+        for statement in _statements(package / "models" / "auto" / file):
+            nodes = list(ast.walk(statement)) if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr) else []
+            if any(isinstance(node, ast.Name) and node.id == "CONFIG_MAPPING_NAMES" for node in nodes):
+                names |= {
+                    node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)
+                }
+    return frozenset(names if "bert" in names else ())  # without it, the layout has changed and nothing is known
+
+
+def _tokenizer_classes(package: Path) -> frozenset[str]:
+    # There are some two hundred files, and parsing them all would take seconds.
+    files = [*package.glob("tokenization_*.py"), *package.glob("models/**/tokenization_*.py")]
+    # A few, such as MT5Tokenizer, are aliases that only the table of AutoTokenizer spells out.
+    aliases = re.findall(r'"(\w+Tokenizer(?:Fast)?)"', _text(package / "models" / "auto" / "tokenization_auto.py"))
+    return frozenset([*aliases, *(name for file in files for name in _CLASS.findall(_text(file)))])

@@ -1,0 +1,1 @@
+"""`envdoctor report`: a check and a failure, as Markdown for a bug report."""

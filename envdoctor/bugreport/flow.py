@@ -1,0 +1,107 @@
+"""The whole of report: a check, and the explanation of the logs' failures."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from envdoctor.advice.adviser import Adviser
+from envdoctor.failures.explain import UNEXPLAINED
+from envdoctor.failures.log_findings import log_findings
+from envdoctor.jobs.configs.accelerate import default_config_path
+from envdoctor.logs.reader import read_log
+from envdoctor.model.bug_report import BugReport, Excerpt
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.failure import Log
+from envdoctor.model.finding import Finding, importance, severity_rank
+from envdoctor.model.lists import grouped
+from envdoctor.model.merge import absorb
+from envdoctor.model.report import Report, job_of
+from envdoctor.pipeline import evaluate as verdict
+from envdoctor.pipeline.flow import run_check
+from envdoctor.pipeline.ignoring import ignored_among, ignored_failure_gaps
+from envdoctor.pipeline.log_facts import with_log_facts
+from envdoctor.pipeline.request import Progress, Request
+from envdoctor.rulebook.loader import load_rules
+from envdoctor.runtime.files import STDIN, read_text
+
+_ONE_OF_SEVERAL = "No rule explains this failure. It may only follow from the failure in another log."
+
+
+def run_report(request: Request, log_paths: Sequence[str], progress: Progress = lambda _: None) -> BugReport:
+    if STDIN in log_paths and STDIN in (*request.pastes, *request.job_files):
+        raise EnvdoctorError("standard input can be read only once")
+    deadline = time.monotonic() + request.timeout
+    logs = []
+    for path in dict.fromkeys(log_paths):  # first, so that a wrong path is told before the probes run
+        progress("Reading the log")
+        logs.append(read_log(path, deadline))
+    if logs:
+        request = replace(request, timeout=max(deadline - time.monotonic(), 1))
+    report = run_check(request, progress)
+    if logs:
+        report, logs = _with_explanations(report, logs, request)
+    excerpts = grouped((log.excerpt, log.source) for log in logs if log.excerpt)
+    return BugReport(
+        report,
+        launch=shlex.join(request.command),
+        excerpts=tuple(Excerpt(text, tuple(names)) for text, names in excerpts.items()),
+        context=tuple(line for log in logs for line in (*log.site_folders, *_naming_people(log))),
+        accelerate_config="" if request.pastes else _default_accelerate_config(),
+    )
+
+
+def _naming_people(log: Log) -> list[str]:
+    return [line[:200] for line in log.prose if "@" in line or "/home/" in line][:50]
+
+
+def _with_explanations(report: Report, logs: list[Log], request: Request) -> tuple[Report, list[Log]]:
+    """The report with what the logs show at its head, and the logs that have a failure, the likeliest root first."""
+    job, static = job_of(report), list(report.findings)
+    rules = load_rules(request.rule_folders, request.cache)
+    unchecked = list(report.unchecked)
+    failed: list[tuple[Log, list[Finding]]] = []
+    for log in logs:
+        try:
+            environment, log_job = with_log_facts(log, report.environment, job)
+            found = log_findings(log, rules, environment, log_job, static)
+        except EnvdoctorError:  # the rest is still worth reporting
+            unchecked.append(f"no failure was found in {log.source}")
+        else:
+            here = not request.pastes
+            adviser = Adviser(environment, log_job, rules, here=here, cache=request.cache, probes=report.probes)
+            failed.append((log, adviser.findings(found)))
+            unchecked += ignored_failure_gaps(log, found[0], request.ignores)
+    # Other ranks die in the root's wake, mostly in words that no rule explains.
+    failed.sort(
+        key=lambda each: (severity_rank(each[1][0].severity), each[1][0].id == UNEXPLAINED, importance(each[1][0]))
+    )
+
+    explained: list[Finding] = []
+    for _, found in failed:
+        explained = absorb(explained, found)
+    if len({log.failure.root.headline for log, _ in failed if log.failure}) > 1:
+        explained = [
+            replace(each, explanation=_ONE_OF_SEVERAL) if each.id == UNEXPLAINED else each for each in explained
+        ]
+    told = {name for finding in explained for name in (finding.id, *finding.also)}
+    findings = explained + [finding for finding in static if finding.id not in told]
+    ignored = dict.fromkeys((*ignored_among(findings, request.ignores), *report.ignored))
+    findings = verdict.without_ignored(findings, request.ignored)
+    report = replace(
+        report,
+        verdict=verdict.verdict(findings, unchecked),
+        findings=tuple(findings),
+        unchecked=tuple(unchecked),
+        ignored=tuple(ignored),
+    )
+    return report, [log for log, _ in failed]
+
+
+def _default_accelerate_config() -> str:
+    """accelerate's issue template asks for it."""
+    with suppress(EnvdoctorError):
+        return read_text(str(default_config_path()))
+    return ""

@@ -1,1 +1,0 @@
-"""Scheduler contracts, and the reports of many nodes as one."""

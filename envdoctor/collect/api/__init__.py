@@ -1,1 +1,0 @@
-"""Reads what libraries offer and need from their source, without running any of it."""

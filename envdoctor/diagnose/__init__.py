@@ -1,1 +1,0 @@
-"""Pure functions from facts to findings, one file a kind of check."""

@@ -1,1 +1,0 @@
-"""How the libraries' names, keywords and version checks fit each other."""

@@ -1,1 +1,0 @@
-"""The job's own configs and model."""

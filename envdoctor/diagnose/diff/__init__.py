@@ -1,1 +1,0 @@
-"""Differences between environments."""

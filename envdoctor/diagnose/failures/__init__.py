@@ -1,1 +1,0 @@
-"""From failed probes and logs to their causes."""

@@ -1,1 +1,0 @@
-"""Installed files: compiled packages, kernels and damage."""

@@ -1,1 +1,0 @@
-"""Whether a job fits in memory."""

@@ -1,1 +1,0 @@
-"""Evaluates rules: their conditions, symptoms and examples."""

@@ -1,0 +1,1 @@
+"""`envdoctor diff`: what differs between environments, and which differences change a finding."""

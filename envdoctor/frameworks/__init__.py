@@ -1,0 +1,1 @@
+"""Training frameworks, one file each: their packages, commands, configs and defaults."""

@@ -1,0 +1,1 @@
+"""NVIDIA's driver and GPUs, read through NVML."""

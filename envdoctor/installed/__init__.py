@@ -1,0 +1,1 @@
+"""The installed stack: its interpreter, packages, compiled libraries and damaged files."""

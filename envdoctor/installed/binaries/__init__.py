@@ -1,0 +1,1 @@
+"""Compiled packages that cannot load beside this torch, NumPy or C library."""

@@ -1,0 +1,1 @@
+"""Installed files that are missing, overwritten, doubled or shadowed."""

@@ -1,0 +1,1 @@
+"""Finds the interpreter to inspect, and asks it about itself."""

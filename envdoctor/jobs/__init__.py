@@ -1,0 +1,1 @@
+"""Reads a job from its command, scripts and configs. Nothing that is read is run."""

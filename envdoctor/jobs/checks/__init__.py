@@ -1,0 +1,1 @@
+"""Findings about the job's own configs and model."""

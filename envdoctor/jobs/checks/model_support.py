@@ -1,0 +1,81 @@
+"""A model type or tokenizer class that the installed transformers lacks."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from envdoctor.frameworks.builder import word
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.ids import MODEL_TYPE_UNKNOWN
+from envdoctor.model.job import OTHER, Job, Model
+from envdoctor.model.setup import Setup, Vocabulary
+from envdoctor.model.versions import Placement, parse_version, place
+from envdoctor.rulebook.conditions import judge
+from envdoctor.rulebook.findings import finding_of
+from envdoctor.rulebook.rule import Rules
+
+_LLAMA_RULES = ("llama-tokenizer-class-unknown", "llama-tokenizer-misspelled")  # the second knows repositories by name
+
+
+def model_findings(
+    setup: Setup, job: Job, environment: Environment, vocabulary: Vocabulary, rules: Rules
+) -> Iterator[Finding]:
+    if not job.model or job.facts.get("framework") == "torchtune":
+        return
+    # The job may register the type itself, or load another model than the one that was found.
+    unsure = "@own_types" in setup.trainer or "model_type" in job.assumed or job.facts.get("framework") == OTHER
+    for finding in _missing_classes(setup, job, job.model, environment, vocabulary, rules):
+        if unsure:
+            doubt = "if the job loads it through transformers' Auto classes, and no other package adds it to them"
+            finding = replace(finding, severity="warning", certainty="likely", evidence=(*finding.evidence, doubt))
+        yield finding
+
+
+def _missing_classes(
+    setup: Setup, job: Job, model: Model, environment: Environment, vocabulary: Vocabulary, rules: Rules
+) -> Iterator[Finding]:
+    installed = environment.packages.get("transformers")
+    model_type, remote = model.config.get("model_type"), str(model.config.get("auto_map"))
+    if vocabulary.model_types and isinstance(model_type, str) and model_type not in vocabulary.model_types:
+        if "AutoConfig" not in remote:
+            yield _lacking(MODEL_TYPE_UNKNOWN, f"model type {model_type}", "AutoConfig", model, installed)
+        return
+
+    # From 5.0 a name that is not found falls back to a generic tokenizer. A class that the job names is not looked up.
+    loader = setup.trainer.get("tokenizer_type")
+    by_auto_class = not loader or loader.value is None or word(loader) == "autotokenizer"
+    looked_up = by_auto_class and "AutoTokenizer" not in remote
+    name = (model.tokenizer_class or "").removesuffix("Fast")
+    if not (name and looked_up and place(installed, "<5") is Placement.INSIDE):
+        return
+    if name.lower() == "llamatokenizer" and name != "LlamaTokenizer":
+        for rule_id in _LLAMA_RULES:
+            if (rule := rules.get(rule_id)) and judge(rule.when, environment, job, rule.unless).truth is not False:
+                evidence = [f"the model of {model.source} names {name}", f"transformers {installed} is installed"]
+                yield finding_of(rule_id, rule, environment, "error", "known", evidence)
+                break
+    elif vocabulary.tokenizer_classes and vocabulary.tokenizer_classes.isdisjoint((name, f"{name}Fast")):
+        yield _lacking("tokenizer-class-unknown", f"tokenizer class {name}", "AutoTokenizer", model, installed)
+
+
+def _lacking(finding_id: str, what: str, loader: str, model: Model, installed: str | None) -> Finding:
+    ours, theirs = parse_version(installed), parse_version(str(model.config.get("transformers_version")))
+    if ours and theirs and theirs.release > ours.release:
+        fix = Fix("Upgrade to the transformers that saved the model", install=(f"transformers>={theirs.base_version}",))
+    else:
+        fix = Fix(
+            "Upgrade transformers",
+            install=(f"transformers>{ours.base_version}" if ours else "transformers",),
+            upgrade=True,
+        )
+    return Finding(
+        id=finding_id,
+        severity="error",
+        certainty="known",
+        title=f"This transformers has no {what}",
+        explanation=f"{loader} cannot load the model, which brings no code of its own. "
+        "Usually the model is newer than the library.",
+        evidence=(f"the model of {model.source} has {what}", f"transformers {installed} is installed"),
+        fixes=(fix, Fix("Import the package that registers it, if the model's authors provide one")),
+    )

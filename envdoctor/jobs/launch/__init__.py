@@ -1,0 +1,1 @@
+"""Reads launch commands: wrappers, launchers, flags and process counts."""

@@ -1,0 +1,31 @@
+"""The variables that Slurm gives a job, from the options of its header, of sbatch and of srun."""
+
+import re
+
+from envdoctor.jobs.shell.evaluate import Variables
+from envdoctor.jobs.shell.words import UNKNOWN
+
+PROGRAMS = ("srun", "sbatch", "salloc")
+JOB, NODES, TASKS, TASKS_PER_NODE = "SLURM_JOB_ID", "SLURM_NNODES", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"
+
+_EXPORTS = {
+    **dict.fromkeys(("-N", "--nodes"), (NODES, "SLURM_JOB_NUM_NODES")),
+    **dict.fromkeys(("-n", "--ntasks"), (TASKS, "SLURM_NPROCS")),
+    **dict.fromkeys(("--ntasks-per-node", "--tasks-per-node"), (TASKS_PER_NODE,)),
+    "--gpus-per-node": ("SLURM_GPUS_PER_NODE",),
+}
+_EXACT = re.compile(r"(\d+)(?:-\1)?")
+
+
+def exported_by(option: str, value: str) -> Variables:
+    """What one option sets."""
+    if option == "--export":  # whether such a value or the caller's own wins depends on the other words
+        return dict.fromkeys(re.findall(r"(\w+)=", value), UNKNOWN)
+    exact = _EXACT.fullmatch(value.strip("\"'"))
+    # Of a range such as 2-4, the scheduler picks.
+    return dict.fromkeys(_EXPORTS.get(option, ()), exact[1] if exact else UNKNOWN)
+
+
+def header_options(text: str) -> list[str]:
+    """The words of a batch script's #SBATCH and #PBS lines."""
+    return " ".join(re.findall(r"(?m)^#(?:SBATCH|PBS)[ \t]([^#\n]*)", text)).split()

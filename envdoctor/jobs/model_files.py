@@ -1,0 +1,93 @@
+"""A model's own files, in a folder or the Hugging Face cache. Nothing is downloaded, and no weight is read."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from envdoctor.jobs.configs.documents import parse_json
+from envdoctor.jobs.paths import hugging_face_home
+from envdoctor.model.architecture import parameter_count
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.job import OTHER, Job, Model
+from envdoctor.runtime.files import read_text
+
+_REPOSITORY = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}")
+_MAX_HEADER_BYTES = 2**25
+_is_file = os.path.isfile  # never raises, unlike Path.is_file
+
+
+def cached_folder(repository: str) -> str | None:
+    """The snapshot that `from_pretrained` would load without a network."""
+    if not _REPOSITORY.fullmatch(repository):
+        return None
+    named = [os.environ.get(name) for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")]
+    for cache in filter(None, [*named, f"{hugging_face_home()}/hub"]):
+        root = Path(os.path.expanduser(cache), f"models--{repository.replace('/', '--')}")  # noqa: PTH111
+        if _is_file(root / "refs" / "main"):
+            snapshot = root / "snapshots" / Path(read_text(str(root / "refs" / "main")).strip()[:64]).name
+            if is_model_folder(str(snapshot)):
+                return str(snapshot)
+    return None
+
+
+def is_model_folder(path: str) -> bool:
+    return _is_file(Path(path, "config.json"))
+
+
+def read_model_folder(folder: str) -> Job:
+    path = str(Path(folder, "config.json"))
+    return read_model(parse_json(read_text(path), path), path)
+
+
+def read_model(config: Any, path: str) -> Job:
+    if not isinstance(config, dict):
+        raise EnvdoctorError(f"{path}, line 1: this is not a model's config: it holds no keys")
+    # A config under another name is on its own: the files around it may be any model's.
+    folder = Path(path).parent if Path(path).name == "config.json" else None
+    quantization = _quantization(config.get("quantization_config"))
+    counted = _count_weights(folder) if folder and not quantization else None
+    model_type = config.get("model_type")
+    facts = {
+        "model_type": model_type if isinstance(model_type, str) and model_type else None,
+        "parameters": counted or parameter_count(config),
+        "quantization": quantization,
+    }
+    tokenizer = _optional_json(folder / "tokenizer_config.json") if folder else {}
+    named = tokenizer.get("tokenizer_class") or config.get("tokenizer_class")
+    from_library = isinstance(named, str) and not tokenizer.get("auto_map")  # else it is the repository's own code
+    return Job(model=Model(path, config, named if from_library else None)).over(Job.stated_by(path, facts))
+
+
+def _quantization(config: Any) -> str | None:
+    if not isinstance(config, dict) or not config:
+        return None
+    method = str(config.get("quant_method", "bitsandbytes")).lower()
+    if method == "bitsandbytes":
+        return next((bits for bits in ("4bit", "8bit") if config.get(f"load_in_{bits}")), OTHER)
+    return method if method in ("gptq", "awq") else OTHER
+
+
+def _optional_json(path: Path) -> dict[str, Any]:
+    data = parse_json(read_text(str(path)), str(path)) if _is_file(path) else None
+    return data if isinstance(data, dict) else {}
+
+
+def _count_weights(folder: Path) -> int | None:
+    """None unless every shard is there and sound, as it is not during a download or without Git LFS."""
+    try:
+        index = _optional_json(folder / "model.safetensors.index.json")
+        shards = [folder / Path(name).name for name in set(index.get("weight_map", {}).values())]
+        shards = shards or [folder / "model.safetensors"]
+        count = sum(map(_count_shard, shards)) if all(map(_is_file, shards)) else index["metadata"]["total_parameters"]
+    except (EnvdoctorError, OSError, LookupError, TypeError, AttributeError, ValueError):
+        return None
+    return count if isinstance(count, int) and 0 < count < 10**15 else None
+
+
+def _count_shard(path: Path) -> int:
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = parse_json(file.read(size).decode() if size <= _MAX_HEADER_BYTES else "", str(path))
+    return sum(math.prod(map(int, tensor["shape"])) for name, tensor in header.items() if name != "__metadata__")

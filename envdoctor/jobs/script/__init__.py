@@ -1,0 +1,1 @@
+"""Reads Python training scripts and notebooks into settings."""

@@ -1,1 +1,0 @@
-"""Loads and validates the rules and the data tables."""

@@ -1,0 +1,1 @@
+"""The training libraries: which they are, which import which, and which a job loads."""

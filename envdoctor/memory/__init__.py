@@ -1,0 +1,1 @@
+"""Estimates whether a job fits in GPU and host memory."""

@@ -1,0 +1,1 @@
+"""The flow of `check` and `explain`: gather the facts, run the probes, evaluate the checks."""

@@ -1,0 +1,54 @@
+"""What a caller asks for, whether by options or by keyword arguments."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envdoctor.model.errors import EnvdoctorError
+from envdoctor.pipeline.project import read_project
+from envdoctor.runtime.cache import Cache
+
+DEFAULT_TIMEOUT = 300.0
+Progress = Callable[[str], None]
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    python: str | None = None
+    pastes: tuple[str, ...] = ()
+    job_files: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    no_probes: bool = False
+    probes: tuple[str, ...] = ()
+    require_gpu: bool = False
+    timeout: float
+    no_cache: bool = False
+    rule_folders: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    ignored_in_files: dict[str, str] = {}  # of those ids, the ones that a project's file gives, with its path
+    command: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout < float("inf"):
+            raise EnvdoctorError("--timeout must be a positive number of seconds")
+
+    @property
+    def cache(self) -> Cache:
+        return Cache.of_user(not self.no_cache)._replace(patience=self.timeout / 2)
+
+    @property
+    def ignores(self) -> dict[str, str]:
+        """Each ignored id, and the option or file that ignores it."""
+        return dict.fromkeys(self.ignored, "--ignore") | self.ignored_in_files
+
+    def in_project(self, *, with_job: bool = True) -> "Request":
+        """With the project's settings. Its job is for this machine, and gives way to one that is named."""
+        project = read_project()
+        with_job = with_job and not (self.job_files or self.command or self.pastes)
+        return replace(
+            self,
+            ignored=(*project.ignore, *self.ignored),
+            ignored_in_files=dict.fromkeys(project.ignore, project.path),
+            rule_folders=(*project.rules, *self.rule_folders),
+            job_files=project.job if with_job else self.job_files,
+        )

@@ -1,0 +1,113 @@
+"""What could change a probe's result, apart from its footprint and its resource limits."""
+
+import os
+import platform
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from envdoctor.hardware.nvidia.nvml import visible_gpu_uuids
+from envdoctor.model.environment import Environment
+from envdoctor.model.job import Job
+from envdoctor.probing.device import Target, target_of
+from envdoctor.probing.plan import Step
+from envdoctor.probing.variables import suspect_variables, worker_variables
+from envdoctor.rulebook.rule import Rules
+from envdoctor.runtime.cache import digest, own_code
+from envdoctor.runtime.threads import within
+
+_FACTS = (
+    "interpreter", "python", "platform", "machine", "glibc", "user_site", "driver", "driver_cuda", "compat_driver",
+    "gpus", "nvcc", "torch_build", "packages", "origins", "binary_faults", "damage", "toolchain", "not_imported",
+    "maybe_imported",
+)  # fmt: skip
+# Compiled code, compilers and the start of Python read these. What Python code asks for is in the footprint.
+_VARIABLES = (
+    "PATH", "HOME", "LANG", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "CONDA_PREFIX", "LOADEDMODULES", "COMPILER_PATH", "GCC_EXEC_PREFIX",
+)  # fmt: skip
+_VARIABLE_PREFIXES = (
+    # Python and the system
+    "PYTHON", "LD_", "DYLD_", "LC_ALL", "LC_CTYPE", "GLIBC_", "RAYON_", "MALLOC_", "OPENSSL_", "SETUPTOOLS_",
+    # devices, and what joins them
+    "CUDA", "CUBLAS", "CUDNN", "CUSOLVER", "CUSPARSE", "CUFILE", "NVIDIA_", "NVCC_", "NVSHMEM_", "NVTE_", "HIP", "ROC",
+    "HSA_", "AMD_", "MIOPEN_", "NCCL_", "RCCL_", "GLOO_", "UCX_", "FI_", "OFI_", "CCL_",
+    # arithmetic
+    "OMP_", "GOMP_", "KMP_", "MKL", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_", "NPY_", "NUMPY_", "ARROW_",
+    # the libraries
+    "TORCH", "PYTORCH", "TRITON_", "TRANSFORMERS_", "HF_", "USE_", "DISABLE_", "FORCE_", "PEFT_", "TRL_", "BNB_", "DS_",
+    "FLASH_", "XFORMERS_", "UNSLOTH_", "AXOLOTL_", "SAFETENSORS_", "TF_", "XLA_", "PJRT_", "PROTOCOL_BUFFERS_",
+)  # fmt: skip
+_NVML_SECONDS = 15.0
+_FILE_SYSTEM_SECONDS = 1.0
+
+
+def fingerprint(environment: Environment, job: Job, steps: list[Step], rules: Rules, deadline: float) -> str | None:
+    """The key of the probe cache, or None if the GPUs cannot be identified.
+
+    It is the same from one job to the next. Identical nodes share it, unless a probe is to run on a GPU.
+    """
+    target = target_of(environment)
+    hardware: list[object] = []
+    # Every probe that uses a GPU comes after one that tries each of them.
+    if target == "any" or (target == "gpu" and any(step.spec.each_gpu for step in steps)):
+        hardware = [platform.node(), _start_of("/proc/sys/kernel/random/boot_id")]
+        if target == "gpu":
+            uuids = visible_gpu_uuids(min(deadline, time.monotonic() + _NVML_SECONDS))
+            if uuids is None:
+                return None
+            hardware += [uuids, _gpu_faults(environment)]
+    return digest(
+        [
+            [getattr(environment, name) for name in _FACTS],
+            [job.facts, job.options, job.model and job.model.config],
+            [own_code(), rules],
+            [
+                target,
+                _variables(target),
+                suspect_variables(environment),
+                _processor(),
+                platform.release(),
+                _permissions(),
+            ],
+            hardware,
+        ]
+    )
+
+
+def _gpu_faults(environment: Environment) -> list[object]:
+    """A GPU that has developed a fault since it passed has to be tried again."""
+    gpus = environment.health.gpus if environment.health else ()
+    faults = [(gpu.index, gpu.needs_reset, gpu.ecc_errors, gpu.remap, gpu.fabric) for gpu in gpus]
+    return [environment.nvml_problem, *(fault for fault in faults if any(fault[1:]))]
+
+
+def _permissions() -> list[object]:
+    """Who may read the files, whether memory may be overcommitted, and whether a compiled kernel may be loaded."""
+    if sys.platform != "linux":
+        return []
+    scratch = within(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(os.environ.get("TMPDIR") or "/tmp"))
+    noexec = bool(scratch and scratch.f_flag & os.ST_NOEXEC)
+    return [os.geteuid(), _start_of("/proc/sys/vm/overcommit_memory"), noexec]
+
+
+def _variables(target: Target) -> list[str]:
+    # Where NVML knows the GPUs, their UUIDs say better which ones a task was given.
+    variables = worker_variables("", {} if target == "any" else {"CUDA_VISIBLE_DEVICES": None})
+    if "PYTHONPATH" in variables:
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, variables["PYTHONPATH"].split(os.pathsep)))
+    names = sorted(name for name in variables if name in _VARIABLES or name.startswith(_VARIABLE_PREFIXES))
+    return [f"{name}={variables[name]!a}" for name in names]
+
+
+def _processor() -> list[str]:
+    """A wheel may use instructions that another node lacks."""
+    lines = _start_of("/proc/cpuinfo").partition("\n\n")[0].splitlines()
+    return [line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))]
+
+
+def _start_of(path: str) -> str:
+    with suppress(OSError), Path(path).open(errors="replace") as file:
+        return file.read(8192)
+    return ""

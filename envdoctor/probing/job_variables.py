@@ -1,0 +1,191 @@
+"""Checks the user's variables that the probes replace or leave out, since the job would meet their real values."""
+
+import ast
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.job import Job
+from envdoctor.probing.variables import CACHE_FOLDERS, DROPPED_PREFIXES, folder_state, is_dropped, may_run_elsewhere
+
+if TYPE_CHECKING:
+    from envdoctor.hardware.network import Address
+    from envdoctor.jobs.launch.launchers import Launch
+
+_GLOO, _NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
+_OF_NCCL_ALONE = ("NCCL_COMM_ID", "NCCL_SOCKET_FAMILY", "NCCL_RAS_ADDR")  # replaced for the rehearsal's ranks
+_MODEL_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")
+_MOST_OF_A_PREFIX = 2
+
+
+class _Problem(NamedTuple):
+    text: str
+    fatal: bool  # the backend is certain to refuse the value
+
+
+def check_unseen_variables(
+    environment: Environment, job: Job, launch: "Launch | None", scripts: Iterable[ast.Module], *, probed: bool
+) -> tuple[list[Finding], list[str]]:
+    """Findings and gaps for a job on this machine. Its launch and its scripts may set variables of their own."""
+    variables: Mapping[str, str] = launch.variables if launch else os.environ
+    watched = {name for name in (_GLOO, _NCCL, *CACHE_FOLDERS) if variables.get(name)}
+    # The shell computes these, or the script may set them itself.
+    unknown = {name for name in watched if "$" in variables[name]}
+    mentioned = _words_of(scripts) if watched else set()
+    unknown |= watched & mentioned
+    scheduled = launch is not None and not {"sbatch", "srun", "qsub"}.isdisjoint(launch.wrappers)
+
+    findings: list[Finding] = []
+    gaps: list[str] = []
+    unchecked = [*unknown, *_never_checked(variables)]
+    for name in sorted(watched - unknown):
+        value, elsewhere = variables[name], may_run_elsewhere(environment, scheduled=scheduled)
+        if name in CACHE_FOLDERS:
+            state = folder_state(value)
+            # A shared model cache is often read-only on purpose.
+            if state is None or (state == "read-only" and name in _MODEL_CACHES) or (state != "usable" and elsewhere):
+                unchecked.append(name)
+            elif state != "usable":
+                findings.append(_unusable_folder(name, value))
+        elif _may_be_distributed(job):
+            from envdoctor.hardware.network import interface_addresses
+
+            addresses = interface_addresses()
+            if addresses is None or (name == _NCCL and environment.backend == "cpu"):
+                unchecked.append(name)
+            elif problem := _interface_problem(name, value, addresses, variables, job):
+                if elsewhere:
+                    gaps.append(f"{name}={value} not checked: {problem.text}, but the job may run on other machines")
+                    continue
+                used = _is_backend(name, environment) and _starts_a_group(job, mentioned)
+                certain = problem.fatal and used and not _set_in_a_file(name, launch)
+                findings.append(_wrong_interface(name, value, problem.text, addresses, certain))
+    if probed and unchecked:
+        findings.append(_not_checked(unchecked))
+    return findings, gaps
+
+
+def _words_of(scripts: Iterable[ast.Module]) -> set[str]:
+    """Their string constants, and the names that they use."""
+    words = set()
+    for node in (node for tree in scripts for node in ast.walk(tree)):
+        match node:
+            case ast.Constant(value=str(word)) | ast.Attribute(attr=word) | ast.Name(id=word):
+                words.add(word)
+    return words
+
+
+def _set_in_a_file(name: str, launch: "Launch | None") -> bool:
+    """A shell script may have been written for other machines, or set it only under a condition."""
+    return launch is not None and launch.variables.get(name) != launch.start.typed_variables.get(name)
+
+
+def _never_checked(variables: Mapping[str, str]) -> Iterator[str]:
+    for name, value in variables.items():
+        if name == "PYTHONWARNINGS":  # only the action "error", which may be abbreviated, ends a job
+            if any(each.strip().startswith("e") for each in value.split(",")):
+                yield name
+        elif name == "WANDB_MODE":
+            if value not in ("online", "offline", "disabled"):
+                yield name
+        elif name in _OF_NCCL_ALONE or (is_dropped(name) and name not in (*CACHE_FOLDERS, "PYTHONINSPECT")):
+            yield name
+
+
+def _may_be_distributed(job: Job) -> bool:
+    return job.without_assumptions().facts.get("distributed") != "none"
+
+
+def _is_backend(name: str, environment: Environment) -> bool:
+    """Would a distributed job here use this variable's backend?"""
+    if name == _GLOO:
+        return environment.backend == "cpu"
+    return environment.backend == "cuda" and bool(environment.gpus)
+
+
+def _starts_a_group(job: Job, mentioned: set[str]) -> bool:
+    facts = job.without_assumptions().facts
+    if facts.get("distributed") in ("ddp", "fsdp", "fsdp2", "deepspeed") or "zero_stage" in facts:
+        return True
+    return facts.get("processes", 1) != 1 and "init_process_group" in mentioned
+
+
+def _interface_problem(
+    name: str, value: str, addresses: list["Address"], variables: Mapping[str, str], job: Job
+) -> _Problem | None:
+    if len(value) < 2:  # torch and NCCL both ignore it
+        return None
+    if name == _GLOO:
+        wanted = value.removesuffix(",").split(",")
+        if missing := [each for each in wanted if each not in {address.interface for address in addresses}]:
+            return _Problem(f"this machine has no interface {missing[0]!r} with an address", fatal=True)
+        chosen = [address for address in addresses if address.interface in wanted]
+    else:
+        chosen = nccl_choice(value, variables.get("NCCL_SOCKET_FAMILY"), addresses)
+        if not chosen:
+            # With NCCL_COMM_ID, the first connection takes its interface from that.
+            return _Problem("no interface of this machine matches it", fatal="NCCL_COMM_ID" not in variables)
+    if not any(address.running for address in chosen):
+        return _Problem(f"this machine's interface {chosen[0].interface} is down", fatal=False)
+    if job.without_assumptions().facts.get("nodes", 1) != 1 and chosen[0].interface == "lo":
+        return _Problem("other nodes cannot reach a loopback interface", fatal=False)
+    return None
+
+
+def nccl_choice(value: str, family: str | None, addresses: list["Address"]) -> list["Address"]:
+    """The addresses that NCCL_SOCKET_IFNAME selects: by prefix, by whole name after `=`, or all others after `^`."""
+    excluding, listed = value.startswith("^"), value.removeprefix("^")
+    exact = listed.startswith("=")
+    names = tuple(filter(None, (each.partition(":")[0] for each in listed.removeprefix("=").split(","))))
+
+    def is_selected(address: "Address") -> bool:
+        if address.ipv6_loopback or family == ("AF_INET" if address.ipv6 else "AF_INET6"):
+            return False
+        matches = not names or (address.interface in names if exact else address.interface.startswith(names))
+        return matches != excluding
+
+    return list(filter(is_selected, addresses))
+
+
+def _wrong_interface(name: str, value: str, problem: str, addresses: list["Address"], certain: bool) -> Finding:
+    backend = "gloo" if name == _GLOO else "NCCL"
+    present = ", ".join(dict.fromkeys(address.interface for address in addresses if address.running)) or "none"
+    return Finding(
+        id="network-interface-unusable",
+        severity="error" if certain else "warning",
+        certainty="known" if certain else "likely",
+        title=f"{name} names no usable network interface",
+        explanation=f"The processes of a job that uses {backend} cannot connect: {problem}.",
+        evidence=(f"{name}={value}", f"interfaces that are up: {present}"),
+        fixes=(
+            Fix(f"Set {name} to an interface that all of the job's nodes have and can reach"),
+            Fix(f"Unset {name}, so that {backend} chooses one itself", env={name: None}),
+        ),
+    )
+
+
+def _unusable_folder(name: str, value: str) -> Finding:
+    return Finding(
+        id="cache-folder-unwritable",
+        severity="warning",
+        certainty="likely",
+        title=f"{name} names a folder that cannot be written",
+        explanation="The job fails as soon as a library stores something there.",
+        evidence=(f"{name}={value}",),
+        fixes=(Fix(f"Set {name} to a folder that you can write"),),
+    )
+
+
+def _not_checked(names: list[str]) -> Finding:
+    for prefix in DROPPED_PREFIXES:
+        if sum(name.startswith(prefix) for name in names) > _MOST_OF_A_PREFIX:
+            names = [f"{prefix}*" if name.startswith(prefix) else name for name in names]
+    return Finding(
+        id="variables-not-checked",
+        severity="info",
+        certainty="known",
+        title=f"Variables that were not checked: {', '.join(sorted(set(names)))}",
+        explanation="The probes ran without their values, so as not to join the real job or write to its folders.",
+    )

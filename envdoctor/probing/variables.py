@@ -1,0 +1,98 @@
+"""The environment variables of a probe worker."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from typing import Literal
+
+from envdoctor.model.environment import Environment
+from envdoctor.runtime.threads import within
+
+# Inside a job these would make the worker join the job's own process group, or take on its launcher's settings.
+_DROPPED = (
+    "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK", "ROLE_RANK",
+    "PYTHONINSPECT", "PYTHONWARNINGS",  # the probes' own calls raise warnings that the job's may not
+)  # fmt: skip
+DROPPED_PREFIXES = (
+    "MASTER_", "ACCELERATE_", "FSDP_", "DEEPSPEED_", "PARALLELISM_CONFIG_", "TORCHELASTIC_", "PET_", "SM_",
+    "OMPI_", "PMI_", "PMIX_", "MPI_", "MV2_",
+)  # fmt: skip
+_FIXED = {
+    "HF_HUB_OFFLINE": "1",
+    "TRANSFORMERS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RES_OPTIONS": "attempts:0",  # no name server is asked; torch's ranks look up even the loopback address
+    "WANDB_MODE": "disabled",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+# One thread suits both a tiny model and a shared login node.
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_IN_SCRATCH = ("TMPDIR", "HF_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+_IN_HF_HOME = ("TRANSFORMERS_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "HF_MODULES_CACHE")
+CACHE_FOLDERS = (*_IN_SCRATCH[1:], *_IN_HF_HOME)  # the scratch folder itself is made in the user's TMPDIR
+_FILE_SYSTEM_SECONDS = 1.0
+
+FolderState = Literal["usable", "read-only", "impossible"]
+
+
+def gpu_names(count: int) -> list[str]:
+    """What CUDA_VISIBLE_DEVICES calls each of the visible GPUs."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [entry.strip() for entry in visible.split(",")][:count] if visible else list(map(str, range(count)))
+
+
+def worker_variables(scratch: str, changes: Mapping[str, str | None]) -> dict[str, str]:
+    """Our own variables, made safe for a probe. A change of None unsets."""
+    variables = {name: value for name, value in os.environ.items() if not is_dropped(name)}
+    variables |= _FIXED | dict.fromkeys(_THREAD_COUNTS, "1") | dict.fromkeys(_IN_SCRATCH, scratch)
+    changed = {**variables, **changes}
+    return {name: value for name, value in changed.items() if value is not None}
+
+
+def is_dropped(name: str) -> bool:
+    return name in _DROPPED or name in _IN_HF_HOME or name.startswith(DROPPED_PREFIXES)
+
+
+def suspect_variables(environment: Environment) -> dict[str, str]:
+    """The user's values that a job may die of. The probes get them as they are, and so meet the same failure."""
+    suspects = {}
+    for name, value in os.environ.items():
+        if name in _THREAD_COUNTS:
+            suspect = not re.fullmatch(r"[1-9][0-9]*", value)
+        elif name in CACHE_FOLDERS:  # nothing can be written there, so the probes leave nothing behind
+            suspect = bool(value) and folder_state(value) == "impossible" and not may_run_elsewhere(environment)
+        else:
+            suspect = name == "PYTHONOPTIMIZE" and value not in ("", "0")
+        if suspect:
+            suspects[name] = value
+    return suspects
+
+
+def may_run_elsewhere(environment: Environment, *, scheduled: bool = False) -> bool:
+    """Might this be a login node, whose interfaces and folders are not those of the job's nodes?
+
+    `scheduled`: the job is known to be started by a scheduler.
+    """
+    if environment.backend == "cuda" and not environment.gpus:
+        return True
+    # salloc leaves its shell on the login node, with a job id and without a node name.
+    if any(name in os.environ for name in ("SLURMD_NODENAME", "PBS_JOBID", "LSB_JOBID")):
+        return False
+    return scheduled or any(map(shutil.which, ("sbatch", "qsub", "bsub")))
+
+
+def folder_state(folder: str) -> FolderState | None:
+    """A folder that can be made is usable. None if its file system does not answer."""
+
+    def look() -> FolderState:
+        nearest = path = os.path.abspath(os.path.expandvars(os.path.expanduser(folder)))  # noqa: PTH100, PTH111
+        while not os.path.lexists(nearest) and nearest != os.path.dirname(nearest):  # noqa: PTH120
+            nearest = os.path.dirname(nearest)  # noqa: PTH120
+        if not os.path.isdir(nearest):  # noqa: PTH112 - never raises
+            return "impossible"
+        if os.access(nearest, os.W_OK | os.X_OK):
+            return "usable"
+        return "read-only" if nearest == path else "impossible"
+
+    return within(_FILE_SYSTEM_SECONDS, look)

@@ -1,0 +1,1 @@
+"""`envdoctor prologue`: the check as a scheduler's hook."""

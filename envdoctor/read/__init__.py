@@ -1,1 +1,0 @@
-"""Turns text that users hand in into facts. Nothing read here is ever executed."""

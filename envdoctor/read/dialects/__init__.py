@@ -1,1 +1,0 @@
-"""One file a program: what its settings say about the job."""

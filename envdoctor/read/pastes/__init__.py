@@ -1,1 +1,0 @@
-"""The shapes in which people paste an environment, one file a family."""

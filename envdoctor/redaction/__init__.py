@@ -1,0 +1,1 @@
+"""Removes private text from anything that may be posted."""

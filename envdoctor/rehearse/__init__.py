@@ -1,1 +1,0 @@
-"""Chooses the probes for a job and supervises them."""

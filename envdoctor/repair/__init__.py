@@ -1,1 +1,0 @@
-"""Findings, to the smallest verified change."""

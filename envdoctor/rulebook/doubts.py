@@ -1,0 +1,155 @@
+"""Reasons why a shipped rule whose conditions hold may still spare the job. Each keeps it from being an error."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from envdoctor.model.environment import Environment
+from envdoctor.model.job import Job
+from envdoctor.model.setup import ON_CPU
+from envdoctor.model.versions import parse_version
+from envdoctor.rulebook.clauses import never_imports
+from envdoctor.rulebook.conditions import Judgement, judge
+from envdoctor.rulebook.rule import Rule
+
+_COMMIT_TAG = re.compile(r"(^|\.)(g|git)?[0-9a-f]{7,40}($|\.)")  # as in deepspeed 0.14.1+3f9c2ab
+_NVIDIA_BUILD = re.compile(r"a0\+[0-9a-f]{7}|\.nv\d\d")  # 2.1.0a0+32f93b1, 2.5.0a0+872d972e41.nv24.8
+_LAST = 10**9  # stands for the highest number in one place of a version
+
+
+class Doubts(NamedTuple):
+    """Each is a line of evidence."""
+
+    of_version: list[str]  # the installed code may not have the fault
+    of_use: list[str]  # the job may not run that code
+    others: list[str]
+
+
+def concerns_unused_package(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> bool:
+    """Does the rule rest on a package that the job is known not to import?"""
+    unused = [name for name in _packages_met(judgement, environment) if never_imports(name, environment, job)]
+    return bool(unused) and not _holds(rule, _without(unused, environment), job)
+
+
+def doubts_about(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Doubts:
+    """For a rule whose conditions hold."""
+    return Doubts(
+        list(_version_doubts(rule, judgement, environment, job)),
+        [*_import_doubts(rule, judgement, environment, job), *_cpu_doubts(judgement, job)],
+        [
+            *_near_excuses(rule, environment, job),
+            *_gpu_doubts(rule, environment, job),
+            *_container_doubts(rule, environment),
+            *_unsloth_doubts(judgement, environment, job),
+        ],
+    )
+
+
+def possible_releases(name: str, environment: Environment) -> list[str]:
+    """The releases at both ends of the stretch of history that a build from source may hold; empty for a release.
+
+    A main branch is numbered after the last release or the next one, and the next may turn out to be a minor release.
+    """
+    version, origin = parse_version(environment.packages[name]), environment.origins.get(name)
+    if version is None:
+        return []
+    from_checkout = origin is not None and origin.kind in ("git", "editable")
+    if not (version.is_prerelease or from_checkout or _COMMIT_TAG.search(version.local or "")):
+        return []
+    major, minor, micro = version.major, version.minor, version.micro
+    if micro:
+        earliest = (major, minor, micro - 1)
+    elif minor:
+        earliest = (major, minor - 1, 0)
+    else:
+        earliest = (max(major - 1, 0), _LAST if major else 0, 0)
+    latest = (major, minor, 0) if version.is_prerelease and not micro else (major, minor + 1, 0)
+    return [".".join(map(str, release)) for release in (earliest, latest)]
+
+
+def _holds(rule: Rule, environment: Environment, job: Job) -> bool:
+    return judge(rule.when, environment, job, rule.unless).truth is True
+
+
+def _packages_met(judgement: Judgement, environment: Environment) -> list[str]:
+    names = (clause.subject for clause in judgement.met if clause.kind == "package")
+    return [name for name in dict.fromkeys(names) if name in environment.packages]
+
+
+def _without(names: list[str], environment: Environment) -> Environment:
+    return replace(
+        environment, packages={name: each for name, each in environment.packages.items() if name not in names}
+    )
+
+
+def _version_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    at_bound = {clause.subject: clause.doubt for clause in judgement.met if clause.kind == "package" and clause.doubt}
+    yield from at_bound.values()
+    for name in _packages_met(judgement, environment):
+        variants = (environment.packages | {name: each} for each in possible_releases(name, environment))
+        if name not in at_bound and not all(
+            _holds(rule, replace(environment, packages=each), job) for each in variants
+        ):
+            version = environment.packages[name]
+            yield f"{name} {version} was built between releases, so it may lie on either side of the change"
+
+
+def _import_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    unseen = [name for name in _packages_met(judgement, environment) if environment.job_imports(name) is None]
+    if unseen and not _holds(rule, _without(unseen, environment), job):
+        yield f"only if the job imports {' and '.join(unseen)}"
+
+
+def _cpu_doubts(judgement: Judgement, job: Job) -> Iterator[str]:
+    if ON_CPU in job.options and any(clause.kind == "hardware" for clause in judgement.met):
+        yield "the job asks for the CPU, so the GPU may not matter"
+
+
+def _near_excuses(rule: Rule, environment: Environment, job: Job) -> list[str]:
+    """Why an `unless` that holds fell short of certain: an assumed fact, or a pre-release at its bound."""
+    if rule.unless and (excuse := judge(rule.unless, environment, job)).truth:
+        return excuse.doubts
+    return []
+
+
+def _gpu_doubts(rule: Rule, environment: Environment, job: Job) -> Iterator[str]:
+    """A condition holds if any visible GPU meets it, but a job may leave that one alone."""
+    gpus, facts = environment.gpus or (), job.without_assumptions().facts
+    processes_per_node = int(facts.get("processes", 1)) // int(facts.get("nodes", 1))
+    if max(processes_per_node, 1) < len(gpus):
+        spared = [gpu for gpu in dict.fromkeys(gpus) if not _holds(rule, replace(environment, gpus=(gpu,)), job)]
+        if spared:
+            yield f"the job may use only the {spared[0].name}, which is not affected"
+
+
+def _container_doubts(rule: Rule, environment: Environment) -> Iterator[str]:
+    """NVIDIA's containers bring a forward-compatibility libcuda, which a paste does not show."""
+    if rule.when.torch is None or rule.when.torch.runs_on_driver is not False or environment.interpreter:
+        return
+    geforce = any("geforce" in gpu.name.lower() for gpu in environment.gpus or ())  # these refuse that library
+    if _NVIDIA_BUILD.search(environment.packages.get("torch", "")) and not geforce:
+        yield "this torch looks like that of an NVIDIA container, whose cuda-compat library can serve an older driver"
+
+
+def _unsloth_doubts(judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    packages = _packages_met(judgement, environment)
+    if "unsloth" in packages or "unsloth-zoo" in packages:
+        return  # a rule about Unsloth has allowed for its patches
+    if any(clause.kind == "hardware" for clause in judgement.met):
+        return  # no patch changes what a GPU can run
+    if not _may_use_unsloth(environment, job):
+        return
+    from envdoctor.libraries.layout import layout  # most checks need not read that table
+
+    if patched := [name for name in packages if layout().module_of(name) in layout().patched_by_unsloth]:
+        yield f"Unsloth patches {' and '.join(patched)} as it is imported, and may undo this"
+
+
+def _may_use_unsloth(environment: Environment, job: Job) -> bool:
+    if job.facts.get("framework") == "unsloth" or "unsloth" in (environment.imported or ()):
+        return True
+    if "framework" in job.without_assumptions().facts:
+        return False
+    return "unsloth" in environment.packages and environment.job_imports("unsloth") is not False

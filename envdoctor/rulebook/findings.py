@@ -1,0 +1,100 @@
+"""Findings from rules, on the facts alone."""
+
+import re
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from envdoctor.model.environment import RECORDED_VARIABLES, Environment
+from envdoctor.model.finding import OPTION_LISTS, SEARCH_PATHS, Certainty, Finding, Fix, Severity
+from envdoctor.model.job import Job, parse_fact
+from envdoctor.model.versions import Placement, place
+from envdoctor.rulebook.forecast import forecast
+from envdoctor.rulebook.rule import Rule, RuleFix, Rules
+
+
+def rule_findings(rules: Rules, environment: Environment, job: Job) -> Iterator[Finding]:
+    for rule_id, rule in rules.items():
+        if found := forecast(rule, environment, job):
+            yield finding_of(rule_id, rule, environment, found.severity, found.certainty, found.evidence)
+
+
+def finding_of(
+    rule_id: str, rule: Rule, environment: Environment, severity: Severity, certainty: Certainty, evidence: list[str]
+) -> Finding:
+    return Finding(
+        id=rule_id,
+        severity=severity,
+        certainty=certainty,
+        title=rule.title,
+        explanation=" ".join(rule.explanation.split()),
+        evidence=tuple(evidence),
+        fixes=tuple(each for fix in rule.fix for each in _fixes(fix, environment)),
+        sources=rule.sources,
+    )
+
+
+def _fixes(fix: RuleFix, environment: Environment) -> list[Fix]:
+    if not fix.matching_torch:
+        return [_fix(fix, environment)]
+    from envdoctor.torch_builds.fixes import (
+        matching_torch,  # few checks need their tables
+        newest_alternative,
+    )
+
+    nearest = matching_torch(environment, fix.summary)
+    return [nearest, *newest_alternative(nearest, environment)]
+
+
+def _fix(fix: RuleFix, environment: Environment) -> Fix:
+    missing = tuple(text for text in fix.install if not _satisfied(Requirement(text), environment))
+    env: dict[str, str | None] = {}
+    env_add = dict(fix.env_add)
+    for name, value in fix.env.items():
+        present = _present_value(name, environment)
+        if not value or (name not in OPTION_LISTS and name not in SEARCH_PATHS):
+            env[name] = value or None  # TOML has no null
+        elif name in OPTION_LISTS and present is not None:
+            env[name] = _with_option(present, value, OPTION_LISTS[name])
+        else:
+            env_add[name] = value
+    return Fix(
+        fix.summary,
+        install=missing if missing and not (fix.reinstall or fix.index_url) else fix.install,
+        remove=fix.remove,
+        reinstall=fix.reinstall,
+        index_url=fix.index_url,
+        set={key: parse_fact(key, value) for key, value in fix.set.items()},
+        env=env,
+        upgrade=fix.upgrade,
+        keep=fix.keep,
+        rebuild=fix.rebuild,
+        env_add=env_add,
+        manual=fix.manual,
+    )
+
+
+def _present_value(name: str, environment: Environment) -> str | None:
+    """Empty where the variable is known to be unset."""
+    if environment.interpreter and environment.variables is not None and name in RECORDED_VARIABLES:
+        return environment.variables.get(name, "")
+    return None
+
+
+def _with_option(options: str, option: str, separator: str) -> str:
+    """The list, with an option such as `key:value` in place of any other value of that key."""
+    key = re.split("[:=]", option)[0]
+    others = [each for each in options.split(separator) if each and re.split("[:=]", each)[0].strip() != key]
+    return separator.join([*others, option])
+
+
+def already_done(fix: RuleFix, environment: Environment) -> bool:
+    """Would this fix only install what is installed?"""
+    does_more = fix.remove or fix.reinstall or fix.index_url or fix.set or fix.env or fix.env_add or fix.matching_torch
+    return bool(fix.install) and not does_more and all(_satisfied(Requirement(t), environment) for t in fix.install)
+
+
+def _satisfied(requirement: Requirement, environment: Environment) -> bool:
+    installed = environment.packages.get(canonicalize_name(requirement.name))
+    return bool(requirement.specifier) and place(installed, str(requirement.specifier)) is Placement.INSIDE

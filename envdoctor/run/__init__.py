@@ -1,0 +1,1 @@
+"""`envdoctor run`: checks a job, starts it, and explains its failure."""

@@ -1,0 +1,1 @@
+"""Sources of versions for `--from`: pastes, requirements files and saved reports."""

@@ -1,0 +1,41 @@
+"""Findings about a paste that contradicts itself."""
+
+from collections.abc import Iterator
+
+from envdoctor.installed.requirements import TRAINING_LIBRARIES
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Finding, Fix
+
+_LABELS = {"gpus": "the GPU", "driver_cuda": "the driver's CUDA", "torch_cuda": "torch's CUDA", "python": "Python"}
+
+
+def conflict_findings(environment: Environment) -> Iterator[Finding]:
+    """One finding for them all: a warning if the machine or a training library stays unknown, else a note."""
+    if not environment.conflicts:
+        return
+    used = {key: _value_used(key, environment) for key in environment.conflicts}
+    # A record of a run lists every copy on the path, such as those that setuptools vendors.
+    matters = [key for key in used if key in (*TRAINING_LIBRARIES, *_LABELS, *Environment.__struct_fields__)]
+    yield Finding(
+        id="conflicting-versions",
+        severity="info" if all(used[key] for key in matters) else "warning",
+        certainty="likely",
+        title="The pasted text contradicts itself",
+        explanation="It may describe several machines, or one before and after a change. "
+        "A fact that is left unknown is not checked.",
+        evidence=tuple(
+            f"{_LABELS.get(key, key)} is given as {' and as '.join(values)}; "
+            + (f"{used[key]} is used, from the more direct source" if used[key] else "it is left unknown")
+            for key, values in environment.conflicts.items()
+        ),
+        fixes=(Fix("Keep only the lines about the failing setup, or state the right value in a later --from file"),),
+    )
+
+
+def _value_used(key: str, environment: Environment) -> str | None:
+    if key == "gpus":
+        return environment.gpus[0].name if environment.gpus else None
+    if key == "torch_cuda":
+        return environment.torch_build.version if environment.torch_build else None
+    value = environment.packages.get(key, getattr(environment, key, None))
+    return value if value in environment.conflicts[key] else None

@@ -1,0 +1,1 @@
+"""The shapes in which people paste an environment, one file for each family."""

@@ -1,0 +1,4 @@
+import pytest
+
+# A failed assertion in a helper shows its values too.
+pytest.register_assert_rewrite("tests.support")

@@ -1,0 +1,39 @@
+"""What the tests of scheduler hooks share."""
+
+import re
+import textwrap
+from pathlib import Path
+
+from tests.support.cli import COMMAND
+from tests.support.slurm import quoted
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text()
+_FAULT = """\
+import sys
+
+class Fault:
+    def find_spec(self, name, path=None, target=None):
+        if name == "envdoctor.hardware.nvidia.nvml":
+            import ctypes, os, signal, time
+{code}
+
+sys.meta_path.insert(0, Fault())
+"""
+
+
+def example(heading):
+    """The first block of code under a heading of the manual."""
+    return re.search(rf"^## {heading}\n.*?```\w+\n(.*?)```", MANUAL, re.DOTALL | re.MULTILINE)[1]
+
+
+def script(heading, *options, command=COMMAND):
+    """The manual's script, calling the envdoctor under test."""
+    return example(heading).replace("/opt/envdoctor/bin/envdoctor prologue", quoted(*command, "prologue", *options))
+
+
+def fault_in_envdoctor(folder, code):
+    """A PYTHONPATH under which envdoctor runs this code in the middle of its check."""
+    folder = folder / "fault"
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(_FAULT.format(code=textwrap.indent(code, " " * 12)))
+    return str(folder)

@@ -1,0 +1,70 @@
+"""Small real installs: shared objects from gcc, and packages with a RECORD."""
+
+import os
+import subprocess
+import sys
+import time
+
+from msgspec.structs import asdict
+
+from envdoctor.installed.checks import install_findings
+from envdoctor.installed.installation import read_installation
+from envdoctor.installed.interpreter.find import describe
+from envdoctor.installed.toolkit import toolchain
+from envdoctor.model.environment import Environment
+from envdoctor.model.job import Job
+from envdoctor.runtime.cache import Cache
+
+
+def library(path, defines=(), uses=(), weak=(), texts=(), needs=(), rpath=None, runpath=None, version=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    source = [
+        *(f"void {name}(void) {{}}" for name in defines),
+        *(f"void {name}(void);" for name in uses),
+        *(f"__attribute__((weak)) void {name}(void);" for name in weak),
+        *(f'const char *text{index} = "{text}";' for index, text in enumerate(texts)),
+        f"void *used[] = {{{', '.join([*uses, *weak, '0'])}}};",
+    ]
+    options = [f"-Wl,-soname,{path.name}", "-Wl,--no-as-needed", "-nostdlib"]
+    if rpath or runpath:
+        options += [f"-Wl,-rpath,{rpath or runpath}", f"-Wl,--{'disable' if rpath else 'enable'}-new-dtags"]
+    if version:
+        path.with_suffix(".map").write_text(f"{version} {{ global: *; }};")
+        options.append(f"-Wl,--version-script,{path.with_suffix('.map')}")
+    command = ["gcc", "-shared", "-fPIC", *options, "-o", path, "-xc", "-", "-xnone", *needs]
+    subprocess.run(command, input="\n".join(source).encode(), check=True)
+    return path
+
+
+def loads(*libraries):
+    """Does the real linker take these, one after the other?"""
+    code = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]"
+    return subprocess.run([sys.executable, "-S", "-c", code, *libraries], capture_output=True).returncode == 0
+
+
+def install(venv, name, version, files, *requires):
+    """`files` has the text of each file, or None for one that is there already."""
+    for path, text in files.items():
+        if text is not None:
+            (venv.site / path).parent.mkdir(parents=True, exist_ok=True)
+            (venv.site / path).write_text(text)
+    record = "".join(f"{path},sha256=x,{(venv.site / path).stat().st_size}\n" for path in files)
+    return venv.add(name, version, *requires, RECORD=record)
+
+
+def gather(venv, *folders):
+    """The files' facts, without the machine's. A venv is read through its own cache, so a stale answer fails."""
+    python = getattr(venv, "python", venv)
+    cache = Cache(venv.folder.parent / "cache" if python is not venv else None)
+    interpreter = describe(str(python), time.monotonic() + 120)
+    facts = asdict(read_installation(str(python), interpreter, [str(folder) for folder in folders], cache))
+    del facts["modules"]
+    return Environment(**facts, packages_complete=True, toolchain=toolchain(interpreter), variables=dict(os.environ))
+
+
+def findings(environment, others=(), **facts):
+    return install_findings(environment, Job.stated_by("--set", facts), others)
+
+
+def summary(environment, **facts):
+    return {finding.id: finding.severity for finding in findings(environment, **facts)}

@@ -1,0 +1,88 @@
+"""What later releases must keep, one name a line. At a release, run this into tests/data/released/surface.txt."""
+
+import inspect
+import tempfile
+
+from msgspec import inspect as types
+
+import envdoctor
+from envdoctor.model.comparison import Comparison
+from envdoctor.model.ids import BUILT_IN
+from envdoctor.model.job import CHOICES, KEYS
+from envdoctor.model.nodes import NodesReport
+from envdoctor.model.plan import Plan
+from envdoctor.pipeline.project import Project
+from envdoctor.prologue.hooks import NAMES
+from envdoctor.rulebook.loader import load_rules
+from envdoctor.rulebook.probe_specs import probe_specs
+from envdoctor.rulebook.rule import Rule
+from tests.support.cli import run
+
+FORMATS = {
+    "report": envdoctor.Report,
+    "plan": Plan,
+    "diff": Comparison,
+    "nodes": NodesReport,
+    "rule": Rule,
+    "project": Project,
+}
+
+
+def completions(line):
+    """What a shell is offered at the end of this command line."""
+    asked = {"_ENVDOCTOR_COMPLETE": "complete_bash", "COMP_WORDS": line, "COMP_CWORD": line.count(" ")}
+    return run(cwd=tempfile.gettempdir(), **asked).stdout.split()
+
+
+def commands():
+    words = completions("envdoctor ")
+    return ["envdoctor", *(f"envdoctor {word}" for word in words)] + [
+        f"envdoctor rules {word}" for word in completions("envdoctor rules ")
+    ]
+
+
+def command_lines():
+    for command in commands():
+        yield from (f"{command} {option}" for option in completions(f"{command} --"))
+    for option in ("--format", "--fail-on"):
+        yield from (f"envdoctor check {option} {value}" for value in completions(f"envdoctor check {option} "))
+
+
+def python_names():
+    yield from envdoctor.__all__
+    for function in (envdoctor.check, envdoctor.explain, envdoctor.Report.exit_status):
+        for place, each in enumerate(inspect.signature(function).parameters.values()):
+            position = "keyword" if each.kind is each.KEYWORD_ONLY else f"argument {place}"
+            yield f"{function.__qualname__}: {position} {each.replace(annotation=each.empty)}"
+
+
+def keys(kind, path, within=()):
+    """Each key of a format by its path, and each value that a key is limited to."""
+    if isinstance(kind, types.StructType):
+        if kind.cls not in within and not (within and kind.cls in FORMATS.values()):
+            for field in kind.fields:
+                yield f"{path}.{field.encode_name}"
+                yield from keys(field.type, f"{path}.{field.encode_name}", (*within, kind.cls))
+    elif isinstance(kind, types.LiteralType):
+        yield from (f"{path}={value}" for value in kind.values)
+    else:
+        inner = filter(None, (getattr(kind, name, None) for name in ("item_type", "value_type")))
+        for each in (*inner, *getattr(kind, "types", ())):
+            yield from keys(each, path, within)
+
+
+def surface():
+    parts = {
+        "command": command_lines(),
+        "python": python_names(),
+        "key": (key for name, kind in FORMATS.items() for key in keys(types.type_info(kind), name)),
+        "fact": [*KEYS, *(f"{key}={value}" for key, values in CHOICES.items() for value in values)],
+        "probe": probe_specs(),
+        "scheduler": NAMES,
+        "id": [*BUILT_IN, *load_rules()],
+    }
+    return sorted({f"{part} {name}" for part, names in parts.items() for name in names})
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
