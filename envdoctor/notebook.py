@@ -8,10 +8,10 @@ from msgspec.structs import asdict
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.report import Report
+from envdoctor.model.ids import RESTART_NEEDED
+from envdoctor.model.ignoring import Ignores, ignored_among, without_ignored
+from envdoctor.model.report import Report, verdict_of
 from envdoctor.model.versions import could_be_same
-from envdoctor.pipeline.evaluate import verdict, without_ignored
-from envdoctor.pipeline.ignoring import Ignores, ignored_among
 
 _LIBRARIES = (
     "torch",
@@ -46,7 +46,7 @@ def for_caller(report: Report, ignores: Ignores) -> Report:
     findings = [*without_ignored(stale, ignores), *report.findings]
     changed: dict[str, Any] = {
         "findings": tuple(findings),
-        "verdict": verdict(findings, list(report.unchecked)),
+        "verdict": verdict_of(findings, report.unchecked),
         "ignored": (*ignored_among(stale, ignores), *report.ignored),
     }
     return PrintableReport(**asdict(report) | changed)
@@ -62,7 +62,7 @@ def _out_of_date(environment: Environment) -> list[Finding]:
         if isinstance(loaded, str) and installed and not could_be_same(str(loaded), installed):
             stale.append(f"{module} {loaded} is loaded, and {installed} is installed")
     finding = Finding(
-        id="restart-needed",
+        id=RESTART_NEEDED,
         severity="error",
         certainty="known",
         title="This Python has loaded other versions than those now installed",

@@ -6,10 +6,10 @@ from itertools import groupby
 from pathlib import Path
 from textwrap import shorten
 
+from envdoctor.model.rule import Rule
 from envdoctor.render.markdown import escaped
 from envdoctor.render.rules import conditions
 from envdoctor.rulebook.loader import load_rules
-from envdoctor.rulebook.rule import Rule
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "catalogue.md"

@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
-from envdoctor.model.crash_findings import crash_finding
+from envdoctor.model.crash import CrashGuard
 from envdoctor.model.environment import Dependency, Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import SEARCH_PATHS, Finding, Fix
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
+from envdoctor.model.rule import Rules
 from envdoctor.model.versions import Placement, place
-from envdoctor.rulebook.rule import Rules
 from envdoctor.runtime.cache import NO_CACHE, Cache
 
 _DESCRIBE_SECONDS = 20.0
@@ -44,19 +44,17 @@ class Adviser:
 
     def findings(self, findings: Iterable[Finding]) -> list[Finding]:
         """A fault in this step costs a finding its commands, and is reported once."""
-        safe, crashes = [], []
+        guard = CrashGuard()
+        safe = []
         for finding in findings:
-            try:
-                fixes = self.fixes(finding.fixes)
-            except Exception as error:
-                fixes = tuple(Fix(fix.summary, set=fix.set) for fix in finding.fixes)
-                crashes.append(crash_finding("the fixes' commands", error))
+            without_commands = tuple(Fix(fix.summary, set=fix.set) for fix in finding.fixes)
+            fixes = guard.run("the fixes' commands", partial(self.fixes, finding.fixes), without_commands)
             safe.append(replace(finding, fixes=fixes))
         if any(fix.install for each in safe for fix in each.fixes):
             from envdoctor.advice.installs import in_any_order
 
             safe = in_any_order(safe)
-        return safe + crashes[:1]
+        return safe + guard.findings[:1]
 
     def fixes(self, fixes: Iterable[Fix]) -> tuple[Fix, ...]:
         """The same alternatives, each made safe. Those that come to the same change are given once."""

@@ -13,9 +13,9 @@ from envdoctor.model.environment import Dependency, Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.installs import SHARED_WHEEL
 from envdoctor.model.job import Job
+from envdoctor.model.rule import Rules
 from envdoctor.model.versions import Placement, bound_at, numbers, parse_range, parse_version, place
 from envdoctor.rulebook.findings import rule_findings
-from envdoctor.rulebook.rule import Rules
 from envdoctor.torch_builds.choice import TORCH_INDEX, UnsafeFix, cuda_generation, installed_torch
 from envdoctor.torch_builds.extensions import BUILT_ON_INSTALL
 from envdoctor.torch_builds.fixes import COMPANIONS, requirements_of, with_torch_build

@@ -16,12 +16,11 @@ from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Log
 from envdoctor.model.finding import Finding, importance, severity_rank
+from envdoctor.model.ignoring import ignored_among, ignored_failure_gaps, without_ignored
 from envdoctor.model.lists import grouped
 from envdoctor.model.merge import absorb
-from envdoctor.model.report import Report, job_of
-from envdoctor.pipeline import evaluate as verdict
+from envdoctor.model.report import Report, job_of, verdict_of
 from envdoctor.pipeline.flow import run_check
-from envdoctor.pipeline.ignoring import ignored_among, ignored_failure_gaps
 from envdoctor.pipeline.log_facts import with_log_facts
 from envdoctor.pipeline.request import Progress, Request
 from envdoctor.rulebook.loader import load_rules
@@ -89,10 +88,10 @@ def _with_explanations(report: Report, logs: list[Log], request: Request) -> tup
     told = {name for finding in explained for name in (finding.id, *finding.also)}
     findings = explained + [finding for finding in static if finding.id not in told]
     ignored = dict.fromkeys((*ignored_among(findings, request.ignores), *report.ignored))
-    findings = verdict.without_ignored(findings, request.ignored)
+    findings = without_ignored(findings, request.ignored)
     report = replace(
         report,
-        verdict=verdict.verdict(findings, unchecked),
+        verdict=verdict_of(findings, unchecked),
         findings=tuple(findings),
         unchecked=tuple(unchecked),
         ignored=tuple(ignored),

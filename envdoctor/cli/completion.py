@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.ids import BUILT_IN
 from envdoctor.model.job import CHOICES, KEYS, SWITCHES
+from envdoctor.pipeline.checks import BUILT_IN_IDS
 from envdoctor.pipeline.project import read_project
 from envdoctor.prologue.hooks import NAMES
 from envdoctor.rulebook.loader import load_rules
@@ -23,7 +23,7 @@ def prepare_completion() -> dict[str, Completer]:
     return {
         "--set": lambda incomplete: _values(key) if key else _settings(incomplete),
         "--probe": lambda incomplete: list(probe_specs()),
-        "--ignore": lambda incomplete: sorted(BUILT_IN.union(rule_ids(incomplete))),
+        "--ignore": lambda incomplete: sorted(BUILT_IN_IDS.union(rule_ids(incomplete))),
         "--scheduler": lambda incomplete: list(NAMES),
     }
 

@@ -7,7 +7,7 @@ import typer
 
 from envdoctor.cli.completion import rule_ids
 from envdoctor.model.errors import EnvdoctorError, unknown_name
-from envdoctor.model.ids import BUILT_IN
+from envdoctor.pipeline.checks import BUILT_IN_IDS
 from envdoctor.pipeline.project import read_project
 from envdoctor.render.rules import write_rule, write_rule_list, write_rule_tests
 from envdoctor.rulebook.examples import rule_problems
@@ -39,7 +39,7 @@ def list_rules(context: typer.Context, folders: RuleFolders = None) -> None:
 def show(context: typer.Context, rule_id: RuleId, folders: RuleFolders = None) -> None:
     """Show a rule's conditions, symptoms, fixes and sources. A report gives each ID in square brackets."""
     known = _rules(context, folders)
-    if rule_id in BUILT_IN - known.keys():
+    if rule_id in BUILT_IN_IDS - known.keys():
         raise EnvdoctorError(f"{rule_id} is computed by a built-in check and has no rule to show. --ignore takes it.")
     if rule_id not in known:
         raise unknown_name("rule", rule_id, known)

@@ -7,16 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.checks import check_compatibility
 from envdoctor.diff.comparable import Subject
 from envdoctor.diff.differences import compare
 from envdoctor.jobs.set_option import read_settings
 from envdoctor.model.comparison import Comparison
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
+from envdoctor.model.ignoring import ignored_among, without_ignored
 from envdoctor.model.job import Job
-from envdoctor.pipeline import evaluate as verdict
-from envdoctor.pipeline.ignoring import ignored_among
+from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.pipeline.request import Request
 from envdoctor.rulebook.loader import load_rules
 from envdoctor.runtime.files import STDIN, display_name
@@ -49,10 +48,9 @@ def run_diff(inputs: Sequence[str], request: Request, progress: Callable[[str], 
     judged: list[Finding] = []
 
     def judge(subject: Subject) -> list[Finding]:
-        fit = check_compatibility(subject.environment, subject.job, (), rules, request.cache, deadline, live=False)
-        findings = verdict.all_findings(rules, subject.environment, subject.job, [], False, others=fit.findings)
+        findings = findings_of_versions(subject.environment, subject.job, (), rules)
         judged.extend(findings)
-        return verdict.without_ignored(findings, request.ignored)
+        return without_ignored(findings, request.ignored)
 
     comparison = compare(subjects, judge)
     return replace(comparison, unchecked=tuple(unread), ignored=ignored_among(judged, request.ignores))

@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from envdoctor.installed import requirement_findings as requirements
-from envdoctor.model.crash_findings import crash_finding
+from envdoctor.model.crash import CrashGuard
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Certainty, Finding
-from envdoctor.model.ids import DEPENDENCY_MISSING
+from envdoctor.model.ids import DEPENDENCY_MISSING, UNMET_REQUIREMENT
 from envdoctor.model.job import Job
+from envdoctor.model.rule import Rule, Rules
 from envdoctor.rulebook.findings import already_done, finding_of
-from envdoctor.rulebook.rule import Rule, Rules
 from envdoctor.rulebook.symptoms import Match, matching_rules
 
 UNEXPLAINED = "unexplained-failure"
@@ -26,7 +26,6 @@ def explanations(
     """
     # A check in which nothing fails need not wait for these imports.
     from envdoctor.apidrift.findings.flags import refused_flags_finding
-    from envdoctor.apidrift.findings.known_breaks import past_known_breaks
 
     matches = matching_rules(rules, failure, environment, job)
     matches = [match for match in matches if not _all_tried(rules[match.rule_id], environment)]
@@ -37,19 +36,25 @@ def explanations(
     general = [match for match in general if match not in guesses] or guesses
     by_rule = [_of_rule(match, rules, environment, common=bool(general)) for match in matches]
     advice = [_of_rule(match, rules, environment, common=True) for match in general if last_resorts]
-    try:
-        if several := refused_flags_finding(failure, environment):  # each rule knows of only one or two
-            return [replace(several, also=tuple(finding.id for finding in by_rule))]
-        found = _computed(failure, environment)
-        computed = [_as_cause(past_known_breaks(finding, failure, rules, environment, job)) for finding in found]
-    except Exception as error:  # the failure is real all the same, and the rules may still explain it
-        crash = crash_finding("this failure", error)
-        lost = unexplained(failure, crash.evidence[0], f"{crash.title}. Please report that.")
+    guard = CrashGuard()
+    if several := guard.run("this failure", lambda: refused_flags_finding(failure, environment), None):
+        return [replace(several, also=tuple(finding.id for finding in by_rule))]  # each rule knows only one or two
+    computed = guard.run("this failure", lambda: _computed_causes(failure, rules, environment, job), None) or []
+    if guard.crashes:  # the failure is real all the same, and the rules may still explain it
+        crash = guard.findings[0]
+        lost = unexplained(failure, crash.evidence[0], f"{crash.title}. {crash.explanation}")
         computed = [replace(lost, certainty="likely")]
     sure = [finding for finding in computed if finding.certainty == "confirmed" or _names_a_release(finding)]
     unsure = [finding for finding in computed if finding not in sure]
     confirmed = [finding for finding in by_rule[:1] if finding.certainty == "confirmed"]
     return [*confirmed, *sure, *by_rule[len(confirmed) :], *unsure, *advice]
+
+
+def _computed_causes(failure: Failure, rules: Rules, environment: Environment, job: Job) -> list[Finding]:
+    from envdoctor.apidrift.findings.known_breaks import past_known_breaks
+
+    found = _computed(failure, environment)
+    return [_as_cause(past_known_breaks(finding, failure, rules, environment, job)) for finding in found]
 
 
 def _as_cause(finding: Finding) -> Finding:
@@ -75,7 +80,7 @@ def _computed(failure: Failure, environment: Environment) -> list[Finding]:
         requirements.requirement_behind,
     )
     found = [finding for explainer in explainers if (finding := explainer(failure, environment))]
-    if any(finding.id == requirements.ID for finding in found):  # which says the same, and who declares it
+    if any(finding.id == UNMET_REQUIREMENT for finding in found):  # which says the same, and who declares it
         found = [finding for finding in found if finding.id != DEPENDENCY_MISSING]
     return found or list(filter(None, [api_guess(failure, environment)]))
 
@@ -89,14 +94,13 @@ def _of_rule(match: Match, rules: Rules, environment: Environment, *, common: bo
     evidence = [clause.text for clause in judgement.met]
     # A symptom of its own vouches for job facts that nobody stated, but not for versions or hardware.
     unsettled = any(common or clause.kind != "job" for clause in judgement.open)
-    if unsettled:
-        evidence.insert(0, "if " + " and ".join(clause.text for clause in judgement.open))
     if match.line:
         evidence.append(f"before it: {Failure('', match.line).headline}")
     # A cure that is installed already has not cured it.
     rule = replace(rule, fix=tuple(fix for fix in rule.fix if not already_done(fix, environment)))
     certainty: Certainty = "likely" if unsettled or rule.last_resort else "confirmed"
-    return finding_of(match.rule_id, rule, environment, "error", certainty, evidence)
+    finding = finding_of(match.rule_id, rule, environment, "error", certainty, evidence)
+    return replace(finding, condition=judgement.open_text if unsettled else None)
 
 
 def frames_shown(failure: Failure) -> list[str]:
@@ -106,6 +110,7 @@ def frames_shown(failure: Failure) -> list[str]:
 def unexplained(failure: Failure, where: str, explanation: str) -> Finding:
     return Finding(
         id=UNEXPLAINED,
+        subjects=(failure.root.headline,),
         severity="error",
         certainty="confirmed",
         title=failure.root.headline,

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from envdoctor.failures.explain import UNEXPLAINED, explanations, unexplained
-from envdoctor.installed import requirement_findings as requirements
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Failure, Log
 from envdoctor.model.finding import Finding
+from envdoctor.model.ids import UNMET_REQUIREMENT, WRONG_BUILD
 from envdoctor.model.job import Job
 from envdoctor.model.merge import absorb
-from envdoctor.rulebook.rule import Rules
+from envdoctor.model.rule import Rules
 from envdoctor.rulebook.symptoms import hides_its_cause
 
 _RUNNERS_UP = 2
@@ -83,11 +83,11 @@ def _suspects(failure: Failure, static: list[Finding]) -> list[Finding]:
     errors = [each for each in static if each.severity == "error" and (of_import or not in_own_code)]
     hidden = hides_its_cause(failure.root)  # then it names nobody, and any extension that cannot load may be it
     if hidden:
-        warnings = [each for each in static if each.severity != "error" and each.id.startswith("built-for-")]
+        warnings = [each for each in static if each.severity != "error" and each.id in WRONG_BUILD]
     else:
-        lesser = [each for each in static if each.severity == "warning" or each.id == requirements.ID]
+        lesser = [each for each in static if each.severity == "warning" or each.id == UNMET_REQUIREMENT]
         warnings = [each for each in lesser if of_import and is_named(each)]
-    doubt = f"if it is what lies behind {failure.root.headline}"
+    doubt = f"a possible cause of {failure.root.headline}"
     return [
         replace(each, severity="error", certainty="likely", evidence=(doubt, *each.evidence))
         for each in sorted([*errors, *warnings], key=lambda each: not is_named(each))

@@ -1,6 +1,6 @@
 """What probes show: findings from those that failed, and the rules that a pass clears."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,8 +10,10 @@ from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, spell
 from envdoctor.model.probe import Experiment, ProbeResult
+from envdoctor.model.rule import Rule, Rules
 from envdoctor.rulebook.conditions import judge
-from envdoctor.rulebook.rule import Rule, Rules
+
+FOUND_BY_EXPERIMENT = "cause-found-by-experiment"
 
 
 def _as_probed(probe: ProbeResult, job: Job) -> Job:
@@ -38,34 +40,43 @@ def is_established(probe: ProbeResult, rules: Rules, environment: Environment, j
     return rule is None or bool(rule.when.packages) or not rule.needs_symptom
 
 
-def failure_findings(probes: list[ProbeResult], rules: Rules, environment: Environment, job: Job) -> Iterator[Finding]:
+def failure_findings(
+    probes: Sequence[ProbeResult], rules: Rules, environment: Environment, job: Job
+) -> Iterator[Finding]:
     # An experiment on one probe also accounts for the same failure in another.
     experiments = {
         probe.failure.root.headline: probe.experiment for probe in probes if probe.failure and probe.experiment
     }
     for probe in probes:
-        if probe.failed_once:
-            yield _failed_once(probe, probe.failed_once)
-        failures: list[tuple[Failure, Severity]] = [(caveat, "warning") for caveat in probe.caveats]
-        if probe.failure:
-            failures.append((probe.failure, "error" if probe.needed else "warning"))
-        elif probe.experiment:  # a hang that a change has cured
-            yield _by_experiment(probe.experiment, "error", (f"the {probe.name} probe: {probe.detail}",))
-        for failure, severity in failures:
-            experiment, seen = experiments.get(failure.root.headline), _seen(probe, failure)
-            if found := explanations(failure, rules, environment, _as_probed(probe, job), last_resorts=not experiment):
-                evidence = (*found[0].evidence, seen)
-                if _only_the_probe_reaches(rules.get(found[0].id), probe, environment, job):
-                    doubt = "the probe ran with other settings than the job, which may be spared"
-                    yield replace(found[0], severity="warning", evidence=(*evidence, doubt))
-                else:
-                    yield replace(found[0], severity=severity, evidence=evidence)
-            elif experiment:
-                yield _by_experiment(experiment, severity, (seen, *frames_shown(failure)))
+        for finding in _probe_findings(probe, experiments, rules, environment, job):
+            yield replace(finding, probes=(probe.name,))
+
+
+def _probe_findings(
+    probe: ProbeResult, experiments: dict[str, Experiment], rules: Rules, environment: Environment, job: Job
+) -> Iterator[Finding]:
+    if probe.failed_once:
+        yield _failed_once(probe, probe.failed_once)
+    failures: list[tuple[Failure, Severity]] = [(caveat, "warning") for caveat in probe.caveats]
+    if probe.failure:
+        failures.append((probe.failure, "error" if probe.needed else "warning"))
+    elif probe.experiment:  # a hang that a change has cured
+        yield _by_experiment(probe.experiment, "error", (f"the {probe.name} probe: {probe.detail}",))
+    for failure, severity in failures:
+        experiment, seen = experiments.get(failure.root.headline), _seen(probe, failure)
+        if found := explanations(failure, rules, environment, _as_probed(probe, job), last_resorts=not experiment):
+            evidence = (*found[0].evidence, seen)
+            if _only_the_probe_reaches(rules.get(found[0].id), probe, environment, job):
+                doubt = "the probe ran with other settings than the job, which may be spared"
+                yield replace(found[0], severity="warning", evidence=(*evidence, doubt))
             else:
-                where = f"the {probe.name} probe, on {probe.device}"
-                finding = unexplained(failure, where, "A probe met this failure, and no rule explains it.")
-                yield replace(finding, severity=severity)
+                yield replace(found[0], severity=severity, evidence=evidence)
+        elif experiment:
+            yield _by_experiment(experiment, severity, (seen, *frames_shown(failure)))
+        else:
+            where = f"the {probe.name} probe, on {probe.device}"
+            finding = unexplained(failure, where, "A probe met this failure, and no rule explains it.")
+            yield replace(finding, severity=severity)
 
 
 def _only_the_probe_reaches(rule: Rule | None, probe: ProbeResult, environment: Environment, job: Job) -> bool:
@@ -77,7 +88,7 @@ def _only_the_probe_reaches(rule: Rule | None, probe: ProbeResult, environment: 
     return spares_job and judge(rule.reached, environment, as_run).truth is not False
 
 
-def open_rules(rules: Rules, probes: list[ProbeResult], environment: Environment, job: Job) -> Rules:
+def open_rules(rules: Rules, probes: Sequence[ProbeResult], environment: Environment, job: Job) -> Rules:
     """Less those that a probe has put to the test, on the kind of device that the job will use, and cleared."""
 
     def clears(probe: ProbeResult, rule: Rule) -> bool:
@@ -101,7 +112,8 @@ def _seen(probe: ProbeResult, failure: Failure) -> str:
 def _failed_once(probe: ProbeResult, failure: Failure) -> Finding:
     explanation = "The probe passed when it was run again with nothing changed, so the job may or may not meet this."
     finding = unexplained(failure, f"the {probe.name} probe, on {probe.device}", explanation)
-    return replace(finding, severity="warning", certainty="likely", title=f"A probe failed once: {finding.title}")
+    title, subjects = f"A probe failed once: {finding.title}", (*finding.subjects, "once")
+    return replace(finding, severity="warning", certainty="likely", title=title, subjects=subjects)
 
 
 def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[str, ...]) -> Finding:
@@ -114,7 +126,8 @@ def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[s
         title = f"A probe fails, and passes once {' and '.join(experiment.cures[0].env)} is changed"
         method = "the probe was run again with that change alone. Before and after that, it failed without the change."
     return Finding(
-        id="cause-found-by-experiment",
+        id=FOUND_BY_EXPERIMENT,
+        subjects=tuple(facts or experiment.cures[0].env),
         severity=severity,
         certainty="confirmed",
         title=title,

@@ -73,7 +73,8 @@ def plan_of_ranges(findings: Sequence[Finding], holdings: Holdings, reason: str)
 
 
 def hazard_note(hazard: Finding) -> str:
-    return f"After this change, {''.join(hazard.evidence[:1])}: {hazard.title} [{hazard.id}]"
+    when = f"if {hazard.condition}" if hazard.condition else "".join(hazard.evidence[:1])
+    return f"After this change, {when}: {hazard.title} [{hazard.id}]"
 
 
 def _titles(name: str, choices: Sequence[Choice], present: Sequence[Finding]) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from envdoctor.fix.search import Candidate, Search
 from envdoctor.fix.uv import OUT_OF_TIME, NoUv, Uv, UvFailed
 from envdoctor.fix.workspace import rereadable, scratch_folder
 from envdoctor.installed.interpreter.find import describe
-from envdoctor.model.crash_findings import crash_gaps
+from envdoctor.model.crash import crash_gaps
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.plan import Plan, Repair

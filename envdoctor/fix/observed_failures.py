@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from envdoctor.fix.candidates import Cure, cures_of, is_met
 from envdoctor.fix.installed_packages import Holdings
 from envdoctor.fix.predict import Changes, changed, problems, same
-from envdoctor.installed import requirement_findings as requirements
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.ids import UNMET_REQUIREMENT
 from envdoctor.model.report import Report
 
 _SUSPECTS = ("transformers", "peft", "accelerate", "trl", "datasets", "bitsandbytes")
@@ -49,7 +49,7 @@ def lessons_from(
 
 def _owners(finding: Finding, cures: tuple[Cure, ...], report: Report) -> set[str]:
     """Another release brings its own requirements, and whole files."""
-    if finding.id == requirements.ID:
+    if finding.id == UNMET_REQUIREMENT:
         needed = {name for cure in cures for name in cure.names}
         unmet = report.environment.unmet_requirements
         return {each.package for each in unmet if each.in_training_stack and each.needs in needed}
@@ -60,8 +60,7 @@ def _owners(finding: Finding, cures: tuple[Cure, ...], report: Report) -> set[st
 
 def _in_traceback(finding: Finding, report: Report) -> list[str]:
     """The training libraries that the failure passed through, the innermost first."""
-    told = " ".join((finding.title, *finding.evidence))
-    failures = [probe.failure for probe in report.probes if probe.failure and probe.failure.root.headline in told]
+    failures = [probe.failure for probe in report.probes if probe.failure and probe.name in finding.probes]
     frames = [frame for failure in failures for link in failure.chain() for frame in link.frames]
     return list(dict.fromkeys(name for f in reversed(frames) if (name := f.file.partition("/")[0]) in _SUSPECTS))
 

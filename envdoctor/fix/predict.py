@@ -8,13 +8,13 @@ from envdoctor.apidrift.model import Script
 from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
+from envdoctor.model.ignoring import without_ignored
 from envdoctor.model.job import CHOICES, Job
 from envdoctor.model.report import Report, job_of
-from envdoctor.pipeline import evaluate as verdict
-from envdoctor.pipeline.gather import gather
-from envdoctor.pipeline.paste_findings import findings_of_versions
+from envdoctor.model.rule import Rules
+from envdoctor.pipeline.gather import gather_facts
+from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.pipeline.request import Request
-from envdoctor.rulebook.rule import Rules
 
 Changes = Mapping[str, str | None]
 
@@ -28,7 +28,7 @@ def problems(findings: tuple[Finding, ...] | list[Finding]) -> list[Finding]:
 
 
 def same(one: Finding, other: Finding) -> bool:
-    return (one.id, one.title) == (other.id, other.title)
+    return one.identity == other.identity
 
 
 def _is_error_in(finding: Finding, findings: Sequence[Finding]) -> bool:
@@ -49,8 +49,8 @@ class Judge:
         self._job = job_of(report)
         self._scripts: Sequence[Script] = ()
         if request.job_files or request.command:  # a report does not hold what the job's own code needs
-            gathered = gather(request, rules, deadline, lambda _: None)
-            self._job, self._scripts = gathered.job, gathered.scripts
+            gathered = gather_facts(request, rules, deadline, lambda _: None)
+            self._job, self._scripts = gathered.context.job, gathered.scripts
         # What was read from the installed files says nothing of other releases.
         self._environment = replace(
             report.environment, unmet_requirements=(), binary_faults=None, damage=(), bitsandbytes_cuda=None
@@ -75,7 +75,7 @@ class Judge:
         known = {each.id for each in (*before, *self(changes))}
         return [
             each
-            for each in verdict.without_ignored(after, self._ignored)
+            for each in without_ignored(after, self._ignored)
             if each.id not in known and each.id in self._rules and self._rules[each.id].severity == "error"
         ]
 
@@ -83,7 +83,7 @@ class Judge:
         key = frozenset(changes.items())
         if key not in self._verdicts:
             findings = findings_of_versions(self._with(changes), self._job, self._scripts, self._rules)
-            found = problems(verdict.without_ignored(findings, self._ignored))
+            found = problems(without_ignored(findings, self._ignored))
             for error in (each for job in self._working_jobs for each in self._errors_of(job, changes)):
                 if not _is_error_in(error, found):
                     found = [error, *(each for each in found if not same(error, each))]
@@ -94,7 +94,7 @@ class Judge:
         """What this job imports says nothing about another."""
         environment = replace(self._with(changes), imported=None, script_imports=(), not_imported=(), maybe_imported=())
         findings = findings_of_versions(environment, other_job, (), self._rules)
-        return [each for each in verdict.without_ignored(findings, self._ignored) if each.severity == "error"]
+        return [each for each in without_ignored(findings, self._ignored) if each.severity == "error"]
 
     def _with(self, changes: Changes) -> Environment:
         before = self._environment

@@ -1,6 +1,6 @@
 """Findings about reaching the GPUs at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix, Severity
@@ -45,6 +45,7 @@ _FAULTS: dict[str, tuple[str, Severity, str, str, str]] = {
         "See whether nvidia-smi works",
     ),
 }
+IDS = frozenset({"gpu-required", *(fault[0] for fault in _FAULTS.values())})
 
 
 def why_no_gpu(environment: Environment) -> str:
@@ -60,7 +61,7 @@ def why_no_gpu(environment: Environment) -> str:
     return "none is visible"
 
 
-def gpu_findings(environment: Environment, probes: list[ProbeResult], require_gpu: bool) -> Iterator[Finding]:
+def gpu_findings(environment: Environment, probes: Sequence[ProbeResult], require_gpu: bool) -> Iterator[Finding]:
     problem = environment.nvml_problem
     fault = _FAULTS.get(problem.state) if problem else None
     if problem and fault:
@@ -92,16 +93,16 @@ def gpu_findings(environment: Environment, probes: list[ProbeResult], require_gp
         )
 
 
-def _ran_on_gpu(probes: list[ProbeResult]) -> bool:
+def _ran_on_gpu(probes: Sequence[ProbeResult]) -> bool:
     return any(probe.device != "cpu" for probe in probes)
 
 
-def _certainly_no_gpu(environment: Environment, probes: list[ProbeResult]) -> bool:
+def _certainly_no_gpu(environment: Environment, probes: Sequence[ProbeResult]) -> bool:
     rocm_found_none = environment.backend == "rocm" and any(p.name == "device" and p.status == "passed" for p in probes)
     return not _ran_on_gpu(probes) and (environment.gpus == () or rocm_found_none)
 
 
-def gpu_gap(environment: Environment, probes: list[ProbeResult], require_gpu: bool) -> str | None:
+def gpu_gap(environment: Environment, probes: Sequence[ProbeResult], require_gpu: bool) -> str | None:
     """Why the GPU that the job will use went unchecked, if it did."""
     if _ran_on_gpu(probes):
         return None

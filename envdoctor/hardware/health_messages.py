@@ -87,6 +87,7 @@ _WORDS = {
         "Free some space, or point TMPDIR at a larger disk",
     ),
 }
+IDS = frozenset(_WORDS)
 
 
 def finding(finding_id: str, severity: Severity, evidence: Iterable[str]) -> Finding:

@@ -9,7 +9,7 @@ from envdoctor.installed.integrity.shadows import impostor, shadows
 from envdoctor.installed.interpreter.find import Interpreter
 from envdoctor.installed.model import Installation
 from envdoctor.installed.required_imports import Reach
-from envdoctor.model.guard import Guard
+from envdoctor.model.crash import CrashGuard
 from envdoctor.model.installs import Damage
 from envdoctor.model.versions import numbers
 from envdoctor.runtime.cache import Cache
@@ -30,8 +30,8 @@ def read_installation(executable: str, interpreter: Interpreter, folders: Sequen
     found = cache.remembered("installation", key, Installation, afresh)
     if interpreter.safe_path:
         return found
-    guard = Guard()
-    local = guard("the job's folder", lambda: _local_damage(found, interpreter, folders, cache), ())
+    guard = CrashGuard()
+    local = guard.run("the job's folder", lambda: _local_damage(found, interpreter, folders, cache), ())
     # The script's folder may be on PYTHONPATH as well.
     known = {(each.package, each.kind) for each in found.damage}
     damage = (*(each for each in local if (each.package, each.kind) not in known), *found.damage)

@@ -36,6 +36,7 @@ def library_findings(environment: Environment, job: Job) -> Iterator[Finding]:
         doubtful = key in job.assumed or (package == "unsloth" and environment.interpreter is None)
         yield Finding(
             id="library-missing",
+            subjects=(package,),
             severity="warning" if doubtful else "error",
             certainty="likely" if doubtful else "known",
             title=f"The job needs {package}, which is not installed",

@@ -12,10 +12,11 @@ from envdoctor.libraries.usage import severity_if_unused, why_loaded
 from envdoctor.model.environment import Environment, UnmetRequirement
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding, Fix, Severity, worst
+from envdoctor.model.ids import UNMET_REQUIREMENT
 from envdoctor.model.job import Job
 from envdoctor.model.versions import Placement, numbers, parse_range, place
 
-ID = "unmet-requirement"
+UNMET_ELSEWHERE = "unmet-requirement-elsewhere"
 _LISTED = 10
 # Training libraries that many jobs never load.
 _OPTIONAL = re.compile(
@@ -45,7 +46,7 @@ def requirement_findings(environment: Environment, job: Job) -> list[Finding]:
     if others := [unmet for unmet in environment.unmet_requirements if not unmet.in_training_stack]:
         findings.append(
             Finding(
-                id=f"{ID}-elsewhere",
+                id=UNMET_ELSEWHERE,
                 severity="info",
                 certainty="known",
                 title="Packages outside the training stack have unmet requirements",
@@ -98,7 +99,8 @@ def requirement_finding(name: str, environment: Environment) -> Finding:
     except InvalidRequirement:  # from a report that was edited by hand
         fixes = ()
     return Finding(
-        id=ID,
+        id=UNMET_REQUIREMENT,
+        subjects=(name, installed or "", askers),
         severity="warning",
         certainty="known",
         title=f"{name} {installed} is not what {askers} requires" if installed else f"{askers} requires {name}",

@@ -17,7 +17,7 @@ from envdoctor.installed.model import Installation
 from envdoctor.installed.packages import Installed, installed_copies
 from envdoctor.installed.required_imports import Reach
 from envdoctor.installed.requirements import training_stack, unmet_requirements
-from envdoctor.model.guard import Guard
+from envdoctor.model.crash import CrashGuard
 from envdoctor.model.installs import BinaryFault, Damage
 from envdoctor.model.versions import numbers
 
@@ -26,12 +26,14 @@ _OPTIONAL = ("scipy", "scikit-learn", "pillow", "pandas", "pyarrow", "sentencepi
 
 
 def survey(executable: str, interpreter: Interpreter) -> tuple[Installation, set[str]]:
-    guard = Guard()
+    guard = CrashGuard()
     copies = installed_copies(interpreter)
     packages = {name: each[0] for name, each in copies.items()}
     stack = training_stack(packages, interpreter.markers)
     torch_origin = packages["torch"].origin if "torch" in packages else None
-    torch_version, torch_build = guard("torch's build", lambda: inspect_torch(interpreter, torch_origin), (None, None))
+    torch_version, torch_build = guard.run(
+        "torch's build", lambda: inspect_torch(interpreter, torch_origin), (None, None)
+    )
     if torch_version:
         packages["torch"] = packages.get("torch", Installed("", [], None))._replace(version=torch_version)
     torch = next(iter(torch_folders(interpreter, torch_origin)), None)
@@ -43,9 +45,9 @@ def survey(executable: str, interpreter: Interpreter) -> tuple[Installation, set
     }
     reach = Reach(interpreter.path, packages)
     modules = {top: (name, each.folder) for name, each in core.items() for top in each.top_level}
-    found = guard("damaged files", lambda: tuple(_damage(core, copies, interpreter, reach)), ())
+    found = guard.run("damaged files", lambda: tuple(_damage(core, copies, interpreter, reach)), ())
     places = shadows.places(interpreter)
-    found += guard("shadowing files", lambda: tuple(shadows.shadows(places, modules, interpreter, reach)), ())
+    found += guard.run("shadowing files", lambda: tuple(shadows.shadows(places, modules, interpreter, reach)), ())
 
     read = {*interpreter.path, f"{interpreter.prefix}/conda-meta", *_watched(core, copies)}
     if torch:
@@ -65,9 +67,11 @@ def survey(executable: str, interpreter: Interpreter) -> tuple[Installation, set
     installation = Installation(
         packages={name: package.version for name, package in packages.items()},
         origins={name: package.origin for name, package in packages.items() if package.origin},
-        unmet_requirements=guard("requirements", lambda: unmet_requirements(packages, stack, interpreter.markers), ()),
+        unmet_requirements=guard.run(
+            "requirements", lambda: unmet_requirements(packages, stack, interpreter.markers), ()
+        ),
         torch_build=torch_build,
-        binary_faults=guard("compiled packages", binary_faults, None) if on_linux else None,
+        binary_faults=guard.run("compiled packages", binary_faults, None) if on_linux else None,
         damage=found,
         bitsandbytes_cuda=_bitsandbytes_cuda(core.get("bitsandbytes")),
         modules=modules,

@@ -1,10 +1,11 @@
 """Will the job fit in memory? A toy model cannot show that, so it is calculated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from envdoctor.memory.estimate import Footprint, footprint
 from envdoctor.memory.workload import changed, count, strategy
 from envdoctor.model.architecture import parameter_count
+from envdoctor.model.check import Check, Context
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, Value
@@ -73,3 +74,14 @@ def _beyond_doubt(environment: Environment, job: Job, need: Footprint) -> bool:
         return False
     least = footprint(environment, _at_best(environment, stated, usual=False), usual=False)
     return least.overflows_gpu or least.overflows_host(environment)
+
+
+def _check_memory(context: Context, _earlier: Sequence[Finding]) -> Iterator[Finding]:
+    return memory_findings(context.environment, context.job)
+
+
+MEMORY = Check(
+    subject="memory",
+    run=_check_memory,
+    ids=frozenset({"job-cannot-fit-gpu", "job-cannot-fit-host", "activations-may-not-fit"}),
+)

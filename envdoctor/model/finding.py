@@ -2,12 +2,13 @@
 
 from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from envdoctor.model.job import Value
 
 Severity = Literal["error", "warning", "info"]
 Certainty = Literal["confirmed", "known", "likely"]
+INTERNAL = "internal:"  # starts the encoded name of a field that the JSON reports leave out
 
 # Variables that hold a list of options, of which the last counts, and what stands between two.
 OPTION_LISTS = {"PYTORCH_CUDA_ALLOC_CONF": ",", "PYTORCH_ALLOC_CONF": ",", "GLIBC_TUNABLES": ":"}
@@ -41,6 +42,8 @@ class Fix(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
+    """A fault or a note. Its sentences are for people: decisions rest on its id, subjects and other typed fields."""
+
     id: str
     severity: Severity
     certainty: Certainty
@@ -50,6 +53,16 @@ class Finding(Struct, frozen=True, kw_only=True):
     fixes: tuple[Fix, ...] = ()  # alternatives, best first
     sources: tuple[str, ...] = ()
     also: tuple[str, ...] = ()  # ids of findings with the same cause, merged into this one
+    condition: str | None = None  # it holds only if this is so; completes "If ..."
+    # What tells it from other findings with its id, such as packages with their versions, or a variable.
+    subjects: tuple[str, ...] = field(default=(), name=INTERNAL + "subjects")
+    from_rule: bool = field(default=False, name=INTERNAL + "from_rule")
+    probes: tuple[str, ...] = field(default=(), name=INTERNAL + "probes")  # those whose failure it accounts for
+
+    @property
+    def identity(self) -> tuple[str, tuple[str, ...]]:
+        """Equal for two findings that say the same thing."""
+        return self.id, self.subjects or (self.title,)
 
 
 def severity_rank(severity: Severity) -> int:

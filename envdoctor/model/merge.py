@@ -6,11 +6,17 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envdoctor.model.finding import Finding, Fix, importance, worst
-from envdoctor.model.ids import BETWEEN_LIBRARIES, BUILT_IN, DEPENDENCY_MISSING, UNMET_REQUIREMENT, VERSION_REFUSED
+from envdoctor.model.finding import Finding, Fix, importance, severity_rank, worst
+from envdoctor.model.ids import (
+    BETWEEN_LIBRARIES,
+    BITSANDBYTES_LIBRARY_MISSING,
+    DEPENDENCY_MISSING,
+    UNMET_REQUIREMENT,
+    VERSION_REFUSED,
+)
 
 # A rule that moves the same packages as one of these says the same. A missing name is told by its symptom instead.
-_RESTATE_RULES = {VERSION_REFUSED, DEPENDENCY_MISSING, "bitsandbytes-library-missing"}
+_RESTATE_RULES = {VERSION_REFUSED, DEPENDENCY_MISSING, BITSANDBYTES_LIBRARY_MISSING}
 # What is computed is taken last, so that a rule with the same cure keeps its id.
 _TURN = dict.fromkeys(_RESTATE_RULES, 1) | {UNMET_REQUIREMENT: 2}
 
@@ -44,12 +50,12 @@ def _twin(finding: Finding, candidates: Iterable[tuple[int, Finding]]) -> int | 
 
 
 def _same_cause(kept: Finding, other: Finding) -> bool:
-    if (kept.id, kept.title) == (other.id, other.title):
+    if kept.identity == other.identity:
         return True
     if kept.id in BETWEEN_LIBRARIES and other.id in BETWEEN_LIBRARIES:
         # A probe or log shows one of the breaks between the same two libraries.
         return "confirmed" in (kept.certainty, other.certainty) and _moved(kept) == _moved(other) != set()
-    rules = [each for each in (kept, other) if each.id not in BUILT_IN]
+    rules = [each for each in (kept, other) if each.from_rule]
     if len(rules) == 1 and {kept.id, other.id} & _RESTATE_RULES and "info" not in (kept.severity, other.severity):
         computed = other if rules[0] is kept else kept
         return bool(_moved(computed)) and _moved(computed) <= _moved(rules[0])
@@ -92,6 +98,7 @@ def _lies_between(version: str, bounds: dict[str, str]) -> bool:
 
 
 def _join(kept: Finding, other: Finding) -> Finding:
+    strongest = min(kept, other, key=lambda finding: (severity_rank(finding.severity), finding.condition is not None))
     return replace(
         kept,
         severity=worst(kept.severity, other.severity),
@@ -99,4 +106,6 @@ def _join(kept: Finding, other: Finding) -> Finding:
         evidence=tuple(dict.fromkeys((*kept.evidence, *other.evidence))),
         fixes=tuple(satisfying_both(fix, other.fixes) for fix in kept.fixes),
         also=tuple(each for each in dict.fromkeys((*kept.also, other.id, *other.also)) if each != kept.id),
+        condition=strongest.condition,
+        probes=tuple(dict.fromkeys((*kept.probes, *other.probes))),
     )

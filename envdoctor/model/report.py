@@ -1,5 +1,6 @@
 """The answer to one check. Its fields are the keys of the JSON report."""
 
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -47,3 +48,12 @@ class Report(Struct, frozen=True, kw_only=True):
 
 def job_of(report: Report) -> Job:
     return Job(report.job, report.job_sources, frozenset(report.job_assumed))
+
+
+def verdict_of(findings: Iterable[Finding], gaps: Collection[str]) -> Verdict:
+    severities = {finding.severity for finding in findings}
+    if "error" in severities:
+        return "broken"
+    if "warning" in severities:
+        return "warnings"
+    return "incomplete" if gaps else "ready"

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from envdoctor.advice.adviser import Adviser
 from envdoctor.failures.probe_findings import failure_findings
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.ids import ALL_REDUCE_UNFINISHED, NODE_SILENT
 from envdoctor.model.lists import grouped, some_of
 from envdoctor.model.nodes import NodeFinding
 from envdoctor.model.report import job_of
+from envdoctor.model.rule import Rules
 from envdoctor.multinode.coordinator import Node
 from envdoctor.multinode.grouping import on_nodes
 from envdoctor.multinode.layout import MEETING
-from envdoctor.rulebook.rule import Rules
 
 _LOST_A_PEER = re.compile(
     r"(?:closed|reset) by (?:remote )?peer|remote process exited|Broken pipe|Failed to recv", re.I
@@ -37,7 +38,7 @@ def silence(nodes: Sequence[Node]) -> Iterator[NodeFinding]:
     if names := [node.name for node in nodes]:
         ways = grouped((how(node), node.name) for node in nodes)
         finding = Finding(
-            id="node-silent",
+            id=NODE_SILENT,
             severity="error",
             certainty="likely",
             title=f"No answer from {some_of(names)}",
@@ -80,7 +81,7 @@ def _unfinished(late: dict[str, list[str]]) -> NodeFinding:
         explanation = "Each works alone, so the network between them is at fault, or the choice of an interface."
         fix = "Name an interface that all nodes share in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME"
     finding = Finding(
-        id="all-reduce-unfinished",
+        id=ALL_REDUCE_UNFINISHED,
         severity="warning" if slow else "error",
         certainty="likely",
         title="The nodes did not finish an all-reduce together",

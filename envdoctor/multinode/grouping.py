@@ -8,6 +8,7 @@ from envdoctor.diff.comparable import Subject
 from envdoctor.diff.differences import Judge, compare
 from envdoctor.model.comparison import Comparison, Difference
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.ids import NODES_DIFFER
 from envdoctor.model.lists import grouped, some_of
 from envdoctor.model.nodes import NodeFinding, NodeGroup
 from envdoctor.model.report import Report, job_of
@@ -45,7 +46,7 @@ def findings_of(reports: Mapping[str, Report], comparison: Comparison) -> Iterat
     if telling := [each for each in comparison.differences if each.fact.removesuffix(" commit") in _MUST_MATCH]:
         odd = {name for each in telling for name in _odd_ones(each)}
         finding = Finding(
-            id="nodes-differ",
+            id=NODES_DIFFER,
             severity="warning",
             certainty="known",
             title=f"The nodes differ in {some_of([each.fact for each in telling])}",

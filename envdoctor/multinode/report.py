@@ -7,14 +7,16 @@ from envdoctor import __version__
 from envdoctor.diff.comparable import Subject
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding, importance
+from envdoctor.model.ids import NODE_UNUSABLE
+from envdoctor.model.ignoring import ignored_among, without_ignored
 from envdoctor.model.lists import grouped, some_of
 from envdoctor.model.nodes import JointResult, NodeFinding, NodesReport
+from envdoctor.model.report import verdict_of
 from envdoctor.multinode import findings as joint
 from envdoctor.multinode import grouping
 from envdoctor.multinode.coordinator import Node
 from envdoctor.multinode.grouping import on_nodes
-from envdoctor.pipeline import evaluate as verdict
-from envdoctor.pipeline.ignoring import ignored_among
+from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.pipeline.request import Request
 from envdoctor.rulebook.loader import load_rules
 
@@ -27,8 +29,8 @@ def nodes_report(nodes: Sequence[Node], request: Request, gaps: Sequence[str] = 
     rules = load_rules(request.rule_folders, request.cache)
 
     def judge(subject: Subject) -> list[Finding]:
-        findings = verdict.all_findings(rules, subject.environment, subject.job, [], False, others=[])
-        return verdict.without_ignored(findings, request.ignored)
+        findings = findings_of_versions(subject.environment, subject.job, (), rules)
+        return without_ignored(findings, request.ignored)
 
     reports = {node.name: node.checked.report for node in nodes if node.checked and node.checked.report}
     comparison = grouping.compare_nodes(reports, judge)
@@ -39,7 +41,7 @@ def nodes_report(nodes: Sequence[Node], request: Request, gaps: Sequence[str] = 
         *grouping.findings_of(reports, comparison),
         *joint.joint_findings(nodes, silent, rules),
     ]
-    findings = sorted((each for each in found if verdict.without_ignored([each], request.ignored)), key=importance)
+    findings = sorted((each for each in found if without_ignored([each], request.ignored)), key=importance)
     unchecked = [*_faults(nodes), *gaps, *grouping.gaps_of(reports)]
     tried = grouped(((node.tried.status, node.tried.detail), node) for node in nodes if node.tried)
     unchecked += [f"all-reduce not checked: {detail}" for status, detail in tried if status == "skipped"]
@@ -49,7 +51,7 @@ def nodes_report(nodes: Sequence[Node], request: Request, gaps: Sequence[str] = 
     ]
     return NodesReport(
         envdoctor=__version__,
-        verdict=verdict.verdict(list(findings), unchecked),
+        verdict=verdict_of(list(findings), unchecked),
         nodes=_names(nodes),
         silent=_names(silent),
         groups=grouping.groups_of(reports, comparison),
@@ -77,7 +79,12 @@ def _refusals(nodes: Sequence[Node]) -> Iterator[NodeFinding]:
     for problem, names in grouped(each for each in problems if each[0]).items():
         explanation = "The check could not begin there, for lack of something that the job needs too."
         finding = Finding(
-            id="node-unusable", severity="error", certainty="known", title=problem, explanation=explanation
+            id=NODE_UNUSABLE,
+            subjects=(problem,),
+            severity="error",
+            certainty="known",
+            title=problem,
+            explanation=explanation,
         )
         yield on_nodes(finding, names)
 

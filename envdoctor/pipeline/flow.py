@@ -1,24 +1,23 @@
 """The whole flow: gather the facts, then probe or read a log, and diagnose."""
 
 import time
+from functools import partial
 
 from msgspec.structs import replace
 
 from envdoctor import __version__
 from envdoctor.advice.adviser import Adviser
-from envdoctor.model.crash_findings import crash_finding, crash_gaps
+from envdoctor.model.check import evaluate
+from envdoctor.model.crash import CrashGuard, crash_gaps
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.finding import Finding
-from envdoctor.model.ids import unknown_id_notes
-from envdoctor.model.probe import ProbeResult
-from envdoctor.model.report import Report
-from envdoctor.pipeline import evaluate as verdict
-from envdoctor.pipeline.gather import Gathered, as_launched, gather, gather_facts, with_compatibility
-from envdoctor.pipeline.ignoring import ignored_among, ignored_failure_gaps
+from envdoctor.model.ignoring import ignored_among, ignored_failure_gaps, unknown_id_notes, without_ignored
+from envdoctor.model.report import Report, verdict_of
+from envdoctor.pipeline.checks import BUILT_IN_IDS, CHECKS, COVERAGE_CHECKS
+from envdoctor.pipeline.gather import Gathered, as_launched, gather_facts, with_api_drift
 from envdoctor.pipeline.request import Progress, Request
 from envdoctor.rulebook.loader import load_rules
 from envdoctor.rulebook.probe_specs import probe_specs
-from envdoctor.rulebook.rule import Rules
 from envdoctor.runtime.files import STDIN
 
 
@@ -33,44 +32,44 @@ def _check(request: Request, progress: Progress) -> Report:
     rules = load_rules(request.rule_folders, request.cache)
     facts = gather_facts(request, rules, deadline, progress)
 
-    probes: list[ProbeResult] = []
-    if not facts.here or request.no_probes or facts.environment.lacks("torch"):
+    if not facts.is_local or request.no_probes or facts.context.environment.lacks("torch"):
         progress("Reading the libraries")
-        gathered = with_compatibility(facts, rules, request.cache, deadline)
+        gathered = with_api_drift(facts, request.cache, deadline)
     else:
-        gathered, probes = _probe_while_reading(request, facts, rules, deadline, progress)
+        gathered = _probe_while_reading(request, facts, deadline, progress)
 
-    environment, job = gathered.environment, gathered.job
-    findings = verdict.all_findings(rules, environment, job, probes, request.require_gpu, others=gathered.findings)
-    gaps = verdict.gaps(environment, probes, request.require_gpu)
-    if gathered.pasted:
+    context = replace(gathered.context, require_gpu=request.require_gpu)
+    findings, gaps = evaluate(context, (*CHECKS, *COVERAGE_CHECKS))
+    if pasted := gathered.pasted:
         from envdoctor.pipeline.paste_findings import with_paste_findings
 
-        findings = with_paste_findings(findings, gathered.pasted, environment, job, gathered.scripts, rules, deadline)
-        gaps += [gap for saved in gathered.pasted.saved for gap in saved.unchecked]
+        guard = CrashGuard()
+        of_paste = partial(with_paste_findings, findings, pasted, context, gathered.scripts, deadline)
+        findings = guard.run("the paste's ranges and saved findings", of_paste, findings) + guard.findings
+        gaps += [gap for saved in pasted.saved for gap in saved.unchecked]
         gaps += [
             f"{source} shows a failure, which was not looked into; `envdoctor explain` reads it"
-            for source in gathered.pasted.with_failure
+            for source in pasted.with_failure
         ]
-    return _report(request, rules, gathered, findings, probes, gaps)
+    return _report(request, gathered, findings, gaps)
 
 
-def _probe_while_reading(
-    request: Request, facts: Gathered, rules: Rules, deadline: float, progress: Progress
-) -> tuple[Gathered, list[ProbeResult]]:
+def _probe_while_reading(request: Request, facts: Gathered, deadline: float, progress: Progress) -> Gathered:
+    """Runs the probes, and follows the job through its libraries meanwhile."""
     from envdoctor.probing.flow import rehearse
     from envdoctor.runtime.background import in_background
 
-    reading = in_background(lambda: with_compatibility(facts, rules, request.cache, deadline))
-    stated = facts.job.without_assumptions()
-    try:
-        probes = rehearse(facts.environment, stated, request.probes, rules, deadline, progress, request.cache)
-    except EnvdoctorError:
-        raise
-    except Exception as error:
-        gathered = reading()
-        return gathered._replace(findings=[*gathered.findings, crash_finding("training", error)]), []
-    return reading(), probes
+    reading = in_background(lambda: with_api_drift(facts, request.cache, deadline))
+    environment, stated = facts.context.environment, facts.context.job.without_assumptions()
+    guard = CrashGuard()
+    probes = guard.run(
+        "the stack with probes",
+        lambda: rehearse(environment, stated, request.probes, facts.context.rules, deadline, progress, request.cache),
+        (),
+    )
+    gathered = reading()
+    crashes = gathered.context.crashes + guard.crashes
+    return gathered._replace(context=replace(gathered.context, probes=probes, crashes=crashes))
 
 
 def run_explain(path: str, request: Request, progress: Progress = lambda _: None) -> Report:
@@ -90,43 +89,39 @@ def _explain(path: str, request: Request, progress: Progress) -> Report:
     log = read_log(path, deadline)
     if request.python is None and not request.pastes:
         request = replace(request, python=default_if_it_owns(log.site_folders, deadline))
-    gathered = gather(request, rules, deadline, progress, log)
-    environment, job = gathered.environment, gathered.job
-
-    static = verdict.all_findings(rules, environment, job, [], require_gpu=False, others=gathered.findings)
-    findings = log_findings(log, rules, environment, job, static)
-    return _report(request, rules, gathered, findings, [], ignored_failure_gaps(log, findings[0], request.ignores))
+    gathered = with_api_drift(gather_facts(request, rules, deadline, progress, log), request.cache, deadline)
+    context = gathered.context
+    static, gaps = evaluate(context, CHECKS)
+    findings = log_findings(log, rules, context.environment, context.job, static)
+    return _report(request, gathered, findings, [*gaps, *ignored_failure_gaps(log, findings[0], request.ignores)])
 
 
 def notes_on(request: Request) -> list[str]:
-    """What looks mistyped in it, and is no reason to stop."""
-    return unknown_id_notes(request.ignored, load_rules(request.rule_folders, request.cache)) if request.ignored else []
+    """What looks mistyped in the request, and is no reason to stop."""
+    if not request.ignored:
+        return []
+    return unknown_id_notes(request.ignored, BUILT_IN_IDS.union(load_rules(request.rule_folders, request.cache)))
 
 
-def _report(
-    request: Request,
-    rules: Rules,
-    gathered: Gathered,
-    findings: list[Finding],
-    probes: list[ProbeResult],
-    gaps: list[str],
-) -> Report:
+def _report(request: Request, gathered: Gathered, findings: list[Finding], gaps: list[str]) -> Report:
+    context, job = gathered.context, gathered.context.job
     ignored = ignored_among(findings, request.ignores)
-    adviser = Adviser(gathered.environment, gathered.job, rules, here=gathered.here, cache=request.cache, probes=probes)
-    findings = adviser.findings(verdict.without_ignored(findings, request.ignored))
+    adviser = Adviser(
+        context.environment, job, context.rules, here=gathered.is_local, cache=request.cache, probes=context.probes
+    )
+    findings = adviser.findings(without_ignored(findings, request.ignored))
     unread = (*gathered.pasted.unread, *gathered.pasted.gaps) if gathered.pasted else ()
     unchecked = list(dict.fromkeys([*gathered.gaps, *unread, *gaps, *crash_gaps(findings)]))
-    job = gathered.job
     return Report(
         envdoctor=__version__,
         data_date=gathered.data_date,
-        verdict=verdict.verdict(findings, unchecked),
-        environment=gathered.environment,
+        verdict=verdict_of(findings, unchecked),
+        environment=context.environment,
         job=job.facts,
         job_sources={key: job.sources[key] for key in job.facts},
         job_assumed=tuple(key for key in job.facts if key in job.assumed),
         findings=tuple(findings),
-        probes=tuple(probes),
+        probes=tuple(context.probes),
         unchecked=tuple(unchecked),
         ignored=ignored,
     )

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.checks import check_compatibility
+from envdoctor.apidrift.checks import API_DRIFT, ApiDrift, installed_api_drift, recorded_api_drift
 from envdoctor.apidrift.model import Script
 from envdoctor.installed.missing_libraries import missing_libraries
 from envdoctor.jobs.configs.accelerate import default_config_path
 from envdoctor.jobs.set_option import read_settings
-from envdoctor.model.crash_findings import crash_finding, guarded
+from envdoctor.model.check import Context, JobVariables
+from envdoctor.model.crash import CrashGuard
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.failure import Log
-from envdoctor.model.finding import Finding
 from envdoctor.model.job import Job
 from envdoctor.model.paste import Pasted
+from envdoctor.model.rule import Rules
 from envdoctor.pipeline.request import Progress, Request
-from envdoctor.rulebook.rule import Rules
 from envdoctor.runtime.cache import Cache
 
 if TYPE_CHECKING:
@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 
 
 class Gathered(NamedTuple):
-    environment: Environment
-    job: Job
-    findings: list[Finding]  # about the job's files, and how the libraries fit
-    gaps: list[str]
+    """The context for the checks, and what else was learnt on the way to it."""
+
+    context: Context
+    gaps: list[str]  # what could not be read
     scripts: Sequence[Script] = ()
-    here: bool = False  # is the environment this machine's?
+    is_local: bool = False  # the environment is this machine's
     data_date: str | None = None
     pasted: Pasted | None = None  # None for a live environment
 
@@ -50,20 +50,21 @@ def as_launched(request: Request) -> AbstractContextManager[None]:
     return launch_variables(command_start(request.command))
 
 
-def gather(request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None) -> Gathered:
-    return with_compatibility(gather_facts(request, rules, deadline, progress, log), rules, request.cache, deadline)
+def with_api_drift(gathered: Gathered, cache: Cache, deadline: float) -> Gathered:
+    """Follows the job through its libraries. This is the slow part of gathering, so it may run beside the probes."""
+    context = gathered.context
 
+    def follow() -> ApiDrift:
+        if gathered.is_local:
+            return installed_api_drift(context.environment, context.job, gathered.scripts, cache, deadline)
+        return recorded_api_drift(context.environment, context.job, gathered.scripts)
 
-def with_compatibility(gathered: Gathered, rules: Rules, cache: Cache, deadline: float) -> Gathered:
-    environment, job, findings, gaps, scripts, here, *_ = gathered
-    try:
-        fit = check_compatibility(environment, job, scripts, rules, cache, deadline, live=here)
-    except EnvdoctorError:
-        raise
-    except Exception as error:
-        return gathered._replace(findings=[*findings, crash_finding("how the libraries fit", error)])
-    findings, gaps = [*fit.findings, *findings], [*gaps, *fit.gaps]
-    return gathered._replace(environment=fit.environment, findings=findings, gaps=gaps, data_date=fit.data_date)
+    guard = CrashGuard()
+    drift = guard.run(API_DRIFT.subject, follow, ApiDrift(context.environment))
+    context = replace(
+        context, environment=drift.environment, api_drift=drift.predicted, crashes=context.crashes + guard.crashes
+    )
+    return gathered._replace(context=context, gaps=[*gathered.gaps, *drift.gaps], data_date=drift.data_date)
 
 
 def gather_facts(
@@ -77,8 +78,9 @@ def gather_facts(
     environment, told, pasted = _environment(request, request.python, ["."], deadline, progress, log)
     job = settings.over(told)
     environment, gaps = _with_checkouts(environment, job, ["."] if here else [], [], here, deadline)
-    findings, unseen = _variable_findings(request, environment, job, None) if here and log is None else ([], [])
-    return Gathered(environment, job, findings, [*gaps, *unseen], here=here, pasted=pasted)
+    variables = _job_variables(request, None) if here and log is None else None
+    context = Context(environment=environment, job=job, rules=rules, variables=variables)
+    return Gathered(context, gaps, is_local=here, pasted=pasted)
 
 
 def _with_job_files(
@@ -87,7 +89,6 @@ def _with_job_files(
     # The readers take longer to import than a check without them takes to run.
     from envdoctor.apidrift.usercode.needs import read_needs
     from envdoctor.apidrift.vocabulary import read_vocabulary
-    from envdoctor.jobs.checks.findings import config_findings
     from envdoctor.jobs.defaults import with_defaults
 
     reading = _read_job(request, settings, here)
@@ -106,20 +107,27 @@ def _with_job_files(
     environment, from_source = _with_checkouts(environment, job, path, files, here, deadline)
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     environment, scripts, unread = read_needs(reading, setup, job, environment, path)
-    findings = guarded("the configs", lambda: config_findings(setup, job, environment, vocabulary, rules))
-    found, unseen = _variable_findings(request, environment, job, reading) if here and log is None else ([], [])
-    gaps = [*gaps, *reading.gaps, *from_source, *unread, *unseen]
-    return Gathered(environment, job, [*findings, *found], gaps, scripts, here, pasted=pasted)
+    variables = _job_variables(request, reading) if here and log is None else None
+    context = Context(
+        environment=environment, job=job, rules=rules, configs=setup, vocabulary=vocabulary, variables=variables
+    )
+    return Gathered(context, [*gaps, *reading.gaps, *from_source, *unread], scripts, here, pasted=pasted)
 
 
-def _variable_findings(
-    request: Request, environment: Environment, job: Job, reading: "Reading | None"
-) -> tuple[list[Finding], list[str]]:
-    """Findings and gaps about the variables that the job gets and the probes do not."""
-    from envdoctor.probing.job_variables import check_unseen_variables
-
-    launch, trees = (reading.launch, [tree for _, tree in reading.scripts]) if reading else (None, [])
-    return check_unseen_variables(environment, job, launch, trees, probed=not request.no_probes)
+def _job_variables(request: Request, reading: "Reading | None") -> JobVariables:
+    """The variables that the launch gives the job, or envdoctor's own where no launch is known."""
+    scripts = [tree for _, tree in reading.scripts] if reading else []
+    launch = reading.launch if reading else None
+    if launch is None:
+        return JobVariables(values=dict(os.environ), scripts=scripts, probed=not request.no_probes)
+    typed = launch.start.typed_variables
+    return JobVariables(
+        values=launch.variables,
+        set_in_files=frozenset(name for name, value in launch.variables.items() if value != typed.get(name)),
+        scripts=scripts,
+        scheduled=not {"sbatch", "srun", "qsub"}.isdisjoint(launch.wrappers),
+        probed=not request.no_probes,
+    )
 
 
 def _read_job(request: Request, settings: Job, here: bool) -> "Reading":

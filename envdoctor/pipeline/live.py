@@ -15,8 +15,8 @@ from envdoctor.installed import toolkit
 from envdoctor.installed.installation import read_installation
 from envdoctor.installed.interpreter.find import Interpreter, describe, own_folders
 from envdoctor.installed.model import Installation
+from envdoctor.model.crash import CrashGuard
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment, System
-from envdoctor.model.guard import Guard
 from envdoctor.model.health import NodeHealth
 from envdoctor.runtime.cache import NO_CACHE, Cache
 
@@ -30,10 +30,12 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
     """`folders` are those that Python puts first on the job's path: the script's, or else the working directory."""
     started = time.monotonic()
     nvml_seconds = min(_NVML_SECONDS, (deadline - started) / 2)
-    guard = Guard()
+    guard = CrashGuard()
     with start_nvml() as nvml:  # it works while the files are read
         interpreter = describe(executable, min(deadline, started + _START_SECONDS))
-        read = guard("the installed packages", lambda: read_installation(executable, interpreter, folders, cache), None)
+        read = guard.run(
+            "the installed packages", lambda: read_installation(executable, interpreter, folders, cache), None
+        )
         installed = read or Installation()
         packages = installed.packages
         markers = interpreter.markers
@@ -49,11 +51,11 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
             wsl="microsoft" in markers["platform_release"].lower(),
             externally_managed=interpreter.externally_managed,
             user_site=interpreter.user_site,
-            host_memory_mib=guard("the host's memory", host_memory_mib, None),
-            health=NodeHealth(shortages=guard("the node's free space", shortages, ())),
-            nvcc=guard("nvcc", lambda: toolkit.nvcc_version(nvml_seconds, cache), None),
+            host_memory_mib=guard.run("the host's memory", host_memory_mib, None),
+            health=NodeHealth(shortages=guard.run("the node's free space", shortages, ())),
+            nvcc=guard.run("nvcc", lambda: toolkit.nvcc_version(nvml_seconds, cache), None),
             cuda_home=toolkit.cuda_home(),
-            compat_driver=guard("the compatibility driver", toolkit.compat_driver, None),
+            compat_driver=guard.run("the compatibility driver", toolkit.compat_driver, None),
             variables={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
             modules=tuple(filter(None, os.environ.get("LOADEDMODULES", "").split(":"))),
             torch_build=installed.torch_build,
@@ -64,10 +66,12 @@ def collect(executable: str, deadline: float, cache: Cache = NO_CACHE, folders: 
             binary_faults=installed.binary_faults,
             damage=installed.damage,
             bitsandbytes_cuda=installed.bitsandbytes_cuda,
-            toolchain=guard("the compilers", lambda: toolkit.toolchain(interpreter), None) if compiles else None,
+            toolchain=guard.run("the compilers", lambda: toolkit.toolchain(interpreter), None) if compiles else None,
         )
         if not environment.other_vendor:
-            environment = guard("the GPUs", lambda: with_gpus(environment, nvml, started + nvml_seconds), environment)
+            environment = guard.run(
+                "the GPUs", lambda: with_gpus(environment, nvml, started + nvml_seconds), environment
+            )
     return replace(environment, crashes=installed.crashes + guard.crashes)
 
 

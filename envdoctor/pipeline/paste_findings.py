@@ -7,46 +7,34 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.checks import check_compatibility
 from envdoctor.apidrift.findings.recorded_requirements import unmet_on_record
 from envdoctor.apidrift.model import Script
 from envdoctor.apidrift.record.releases import history
+from envdoctor.model.check import Context
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, importance, severity_rank
 from envdoctor.model.job import Job
 from envdoctor.model.lists import grouped
 from envdoctor.model.paste import Pasted, SavedFinding, SavedOutcome
+from envdoctor.model.rule import Rules
 from envdoctor.model.versions import Placement, place
-from envdoctor.pipeline import evaluate as verdict
+from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.rulebook.findings import finding_of
-from envdoctor.rulebook.rule import Rules
-from envdoctor.runtime.cache import NO_CACHE
 
 _MOST_COMBINATIONS = 400
 _Versions = dict[str, str]
 
 
-def findings_of_versions(environment: Environment, job: Job, scripts: Sequence[Script], rules: Rules) -> list[Finding]:
-    """What the rules and the record of releases hold against these versions."""
-    fit = check_compatibility(environment, job, scripts, rules, NO_CACHE, math.inf, live=False)
-    return verdict.all_findings(rules, fit.environment, job, [], False, fit.findings)
-
-
 def with_paste_findings(
-    findings: list[Finding],
-    pasted: Pasted,
-    environment: Environment,
-    job: Job,
-    scripts: Sequence[Script],
-    rules: Rules,
-    deadline: float,
+    findings: list[Finding], pasted: Pasted, context: Context, scripts: Sequence[Script], deadline: float
 ) -> list[Finding]:
     """The findings of the facts, with those of the paste's ranges and saved reports, the most important first."""
+    environment, job, rules = context.environment, context.job, context.rules
     added = list(_range_findings(pasted.ranges, environment, job, scripts, rules, deadline))
     added += [each for saved in pasted.saved for each in _saved_findings(saved, environment, job, findings, rules)]
-    distinct: dict[tuple[str, str], Finding] = {}
+    distinct: dict[object, Finding] = {}
     for each in sorted([*findings, *added], key=importance):
-        distinct.setdefault(_identity(each), each)
+        distinct.setdefault(each.identity, each)
     return list(distinct.values())
 
 
@@ -60,17 +48,18 @@ def _range_findings(
         return [each for each in found if each.severity == "error"]
 
     def errors(versions: _Versions) -> list[Finding]:
-        return [each for each in all_errors(versions) if _identity(each) not in anyway]
+        return [each for each in all_errors(versions) if each.identity not in anyway]
 
     allowed = {name: releases for name in ranges if (releases := _releases(name, ranges[name], environment))}
     if not allowed:
         return
-    anyway = set(map(_identity, all_errors({})))
+    anyway = {finding.identity for finding in all_errors({})}
     newest = {name: releases[0] for name, releases in allowed.items()}
     found = errors(newest)
     without = {name: errors({key: newest[key] for key in newest if key != name}) for name in newest if found}
     causes = (
-        (tuple(name for name in newest if _identity(each) not in map(_identity, without[name])), each) for each in found
+        (tuple(name for name in newest if each.identity not in {other.identity for other in without[name]}), each)
+        for each in found
     )
     for involved, group in grouped(causes).items():
         taken = " and ".join(f"{name} {newest[name]}" for name in involved or newest)
@@ -84,12 +73,8 @@ def _range_findings(
                 proof = f"every known release of {required} fails here; this is the failure of the newest, {taken}"
                 yield replace(error, evidence=(proof, *error.evidence))
             else:
-                condition = f"if the installer takes the newest that is allowed, {taken}"
-                yield replace(error, severity="info", certainty="likely", evidence=(condition, *error.evidence))
-
-
-def _identity(finding: Finding) -> tuple[str, str]:
-    return finding.id, finding.title
+                condition = f"the installer takes the newest allowed release ({taken})"
+                yield replace(error, severity="info", certainty="likely", condition=condition)
 
 
 def _with(environment: Environment, versions: _Versions) -> Environment:
@@ -145,8 +130,10 @@ def _saved_findings(
         if each.id in rules:
             yield finding_of(each.id, rules[each.id], environment, each.severity, "likely", [evidence])
         else:  # its own advice is not repeated, since a report may come from anybody
+            milder = [finding.subjects for finding in findings if finding.id == each.id]
             yield Finding(
                 id=each.id,
+                subjects=milder[0] if len(milder) == 1 else (each.title,),  # so that it replaces its milder self
                 severity=each.severity,
                 certainty="likely",
                 title=each.title or f"The report had the {each.severity} {each.id}",

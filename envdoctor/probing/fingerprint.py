@@ -10,10 +10,10 @@ from pathlib import Path
 from envdoctor.hardware.nvidia.nvml import visible_gpu_uuids
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
+from envdoctor.model.rule import Rules
 from envdoctor.probing.device import Target, target_of
 from envdoctor.probing.plan import Step
 from envdoctor.probing.variables import suspect_variables, worker_variables
-from envdoctor.rulebook.rule import Rules
 from envdoctor.runtime.cache import digest, own_code
 from envdoctor.runtime.threads import within
 

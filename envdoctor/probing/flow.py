@@ -9,12 +9,12 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
+from envdoctor.model.rule import Rules
 from envdoctor.probing.cache import Kept, keep, recall
 from envdoctor.probing.fingerprint import fingerprint
 from envdoctor.probing.limits import current_limits
 from envdoctor.probing.loaded_files import read_footprint
 from envdoctor.probing.plan import Step, plan
-from envdoctor.rulebook.rule import Rules
 from envdoctor.runtime.cache import NO_CACHE, Cache
 from envdoctor.runtime.lock import one_first
 

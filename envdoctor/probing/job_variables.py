@@ -1,10 +1,10 @@
 """Checks the user's variables that the probes replace or leave out, since the job would meet their real values."""
 
 import ast
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from envdoctor.model.check import Gap, JobVariables, Outcome
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import Job
@@ -12,7 +12,6 @@ from envdoctor.probing.variables import CACHE_FOLDERS, DROPPED_PREFIXES, folder_
 
 if TYPE_CHECKING:
     from envdoctor.hardware.network import Address
-    from envdoctor.jobs.launch.launchers import Launch
 
 _GLOO, _NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
 _OF_NCCL_ALONE = ("NCCL_COMM_ID", "NCCL_SOCKET_FAMILY", "NCCL_RAS_ADDR")  # replaced for the rehearsal's ranks
@@ -25,20 +24,15 @@ class _Problem(NamedTuple):
     fatal: bool  # the backend is certain to refuse the value
 
 
-def check_unseen_variables(
-    environment: Environment, job: Job, launch: "Launch | None", scripts: Iterable[ast.Module], *, probed: bool
-) -> tuple[list[Finding], list[str]]:
+def check_job_variables(environment: Environment, job: Job, job_variables: JobVariables) -> Iterator[Outcome]:
     """Findings and gaps for a job on this machine. Its launch and its scripts may set variables of their own."""
-    variables: Mapping[str, str] = launch.variables if launch else os.environ
+    variables, scheduled = job_variables.values, job_variables.scheduled
     watched = {name for name in (_GLOO, _NCCL, *CACHE_FOLDERS) if variables.get(name)}
     # The shell computes these, or the script may set them itself.
     unknown = {name for name in watched if "$" in variables[name]}
-    mentioned = _words_of(scripts) if watched else set()
+    mentioned = _words_of(job_variables.scripts) if watched else set()
     unknown |= watched & mentioned
-    scheduled = launch is not None and not {"sbatch", "srun", "qsub"}.isdisjoint(launch.wrappers)
 
-    findings: list[Finding] = []
-    gaps: list[str] = []
     unchecked = [*unknown, *_never_checked(variables)]
     for name in sorted(watched - unknown):
         value, elsewhere = variables[name], may_run_elsewhere(environment, scheduled=scheduled)
@@ -48,7 +42,7 @@ def check_unseen_variables(
             if state is None or (state == "read-only" and name in _MODEL_CACHES) or (state != "usable" and elsewhere):
                 unchecked.append(name)
             elif state != "usable":
-                findings.append(_unusable_folder(name, value))
+                yield _unusable_folder(name, value)
         elif _may_be_distributed(job):
             from envdoctor.hardware.network import interface_addresses
 
@@ -57,14 +51,14 @@ def check_unseen_variables(
                 unchecked.append(name)
             elif problem := _interface_problem(name, value, addresses, variables, job):
                 if elsewhere:
-                    gaps.append(f"{name}={value} not checked: {problem.text}, but the job may run on other machines")
+                    yield Gap(f"{name}={value} not checked: {problem.text}, but the job may run on other machines")
                     continue
                 used = _is_backend(name, environment) and _starts_a_group(job, mentioned)
-                certain = problem.fatal and used and not _set_in_a_file(name, launch)
-                findings.append(_wrong_interface(name, value, problem.text, addresses, certain))
-    if probed and unchecked:
-        findings.append(_not_checked(unchecked))
-    return findings, gaps
+                # A shell script may have been written for other machines, or set it only under a condition.
+                certain = problem.fatal and used and name not in job_variables.set_in_files
+                yield _wrong_interface(name, value, problem.text, addresses, certain)
+    if job_variables.probed and unchecked:
+        yield _not_checked(unchecked)
 
 
 def _words_of(scripts: Iterable[ast.Module]) -> set[str]:
@@ -75,11 +69,6 @@ def _words_of(scripts: Iterable[ast.Module]) -> set[str]:
             case ast.Constant(value=str(word)) | ast.Attribute(attr=word) | ast.Name(id=word):
                 words.add(word)
     return words
-
-
-def _set_in_a_file(name: str, launch: "Launch | None") -> bool:
-    """A shell script may have been written for other machines, or set it only under a condition."""
-    return launch is not None and launch.variables.get(name) != launch.start.typed_variables.get(name)
 
 
 def _never_checked(variables: Mapping[str, str]) -> Iterator[str]:
@@ -154,6 +143,7 @@ def _wrong_interface(name: str, value: str, problem: str, addresses: list["Addre
     present = ", ".join(dict.fromkeys(address.interface for address in addresses if address.running)) or "none"
     return Finding(
         id="network-interface-unusable",
+        subjects=(name,),
         severity="error" if certain else "warning",
         certainty="known" if certain else "likely",
         title=f"{name} names no usable network interface",
@@ -169,6 +159,7 @@ def _wrong_interface(name: str, value: str, problem: str, addresses: list["Addre
 def _unusable_folder(name: str, value: str) -> Finding:
     return Finding(
         id="cache-folder-unwritable",
+        subjects=(name,),
         severity="warning",
         certainty="likely",
         title=f"{name} names a folder that cannot be written",

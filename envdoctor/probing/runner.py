@@ -9,12 +9,12 @@ from envdoctor.failures.probe_findings import is_established, is_explained
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult, Status
+from envdoctor.model.rule import Rules
 from envdoctor.probing.bisect import investigate
 from envdoctor.probing.plan import Step
 from envdoctor.probing.retries import Retry, second_try
 from envdoctor.probing.worker import Worker
 from envdoctor.probing.workspace import Site
-from envdoctor.rulebook.rule import Rules
 
 Progress = Callable[[str], None]
 _USUAL_LIMIT_SECONDS = 60.0

@@ -5,16 +5,16 @@ import time
 from collections.abc import Collection
 
 from envdoctor import __version__
-from envdoctor.hardware.gpu_findings import gpu_findings
-from envdoctor.hardware.health_findings import health_findings
+from envdoctor.hardware.checks import GPUS, NODE_HEALTH
 from envdoctor.hardware.low_resources import shortages
 from envdoctor.hardware.nvidia.nvml import start_nvml, with_gpus
+from envdoctor.model.check import Context, evaluate
+from envdoctor.model.crash import crash_gaps
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding, importance
+from envdoctor.model.finding import Finding
 from envdoctor.model.health import NodeHealth
-from envdoctor.model.report import Report
-from envdoctor.pipeline import evaluate as verdict
-from envdoctor.pipeline.ignoring import ignored_among
+from envdoctor.model.ignoring import ignored_among, without_ignored
+from envdoctor.model.report import Report, verdict_of
 
 # These say that the GPUs are unknown, which is not to say that they are broken.
 _UNKNOWNS = ("nvml-hung", "nvml-failed", "gpu-access-denied")
@@ -26,18 +26,20 @@ def check_node(seconds: float, require_gpu: bool, ignored: Collection[str]) -> R
     with start_nvml() as nvml:
         machine = Environment(health=NodeHealth(shortages=shortages(whole_node=True)))
         environment = with_gpus(machine, nvml, deadline, whole_node=True)
-    found = [*gpu_findings(environment, [], require_gpu), *health_findings(environment, None)]
-    findings = verdict.without_ignored(sorted(found, key=importance), ignored)
+    context = Context(environment=environment, require_gpu=require_gpu, whole_node=True)
+    found = evaluate(context, (GPUS, NODE_HEALTH)).findings
+    findings = without_ignored(found, ignored)
+    gaps = crash_gaps(findings)
     return Report(
         envdoctor=__version__,
-        verdict=verdict.verdict(findings, []),
+        verdict=verdict_of(findings, gaps),
         environment=environment,
         job={},
         job_sources={},
         job_assumed=(),
         findings=tuple(findings),
         probes=(),
-        unchecked=(),
+        unchecked=tuple(gaps),
         ignored=ignored_among(found, dict.fromkeys(ignored, "--ignore")),
     )
 

@@ -64,6 +64,8 @@ def probe_table(report: Report) -> Iterator[str]:
 def finding_lines(finding: Finding, report: Report) -> Iterator[str]:
     yield from ("", f"**{finding.severity}**: {escaped(finding.title)} ({code(finding.id)}, {finding.certainty})", "")
     yield f"- Why: {escaped(finding.explanation)}"
+    if finding.condition:
+        yield f"- If: {escaped(finding.condition)}"
     yield from (f"- Seen: {escaped(seen)}" for seen in evidence(finding))
     for index, fix in enumerate(finding.fixes):
         lines = commands(fix, report.environment)

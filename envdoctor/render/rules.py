@@ -8,10 +8,10 @@ import msgspec
 from envdoctor.advice.adviser import Adviser
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job, spell
+from envdoctor.model.rule import Rule, Rules, When
 from envdoctor.render.page import Page
 from envdoctor.render.terminal import marked, write_fixes
 from envdoctor.rulebook.findings import finding_of
-from envdoctor.rulebook.rule import Rule, Rules, When
 from envdoctor.rulebook.validation import alternatives
 
 _ID_COLUMN = 36  # most ids fit; the few longer ones push their own title along

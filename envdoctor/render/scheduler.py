@@ -17,7 +17,8 @@ def node_name() -> str:
 
 
 def reason(finding: Finding) -> str:
-    seen = "; ".join(finding.evidence)
+    conditions = [f"if {finding.condition}"] if finding.condition else []
+    seen = "; ".join([*conditions, *finding.evidence])
     line = printable(f"{finding.title}: {seen}" if seen else finding.title)
     return f"{line[:_LONGEST_REASON]}{'...' * (len(line) > _LONGEST_REASON)} [{finding.id}]"
 
@@ -44,6 +45,8 @@ def job_lines(report: Report, *, stopped: bool, brief: bool = False) -> str:
         lines += [f"Python: {report.environment.interpreter}"] if report.environment.interpreter else []
         for finding in problems:
             lines += [f"{finding.severity}: {finding.title} [{finding.id}]", f"Why: {finding.explanation}"]
+            if finding.condition:
+                lines.append(f"If: {finding.condition}")
             lines += [f"Seen: {evidence}" for evidence in finding.evidence]
             for index, fix in enumerate(finding.fixes):
                 lines += [f"{'Or' if index else 'Fix'}: {fix_line(fix)}", *commands(fix, report.environment)]

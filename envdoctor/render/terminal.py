@@ -80,15 +80,16 @@ def _write_notes(page: Page, report: Report) -> None:
 
 def _in_one_sentence(note: Finding) -> str:
     """A condition comes first, so that whoever it does not concern can stop reading."""
-    first = "".join(note.evidence[:1])
-    if first.startswith("if "):
-        return f"{first.replace('if', 'If', 1)}: {note.title}"
-    return f"{note.title}: {first}" if first else note.title
+    if note.condition:
+        return f"If {note.condition}: {note.title}"
+    return f"{note.title}: {note.evidence[0]}" if note.evidence else note.title
 
 
 def write_finding(page: Page, finding: Finding, report: Report) -> None:
     page.line(marked(finding.severity, 9), f"{finding.title} [{finding.id}, {finding.certainty}]", "bold")
     page.line("  Why    ", finding.explanation)
+    if finding.condition:
+        page.line("  If     ", finding.condition, hang=2)
     for index, seen in enumerate(evidence(finding)):
         page.line(" " * 9 if index else "  Seen   ", seen, hang=2)
     write_fixes(page, finding.fixes, report.environment)

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 from envdoctor.libraries.usage import why_loaded
 from envdoctor.model.environment import TRAINER, Environment, Gpu
 from envdoctor.model.job import OTHER, Job, Value, parse_fact, spell
+from envdoctor.model.rule import GpuCondition, TorchCondition, When
 from envdoctor.model.versions import Placement, place, series_of
-from envdoctor.rulebook.rule import GpuCondition, TorchCondition, When
 from envdoctor.rulebook.validation import alternatives, is_range
 from envdoctor.torch_builds.fit import compat_may_help, driver_floor, driver_runs, has_kernels
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
+from envdoctor.model.rule import When
 from envdoctor.rulebook.clauses import Clause, clauses
-from envdoctor.rulebook.rule import When
 
 
 class Judgement(NamedTuple):
@@ -16,6 +16,10 @@ class Judgement(NamedTuple):
     @property
     def doubts(self) -> list[str]:
         return [clause.doubt for clause in self.met if clause.doubt]
+
+    @property
+    def open_text(self) -> str:
+        return " and ".join(clause.text for clause in self.open)
 
 
 def judge(when: When, environment: Environment, job: Job, unless: When | None = None) -> Judgement:

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
+from envdoctor.model.rule import Rule
 from envdoctor.model.setup import ON_CPU
 from envdoctor.model.versions import parse_version
 from envdoctor.rulebook.clauses import never_imports
 from envdoctor.rulebook.conditions import Judgement, judge
-from envdoctor.rulebook.rule import Rule
 
 _COMMIT_TAG = re.compile(r"(^|\.)(g|git)?[0-9a-f]{7,40}($|\.)")  # as in deepspeed 0.14.1+3f9c2ab
 _NVIDIA_BUILD = re.compile(r"a0\+[0-9a-f]{7}|\.nv\d\d")  # 2.1.0a0+32f93b1, 2.5.0a0+872d972e41.nv24.8

@@ -9,9 +9,9 @@ from envdoctor.hardware.tables import build_tagged, gpu_named
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.job import Job, parse_fact
+from envdoctor.model.rule import Example, Rule
 from envdoctor.rulebook.conditions import judge
 from envdoctor.rulebook.forecast import forecast
-from envdoctor.rulebook.rule import Example, Rule
 from envdoctor.rulebook.slow_patterns import LIMIT_SECONDS, slow_input
 from envdoctor.rulebook.symptoms import matching_rules
 

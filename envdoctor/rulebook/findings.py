@@ -3,21 +3,23 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment
 from envdoctor.model.finding import OPTION_LISTS, SEARCH_PATHS, Certainty, Finding, Fix, Severity
 from envdoctor.model.job import Job, parse_fact
+from envdoctor.model.rule import Rule, RuleFix, Rules
 from envdoctor.model.versions import Placement, place
 from envdoctor.rulebook.forecast import forecast
-from envdoctor.rulebook.rule import Rule, RuleFix, Rules
 
 
 def rule_findings(rules: Rules, environment: Environment, job: Job) -> Iterator[Finding]:
     for rule_id, rule in rules.items():
         if found := forecast(rule, environment, job):
-            yield finding_of(rule_id, rule, environment, found.severity, found.certainty, found.evidence)
+            finding = finding_of(rule_id, rule, environment, found.severity, found.certainty, found.evidence)
+            yield replace(finding, condition=found.condition)
 
 
 def finding_of(
@@ -32,6 +34,7 @@ def finding_of(
         evidence=tuple(evidence),
         fixes=tuple(each for fix in rule.fix for each in _fixes(fix, environment)),
         sources=rule.sources,
+        from_rule=True,
     )
 
 

@@ -8,11 +8,11 @@ from packaging.utils import canonicalize_name
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Certainty, Severity
 from envdoctor.model.job import Job
+from envdoctor.model.rule import Rule, When
 from envdoctor.model.versions import Placement, place
 from envdoctor.rulebook.clauses import Clause
 from envdoctor.rulebook.conditions import Judgement, judge
 from envdoctor.rulebook.doubts import Doubts, concerns_unused_package, doubts_about
-from envdoctor.rulebook.rule import Rule, When
 from envdoctor.rulebook.validation import alternatives
 
 _IN_EVERY_STACK = ("torch", "transformers", "peft", "accelerate")
@@ -24,6 +24,7 @@ class Forecast(NamedTuple):
     severity: Severity
     certainty: Certainty
     evidence: list[str]
+    condition: str | None = None
 
 
 def forecast(rule: Rule, environment: Environment, job: Job) -> Forecast | None:
@@ -42,7 +43,7 @@ def forecast(rule: Rule, environment: Environment, job: Job) -> Forecast | None:
     if judgement.truth is None:
         if not _worth_a_mention(rule, judgement, job):
             return None
-        return Forecast("info", "likely", [_if_clause(judgement), *dict.fromkeys(evidence)])
+        return Forecast("info", "likely", list(dict.fromkeys(evidence)), judgement.open_text)
 
     # A site's rule means just what its own conditions say.
     found = doubts_about(rule, judgement, environment, job) if rule.shipped else Doubts([], [], [])
@@ -62,13 +63,9 @@ def forecast(rule: Rule, environment: Environment, job: Job) -> Forecast | None:
 def _may_be_spared(rule: Rule, reached: Judgement, environment: Environment, job: Job) -> Iterator[str]:
     """The reasons that the rule's `reached` and `doubtful` give for a lower severity."""
     if reached.truth is None:
-        yield "only " + _if_clause(reached)
+        yield f"only if {reached.open_text}"
     if rule.doubtful and (doubtful := judge(rule.doubtful, environment, job)).truth:
         yield "the job may be spared, since " + " and ".join(clause.text for clause in doubtful.met)
-
-
-def _if_clause(judgement: Judgement) -> str:
-    return "if " + " and ".join(clause.text for clause in judgement.open)
 
 
 def _worth_a_mention(rule: Rule, judgement: Judgement, job: Job) -> bool:

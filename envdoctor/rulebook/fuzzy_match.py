@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from envdoctor.rulebook.rule import Symptom
+from envdoctor.model.rule import Symptom
 
 _SHORTEST_PIECE = 20  # characters that a part must share with what the symptom matches
 _STEP = _SHORTEST_PIECE // 2

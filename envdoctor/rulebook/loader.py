@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.rule import Rule, Rules
 from envdoctor.rulebook.probe_specs import probe_specs
-from envdoctor.rulebook.rule import Rule, Rules
 from envdoctor.rulebook.validation import validate
 from envdoctor.runtime.cache import NO_CACHE, Cache
 from envdoctor.runtime.files import read_text

@@ -5,7 +5,7 @@ from functools import cache
 
 import msgspec
 
-from envdoctor.rulebook.rule import When
+from envdoctor.model.rule import When
 from envdoctor.runtime.shipped import shipped_folder
 
 

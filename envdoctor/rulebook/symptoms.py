@@ -10,12 +10,12 @@ from packaging.utils import canonicalize_name
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.job import Job
+from envdoctor.model.rule import Rule, Rules, Symptom
 from envdoctor.rulebook.clauses import Clause
 from envdoctor.rulebook.conditions import Judgement, judge
 from envdoctor.rulebook.findings import already_done
 from envdoctor.rulebook.fuzzy_match import likeness
 from envdoctor.rulebook.pattern_search import search
-from envdoctor.rulebook.rule import Rule, Rules, Symptom
 
 MESSAGE_WINDOW = 4000  # characters; bounds the work of a site's pattern
 

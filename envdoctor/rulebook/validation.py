@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from envdoctor.model.environment import RECORDED_VARIABLES
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.job import INTEGERS, KEYS, Value, parse_fact
+from envdoctor.model.rule import Example, GpuCondition, Rule, RuleFix, Symptom, TorchCondition, When
 from envdoctor.model.versions import parse_range
-from envdoctor.rulebook.rule import Example, GpuCondition, Rule, RuleFix, Symptom, TorchCondition, When
 
 T = TypeVar("T", bound=Value)
 

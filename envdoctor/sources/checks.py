@@ -1,16 +1,18 @@
 """Findings about a paste that contradicts itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from envdoctor.installed.requirements import TRAINING_LIBRARIES
+from envdoctor.model.check import Check, Context
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 
 _LABELS = {"gpus": "the GPU", "driver_cuda": "the driver's CUDA", "torch_cuda": "torch's CUDA", "python": "Python"}
 
 
-def conflict_findings(environment: Environment) -> Iterator[Finding]:
+def _check_conflicts(context: Context, _earlier: Sequence[Finding]) -> Iterator[Finding]:
     """One finding for them all: a warning if the machine or a training library stays unknown, else a note."""
+    environment = context.environment
     if not environment.conflicts:
         return
     used = {key: _value_used(key, environment) for key in environment.conflicts}
@@ -39,3 +41,6 @@ def _value_used(key: str, environment: Environment) -> str | None:
         return environment.torch_build.version if environment.torch_build else None
     value = environment.packages.get(key, getattr(environment, key, None))
     return value if value in environment.conflicts[key] else None
+
+
+CONFLICTING_VERSIONS = Check(subject="the paste", run=_check_conflicts, ids=frozenset({"conflicting-versions"}))

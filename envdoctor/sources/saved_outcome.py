@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from envdoctor.model.ids import SAVED_VERDICT
 from envdoctor.model.paste import SavedFinding
 from envdoctor.sources.saved_report import first_report
 
-SAVED_VERDICT = "saved-verdict"
 _VERDICT = re.compile(
     r"^[>*\s]{0,20}(?:envdoctor: (broken|warnings|incomplete)\b|(broken|warnings|incomplete): "
     r"(?=\d+ errors?\b|no error, \d|nothing wrong so far))",

@@ -21,11 +21,11 @@ from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.environment import Environment, Gpu, Origin, TorchBuild
 from envdoctor.model.finding import Fix
 from envdoctor.model.job import Job
+from envdoctor.model.rule import RuleFix
 from envdoctor.pipeline.live import collect
 from envdoctor.render.commands import commands
 from envdoctor.rulebook.findings import finding_of
 from envdoctor.rulebook.loader import load_rules
-from envdoctor.rulebook.rule import RuleFix
 from envdoctor.runtime.cache import NO_CACHE
 from envdoctor.sources.reader import pasted_in
 from envdoctor.torch_builds.extensions import pairing_of

@@ -1,6 +1,7 @@
 """The advice for a break must cure it, and an error must mean that the job will fail."""
 
 import pytest
+from msgspec.structs import replace
 
 from envdoctor.apidrift.findings.flags import refused_flags_finding
 from envdoctor.model.environment import Environment
@@ -48,7 +49,9 @@ def test_merged_findings_keep_the_cure_that_goes_further():
         fixes = (Fix(f"Use {wanted}", install=(wanted,)),)
         return Finding(id=name, severity="error", certainty="known", title=name, explanation="", fixes=fixes)
 
-    (joined,) = merge([finding("a-rule", "peft>=0.9"), finding("version-refused", "peft>=0.11")])
+    (joined,) = merge(
+        [replace(finding("a-rule", "peft>=0.9"), from_rule=True), finding("version-refused", "peft>=0.11")]
+    )
     assert (joined.id, joined.fixes) == ("a-rule", (Fix("Use peft>=0.11", install=("peft>=0.11",)),))
 
 

@@ -74,7 +74,7 @@ def test_a_rule_about_the_same_break_keeps_its_id(check):
 def test_only_what_the_job_reaches_is_an_error(check):
     packages = "transformers==4.45.2 accelerate==1.0.0 trl==0.12.2"
     assert errors(check(packages, set={"framework": "transformers"})) == errors(check(packages)) == []
-    assert "if framework=trl" in {note.evidence[0] for note in errors(check(packages), "info")}
+    assert "framework=trl" in {note.condition for note in errors(check(packages), "info")}
     assert ways(errors(check(packages, set={"framework": "trl"}))[0]) == ["transformers>=4.46.0", "trl<0.12.0"]
 
 

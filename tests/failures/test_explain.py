@@ -70,7 +70,7 @@ def test_versions_narrow_a_match_or_rule_it_out(explain, versions, expected):
 
 def test_without_versions_it_says_what_would_settle_it_and_follows_the_frames(explain):
     first = explain('  File "/e/site-packages/peft/a.py", line 1, in f\nKeyError: the flux is jammed').findings[0]
-    assert (first.id, first.evidence[0]) == ("old-peft", "if peft is <0.5")
+    assert (first.id, first.condition) == ("old-peft", "peft is <0.5")
 
 
 def test_from_wins_over_the_log(explain):

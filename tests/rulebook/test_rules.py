@@ -1,4 +1,3 @@
-import ast
 import io
 import re
 import runpy
@@ -8,12 +7,12 @@ import pytest
 
 import envdoctor
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.ids import BETWEEN_LIBRARIES, BUILT_IN, MODEL_TYPE_UNKNOWN, unknown_id_notes
+from envdoctor.model.ignoring import unknown_id_notes
+from envdoctor.pipeline.checks import BUILT_IN_IDS
 from envdoctor.render.rules import write_rule_list
 from envdoctor.rulebook.examples import example_problems
 from envdoctor.rulebook.loader import load_folder, load_rules
 from envdoctor.rulebook.slow_patterns import slow_input
-from envdoctor.sources.saved_outcome import SAVED_VERDICT
 from tests.support.cli import DATA, finding, problems, refusal, report, run, settings
 
 SHIPPED = load_rules()
@@ -120,7 +119,7 @@ class TestFourBitFsdp:
     def test_an_unknown_job_makes_it_a_hazard(self):
         hazard = finding(judged(self.OLD), self.RULE)
         assert hazard["severity"] == "info"
-        assert hazard["evidence"][0] == "if quantization=4bit and (distributed=fsdp/fsdp2 or zero_stage=3)"
+        assert hazard["condition"] == "quantization=4bit and (distributed=fsdp/fsdp2 or zero_stage=3)"
 
     @pytest.mark.parametrize("facts", [{"quantization": "8bit"}, {"distributed": "ddp"}])
     def test_another_job_rules_it_out(self, facts):
@@ -283,33 +282,4 @@ def test_a_terminal_gets_a_list_that_fits_and_a_hint():
     ],
 )
 def test_an_unknown_id_gets_a_note(ignored, notes):
-    assert unknown_id_notes(ignored, SHIPPED) == notes
-
-
-def ids_in(tree):
-    """Those given to Finding; where one is looked up, all that look like ids, less the kinds that choose among them."""
-    nodes = list(ast.walk(tree))
-    calls = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Finding"]
-    given = [keyword.value for call in calls for keyword in call.keywords if keyword.arg == "id"]
-    texts = given if all(isinstance(node, ast.Constant) for node in given) else nodes
-    return {
-        node.value
-        for node in texts
-        if isinstance(node, ast.Constant) and re.fullmatch(r"[a-z]\w*(-\w+)+", str(node.value))
-    }
-
-
-def test_the_built_in_ids_are_those_in_the_source():
-    kinds = {
-        "cuda-major", "cuda-missing", "cuda-runtime", "cuda-shadowed", "cuda-symbols", "cxx-abi", "hidden-copy",
-        "local-file", "missing-files", "no-driver", "numpy-1", "other-python", "pip-and-conda", "system-library",
-        "torch-backend", "torch-symbols", "two-records", "driver-not-loaded", "llama-tokenizer-misspelled",
-    }  # fmt: skip
-    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "envdoctor").rglob("*.py"))
-    found = set().union(*(ids_in(ast.parse(source)) for source in sources if "Finding(" in source))
-    assert (found - kinds) | {
-        *BETWEEN_LIBRARIES,
-        MODEL_TYPE_UNKNOWN,
-        SAVED_VERDICT,
-        "unmet-requirement-elsewhere",
-    } == BUILT_IN
+    assert unknown_id_notes(ignored, BUILT_IN_IDS.union(SHIPPED)) == notes

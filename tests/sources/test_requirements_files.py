@@ -104,7 +104,7 @@ def test_a_range_in_which_no_release_works_is_an_error(peft):
 def test_a_range_in_which_one_works_gets_a_note_about_the_newest():
     answer = report("--from", "-", stdin="peft==0.17.1\ntransformers>=4.57,<5.2")
     assert (answer["verdict"], problems(answer)) == ("incomplete", {})
-    assert finding(answer, "name-missing")["evidence"][0].startswith("if the installer takes the newest")
+    assert finding(answer, "name-missing")["condition"].startswith("the installer takes the newest")
 
 
 def test_a_later_file_settles_a_range():

@@ -7,15 +7,15 @@ from msgspec import inspect as types
 
 import envdoctor
 from envdoctor.model.comparison import Comparison
-from envdoctor.model.ids import BUILT_IN
 from envdoctor.model.job import CHOICES, KEYS
 from envdoctor.model.nodes import NodesReport
 from envdoctor.model.plan import Plan
+from envdoctor.model.rule import Rule
+from envdoctor.pipeline.checks import BUILT_IN_IDS
 from envdoctor.pipeline.project import Project
 from envdoctor.prologue.hooks import NAMES
 from envdoctor.rulebook.loader import load_rules
 from envdoctor.rulebook.probe_specs import probe_specs
-from envdoctor.rulebook.rule import Rule
 from tests.support.cli import run
 
 FORMATS = {
@@ -79,7 +79,7 @@ def surface():
         "fact": [*KEYS, *(f"{key}={value}" for key, values in CHOICES.items() for value in values)],
         "probe": probe_specs(),
         "scheduler": NAMES,
-        "id": [*BUILT_IN, *load_rules()],
+        "id": [*BUILT_IN_IDS, *load_rules()],
     }
     return sorted({f"{part} {name}" for part, names in parts.items() for name in names})
 

@@ -39,6 +39,7 @@ def refused_flags_finding(failure: Failure, environment: Environment) -> Finding
     first = Fix(summary, install=moves[0].install if moves else ())
     return Finding(
         id=KEYWORD_UNKNOWN,
+        subjects=tuple(names),
         severity="error",
         certainty="likely" if at is None else "confirmed",
         title=f"The script's parser refuses {', '.join(names[:-1])} and {names[-1]}",

@@ -37,6 +37,7 @@ def api_guess(failure: Failure, environment: Environment) -> Finding | None:
     if node := caller(link, provider):
         found = Break(node, step, provider, step.target, ())
         return _guess(
+            subjects=words.subjects(found, None, environment),
             title=words.title(found, None, environment),
             explanation="The two were made for other releases of each other. envdoctor has no record of which fit.",
             evidence=(f"at {words.place_of(found)}",),
@@ -61,6 +62,7 @@ def _asked_by_somebody(step: Step, environment: Environment) -> Finding:
     name, version = layout().distribution_of(module), version_of(module, environment)
     older = Fix(f"Try an older {name}", install=(name + bound_at("<", version),))
     return _guess(
+        subjects=(words.named(module, environment), step.target),
         title=f"{words.named(module, environment)} has no {step.target}",
         explanation="The calling code was made for another release of it. envdoctor has no record of which.",
         evidence=("the whole traceback would show who asks for it",),
@@ -80,6 +82,7 @@ def _at_odds_with_itself(step: Step, environment: Environment) -> Finding | None
     if not (version or history(module)):
         return None
     return _guess(
+        subjects=(words.named(module, environment), step.target),
         title=f"{words.named(module, environment)} cannot import its own {step.target.rpartition('.')[2]}",
         explanation="Two releases are mixed: it was upgraded under a running Python, or an install was cut short.",
         fixes=(

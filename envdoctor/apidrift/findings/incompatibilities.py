@@ -67,6 +67,8 @@ def break_finding(group: Sequence[Break], environment: Environment, facts: Facts
     severity = _severity(first)
     return Finding(
         id=words.finding_id(first),
+        subjects=words.subjects(first, _provider_span(group[:1], environment), environment),
+        condition=first.condition or None,
         severity=severity,
         certainty="known" if severity == "error" else "likely",
         title=words.title(first, _provider_span(group[:1], environment), environment),
@@ -78,8 +80,6 @@ def break_finding(group: Sequence[Break], environment: Environment, facts: Facts
 
 def _evidence(group: Sequence[Break], span: Span | None, environment: Environment) -> Iterator[str]:
     first, *others = group
-    if first.condition:
-        yield f"if {first.condition}"
     if first.consumer != SCRIPT or first.step.line:
         yield f"at {words.place_of(first)}"
     if len(first.route) > 1:

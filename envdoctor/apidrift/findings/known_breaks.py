@@ -10,8 +10,8 @@ from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import Job
 from envdoctor.model.merge import satisfying_both
+from envdoctor.model.rule import Rules
 from envdoctor.rulebook.findings import finding_of
-from envdoctor.rulebook.rule import Rules
 from envdoctor.rulebook.symptoms import matching_rules
 
 

@@ -55,6 +55,18 @@ def what_it_does(found: Break) -> str:
     return f"uses {found.missing.partition('.')[2]} of {provider}"
 
 
+def subjects(found: Break, span: Span | None, environment: Environment) -> tuple[str, ...]:
+    """Who needs what. With a known range of releases that have it, every release outside that range fails alike."""
+    consumer = found.node.partition(":")[2] if found.consumer == SCRIPT else named(found.consumer, environment)
+    if finding_id(found) == DEPENDENCY_MISSING:
+        return consumer, found.provider
+    if finding_id(found) == VERSION_REFUSED:
+        return consumer, named(found.provider, environment), demanded(found)
+    if span is None:
+        return consumer, found.missing, named(found.provider, environment)
+    return consumer, found.missing, span.module, f">={span.first}" if span.upward else f"<{span.end}"
+
+
 def title(found: Break, span: Span | None, environment: Environment) -> str:
     who = found.node.partition(":")[2] if found.consumer == SCRIPT else named(found.consumer, environment)
     provider, kind = layout().distribution_of(found.provider), finding_id(found)

@@ -7,6 +7,7 @@ from envdoctor.installed.binaries.fixes import named
 from envdoctor.libraries.usage import asked_for, consequence, severity_if_unused
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix, Severity
+from envdoctor.model.ids import BUILT_FOR_ANOTHER_TORCH, BUILT_FOR_NUMPY_1
 from envdoctor.model.installs import BinaryFault, cuda_wheel_of
 from envdoctor.model.job import Job
 from envdoctor.model.versions import numbers
@@ -49,6 +50,7 @@ def fault_finding(
     finding_id, title, explanation, fixes = _describe(fault, environment)
     return Finding(
         id=finding_id,
+        subjects=_subjects(fault, environment),
         severity=severity,
         certainty="known",
         title=title,
@@ -58,6 +60,23 @@ def fault_finding(
     )
 
 
+def _subjects(fault: BinaryFault, environment: Environment) -> tuple[str, ...]:
+    """The package, and what it cannot load with."""
+    package, needed = named(fault.package, environment), next(iter(fault.needs), "")
+    match fault.kind:
+        case "numpy-1":
+            return (package,)
+        case "system-library":
+            return package, "glibc" if needed.startswith("GLIBC_") else "libstdc++"
+        case "cuda-missing":
+            return package, needed
+        case "cuda-symbols":
+            return package, cuda_wheel_of(needed) or "cuda-runtime"
+        case "cuda-shadowed":
+            return (fault.found or "",)
+    return package, named("torch", environment)
+
+
 def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, str, tuple[Fix, ...]]:
     package, first = named(fault.package, environment), next(iter(fault.needs), "")
     subject = package or "A compiled package"
@@ -65,7 +84,7 @@ def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, s
     match fault.kind:
         case "numpy-1":
             return (
-                "built-for-numpy-1",
+                BUILT_FOR_NUMPY_1,
                 f"{subject} is built for NumPy 1, and NumPy 2 is installed",
                 "NumPy 2 changed its binary interface. What was compiled against NumPy 1 fails as soon as it uses it.",
                 cures.numpy_cures(fault.package, environment),
@@ -100,7 +119,7 @@ def _describe(fault: BinaryFault, environment: Environment) -> tuple[str, str, s
             )
     torch = named("torch", environment) if "torch" in environment.packages else "this torch"
     return (
-        "built-for-another-torch",
+        BUILT_FOR_ANOTHER_TORCH,
         f"{subject} is not built for {torch}",
         f"{_why_unfit(fault, first)} A compiled extension loads only beside the torch that it was built for.",
         cures.matching_build(fault.package, environment, first),

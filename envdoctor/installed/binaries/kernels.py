@@ -6,6 +6,7 @@ from envdoctor.installed.binaries.fixes import named
 from envdoctor.libraries.usage import asked_for, severity_if_unused, why_loaded
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.ids import BITSANDBYTES_LIBRARY_MISSING
 from envdoctor.model.job import Job
 from envdoctor.model.versions import numbers
 
@@ -46,7 +47,8 @@ def _bitsandbytes(environment: Environment, job: Job, cuda: str) -> Iterator[Fin
     if not suits_torch:
         fixes.append(Fix(f"Build bitsandbytes from source for CUDA {cuda}, or use a torch for a CUDA that it has"))
     yield Finding(
-        id="bitsandbytes-library-missing",
+        id=BITSANDBYTES_LIBRARY_MISSING,
+        subjects=(named("bitsandbytes", environment), override or cuda),
         severity="error" if reason else severity_if_unused(environment, job),
         certainty="known",
         title=f"{named('bitsandbytes', environment)} has no library for "
@@ -79,6 +81,7 @@ def _toolchain(environment: Environment, job: Job) -> Iterator[Finding]:
         without = (Fix("Train without torch.compile", set={"compile": False}),) if user == "torch.compile" else ()
         yield Finding(
             id="compiler-missing",
+            subjects=(user, *lacking),
             # DeepSpeed's operators may have been built beforehand.
             severity="warning" if user == "DeepSpeed" or _is_login_node(environment) else "error",
             certainty="known",
@@ -113,6 +116,7 @@ def _nvcc(environment: Environment, job: Job, cuda: str) -> Iterator[Finding]:
     from_pypi = "deepspeed" not in environment.origins and "+" not in environment.packages["deepspeed"]
     yield Finding(
         id="nvcc-mismatch" if nvcc else "nvcc-missing",
+        subjects=(cuda, nvcc or ""),
         severity="error" if compiles and nvcc and from_pypi and not _is_login_node(environment) else "warning",
         certainty="likely",
         title=f"DeepSpeed needs the nvcc of CUDA {cuda}, and finds {nvcc or 'none'}",

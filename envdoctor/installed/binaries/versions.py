@@ -91,6 +91,7 @@ def two_generations(environment: Environment, *, has_failed: bool = False) -> di
     return {
         wheel: Finding(
             id="two-cuda-generations",
+            subjects=tuple(twins),
             severity="error" if has_failed else "info",
             certainty="known",
             title=f"{' and '.join(twins)} overwrite each other",

@@ -8,14 +8,15 @@ from envdoctor.installed.binaries.fixes import named, names, reinstall
 from envdoctor.libraries.usage import consequence
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix, Severity
+from envdoctor.model.ids import BUILT_FOR_ANOTHER_PYTHON
 from envdoctor.model.installs import Damage
 from envdoctor.model.job import Job
 from envdoctor.model.versions import numbers
 
 FILES_MISSING = "files-missing"
-_IDS = {
+DAMAGE_IDS = {
     "missing-files": FILES_MISSING,
-    "other-python": "built-for-another-python",
+    "other-python": BUILT_FOR_ANOTHER_PYTHON,
     "two-records": "installed-twice",
     "overwritten": "files-overwritten",
     "local-file": "local-file-shadows-library",
@@ -62,7 +63,8 @@ def _error_about(package: str, findings: Sequence[Finding]) -> Finding | None:
 def damage_finding(damage: Damage, environment: Environment, severity: Severity) -> Finding:
     title, explanation, evidence, fixes = _describe(damage, environment)
     return Finding(
-        id=_IDS[damage.kind],
+        id=DAMAGE_IDS[damage.kind],
+        subjects=(named(damage.package, environment), *damage.versions, damage.place or ""),
         severity=severity,
         certainty="known",
         title=title,

@@ -1,0 +1,26 @@
+"""The checks of the GPUs and of the node."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from envdoctor.hardware import gpu_findings, health_findings, health_messages
+from envdoctor.model.check import Check, Context, Gap
+from envdoctor.model.finding import Finding
+
+
+def _check_gpus(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
+    return gpu_findings.gpu_findings(context.environment, context.probes, context.require_gpu)
+
+
+def _check_health(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
+    job = None if context.whole_node else context.job
+    return health_findings.health_findings(context.environment, job, context.probes)
+
+
+def _check_coverage(context: Context, _earlier: Sequence[Finding]) -> Iterator[Gap]:
+    if reason := gpu_findings.gpu_gap(context.environment, context.probes, context.require_gpu):
+        yield Gap(reason)
+
+
+GPUS = Check(subject="the GPUs", run=_check_gpus, ids=gpu_findings.IDS)
+NODE_HEALTH = Check(subject="the node's health", run=_check_health, ids=health_messages.IDS)
+GPU_COVERAGE = Check(subject="whether a GPU was tried", run=_check_coverage)

@@ -1,0 +1,40 @@
+"""The checks of what the probes did not cover: parts of the job, and its environment variables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from envdoctor.model.check import Check, Context, Gap, Outcome
+from envdoctor.model.finding import Finding
+
+# A rehearsal that leaves out one of these has not tried the job. The rest are sizes and refinements.
+_ESSENTIAL_FACTS = (
+    "framework", "trainer", "precision", "weights_dtype", "quantization", "peft", "distributed", "zero_stage",
+    "attention", "model_type",
+)  # fmt: skip
+
+
+def _check_coverage(context: Context, _earlier: Sequence[Finding]) -> Iterator[Gap]:
+    names_by_reason: dict[str, list[str]] = {}
+    for probe in context.probes:
+        for fact, reason in probe.not_exercised.items():
+            if fact in _ESSENTIAL_FACTS:
+                names_by_reason.setdefault(reason, []).append(f"the job's {fact}")
+        if probe.status == "timeout" or (probe.status == "skipped" and probe.needed):
+            names_by_reason.setdefault(probe.detail, []).append(probe.name)
+    for reason, names in names_by_reason.items():
+        yield Gap(f"{', '.join(dict.fromkeys(names))} not checked: {reason}")
+
+
+def _check_variables(context: Context, _earlier: Sequence[Finding]) -> Iterable[Outcome]:
+    if context.variables is None:
+        return ()
+    from envdoctor.probing.job_variables import check_job_variables
+
+    return check_job_variables(context.environment, context.job, context.variables)
+
+
+PROBE_COVERAGE = Check(subject="what the probes left out", run=_check_coverage)
+JOB_VARIABLES = Check(
+    subject="the job's environment variables",
+    run=_check_variables,
+    ids=frozenset({"network-interface-unusable", "cache-folder-unwritable", "variables-not-checked"}),
+)

@@ -1,0 +1,1 @@
+from tests.support.jobs import in_a_folder  # noqa: F401 - every test here writes its files into a folder of its own
