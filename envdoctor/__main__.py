@@ -1,3 +1,5 @@
+"""Runs the command for `python -m envdoctor`."""
+
 from envdoctor.cli.app import main
 
 main()

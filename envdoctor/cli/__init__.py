@@ -1,1 +1,1 @@
-"""The command line: one file a command, no logic."""
+"""The command line. Each command is a Typer function in the file of its name, and holds no logic."""

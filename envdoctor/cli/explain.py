@@ -1,27 +1,53 @@
-"""envdoctor explain"""
+"""`envdoctor explain`, which diagnoses a failed job from its log."""
 
 from typing import Annotated
 
-from envdoctor.cli.options import Argument, FailOn, FailOnOption, Format, FormatOption
-from envdoctor.cli.output import finish
-from envdoctor.cli.request_options import PROBE_OPTIONS, takes_request
+import typer
+
+from envdoctor.cli import options
+from envdoctor.cli.help import Help
+from envdoctor.cli.options import FailOn, Format, read_project_request
+from envdoctor.cli.output import exit_with_report
 from envdoctor.pipeline.flow import run_explain
-from envdoctor.pipeline.request import Request
+from envdoctor.pipeline.request import DEFAULT_TIMEOUT
 from envdoctor.render.progress import live_progress
-from envdoctor.runtime.overrun import at_most
+from envdoctor.runtime.signals import enforce_timeout
 
-Log = Annotated[str, Argument("LOG")]
+HELP = Help(
+    usage="[OPTIONS] LOG [-- LAUNCH COMMAND]",
+    summary="Find the root failure in a log, its cause and its fix.",
+    examples=(
+        "explain slurm-42.out",
+        "explain slurm-42.out --python ~/envs/train",
+        "explain traceback.txt --from freeze.txt",
+    ),
+)
+
+LogArgument = Annotated[str, typer.Argument(metavar="LOG", hidden=True)]
 
 
-@takes_request(without=PROBE_OPTIONS)
 def explain(
-    request: Request, log: Log, fail_on: FailOnOption = FailOn.error, output_format: FormatOption = Format.text
+    context: typer.Context,
+    log: LogArgument,
+    *,
+    python: options.Python = None,
+    pastes: options.Pastes = None,
+    job_files: options.JobFiles = None,
+    settings: options.Settings = None,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    no_cache: options.NoCache = False,
+    rule_folders: options.RuleFolders = None,
+    ignored: options.Ignored = None,
+    fail_on: options.FailOnOption = FailOn.error,
+    output_format: options.FormatOption = Format.text,
+    debug: options.Debug = False,
 ) -> None:
     """Find the root failure in a log, and give its cause and fix.
 
-    LOG is a job's log, a cell's output or an issue thread; - for stdin. Versions and the launch line are read from the
-    log itself; --from, --python, --job and --set add to them.
+    LOG is a job's log, a notebook cell's output or an issue thread; - for stdin. Versions and the launch command are
+    read from the log itself; --from, --python, --job and --set add to them.
     """
-    with at_most(request.timeout), live_progress() as progress:
+    request = read_project_request(context, with_job=False)
+    with enforce_timeout(request.timeout), live_progress() as progress:
         report = run_explain(log, request, progress)
-    finish(report, output_format, fail_on)
+    exit_with_report(report, output_format, fail_on)

@@ -1,49 +1,71 @@
-"""envdoctor fix"""
+"""`envdoctor fix`, which plans a change of packages and can apply it."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
 
+import typer
 from msgspec.structs import replace
 
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
-from envdoctor.cli.request_options import takes_request
-from envdoctor.cli.streams import say
+from envdoctor.cli import options
+from envdoctor.cli.help import USAGE_WITH_LAUNCH, Help
+from envdoctor.cli.options import FailOn, Format, Repeated, read_project_request
+from envdoctor.cli.streams import print_message
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.pipeline.request import Request
-from envdoctor.render.plain import printable
+from envdoctor.pipeline.request import DEFAULT_TIMEOUT
 from envdoctor.render.progress import live_progress
 
 if TYPE_CHECKING:
     from envdoctor.fix.flow import Repairer
     from envdoctor.model.plan import Repair
 
-Keep = Annotated[Many, Option("--keep", metavar="PKG", help="Leave this package as it is.")]
-Verify = Annotated[bool, Option("--verify", help="Try the plan in a throwaway overlay.")]
-Apply = Annotated[bool, Option("--apply", help="Verify, ask, install, and go back if that fails.")]
-Yes = Annotated[bool, Option("--yes", help="With --apply, do not ask.")]
+HELP = Help(
+    usage=USAGE_WITH_LAUNCH,
+    summary="Plan the smallest change of packages that fixes the job.",
+    examples=(
+        "fix --job qlora.yaml",
+        "fix --keep transformers --verify",
+        "fix --apply",
+    ),
+)
+
+Keep = Annotated[Repeated, typer.Option("--keep", metavar="PKG", help="Leave this package as it is. Repeatable.")]
+Verify = Annotated[bool, typer.Option("--verify", help="Try the plan in a throwaway overlay of the environment.")]
+Apply = Annotated[bool, typer.Option("--apply", help="Verify the plan, ask, install it, and roll back if that fails.")]
+Yes = Annotated[bool, typer.Option("--yes", help="With --apply, do not ask.")]
 
 
-@takes_request()
 def fix(
-    request: Request,
+    context: typer.Context,
+    *,
+    python: options.Python = None,
+    pastes: options.Pastes = None,
+    job_files: options.JobFiles = None,
+    settings: options.Settings = None,
+    no_probes: options.NoProbes = False,
+    probes: options.Probes = None,
+    require_gpu: options.RequireGpu = False,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    no_cache: options.NoCache = False,
+    rule_folders: options.RuleFolders = None,
+    ignored: options.Ignored = None,
     keep: Keep = None,
     verify: Verify = False,
     apply: Apply = False,
     yes: Yes = False,
-    fail_on: FailOnOption = FailOn.error,
-    output_format: FormatOption = Format.text,
+    fail_on: options.FailOnOption = FailOn.error,
+    output_format: options.FormatOption = Format.text,
+    debug: options.Debug = False,
 ) -> None:
-    """Plan the smallest change of packages that cures what check finds. Only --apply changes anything."""
+    """Plan the smallest change of packages that fixes what check finds. Only --apply changes anything."""
     from envdoctor.fix.flow import repairing
     from envdoctor.fix.render import plan_json, plan_markdown, write_plan
 
-    with repairing(
-        request, keep or [], verify=verify, apply=apply, on_waiting=lambda why: say(printable(why))
-    ) as repairer:
+    request = read_project_request(context)
+    with repairing(request, keep or [], verify=verify, apply=apply, on_waiting=print_message) as repairer:
         with live_progress() as progress:
             repair = repairer.plan(progress)
         if apply and repair.plan.changes and repair.plan.verified:
-            repair = _applied(repairer, repair, yes)
+            repair = _apply(repairer, repair, ask=not yes)
     if output_format is Format.text:
         write_plan(repair, sys.stdout)
     else:
@@ -52,7 +74,8 @@ def fix(
     sys.exit(repair.exit_status(fail_on.value))
 
 
-def _applied(repairer: "Repairer", repair: "Repair", yes: bool) -> "Repair":
+def _apply(repairer: "Repairer", repair: "Repair", *, ask: bool) -> "Repair":
+    """Applies a verified plan unless the user declines, and returns the outcome."""
     from envdoctor.fix.render import undo_line, write_plan
 
     try:
@@ -60,16 +83,20 @@ def _applied(repairer: "Repairer", repair: "Repair", yes: bool) -> "Repair":
     except EnvdoctorError:
         write_plan(repair, sys.stderr)
         raise
-    if not yes:
+    if ask:
         write_plan(repair, sys.stderr)
-        print("Apply this plan? [y/N] ", end="", file=sys.stderr, flush=True)
-        answer = sys.stdin.readline() if sys.stdin else ""
-        if not answer:
-            print(file=sys.stderr)
-            raise EnvdoctorError("nobody answered, so nothing was changed; give --yes to apply without being asked")
-        if answer.strip().lower() not in ("y", "yes"):
+        if not _confirm():
             return replace(repair, plan=replace(repair.plan, outcome="declined"))
     with live_progress() as progress:
         return repairer.apply(
             repair.plan, progress, lambda undo: print(undo_line(undo, repair.report), file=sys.stderr)
         )
+
+
+def _confirm() -> bool:
+    print("Apply this plan? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        print(file=sys.stderr)
+        raise EnvdoctorError("nobody answered, so nothing was changed; give --yes to apply without being asked")
+    return answer.strip().lower() in ("y", "yes")

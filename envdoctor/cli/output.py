@@ -7,7 +7,7 @@ from envdoctor.cli.options import FailOn, Format
 from envdoctor.model.report import Report
 
 
-def write(report: Report, output_format: Format, stream: TextIO) -> None:
+def print_report(report: Report, output_format: Format, stream: TextIO) -> None:
     # Each renderer has imports of its own that the others need not wait for.
     if output_format is Format.text:
         from envdoctor.render.terminal import write_report
@@ -21,10 +21,10 @@ def write(report: Report, output_format: Format, stream: TextIO) -> None:
         from envdoctor.render.markdown import markdown
 
         stream.write(markdown(report))
+    stream.flush()
 
 
-def finish(report: Report, output_format: Format, fail_on: FailOn) -> NoReturn:
-    """Print the report, and exit with its status."""
-    write(report, output_format, sys.stdout)
-    sys.stdout.flush()
+def exit_with_report(report: Report, output_format: Format, fail_on: FailOn) -> NoReturn:
+    """Prints the report on standard output, and exits with its status."""
+    print_report(report, output_format, sys.stdout)
     sys.exit(report.exit_status(fail_on.value))

@@ -1,82 +1,111 @@
-"""envdoctor prologue. It runs under hook.py, which turns its exit status into the scheduler's."""
+"""`envdoctor prologue`. It runs under hook.py, which turns its exit status into the scheduler's."""
 
 import sys
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Option
-from envdoctor.cli.output import write
-from envdoctor.cli.request_options import takes_request
-from envdoctor.cli.streams import say
-from envdoctor.pipeline.request import Request
+import typer
+
+from envdoctor.cli import options
+from envdoctor.cli.help import USAGE_WITH_LAUNCH, Help
+from envdoctor.cli.options import FailOn, Format, read_request
+from envdoctor.cli.output import print_report
+from envdoctor.cli.streams import print_message
+from envdoctor.pipeline.request import DEFAULT_TIMEOUT, Request
 from envdoctor.prologue import hooks
 from envdoctor.prologue.contract import STOP
-from envdoctor.prologue.flow import check_job, ignored_options
-from envdoctor.prologue.hooks import Hook
-from envdoctor.render import scheduler as lines
+from envdoctor.prologue.flow import check_in_hook, ignored_options
+
+if TYPE_CHECKING:
+    from envdoctor.model.nodes import NodesReport
+
+HELP = Help(
+    usage=USAGE_WITH_LAUNCH,
+    summary="Check from a hook of Slurm, PBS or Kubernetes.",
+    examples=(
+        "prologue --drain                        # in a hook run as root",
+        "prologue --job qlora.yaml --require-gpu",
+        "prologue --all-nodes                    # in a batch script",
+    ),
+)
 
 Scheduler = Annotated[
     str | None,
-    Option("--scheduler", metavar="NAME", help=f"One of {', '.join(hooks.NAMES)}. Usually known from the environment."),
+    typer.Option(
+        "--scheduler",
+        metavar="NAME",
+        help=f"One of {', '.join(hooks.NAMES)}. Usually detected from the environment.",
+        autocompletion=lambda: hooks.NAMES,
+    ),
 ]
-Drain = Annotated[bool, Option("--drain", help="In a hook that runs as root, fail on a fault of the node.")]
-AllNodes = Annotated[bool, Option("--all-nodes", help="Check every node of the job, and the nodes together.")]
+Drain = Annotated[bool, typer.Option("--drain", help="In a hook that runs as root, fail if the node is faulty.")]
+AllNodes = Annotated[
+    bool, typer.Option("--all-nodes", help="Check every node of the job, and an all-reduce among them.")
+]
 
 
-@takes_request(project=False)
 def prologue(
-    request: Request,
+    context: typer.Context,
+    *,
+    python: options.Python = None,
+    pastes: options.Pastes = None,
+    job_files: options.JobFiles = None,
+    settings: options.Settings = None,
+    no_probes: options.NoProbes = False,
+    probes: options.Probes = None,
+    require_gpu: options.RequireGpu = False,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    no_cache: options.NoCache = False,
+    rule_folders: options.RuleFolders = None,
+    ignored: options.Ignored = None,
     scheduler: Scheduler = None,
     drain: Drain = False,
     all_nodes: AllNodes = False,
-    fail_on: FailOnOption = FailOn.error,
-    output_format: FormatOption = Format.text,
+    fail_on: options.FailOnOption = FailOn.error,
+    output_format: options.FormatOption = Format.text,
+    debug: options.Debug = False,
 ) -> None:
-    """Check from a scheduler's hook: Slurm's Prolog or TaskProlog, a PBS prologue, a Kubernetes init container.
+    """Check from a scheduler's hook: Slurm's Prolog or TaskProlog, a PBS prologue or a Kubernetes init container.
 
-    In a hook that runs as root it checks the node alone, and fails only with --drain.
+    In a hook that runs as root, envdoctor checks only the node, and fails only with --drain.
 
-    A fault in envdoctor stops no job. By default it ends within 8 s in a Prolog, 20 s in PBS and 120 s in a TaskProlog.
+    By default, a fault in envdoctor stops no job, and the check ends within 8 s in a Prolog, 20 s in PBS and 120 s in a
+    TaskProlog.
     """
-    hook = hooks.choose_hook(scheduler, drain)
-    if ignored := ignored_options(request, hook, drain=drain, all_nodes=all_nodes):
-        say(f"ignored in {hook.name}: {', '.join(ignored)}")
+    request = read_request(context)
+    hook = hooks.choose_hook(scheduler, drain=drain)
+    if unused := ignored_options(request, hook, drain=drain, all_nodes=all_nodes):
+        print_message(f"ignored in {hook.name}: {', '.join(unused)}")
     if all_nodes and hook.may_launch:
-        stop = _check_all_nodes(request, hook, fail_on, output_format)
-    elif hook.node_only:
-        stop = _check_node(request, drain and hook.stop_status > 0, fail_on, output_format)
+        sys.exit(_check_all_nodes(request, hook, fail_on, output_format))
+    outcome = check_in_hook(request, hook, fail_on.value, drain=drain)
+    if outcome is None:
+        return
+    if output_format is Format.text and outcome.log_lines is not None:
+        sys.stdout.write(outcome.log_lines)
     else:
-        stop = _check_job(request, hook, fail_on, output_format)
-    sys.exit(STOP if stop else 0)
+        print_report(outcome.report, output_format, sys.stdout)
+    sys.exit(STOP if outcome.stop else 0)
 
 
-def _check_all_nodes(request: Request, hook: Hook, fail_on: FailOn, output_format: Format) -> bool:
-    from envdoctor.cli.all_nodes import check_all_nodes
+def _check_all_nodes(request: Request, hook: hooks.Hook, fail_on: FailOn, output_format: Format) -> int:
+    """Checks every node, prints the one report on the first, and returns the exit status."""
+    from envdoctor.multinode.flow import meet
 
-    stop = check_all_nodes(request.in_project(), output_format, fail_on)
-    if stop and hook is hooks.KUBERNETES:
-        hooks.leave_termination_message("envdoctor: the job is stopped; the report is in the first node's log")
-    return stop
+    status = meet(request.in_project(), fail_on.value, partial(_print_nodes, output_format), sys.argv[1:])
+    if status != 1:  # above 1, the first node could not check and has said why
+        return status
+    if hook is hooks.KUBERNETES:
+        hooks.write_termination_message("envdoctor: the job is stopped; the report is in the first node's log")
+    return STOP
 
 
-def _check_node(request: Request, drain: bool, fail_on: FailOn, output_format: Format) -> bool:
-    from envdoctor.prologue.node_check import check_node, fault_of_node
+def _print_nodes(output_format: Format, report: "NodesReport") -> None:
+    from envdoctor.multinode.render import nodes_markdown, write_nodes
+    from envdoctor.render.json_report import json_text
 
-    report = check_node(request.timeout, request.require_gpu, request.ignored)
-    fault = fault_of_node(report, fail_on.value) if drain else None
     if output_format is Format.text:
-        sys.stdout.write(lines.drain_line(fault) if fault else lines.node_lines(report))
+        write_nodes(report, sys.stdout)
     else:
-        write(report, output_format, sys.stdout)
-    return fault is not None
-
-
-def _check_job(request: Request, hook: Hook, fail_on: FailOn, output_format: Format) -> bool:
-    if not (checked := check_job(request, hook, fail_on.value)):
-        return False
-    if checked.stop and hook is hooks.KUBERNETES:
-        hooks.leave_termination_message(lines.job_lines(checked.report, stopped=True))
-    if output_format is not Format.text or hook is hooks.BY_HAND:
-        write(checked.report, output_format, sys.stdout)
-    elif not checked.silent:
-        sys.stdout.write(lines.job_lines(checked.report, stopped=checked.stop, brief=checked.brief))
-    return checked.stop
+        sys.stdout.write(json_text(report) if output_format is Format.json else nodes_markdown(report))
+    sys.stdout.flush()

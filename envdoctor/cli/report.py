@@ -1,37 +1,63 @@
-"""envdoctor report"""
+"""`envdoctor report`, which writes a bug report."""
 
 import sys
 from typing import Annotated
 
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption, Many, Option
-from envdoctor.cli.output import finish
-from envdoctor.cli.request_options import takes_request
-from envdoctor.pipeline.request import Request
+import typer
+
+from envdoctor.cli import options
+from envdoctor.cli.help import USAGE_WITH_LAUNCH, Help
+from envdoctor.cli.options import FailOn, Format, Repeated, read_project_request
+from envdoctor.cli.output import exit_with_report
+from envdoctor.pipeline.request import DEFAULT_TIMEOUT
 from envdoctor.render.progress import live_progress
-from envdoctor.runtime.overrun import at_most
+from envdoctor.runtime.signals import enforce_timeout
+
+HELP = Help(
+    usage=USAGE_WITH_LAUNCH,
+    summary="Write a bug report, with private details taken out.",
+    examples=(
+        "report --log slurm-42.out > issue.md",
+        "report --job qlora.yaml --no-probes",
+    ),
+)
 
 Logs = Annotated[
-    Many, Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin. Repeats.")
+    Repeated,
+    typer.Option("--log", metavar="LOG", help="A failed job's log, to explain and quote; - for stdin. Repeatable."),
 ]
 
 
-@takes_request()
 def report(
-    request: Request,
+    context: typer.Context,
+    *,
+    python: options.Python = None,
+    pastes: options.Pastes = None,
+    job_files: options.JobFiles = None,
+    settings: options.Settings = None,
+    no_probes: options.NoProbes = False,
+    probes: options.Probes = None,
+    require_gpu: options.RequireGpu = False,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    no_cache: options.NoCache = False,
+    rule_folders: options.RuleFolders = None,
+    ignored: options.Ignored = None,
     logs: Logs = None,
-    fail_on: FailOnOption = FailOn.error,
-    output_format: FormatOption = Format.markdown,
+    fail_on: options.FailOnOption = FailOn.error,
+    output_format: options.FormatOption = Format.markdown,
+    debug: options.Debug = False,
 ) -> None:
-    """Check, and write Markdown for a bug report, with private details taken out.
+    """Check the environment, and write Markdown for a bug report, with private details taken out.
 
-    Nothing is sent anywhere. Whoever gets the report can judge it with `envdoctor --from FILE`.
+    Nothing is sent anywhere. Whoever gets the report can check it with `envdoctor --from FILE`.
     """
     from envdoctor.bugreport.flow import run_report
     from envdoctor.bugreport.render import bug_report, bug_report_json
 
-    with at_most(request.timeout), live_progress() as progress:
+    request = read_project_request(context)
+    with enforce_timeout(request.timeout), live_progress() as progress:
         bug = run_report(request, logs or (), progress)
     if output_format is Format.text:
-        finish(bug.report, output_format, fail_on)
+        exit_with_report(bug.report, output_format, fail_on)
     sys.stdout.write(bug_report_json(bug) if output_format is Format.json else bug_report(bug))
     sys.exit(bug.report.exit_status(fail_on.value))

@@ -1,47 +1,78 @@
-"""envdoctor run"""
+"""`envdoctor run`, which checks a job, starts it and explains its failure."""
 
 import sys
 from functools import partial
 
-from envdoctor.cli.options import FailOn, FailOnOption, Format, FormatOption
-from envdoctor.cli.output import write
-from envdoctor.cli.request_options import takes_request
-from envdoctor.cli.streams import say
+import typer
+
+from envdoctor.cli import options
+from envdoctor.cli.help import Help
+from envdoctor.cli.options import FailOn, Format, read_request
+from envdoctor.cli.output import print_report
+from envdoctor.cli.streams import print_message
 from envdoctor.model.report import Report
-from envdoctor.pipeline.request import Request
-from envdoctor.render.plain import printable
+from envdoctor.pipeline.request import DEFAULT_TIMEOUT
 from envdoctor.render.progress import live_progress
 
+HELP = Help(
+    usage="[OPTIONS] -- LAUNCH COMMAND",
+    summary="Start a job unless it would fail; explain it if it does.",
+    examples=(
+        "run -- torchrun --nproc_per_node 4 train.py",
+        "run --fail-on warning -- accelerate launch train.py",
+    ),
+)
 
-@takes_request(project=False)
-def run(request: Request, fail_on: FailOnOption = FailOn.error, output_format: FormatOption = Format.text) -> None:
+
+def run(
+    context: typer.Context,
+    *,
+    python: options.Python = None,
+    pastes: options.Pastes = None,
+    job_files: options.JobFiles = None,
+    settings: options.Settings = None,
+    no_probes: options.NoProbes = False,
+    probes: options.Probes = None,
+    require_gpu: options.RequireGpu = False,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    no_cache: options.NoCache = False,
+    rule_folders: options.RuleFolders = None,
+    ignored: options.Ignored = None,
+    fail_on: options.FailOnOption = FailOn.error,
+    output_format: options.FormatOption = Format.text,
+    debug: options.Debug = False,
+) -> None:
     """Check a job, start it unless it would fail, and explain its failure: `envdoctor run -- torchrun train.py`.
 
-    Output, signals and exit status are the job's own. Reports go to standard error, and a refusal exits 125.
+    Output, signals and exit status are the job's own. Reports go to standard error. If the check stops the job from
+    starting, the exit status is 125.
     """
-    from envdoctor.run.flow import Voice, launch
+    from envdoctor.run.flow import Reporter, check_and_run
 
-    voice = Voice(_say, live_progress, partial(_checked, output_format), partial(_explained, output_format))
-    launch(request, fail_on.value, voice)
+    reporter = Reporter(
+        message=print_message,
+        progress=live_progress,
+        passed=partial(_print_passed, output_format),
+        refused=partial(_print_refused, output_format),
+        explained=partial(_print_explanation, output_format),
+    )
+    check_and_run(read_request(context), fail_on.value, reporter)
 
 
-def _checked(output_format: Format, report: Report, refused: bool) -> None:
+def _print_passed(output_format: Format, report: Report) -> None:
     from envdoctor.render.summary import verdict_line
 
-    if output_format is Format.text and report.verdict in ("ready", "incomplete") and not refused:
-        _say(f"{report.verdict}: {verdict_line(report)} ({report.environment.interpreter or '--from'})")
-    else:  # a job that starts has standard output to itself
-        stream = sys.stdout if refused and output_format is not Format.text else sys.stderr
-        write(report, output_format, stream)
-        stream.flush()
+    if output_format is Format.text and report.verdict in ("ready", "incomplete"):
+        print_message(f"{report.verdict}: {verdict_line(report)} ({report.environment.interpreter or '--from'})")
+    else:
+        print_report(report, output_format, sys.stderr)  # a job that starts has standard output to itself
 
 
-def _explained(output_format: Format, report: Report, ending: str) -> None:
+def _print_refused(output_format: Format, report: Report) -> None:
+    print_report(report, output_format, sys.stderr if output_format is Format.text else sys.stdout)
+
+
+def _print_explanation(output_format: Format, report: Report, how_it_ended: str) -> None:
     if output_format is not Format.json:
-        _say(ending)
-    write(report, output_format, sys.stderr)
-    sys.stderr.flush()
-
-
-def _say(message: str) -> None:
-    say(printable(message))
+        print_message(how_it_ended)
+    print_report(report, output_format, sys.stderr)

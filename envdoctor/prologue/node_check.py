@@ -1,4 +1,4 @@
-"""The check that is safe for root: the machine alone, with no interpreter, rule, setting or cache of any user."""
+"""Checks the node alone. It is safe for root, since it uses no interpreter, rule, setting or cache of any user."""
 
 import os
 import time
@@ -16,11 +16,12 @@ from envdoctor.model.health import NodeHealth
 from envdoctor.model.ignoring import ignored_among, without_ignored
 from envdoctor.model.report import Report, verdict_of
 
-# These say that the GPUs are unknown, which is not to say that they are broken.
-_UNKNOWNS = ("nvml-hung", "nvml-failed", "gpu-access-denied")
+# These findings say that the state of the GPUs is unknown, not that they are broken.
+_INCONCLUSIVE = ("nvml-hung", "nvml-failed", "gpu-access-denied")
 
 
-def check_node(seconds: float, require_gpu: bool, ignored: Collection[str]) -> Report:
+def check_node(seconds: float, ignored: Collection[str], *, require_gpu: bool) -> Report:
+    """Checks the GPUs and the health of the whole node."""
     deadline = time.monotonic() + seconds
     os.chdir("/")  # out of any folder that a user could write to
     with start_nvml() as nvml:
@@ -44,7 +45,10 @@ def check_node(seconds: float, require_gpu: bool, ignored: Collection[str]) -> R
     )
 
 
-def fault_of_node(report: Report, fail_on: str) -> Finding | None:
-    """The reason to drain the node, if there is one."""
-    enough = ("error",) if fail_on == "error" else ("error", "warning")
-    return next((each for each in report.findings if each.severity in enough and each.id not in _UNKNOWNS), None)
+def drain_reason(report: Report, fail_on: str) -> Finding | None:
+    """Returns the finding that is a reason to drain the node, if there is one."""
+    severities = ("error",) if fail_on == "error" else ("error", "warning")
+    for finding in report.findings:
+        if finding.severity in severities and finding.id not in _INCONCLUSIVE:
+            return finding
+    return None

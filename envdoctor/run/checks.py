@@ -1,11 +1,9 @@
-"""The check before a job, and the explanation after it. Each runs in a process of its own."""
+"""The check before a job and the explanation after it. Each runs in a forked child."""
 
-import io
 import os
-import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,18 +12,22 @@ from envdoctor.jobs.launch.command import command_start
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.report import Report
 from envdoctor.pipeline.flow import run_check, run_explain
-from envdoctor.pipeline.request import Request
-from envdoctor.run.job_process import Ending
-from envdoctor.runtime.files import STDIN, display_name
+from envdoctor.pipeline.request import Progress, Request
+from envdoctor.run.job_process import JobExit
+from envdoctor.runtime.files import STDIN, InMemoryFile
 
 
-def check_before(request: Request, progress: Callable[[str], None]) -> tuple[Report, str | None]:
-    """The report, and why it may be of another interpreter than the job's.
+class Precheck(NamedTuple):
+    """The result of the check before a job."""
 
-    Raises EnvdoctorError where nothing can be said of the job's own environment.
-    """
+    report: Report
+    doubt: str | None  # why the interpreter that was checked may not be the job's
+
+
+def check_before(request: Request, progress: Progress) -> Precheck:
+    """Checks the environment that the job will run in. Raises EnvdoctorError if that cannot be found."""
     if request.python is not None or request.pastes:
-        return run_check(request, progress), None
+        return Precheck(run_check(request, progress), None)
     choice = launch_interpreter(command_start(request.command), time.monotonic() + request.timeout)
     if choice.certainty == "unknown":
         raise EnvdoctorError(choice.advice)
@@ -34,33 +36,37 @@ def check_before(request: Request, progress: Callable[[str], None]) -> tuple[Rep
     report = run_check(request, progress)
     if report.environment.interpreter is None:
         raise EnvdoctorError(choice.advice)
-    return report, choice.reason if choice.certainty == "guess" else None
+    return Precheck(report, choice.reason if choice.certainty == "guess" else None)
 
 
-def explain_after(request: Request, interpreter: str | None, ending: Ending) -> Report:
-    """`interpreter` is the one that was checked. Raises EnvdoctorError if the output tells of no failure."""
-    output = ending.output
-    if not 0 <= ending.status <= 128:  # a signal, or a shell's or srun's word of one
-        output += f"\nThe job ended with exit status {ending.status}\n".encode()
-    # An empty paste keeps the host's Python out of it, though a container's paths may be the same.
-    pastes = () if interpreter else tuple(each for each in request.pastes if each != STDIN) or (os.devnull,)
-    files = tuple(each for each in request.job_files if each != STDIN)
-    request = replace(request, python=interpreter, pastes=pastes, job_files=files, probes=())
-    # The check has said what could not be read. That must not cost the explanation.
+def explain_after(request: Request, interpreter: str | None, job_exit: JobExit) -> Report:
+    """Explains a failed job from its output. Raises EnvdoctorError if the output shows no failure.
+
+    `interpreter` is the one that was checked.
+    """
+    output = job_exit.output
+    if not 0 <= job_exit.status <= 128:  # a signal, or a shell's or srun's status for one
+        output += f"\nThe job ended with exit status {job_exit.status}\n".encode()
+    log = InMemoryFile("the job's output", output)
+    # An empty paste keeps the host's Python from being inspected, even if a container has the same paths.
+    pastes = () if interpreter else (_without_stdin(request.pastes) or (os.devnull,))
+    request = replace(
+        request, python=interpreter, pastes=pastes, job_files=_without_stdin(request.job_files), probes=()
+    )
+    # An unreadable job or rule folder has been reported by the check, and must not cost the explanation.
     with suppress(EnvdoctorError):
         request = request.in_project(with_job=False)
-        return _explained(output, request)
+        return _explain(log, request)
     request = replace(request, command=(), job_files=(), settings=())
     with suppress(EnvdoctorError):
-        return _explained(output, request)
-    return _explained(output, replace(request, rule_folders=()))
+        return _explain(log, request)
+    return _explain(log, replace(request, rule_folders=()))
 
 
-def _explained(output: bytes, request: Request) -> Report:
-    sys.stdin = io.TextIOWrapper(io.BytesIO(output))
-    report = run_explain(STDIN, request)
+def _explain(log: InMemoryFile, request: Request) -> Report:
+    return run_explain(log, request)  # type: ignore[arg-type]
 
-    def renamed(evidence: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(line.replace(f"in {display_name(STDIN)}", "in the job's output", 1) for line in evidence)
 
-    return replace(report, findings=tuple(replace(each, evidence=renamed(each.evidence)) for each in report.findings))
+def _without_stdin(paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Drops standard input, which the check has already read."""
+    return tuple(path for path in paths if path != STDIN)

@@ -15,31 +15,34 @@ from envdoctor.jobs.shell.evaluate import ASSIGNMENT
 _PR_SET_PDEATHSIG = 1
 
 
-class Ending(NamedTuple):
+class JobExit(NamedTuple):
+    """How a job ended."""
+
     status: int  # negative for a signal
-    output: bytes = b""  # the start and the end of it
-    interrupted: bool = False  # somebody told it to end
-    output_lost: str | None = None  # why
+    output: bytes = b""  # only its start and its end
+    interrupted: bool = False  # a user or a scheduler stopped it, or its reader left
+    write_error: str | None = None  # why some of its output was lost
 
 
 def program_and_arguments(words: Sequence[str]) -> list[str]:
-    """As a shell would take them. A single word with spaces in it is a whole command line."""
+    """Returns the command that a shell would run for these words. A single word with spaces is a whole command line."""
     if len(words) == 1 and " " in words[0] and not shutil.which(words[0]):
         return ["/bin/sh", "-c", words[0]]
     return ["env", *words] if ASSIGNMENT.fullmatch(words[0]) else list(words)
 
 
-def run_job(command: list[str]) -> Ending:
-    """Raises OSError if it cannot be started."""
+def run_job(command: list[str]) -> JobExit:
+    """Runs the job to its end, and passes on its output and signals. Raises OSError if it cannot be started."""
     if sys.platform == "win32":
-        return Ending(subprocess.call(command))
-    from envdoctor.run.forwarding import ENDING, Forwarder
+        return JobExit(subprocess.call(command))
+    from envdoctor.run.forwarding import STOP_REQUESTS, SignalForwarder
     from envdoctor.run.relay import Relay
 
     try:
-        # One relay for both keeps their order where they go to one place.
-        relays = [Relay(each) for each in ((1,) if os.path.sameopenfile(1, 2) else (1, 2))]
-    except Exception:  # no terminal or descriptor is to be had: the job goes without us
+        # If both streams go to one place, one relay keeps their order.
+        descriptors = [1] if os.path.sameopenfile(1, 2) else [1, 2]
+        relays = [Relay(descriptor) for descriptor in descriptors]
+    except Exception:  # no terminal or descriptor is available, so the job replaces this process
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
         os.execvp(command[0], command)
@@ -48,23 +51,24 @@ def run_job(command: list[str]) -> Ending:
         for relay in relays:
             relay.resize()
 
-    forwarder = Forwarder()
+    forwarder = SignalForwarder()
     with forwarder.listening():
-        job = _start(command, relays[0].inlet, relays[-1].inlet)
+        job = _start(command, relays[0].write_end, relays[-1].write_end)
         for relay in relays:
             relay.start()
-        status = forwarder.until_it_ends(job, resize)
+        status = forwarder.forward_until_exit(job, resize)
     for relay in relays:
         relay.finish()
-    interrupted = not {*ENDING, -status}.isdisjoint(forwarder.received) or status == -signal.SIGPIPE
+    asked_to_stop = any(number in STOP_REQUESTS or number == -status for number in forwarder.received)
+    interrupted = asked_to_stop or status == -signal.SIGPIPE
     output = b"\n".join(bytes(relay.transcript) for relay in relays)
-    return Ending(status, output, interrupted, relays[0].loss or relays[-1].loss)
+    return JobExit(status, output, interrupted, relays[0].write_error or relays[-1].write_error)
 
 
 def _start(command: list[str], stdout: int, stderr: int) -> "subprocess.Popen[bytes]":
     def start(words: list[str]) -> "subprocess.Popen[bytes]":
         # MPI's launchers hand their tasks open descriptors.
-        return subprocess.Popen(words, stdout=stdout, stderr=stderr, close_fds=False, preexec_fn=_dying_with_us())
+        return subprocess.Popen(words, stdout=stdout, stderr=stderr, close_fds=False, preexec_fn=_parent_death_hook())
 
     try:
         return start(command)
@@ -74,8 +78,8 @@ def _start(command: list[str], stdout: int, stderr: int) -> "subprocess.Popen[by
         return start(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])  # a script with no #! line
 
 
-def _dying_with_us() -> Callable[[], object] | None:
-    """SIGKILL cannot be passed on, so the kernel is asked to."""
+def _parent_death_hook() -> Callable[[], object] | None:
+    """Returns a preexec_fn that has Linux kill the job when envdoctor dies, since SIGKILL cannot be forwarded."""
     with suppress(ImportError, OSError, AttributeError):
         import ctypes
 
@@ -84,12 +88,12 @@ def _dying_with_us() -> Callable[[], object] | None:
     return None
 
 
-def end_like(status: int) -> NoReturn:
-    """With the job's exit status, or by the signal that ended it."""
+def exit_like_job(status: int) -> NoReturn:
+    """Exits with the job's status, or by the signal that killed the job."""
     if status < 0 and sys.platform != "win32":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would overwrite the job's
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # envdoctor's core dump would overwrite the job's
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)

@@ -1,1 +1,1 @@
-"""Processes, signals, threads, caches and files."""
+"""The one home for processes, signals, threads, caches and files."""

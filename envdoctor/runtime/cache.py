@@ -1,4 +1,7 @@
-"""Answers kept on disk between runs. A cache that is absent, corrupt, full or read-only only costs time."""
+"""An on-disk cache whose entries are valid until the files that they were computed from change.
+
+A cache that is absent, corrupt, full or read-only only costs time.
+"""
 
 import hashlib
 import os
@@ -13,24 +16,25 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import platformdirs
 
-from envdoctor.runtime.cleanup import Temporary
-from envdoctor.runtime.lock import one_first
+from envdoctor.runtime.cleanup import ManagedResource
+from envdoctor.runtime.lock import single_flight
 from envdoctor.runtime.snapshot import Snapshot, file_identity
 
-Answer = TypeVar("Answer")
+Value = TypeVar("Value")
 
 
 @cache
-def own_code() -> str:
-    """Another envdoctor may give another answer."""
+def code_digest() -> str:
+    """Returns a digest that changes with envdoctor's own source files, since other code may compute other values."""
     files: list[str] = []
-    for folder, inner, names in os.walk(Path(__file__).parent.parent):
-        inner[:] = [name for name in inner if name != "__pycache__"]
+    for folder, subfolders, names in os.walk(Path(__file__).parent.parent):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
         files += [f"{folder}/{name}" for name in names if name.endswith(".py")]
     return digest(ascii([(file, file_identity(file)) for file in sorted(files)]))
 
 
 def digest(key: object) -> str:
+    """Returns a short hash of the key, fit for a file name."""
     try:
         text = msgspec.json.encode(key, enc_hook=str, order="sorted")
     except UnicodeError:  # a path need not be UTF-8
@@ -39,19 +43,24 @@ def digest(key: object) -> str:
 
 
 class _Entry(msgspec.Struct):
-    code: str
+    """What one cache file holds."""
+
+    code: str  # the digest of the envdoctor that wrote it
     files: Snapshot
     answer: msgspec.Raw
 
 
 class Cache(NamedTuple):
-    folder: Path | None  # None keeps nothing
-    patience: float = 150.0  # seconds to wait for an answer that another task is working out
+    """A folder of cached values, which many tasks may share."""
+
+    folder: Path | None  # None caches nothing
+    patience: float = 150.0  # seconds to wait for a value that another task is computing
 
     @classmethod
     def of_user(cls, enabled: bool) -> "Cache":
+        """Returns the cache in the user's home, or one that caches nothing if it is disabled or there is no home."""
         with suppress(RuntimeError):
-            # For a user without a home, some releases raise and others answer with a path below the working directory.
+            # Without a home, some releases of platformdirs raise and others give a path below the working directory.
             if enabled and (folder := platformdirs.user_cache_path("envdoctor")).is_absolute():
                 return cls(folder)
         return cls(None)
@@ -60,67 +69,69 @@ class Cache(NamedTuple):
         self,
         topic: str,
         key: object,
-        kind: type[Answer],
-        compute: Callable[[], tuple[Answer, Iterable[str | Path] | None]],
-    ) -> Answer:
-        """The answer for a key, for as long as the files that `compute` says it read stay as they are.
+        kind: type[Value],
+        compute: Callable[[], tuple[Value, Iterable[str | Path] | None]],
+    ) -> Value:
+        """Returns the cached value for a key, or else computes and caches it.
 
-        With None in place of the files, the answer is not kept.
+        `compute` returns the value and the files that it read. With None for the files, the value is not cached.
         """
-        if kept := self.recall(topic, key, kind):
-            return kept[0]
+        if hit := self.recall(topic, key, kind):
+            return hit[0]
         if self.folder is None:
             return compute()[0]
-        # The tasks of a job start together, and would all work out the same answer.
-        with one_first(_file(self.folder, topic, key).with_suffix(".lock"), time.monotonic() + self.patience):
-            if kept := self.recall(topic, key, kind):
-                return kept[0]
-            answer, read = compute()
-            if read is not None:
-                self.keep(topic, key, answer, read)
-        return answer
+        # The tasks of a job start together, and would all compute the same value.
+        lock = _entry_path(self.folder, topic, key).with_suffix(".lock")
+        with single_flight(lock, time.monotonic() + self.patience):
+            if hit := self.recall(topic, key, kind):
+                return hit[0]
+            value, files = compute()
+            if files is not None:
+                self.keep(topic, key, value, files)
+        return value
 
-    def recall(self, topic: str, key: object, kind: type[Answer]) -> tuple[Answer, list[str]] | None:
-        """A kept answer and the files that it rests on, unless one of them has changed."""
+    def recall(self, topic: str, key: object, kind: type[Value]) -> tuple[Value, list[str]] | None:
+        """Returns a cached value and the files that it was computed from, unless one of them has changed."""
         if self.folder is None:
             return None
-        path = _file(self.folder, topic, key)
-        entry = read_whole(path, _Entry)
-        if entry and entry.code == own_code() and (files := entry.files.renewed()):
+        path = _entry_path(self.folder, topic, key)
+        entry = read_verified(path, _Entry)
+        if entry and entry.code == code_digest() and (files := entry.files.renewed()):
             if files is not entry.files:
-                write_whole(path, _Entry(entry.code, files, entry.answer))
+                write_atomically(path, _Entry(entry.code, files, entry.answer))
             with suppress(msgspec.DecodeError):
                 return msgspec.msgpack.decode(entry.answer, type=kind), list(files.stamps)
         return None
 
-    def keep(self, topic: str, key: object, answer: object, read: Iterable[str | Path]) -> None:
+    def keep(self, topic: str, key: object, value: object, files: Iterable[str | Path]) -> None:
+        """Caches a value until one of the files changes."""
         with suppress(UnicodeError):
             if self.folder:
-                entry = _Entry(own_code(), Snapshot.of(read), msgspec.Raw(msgspec.msgpack.encode(answer)))
-                write_whole(_file(self.folder, topic, key), entry)
+                entry = _Entry(code_digest(), Snapshot.of(files), msgspec.Raw(msgspec.msgpack.encode(value)))
+                write_atomically(_entry_path(self.folder, topic, key), entry)
 
 
 NO_CACHE = Cache(None)
 
 
-def _file(folder: Path, topic: str, key: object) -> Path:
+def _entry_path(folder: Path, topic: str, key: object) -> Path:
     return folder / topic / digest([__file__, key])
 
 
-def write_whole(path: Path, value: object) -> None:
-    """All or nothing, since many tasks may share one home folder."""
-    draft = path.with_suffix(f".{os.urandom(8).hex()}")
+def write_atomically(path: Path, value: object) -> None:
+    """Writes a value with its checksum, completely or not at all, since many tasks may share one home folder."""
+    temporary = path.with_suffix(f".{os.urandom(8).hex()}")
     with suppress(OSError, UnicodeError):
         content = msgspec.msgpack.encode(value)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with Temporary(draft.touch, lambda _: _unlink(draft)):
-            with draft.open("r+b") as file:  # which would not make it anew, were it swept away
+        with ManagedResource(temporary.touch, lambda _: _unlink(temporary)):
+            with temporary.open("r+b") as file:  # this mode does not create it again after a cleanup
                 file.write(_checksum(content) + content)
-            draft.replace(path)
+            temporary.replace(path)
 
 
-def read_whole(path: Path, kind: type[Answer]) -> Answer | None:
-    """None unless it is as it was written. One flipped bit could otherwise pass for another version or bound."""
+def read_verified(path: Path, kind: type[Value]) -> Value | None:
+    """Reads what `write_atomically` wrote, or None if it is damaged: a flipped bit could pass for another version."""
     with suppress(OSError, msgspec.DecodeError):
         data = path.read_bytes()
         if data[:4] == _checksum(data[4:]):
@@ -135,3 +146,8 @@ def _checksum(content: bytes) -> bytes:
 def _unlink(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
+
+
+own_code = code_digest  # forward
+write_whole = write_atomically  # forward
+read_whole = read_verified  # forward

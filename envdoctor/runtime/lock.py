@@ -1,4 +1,4 @@
-"""Lets one of many tasks do a piece of work while the others wait for its result."""
+"""A single-flight file lock: one of many tasks does a piece of work while the others wait for its result."""
 
 import os
 import sys
@@ -7,45 +7,54 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0  # seconds: those that wait must not starve the one that works
+# The pause between attempts grows, so that the tasks that wait do not starve the one that works.
+_SHORTEST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 2.0
 
 
 @contextmanager
-def one_first(lock: Path, deadline: float, on_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """One task enters, and once it has left all the others do. If it is killed, another takes its place.
+def single_flight(lock: Path, deadline: float, on_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Lets one task enter, and all the others together once it has left. If it is killed, another takes its place.
 
-    The kernel holds the lock, or on NFS the server, so none is ever stale. At the monotonic deadline, and on a file
-    system without locks, a task just enters.
+    The kernel holds the lock, or on NFS the server, so it is never stale. At the monotonic deadline, and on a file
+    system without locks, a task enters without it.
     """
     with ExitStack() as stack:
-        first = False
+        is_first = False
         with suppress(OSError):
             lock.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(lock.open("ab"))  # NFS locks only what is open for writing
-            if _acquired(file.fileno(), deadline, on_waiting):
-                first = os.path.samestat(os.fstat(file.fileno()), lock.stat())  # whoever did the work removed it
-        if not first:
+            if _acquire(file.fileno(), deadline, on_waiting):
+                # The task that did the work has removed the file.
+                is_first = os.path.samestat(os.fstat(file.fileno()), lock.stat())
+        if not is_first:
             with suppress(OSError):
                 stack.close()
         yield
-        if first:
+        if is_first:
             with suppress(OSError):
                 lock.unlink()
 
 
-def _acquired(descriptor: int, deadline: float, on_waiting: Callable[[], None]) -> bool:
+def _acquire(descriptor: int, deadline: float, on_waiting: Callable[[], None]) -> bool:
+    """Tries to lock the file until the deadline, and returns whether it did. Calls `on_waiting` at most once."""
     if sys.platform == "win32":
         return False
     import fcntl
 
-    told, started = False, time.monotonic()
+    started = time.monotonic()
+    waiting = False
     while time.monotonic() < deadline:
         with suppress(BlockingIOError, PermissionError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
-        if not told:
+        if not waiting:
             on_waiting()
-        told = True
+            waiting = True
         now = time.monotonic()
-        time.sleep(max(min((now - started) / 10, _LONGEST_PAUSE, deadline - now), _SHORTEST_PAUSE))
+        pause = min((now - started) / 10, _LONGEST_PAUSE_SECONDS, deadline - now)
+        time.sleep(max(pause, _SHORTEST_PAUSE_SECONDS))
     return False
+
+
+one_first = single_flight  # forward

@@ -1,4 +1,4 @@
-"""Where the files that ship with envdoctor are."""
+"""Finds the rules, probes and tables that ship with envdoctor."""
 
 from importlib import import_module
 from pathlib import Path
@@ -10,9 +10,10 @@ Table = TypeVar("Table")
 
 
 def shipped_folder(name: Literal["rules", "probes"]) -> Path:
-    """These lie beside the package in a checkout and inside it in a wheel; the import system knows which."""
+    """Returns a shipped folder, which is beside the package in a checkout and inside it in a wheel."""
     return Path(import_module(f"envdoctor.{name}").__path__[0])
 
 
 def shipped_table(name: str, shape: type[Table]) -> Table:
+    """Loads rules/data/NAME.toml as the given type."""
     return msgspec.toml.decode((shipped_folder("rules") / "data" / f"{name}.toml").read_bytes(), type=shape)

@@ -1,4 +1,4 @@
-"""Tells whether files have changed since an answer was worked out from them.
+"""Tells whether files have changed since a cached value was computed from them.
 
 Installers and container builds may give every file one modification time, so the change time counts too. But uv and
 conda install by hard link, and a file's change time also moves whenever another environment gains or loses a link to
@@ -30,10 +30,11 @@ class Snapshot(Struct, frozen=True):
 
     @classmethod
     def of(cls, paths: Iterable[str | Path], node_local: tuple[str, ...] = ()) -> "Snapshot":
+        """Records the present state of these paths."""
         stamps, checksums, inodes = {}, {}, {}
         for path in map(str, paths):
-            status = _status(path)
-            stamps[path] = _stamp(status, path.startswith(node_local))
+            status = _stat(path)
+            stamps[path] = _stamp(status, node_local=path.startswith(node_local))
             if status and _is_hard_linked(status) and not path.startswith(node_local):
                 if status.st_size > _LARGEST_READ_BYTES:
                     inodes[path] = status.st_ino
@@ -42,11 +43,14 @@ class Snapshot(Struct, frozen=True):
         return cls(stamps, checksums, inodes, node_local)
 
     def renewed(self) -> "Snapshot | None":
-        """None if a file has changed. Else this snapshot itself, or one with new change times that is worth keeping."""
+        """Compares the snapshot with the files as they are now, and returns None if one has changed.
+
+        Otherwise it returns this snapshot, or a copy with new change times, which the caller should store.
+        """
         relinked: dict[str, Stamp] = {}
         for path, before in self.stamps.items():
-            status = _status(path)
-            now = _stamp(status, path.startswith(self.node_local))
+            status = _stat(path)
+            now = _stamp(status, node_local=path.startswith(self.node_local))
             if now == before:
                 continue
             if status is None or now[:3] != before[:3]:
@@ -68,25 +72,25 @@ class Snapshot(Struct, frozen=True):
 
 
 def file_identity(path: str) -> Stamp:
-    """A stamp for use in a cache key. For a hard-linked file, the inode stands in for the change time."""
-    status = _status(path)
+    """Returns a stamp for use in a cache key. For a hard-linked file, the inode stands in for the change time."""
+    status = _stat(path)
     stamp = _stamp(status, node_local=False)
     return (*stamp[:3], status.st_ino) if status and _is_hard_linked(status) else stamp
 
 
 def change_time_ns(path: str | Path) -> int:
-    """Zero for a file that is not there."""
-    return _stamp(_status(os.fspath(path)), node_local=False)[3]
+    """Returns the file's change time, or zero if it does not exist."""
+    return _stamp(_stat(os.fspath(path)), node_local=False)[3]
 
 
-def _status(path: str) -> os.stat_result | None:
+def _stat(path: str) -> os.stat_result | None:
     try:
         return os.stat(path)  # noqa: PTH116 - thousands of calls, and Path is slow
     except (OSError, ValueError):
         return None
 
 
-def _stamp(status: os.stat_result | None, node_local: bool) -> Stamp:
+def _stamp(status: os.stat_result | None, *, node_local: bool) -> Stamp:
     if status is None:
         return _ABSENT
     return status.st_size, status.st_mode, status.st_mtime_ns, 0 if node_local else status.st_ctime_ns

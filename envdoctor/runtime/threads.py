@@ -1,22 +1,36 @@
-"""A limit on a call that the kernel may never finish."""
+"""Calls in daemon threads. An executor would not do: its threads hold up the exit until their calls return."""
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
-def within(seconds: float | None, ask: Callable[[], Answer]) -> Answer | None:
-    """The answer, or None if it is late or an OSError. A late call is left behind in its thread."""
-    answers: list[Answer] = []
+def call_in_thread(function: Callable[[], Result]) -> Future[Result]:
+    """Starts the function in a daemon thread, and returns the future of its result."""
+    future: Future[Result] = Future()
 
-    def keep_answer() -> None:
-        with suppress(OSError):
-            answers.append(ask())
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
 
-    thread = threading.Thread(target=keep_answer, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    return answers[0] if answers else None
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def call_with_timeout(seconds: float | None, function: Callable[[], Result]) -> Result | None:
+    """Returns the function's result, or None if it times out or raises OSError.
+
+    This is for system calls that may never return, such as those on a dead NFS mount. A late call is abandoned.
+    """
+    future = call_in_thread(function)
+    if not wait([future], seconds).done or isinstance(future.exception(), OSError):
+        return None
+    return future.result()
+
+
+within = call_with_timeout  # forward

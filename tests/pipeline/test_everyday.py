@@ -1,4 +1,4 @@
-"""Project settings, notebooks, the command line's two readers, and a check that crashes."""
+"""Project settings, notebooks, and a check that crashes."""
 
 import importlib
 import json
@@ -8,14 +8,8 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import envdoctor
-from envdoctor.cli.check import check
-from envdoctor.cli.quick import quickly_parsed
-from envdoctor.cli.typer_app import typer_app
 from envdoctor.memory import checks as memory
 from tests.support.cli import problems, refusal, report, run
 
@@ -83,36 +77,6 @@ def test_a_crashed_check_is_reported_and_the_others_stand(tmp_path, monkeypatch)
     (tmp_path / "paste").write_text(BROKEN)
     assert {"name-missing", "check-crashed"} <= {each.id for each in envdoctor.check(from_=tmp_path / "paste").findings}
     assert envdoctor.check(from_=tmp_path / "paste", ignore="name-missing").verdict == "incomplete"
-
-
-WORDS = [
-    "--python",
-    "--from",
-    "-",
-    "a",
-    "--set=a=b",
-    "--no-probes",
-    "--no-probes=1",
-    "--timeout",
-    "3",
-    "--format",
-    "JSON",
-    "-x",
-    "",
-]
-
-
-@given(st.lists(st.sampled_from(WORDS), max_size=4))
-def test_the_quick_reader_of_the_command_line_agrees_with_typer(words):
-    if (quick := quickly_parsed(check, words)) is not None:
-        seen = []
-
-        def spy(launch, **given):
-            seen.append(given)
-
-        spy.__name__, spy.__signature__ = "check", check.__signature__
-        CliRunner().invoke(typer_app([spy], ()), ["check", *words])
-        assert seen == [quick]
 
 
 def test_shell_completion():

@@ -16,14 +16,14 @@ T4, LOST, HUNG = "Tesla T4,7,5,15360", "GPU,0,0,0,15", "GPU,0,0,0,-1"
 PROLOG = {"SLURM_SCRIPT_CONTEXT": "prolog_slurmd", "SLURM_JOB_ID": "7", "SLURMD_NODENAME": "node07"}
 TASK = PROLOG | {"SLURM_SCRIPT_CONTEXT": "prolog_task", "SLURM_LOCALID": "0", "SLURM_STEP_ID": "0"}
 PBS = {"PBS_JOBDIR": "/home/someone"}
-PATIENT = ("--timeout", "120")  # a busy test machine must not meet a deadline by accident
+LONG_TIMEOUT = ("--timeout", "120")  # a busy test machine must not meet a deadline by accident
 LOST_LINE = "A GPU is lost: it has fallen off the bus: NVML error 15 for GPU 1: the GPU is lost [gpu-lost]\n"
 
 
 def bare(variables):
-    """No PATH and no HOME: only what the stand-in driver needs."""
-    kept = {name: value for name, value in os.environ.items() if name.startswith(("NVML_", "LD_", "XDG_CACHE"))}
-    return kept | {name: str(value) for name, value in variables.items()}
+    """Returns an environment with no PATH and no HOME: only what the stand-in driver needs."""
+    inherited = {name: value for name, value in os.environ.items() if name.startswith(("NVML_", "LD_", "XDG_CACHE"))}
+    return inherited | {name: str(value) for name, value in variables.items()}
 
 
 def start(variables, *options, command=(*COMMAND, "prologue")):
@@ -34,13 +34,13 @@ def start(variables, *options, command=(*COMMAND, "prologue")):
 
 
 def finish(process):
-    """It returns only once nothing holds the output."""
+    """Returns the status and the output, once no process holds the output open."""
     stdout, stderr = process.communicate(timeout=100)
     return process.returncode, stdout, stderr
 
 
 def prologue(variables, *options, **how):
-    return finish(start(variables, *PATIENT, *options, **how))
+    return finish(start(variables, *LONG_TIMEOUT, *options, **how))
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def broken(venv):
 def test_the_hook_is_recognised(monkeypatch, variables, name, drain, expected):
     for variable, value in variables.items():
         monkeypatch.setenv(variable, value.format(pid=os.getpid()))
-    assert hooks.choose_hook(name, drain).name == expected
+    assert hooks.choose_hook(name, drain=drain).name == expected
 
 
 def test_a_healthy_node_is_silent(machine):
@@ -90,17 +90,18 @@ def test_a_fault_is_only_reported_unless_it_may_drain(machine):
 
 def test_a_warning_drains_only_on_request(machine):
     machine(T4, health="0:clocks=0x40")
-    status, said, _ = prologue(PROLOG, "--drain", "--format", "json")
-    assert (status, json.loads(said)["verdict"]) == (0, "warnings")
+    status, stdout, _ = prologue(PROLOG, "--drain", "--format", "json")
+    assert (status, json.loads(stdout)["verdict"]) == (0, "warnings")
     assert prologue(PROLOG, "--drain", "--fail-on", "warning")[0] == 1
 
 
 def test_pbs_requeues_and_never_aborts(machine, tmp_path):
     machine(T4, LOST)
     assert prologue({}, "--scheduler", "pbs", "--drain", "12.server", "someone", "staff")[0] == 2
-    text = script("PBS", *PATIENT).replace("/opt/pbs/bin/pbsnodes", "echo")
-    status, said, _ = finish(start(PBS, command=["/bin/sh", "-c", text]))
-    assert (status, f"-o -C envdoctor: node fault: {LOST_LINE.strip()} " in said) == (2, True)
+    text = script("PBS", *LONG_TIMEOUT).replace("/opt/pbs/bin/pbsnodes", "echo")
+    status, stdout, _ = finish(start(PBS, command=["/bin/sh", "-c", text]))
+    assert status == 2
+    assert f"-o -C envdoctor: node fault: {LOST_LINE.strip()} " in stdout
 
 
 def test_root_touches_nothing_of_a_users(machine, tmp_path):
@@ -114,10 +115,10 @@ def test_root_touches_nothing_of_a_users(machine, tmp_path):
     variables = dict.fromkeys(["HOME", "VIRTUAL_ENV", "XDG_CACHE_HOME", "HF_HOME", "SLURM_JOB_WORK_DIR"], home)
     variables |= {"PATH": home / "bin", "PYTHONPATH": fault_in_envdoctor(tmp_path, audit)}
     given = ["--python", home, "--rules", home, "--job", home / "bin" / "python", "--all-nodes"]
-    status, said, noted = prologue(PROLOG | variables, "--drain", *given)
-    assert (status, said) == (0, "")
+    status, stdout, stderr = prologue(PROLOG | variables, "--drain", *given)
+    assert (status, stdout) == (0, "")
     assert (
-        noted == "envdoctor: ignored in slurm-prolog: --all-nodes, the options about an interpreter, a job or rules\n"
+        stderr == "envdoctor: ignored in slurm-prolog: --all-nodes, the options about an interpreter, a job or rules\n"
     )
     assert list(home.iterdir()) == [home / "bin"]
 
@@ -127,29 +128,33 @@ def test_root_touches_nothing_of_a_users(machine, tmp_path):
     [(PROLOG, ["--drian"]), (PBS, ["--timeout", "soon"]), (PBS, ["--timeout", "-1"]), (PROLOG, ["--"])],
 )
 def test_a_usage_error_stops_nothing(variables, options):
-    status, _, said = prologue(variables, "--drain", *options)
-    assert (status, "not checked" in said, "Traceback" in said) == (0, True, False)
+    status, _, stderr = prologue(variables, "--drain", *options)
+    assert status == 0
+    assert "not checked" in stderr
+    assert "fault in envdoctor" not in stderr
 
 
 @pytest.mark.parametrize("code", ["raise RuntimeError", "os._exit(1)", "sys.exit(1)", "ctypes.string_at(0)"])
 def test_a_crash_stops_nothing(tmp_path, code):
     variables = PROLOG | {"PYTHONPATH": fault_in_envdoctor(tmp_path, code)}
-    status, _, said = prologue(variables, "--drain", "--fail-on", "incomplete")
-    assert (status, said.endswith("; the job goes on.\n")) == (0, True)
+    status, _, stderr = prologue(variables, "--drain", "--fail-on", "incomplete")
+    assert status == 0
+    assert stderr.endswith("; the job goes on.\n")
 
 
 def test_outside_a_hook_the_statuses_are_checks(broken):
     assert prologue({}, *broken)[0] == 1
-    status, _, said = prologue({}, "--scheduler", "slrum")
-    assert (status, said) == (2, "envdoctor: unknown scheduler 'slrum'. Did you mean 'slurm'?\n")
+    status, _, stderr = prologue({}, "--scheduler", "slrum")
+    assert (status, stderr) == (2, "envdoctor: unknown scheduler 'slrum'. Did you mean 'slurm'?\n")
 
 
 @pytest.mark.slow
 def test_a_hung_driver_is_reported_and_never_drains(machine, tmp_path):
     machine(T4, HUNG)
     options = ["--drain", "--require-gpu", "--fail-on", "warning", "--timeout", "4"]
-    status, said, noted = prologue(PROLOG | {"MARKER": tmp_path}, *options)
-    assert (status, "[nvml-hung]" in said or "no answer within 4 s" in noted) == (0, True)
+    status, stdout, stderr = prologue(PROLOG | {"MARKER": tmp_path}, *options)
+    assert status == 0
+    assert "[nvml-hung]" in stdout or "no answer within 4 s" in stderr
     wait_until(lambda: not processes_with(f"MARKER={tmp_path}"), 10)
 
 
@@ -169,7 +174,7 @@ def test_the_deadline_holds_when_a_file_never_answers(tmp_path, venv):
 @pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGUSR1)])
 def test_a_signal_drains_nothing_and_leaves_nothing(machine, tmp_path, send, number):
     machine(init=-1)
-    process = start(PROLOG | {"MARKER": tmp_path}, "--drain", *PATIENT)
+    process = start(PROLOG | {"MARKER": tmp_path}, "--drain", *LONG_TIMEOUT)
     wait_until(lambda: len(processes_with(f"MARKER={tmp_path}")) >= 3)  # the guard, the check and the NVML child
     send(process.pid, number)
     assert finish(process) == (0, "", f"envdoctor: not checked: interrupted by {number.name}; the job goes on.\n")
@@ -183,19 +188,21 @@ def test_closed_streams_change_no_status(machine):
 
 
 def test_a_task_is_stopped_with_the_reason(broken):
-    status, said, noted = prologue(TASK, *broken)
-    first, *rest = said.splitlines()
-    assert (status, noted) == (1, "")
+    status, stdout, stderr = prologue(TASK, *broken)
+    first, *rest = stdout.splitlines()
+    assert (status, stderr) == (1, "")
     assert first.startswith("print envdoctor: node07: the job is stopped: The job needs bitsandbytes")
     assert "print Fix: Install bitsandbytes" in rest
     assert prologue(TASK | {"SLURM_LOCALID": "1"}, *broken) == (1, f"{first}\n", "")
 
 
 def test_slurm_is_given_nothing_to_obey():
-    status, said, noted = prologue(TASK, "--python", "x\nexport LD_PRELOAD=y", "--unknown\n\nunset PATH")
-    assert (status, noted) == (0, "")
-    assert said
-    assert all(line.startswith("print ") and line[6:].strip() for line in said.splitlines())
+    status, stdout, stderr = prologue(TASK, "--python", "x\nexport LD_PRELOAD=y", "--unknown\n\nunset PATH")
+    assert (status, stderr) == (0, "")
+    assert stdout
+    for line in stdout.splitlines():
+        assert line.startswith("print ")
+        assert line.removeprefix("print ").strip()
 
 
 def test_a_task_that_passes_or_trains_nothing_is_silent(venv):
@@ -214,17 +221,18 @@ def test_a_task_without_torch_is_left_alone(venv, tmp_path):
 def test_an_init_container_leaves_its_reason(broken, tmp_path):
     log = tmp_path / "termination-log"
     variables = {"ENVDOCTOR_TERMINATION_LOG": log}
-    assert (prologue(variables, "--scheduler", "kubernetes", *broken)[0], log.exists()) == (1, False)
+    assert prologue(variables, "--scheduler", "kubernetes", *broken)[0] == 1
+    assert not log.exists()
     log.touch()
-    status, said, _ = prologue(variables | {"KUBERNETES_SERVICE_HOST": "cluster"}, *broken)
-    assert (status, log.read_text()) == (1, said)
-    assert "needs bitsandbytes" in said.splitlines()[0]
+    status, stdout, _ = prologue(variables | {"KUBERNETES_SERVICE_HOST": "cluster"}, *broken)
+    assert (status, log.read_text()) == (1, stdout)
+    assert "needs bitsandbytes" in stdout.splitlines()[0]
 
 
 def test_the_termination_message_is_cut_between_characters(tmp_path, monkeypatch):
     (tmp_path / "log").touch()
     monkeypatch.setenv("ENVDOCTOR_TERMINATION_LOG", str(tmp_path / "log"))
-    hooks.leave_termination_message("€" * 2000)
+    hooks.write_termination_message("€" * 2000)
     assert (tmp_path / "log").read_text(encoding="utf-8") == "€" * (4096 // 3)
 
 
@@ -233,5 +241,6 @@ def test_the_manuals_init_container_requires_its_gpu(venv, machine, tmp_path):
     (container,) = yaml.safe_load(example("Kubernetes init container"))["spec"]["template"]["spec"]["initContainers"]
     python = venv.add_torch("2.6.0+cu124", cuda="12.4").python
     variables = {"ENVDOCTOR_TERMINATION_LOG": tmp_path / "log"}
-    status, said, _ = prologue(variables, "--python", python, "--no-probes", *container["command"][2:])
-    assert (status, "[gpu-required]" in said) == (1, True)
+    status, stdout, _ = prologue(variables, "--python", python, "--no-probes", *container["command"][2:])
+    assert status == 1
+    assert "[gpu-required]" in stdout

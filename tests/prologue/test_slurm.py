@@ -44,7 +44,8 @@ def test_a_healthy_job_runs(slurm, prolog):
     python = stack(*pins(*JULY_2024.split()))
     slurm.hook("TaskProlog", script("Slurm TaskProlog", "--python", python, *only("backward")))
     done = slurm.batch(f'echo "head=$(srun --nodes=1 --ntasks=1 echo node)"; {JOB}', *BOTH)
-    assert (done.returncode, trained(done), slurm.drained(), log.read_text()) == (0, list(NODES), {}, "")
+    assert (done.returncode, trained(done), slurm.drained()) == (0, list(NODES), {})
+    assert log.read_text() == ""
     first, second, *_ = done.stdout.splitlines()
     assert first.startswith("envdoctor: node1: ready: ")
     assert "passed on the CPU" in first

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from envdoctor import EnvdoctorError, check
 from envdoctor.run.relay import Transcript
 from tests.support.cli import COMMAND, processes_with, run, wait_until
 
-HEARS = """\
+PRINTS_SIGNALS = """\
 import os, signal, sys
 numbers = set(map(int, sys.argv[1:]))
 signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
@@ -76,7 +75,9 @@ def test_input_output_arguments_and_descriptors_are_the_jobs_own(start):
     job = f'cat; printf "%s|" "$@" >&2; echo open > /dev/fd/{theirs}'
     process = start("sh", "-c", job, "sh", "a b", "--", "", "--help", stdin=subprocess.PIPE, pass_fds=[theirs])
     stdout, stderr = process.communicate(data)
-    assert (process.returncode, stdout == data, os.read(ours, 9)) == (0, True, b"open\n")
+    assert process.returncode == 0
+    assert stdout == data
+    assert os.read(ours, 9) == b"open\n"
     assert stderr.split(b"\n")[1:] == [b"a b|--||--help|"]
 
 
@@ -103,9 +104,11 @@ def test_a_terminal_stays_a_terminal(start):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_the_job_gets_each_signal_once_and_decides_how_to_end(start, send):
-    names = "USR1", "USR2", "INT", "HUP", "QUIT", "XCPU", "RTMIN", *["CONT", "URG", "WINCH"] * (send is os.kill)
+    names = "USR1", "USR2", "INT", "HUP", "QUIT", "XCPU", "RTMIN"
+    if send is os.kill:
+        names += "CONT", "URG", "WINCH"
     numbers = [getattr(signal, f"SIG{name}") for name in names]
-    process = start(sys.executable, "-c", HEARS, *map(str, map(int, [*numbers, signal.SIGTERM])))
+    process = start(sys.executable, "-c", PRINTS_SIGNALS, *map(str, map(int, [*numbers, signal.SIGTERM])))
     assert process.stdout.readline() == b"up\n"
     for number in numbers:
         wait_until(lambda: len(children(process)) == 2)  # the job, and the witness that tells who was signalled
@@ -115,7 +118,8 @@ def test_the_job_gets_each_signal_once_and_decides_how_to_end(start, send):
         wait_until(lambda before=before: send is os.kill or children(process) - before)
     send(process.pid, signal.SIGTERM)
     stdout, stderr = process.communicate()
-    assert (process.returncode, stdout, stderr.count(b"\n")) == (7, b"", 1)
+    assert (process.returncode, stdout) == (7, b"")
+    assert stderr.count(b"\n") == 1
 
 
 def children(process):
@@ -128,7 +132,9 @@ def test_a_job_that_a_signal_ends_ends_envdoctor_alike(start, tmp_path, number):
     process = start("env", f"MARK={tmp_path}", "sh", "-c", "echo up; exec sleep 600")
     process.stdout.readline()
     process.send_signal(number)
-    assert (process.communicate()[1].count(b"\n"), process.returncode) == (1, -number)
+    _, stderr = process.communicate()
+    assert stderr.count(b"\n") == 1
+    assert process.returncode == -number
     wait_until(lambda: not processes_with(f"MARK={tmp_path}"), 10)
 
 
@@ -184,7 +190,7 @@ def test_a_failure_is_explained_though_much_output_follows(healthy):
 
 
 @pytest.mark.parametrize(
-    ("job", "status", "said"),
+    ("job", "status", "message"),
     [
         (["sh", "-c", "ulimit -c 0; kill -SEGV $$"], -signal.SIGSEGV, "killed by SIGSEGV"),
         (["CODE=9", "sh", "-c", "exit $CODE"], 9, "its output does not tell why"),
@@ -193,9 +199,11 @@ def test_a_failure_is_explained_though_much_output_follows(healthy):
         (["/etc/passwd"], 126, "Permission denied"),
     ],
 )
-def test_exit_statuses(healthy, job, status, said):
+def test_exit_statuses(healthy, job, status, message):
     done = run(*healthy, "--", *job)
-    assert (done.returncode, said in done.stderr, "Traceback" in done.stderr) == (status, True, False)
+    assert done.returncode == status
+    assert message in done.stderr
+    assert "fault in envdoctor" not in done.stderr
 
 
 def test_an_error_in_the_launch_commands_interpreter_refuses_the_job(venv, tmp_path):
@@ -206,9 +214,8 @@ def test_an_error_in_the_launch_commands_interpreter_refuses_the_job(venv, tmp_p
     assert answer["environment"]["interpreter"].endswith("my env/bin/python")
     assert run("run", "--", venv.python, "-c", "open('started', 'w')", cwd=tmp_path).returncode == 125
     assert not (tmp_path / "started").exists()
-    assert (
-        run("run", "--ignore", answer["findings"][0]["id"], "--", venv.python, "train.py", cwd=tmp_path).returncode == 0
-    )
+    done = run("run", "--ignore", answer["findings"][0]["id"], "--", venv.python, "train.py", cwd=tmp_path)
+    assert done.returncode == 0
     assert (tmp_path / "started").exists()
 
 
@@ -216,18 +223,22 @@ def test_an_error_in_the_launch_commands_interpreter_refuses_the_job(venv, tmp_p
     "fault", ["1 / 0", "ctypes.string_at(0)", pytest.param("time.sleep(600)", marks=pytest.mark.slow)]
 )
 def test_a_fault_in_envdoctor_neither_stops_the_job_nor_changes_its_status(fault):
-    broken = f"pipeline.run_check = pipeline.run_explain = lambda *_: {fault}"
-    code = f"import ctypes, time; from envdoctor import pipeline; from envdoctor.cli.app import main; {broken}; main()"
+    broken = f"flow.run_check = flow.run_explain = lambda *_: {fault}"
+    imports = "import ctypes, time; from envdoctor.pipeline import flow; from envdoctor.cli.app import main"
+    code = f"{imports}; {broken}; main()"
     arguments = "run", "--timeout", "1", "--fail-on", "incomplete", "--", "sh", "-c", "echo ran; exit 3"
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr.count("fault in envdoctor itself")) == (3, "ran\n", 2)
+    assert (done.returncode, done.stdout) == (3, "ran\n")
+    assert done.stderr.count("fault in envdoctor itself") == 2
 
 
 def test_an_unreadable_job_starts_unless_a_whole_check_is_demanded(healthy):
     done = run(*healthy, "--job", "absent.yaml", "--", "echo", "ran")
-    assert (done.returncode, done.stdout, "not checked: cannot read absent.yaml" in done.stderr) == (0, "ran\n", True)
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert "not checked: cannot read absent.yaml" in done.stderr
     done = run(*healthy, "--fail-on", "incomplete", "--job", "absent.yaml", "--", "true")
-    assert (done.returncode, done.stderr.endswith("leave out --fail-on incomplete.\n")) == (125, True)
+    assert done.returncode == 125
+    assert done.stderr.endswith("leave out --fail-on incomplete.\n")
 
 
 def test_a_container_is_judged_by_its_output_and_never_by_the_hosts_python(venv, tmp_path):
@@ -240,19 +251,8 @@ def test_a_container_is_judged_by_its_output_and_never_by_the_hosts_python(venv,
     assert done.returncode == 1
     assert "not checked: apptainer starts the job in a container" in note
     answer = json.loads(explanation)
-    assert (answer["environment"]["interpreter"], "memory" in answer["findings"][0]["id"]) == (None, True)
-
-
-def test_check_refuses_to_judge_a_batch_files_container_by_the_host(tmp_path):
-    (tmp_path / "job.sbatch").write_text("srun --container-image=a.sqsh python train.py --bf16\n")
-    with pytest.raises(EnvdoctorError, match="--container-image starts the job in a container"):
-        check(job=tmp_path / "job.sbatch", no_probes=True)
-
-
-def test_loaded_modules_are_recorded(venv):
-    modules = {"LOADEDMODULES": "gcc/12.2:cuda/12.4"}
-    assert venv.report(**modules)["environment"]["modules"] == ["gcc/12.2", "cuda/12.4"]
-    assert "Modules    gcc/12.2, cuda/12.4" in run("--python", venv.python, **modules).stdout
+    assert answer["environment"]["interpreter"] is None
+    assert "memory" in answer["findings"][0]["id"]
 
 
 def test_a_transcript_is_bounded_and_keeps_both_ends():
@@ -260,4 +260,5 @@ def test_a_transcript_is_bounded_and_keeps_both_ends():
     for number in range(20_000):
         transcript.add(b"%999d\n" % number)
     lines = bytes(transcript).split()
-    assert (lines[0], lines[-1], 4000 < len(lines) < 5000) == (b"0", b"19999", True)
+    assert (lines[0], lines[-1]) == (b"0", b"19999")
+    assert 4000 < len(lines) < 5000

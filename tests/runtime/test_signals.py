@@ -29,7 +29,7 @@ main()
 """
 SLOW = pytest.mark.slow
 MOMENTS = [
-    pytest.param(signal.SIGINT, "envdoctor.cli.commands call cb", id="before the handlers are in place"),
+    pytest.param(signal.SIGINT, "envdoctor.cli.streams call cb", id="before the handlers are in place"),
     pytest.param(signal.SIGINT, "datetime call <module>", id="as a compiled module loads"),
     pytest.param(signal.SIGTERM, "envdoctor.pipeline.flow call replace", id="as a cache entry is written", marks=SLOW),
     pytest.param(signal.SIGINT, "envdoctor.probing.workspace c_return mkdir", id="as the folder is made", marks=SLOW),
@@ -47,7 +47,7 @@ def start(command, **options):
     return subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **options)
 
 
-def drafts(cache):
+def partial_entries(cache):
     return [path for path in cache.rglob("*") if path.suffix not in ("", ".lock")]
 
 
@@ -61,14 +61,14 @@ def test_a_signal_at_an_awkward_moment(small, monkeypatch, moment, number):
     assert process.communicate() == ("", "")
     assert process.returncode in (128 + number, -number)
     small.assert_nothing_is_left()
-    assert drafts(small.cache) == []
+    assert partial_entries(small.cache) == []
 
 
 def test_a_signal_in_a_finalizer_is_not_lost():
     code = """if True:
         import os, signal, time
-        from envdoctor.runtime.signals import unwind_on_signals
-        unwind_on_signals()
+        from envdoctor.runtime.signals import unwind_on_interrupts
+        unwind_on_interrupts()
         type("Doomed", (), {"__del__": lambda _: os.kill(os.getpid(), signal.SIGTERM) or time.sleep(60)})()
         time.sleep(60)
     """
@@ -116,9 +116,11 @@ def test_a_signal_after_any_delay(small, name, number):
         stdout, stderr = process.communicate()
         # Python itself answers a Ctrl-C that comes before it has reached the entry point.
         early = number == signal.SIGINT and stderr and not re.search(r"envdoctor/(?!__|cli/(app|__))", stderr)
-        assert early or stderr == "", delay
+        if not early:
+            assert stderr == "", delay
         outcomes.append(-number if early else process.returncode)
         small.assert_nothing_is_left()
-        assert drafts(cache) == []
+        assert partial_entries(cache) == []
         delay = delay * 1.2 + 0.01
-    assert (outcomes[-1], bool(stdout)) == (int(name in ("explain", "diff")), True)
+    assert outcomes[-1] == (1 if name in ("explain", "diff") else 0)
+    assert stdout

@@ -5,7 +5,12 @@ import sys
 
 import pytest
 
-IMPATIENT = "from envdoctor.cli import app, overrun; overrun.GRACE_SECONDS = 0.5; app.main()"
+IMPATIENT = """\
+from envdoctor.cli import app
+from envdoctor.runtime import signals
+signals.TIMEOUT_GRACE_SECONDS = 0.5
+app.main()
+"""
 
 
 @pytest.mark.parametrize("words", ["--from -", "explain -", "report --from -", "diff - other.txt"])
