@@ -1,4 +1,4 @@
-"""A reader of the manual: a home folder with the files that an example names, an active environment, and a shell."""
+"""A shell for the manual's commands: a home folder with the files that they name, and an active environment."""
 
 import os
 import re
@@ -17,16 +17,16 @@ REPLACED = {
     r"kubectl logs \S+": ("needs a Kubernetes cluster", "cat job.log"),
     r"\b(srun|apptainer|singularity|docker) .*?(?=\S*envdoctor )": ("needs Slurm or a container engine", ""),
     r"\btorchrun .*--no-python ": ("needs further nodes", ""),
-    r"\b(uvx --from|pipx run --spec) \S+ ": ("installs from an index, as tests/test_install.py does", ""),
+    r"\b(uvx --from|pipx run --spec) \S+ ": ("installs from an index, which the tests of installation cover", ""),
     r"(\S*/)?python3? -m envdoctor|[~/][\w/.-]*/bin/envdoctor": ("is another copy of envdoctor", "envdoctor"),
     r"(?<= )/(?=(opt|srv|var|etc|scratch)/)": ("lies outside the scratch folder", ""),
 }
-# What torchrun gives a job of one node. tests/test_all_nodes.py has several, and a real Slurm.
+# What torchrun gives a job of one node. tests/multinode/ covers several nodes, and a real Slurm.
 _ONE_NODE = "TORCHELASTIC_RUN_ID=job MASTER_PORT=1 LOCAL_RANK=0 GROUP_RANK=0 GROUP_WORLD_SIZE=1"
 _PROBING = ("check", "report", "fix", "run", "prologue")
-# envdoctor's environment has torch here. A reader's is apart from the stack, so the active one is inspected.
-APART = "import sys; sys.modules['torch'] = None\n"
-_MAIN = f"""{APART}
+# envdoctor inspects its own interpreter if that has torch, as it does here. Hiding torch selects the active one.
+HIDE_TORCH = "import sys; sys.modules['torch'] = None\n"
+_MAIN = f"""{HIDE_TORCH}
 words = sys.argv[1:]
 if not words or (words[0].startswith("-") and not words[0].endswith(("help", "version", "completion"))):
     words.insert(0, "check")
@@ -41,7 +41,7 @@ Traceback (most recent call last):
   File "train.py", line 41, in <module>
 ValueError: Attempting to unscale FP16 gradients.
 """
-# It is not seen to hand its flags to a trainer, so those that need a GPU or DeepSpeed are only warnings.
+# This script does not visibly pass its flags to a trainer, so those that need a GPU or DeepSpeed are only warnings.
 _SCRIPT = """\
 def train():
     from transformers import HfArgumentParser, TrainingArguments
@@ -66,7 +66,10 @@ _SMALL_STACK = {"transformers": "4.57.6", "peft": "0.17.1", "accelerate": "1.10.
 
 
 class Reader:
-    """A small environment has metadata alone, and is checked without probes. The other has the real, newest stack."""
+    """Runs commands as a reader of the manual would.
+
+    A `small` environment has only metadata, and is checked without probes. Otherwise it has the real, newest stack.
+    """
 
     def __init__(self, home, *, small, doctor=sys.executable):
         self.home, self.venv = home, Venv(home / "environment")
@@ -78,24 +81,25 @@ class Reader:
             (self.venv.site / "stack.pth").write_text(sysconfig.get_path("purelib"))
         launch = "" if small else "from torch.distributed.run import main; main()"
         main = quoted(doctor, "-c", _MAIN.replace("SMALL", str(small)))
-        self._program(
+        self._add_program(
             "envdoctor",
-            f'#!/usr/bin/env bash\n{main} "$@" 2>>~/said\nstatus=$?\necho $status >>~/statuses\nexit $status',
+            f'#!/usr/bin/env bash\n{main} "$@" 2>>~/stderr\nstatus=$?\necho $status >>~/statuses\nexit $status',
         )
-        self._program("torchrun", f"#!{self.venv.python}\n{launch}")
-        self._program("accelerate", f"#!{self.venv.python}\n")
-        self._program(
+        self._add_program("torchrun", f"#!{self.venv.python}\n{launch}")
+        self._add_program("accelerate", f"#!{self.venv.python}\n")
+        self._add_program(
             "pip", f'#!/bin/sh\nexec {quoted(sys.executable, "-m", "pip", "--python", self.venv.python)} "$@"'
         )
         for name in ("bash", "sh", "env", "cat", "head", "tail", "tee", "grep", "gcc", "g++"):
             if path := shutil.which(name):
                 (self.venv.python.parent / name).symlink_to(path)
 
-    def _program(self, name, text):
+    def _add_program(self, name, text):
         (self.venv.python.parent / name).write_text(text)
         (self.venv.python.parent / name).chmod(0o755)
 
-    def furnish(self, text):
+    def create_files(self, text):
+        """Creates each file, environment and rule folder that the text names."""
         for word in ["train.py", *re.findall(r"(?<![\w./*-])\w[\w./*-]*", text.replace("~/", ""))]:
             for path in {self.home / word.replace("*", number) for number in "12"}:
                 content = next((content for shape, content in _FILES.items() if fnmatch(path.name, shape)), None)
@@ -109,8 +113,8 @@ class Reader:
                     shutil.copytree(DATA / "released" / "site-rules", path, dirs_exist_ok=True)
 
     def start(self, *words):
-        """Nothing but the programs above is on PATH, so no example reaches a real scheduler or index."""
-        own = {
+        """Runs a program. Only the programs above are on PATH, so no example reaches a real scheduler or index."""
+        variables = {
             "HOME": self.home,
             "HF_HOME": self.home / "huggingface",
             "PATH": self.venv.python.parent,
@@ -121,34 +125,35 @@ class Reader:
             "ENVDOCTOR_TERMINATION_LOG": self.home / "termination-log",
             "PET_MASTER_PORT": _free_port(),
         }
-        env = os.environ | {name: str(value) for name, value in own.items()}
+        env = os.environ | {name: str(value) for name, value in variables.items()}
         return subprocess.run(words, cwd=self.home, env=env, input=_FILES["*.txt"], capture_output=True, text=True)
 
-    def type(self, text):
-        """What the shell printed, then envdoctor's own exit statuses and what it wrote to standard error."""
+    def run(self, text):
+        """Runs the text in bash. Returns the shell's result, and envdoctor's exit statuses and standard error."""
         for pattern, (_reason, replacement) in REPLACED.items():
             text = re.sub(pattern, replacement, text)
         if "--all-nodes" in text:
             text = f"export {_ONE_NODE}\n{text}"
-        self.furnish(text)
-        said, statuses = self.home / "said", self.home / "statuses"
-        said.write_text("")
+        self.create_files(text)
+        stderr, statuses = self.home / "stderr", self.home / "statuses"
+        stderr.write_text("")
         statuses.write_text("")
-        return self.start("bash", "-c", text), set(map(int, statuses.read_text().split())), said.read_text()
+        return self.start("bash", "-c", text), set(map(int, statuses.read_text().split())), stderr.read_text()
 
     def follow(self, text):
-        """Types an example, which must work, and returns what it printed."""
-        shell, statuses, said = self.type(text)
-        assert statuses and statuses <= _sensible_statuses(text), (text, statuses, shell.stdout, shell.stderr, said)
+        """Runs a command of the manual, asserts that it works, and returns what it printed."""
+        shell, statuses, stderr = self.run(text)
+        assert statuses, (text, shell.stdout, shell.stderr)
+        assert statuses <= _expected_statuses(text), (text, shell.stdout, shell.stderr, stderr)
         assert shell.stderr == "", (text, shell.stderr)
         # A hook and `run` forgive a wrong option or a crash, and only say so.
-        assert not re.search(r"Traceback|not checked:|unchecked|no finding has", said), (text, said)
+        assert not re.search(r"Traceback|not checked:|unchecked|no finding has", stderr), (text, stderr)
         assert not re.search(r"check-crashed|envdoctor: not checked", shell.stdout), (text, shell.stdout)
         return shell.stdout
 
 
-def _sensible_statuses(text):
-    """The reader's environment is healthy, but has no GPU. Every log holds a failure."""
+def _expected_statuses(text):
+    """Returns the statuses that the command may give. The environment has no GPU, and every log holds a failure."""
     if "--help" in text:
         return {0}
     if re.search(r"envdoctor explain|--log |--require-gpu", text):
