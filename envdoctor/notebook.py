@@ -6,24 +6,13 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.ids import RESTART_NEEDED
 from envdoctor.model.ignoring import Ignores, ignored_among, without_ignored
 from envdoctor.model.report import Report, verdict_of
 from envdoctor.model.versions import could_be_same
-
-_LIBRARIES = (
-    "torch",
-    "transformers",
-    "peft",
-    "accelerate",
-    "trl",
-    "datasets",
-    "bitsandbytes",
-    "huggingface_hub",
-    "numpy",
-)
 
 
 class PrintableReport(Report, frozen=True, kw_only=True):
@@ -56,7 +45,7 @@ def _out_of_date(environment: Environment) -> list[Finding]:
     if environment.interpreter != sys.executable:
         return []
     stale = []
-    for module in _LIBRARIES:
+    for module in modules_with(Trait.STALE_IN_NOTEBOOKS):
         loaded = getattr(sys.modules.get(module), "__dict__", {}).get("__version__")  # and wake no lazy module
         installed = environment.packages.get(module.replace("_", "-"))
         if isinstance(loaded, str) and installed and not could_be_same(str(loaded), installed):

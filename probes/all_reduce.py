@@ -13,6 +13,7 @@ import torch
 import torch.distributed as distributed
 
 from .support.nccl import nccl_network
+from .support.request import RendezvousFields
 from .support.torch_only import train_with_ddp
 from .support.trial import Skip, Trial, expect
 
@@ -22,13 +23,15 @@ _NCCL_LOG = "nccl.log"
 
 
 def run(trial: Trial) -> str:
-    rank, ranks, device = trial.options["rank"], trial.options["ranks"], trial.device
+    rendezvous = trial.request["rendezvous"]
+    assert rendezvous
+    rank, ranks, device = rendezvous["rank"], rendezvous["ranks"], trial.device
     if not distributed.is_available():
         raise Skip("this torch was built without torch.distributed")
     # Ranks with different backends would wait for each other for ever.
-    expect(device == "cuda" or not trial.options["on_gpu"], "torch finds no GPU on this node")
+    expect(device == "cuda" or not rendezvous["on_gpu"], "torch finds no GPU on this node")
     trial.stage("joining the other nodes")
-    _join(trial, "nccl" if device == "cuda" else "gloo")
+    _join(trial, rendezvous, "nccl" if device == "cuda" else "gloo")
 
     trial.stage("in the all-reduce")
     values = torch.full((_ELEMENTS[device],), float(rank % 7 + 1), device=device)
@@ -45,15 +48,14 @@ def run(trial: Trial) -> str:
     return f"{transport}, {bandwidth / 1e9:.3g} GB/s; {ranks} nodes took a DDP step together"
 
 
-def _join(trial: Trial, backend: str) -> None:
-    options = trial.options
-    os.environ.update(MASTER_ADDR=options["host"], MASTER_PORT=str(options["port"]))
+def _join(trial: Trial, rendezvous: RendezvousFields, backend: str) -> None:
+    os.environ.update(MASTER_ADDR=rendezvous["host"], MASTER_PORT=str(rendezvous["port"]))
     os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=str(Path(_NCCL_LOG).absolute()))
-    if options["one_machine"]:
+    if rendezvous["one_machine"]:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback: its name need not resolve
     # envdoctor's own deadline comes first, and says where each rank was.
     limit = timedelta(seconds=trial.deadline - time.monotonic() + 60)
-    distributed.init_process_group(backend, rank=options["rank"], world_size=options["ranks"], timeout=limit)
+    distributed.init_process_group(backend, rank=rendezvous["rank"], world_size=rendezvous["ranks"], timeout=limit)
 
 
 def _timed(values: Any) -> float:

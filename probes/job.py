@@ -5,8 +5,6 @@ import importlib
 from .support.trial import TRAINER, Trial, installed, require
 
 PROBE = {"order": 100, "after": ["device"], "with_a_job": True}
-# Frameworks that patch the libraries, and the module whose import does it.
-_PATCHING = {"unsloth": "unsloth", "axolotl": "axolotl.train"}
 
 
 def run(trial: Trial) -> str:
@@ -17,8 +15,8 @@ def run(trial: Trial) -> str:
     require("transformers")
     if trial.imports(TRAINER):
         require("accelerate")
-    framework = trial.job.get("framework", "")
-    obstacle = _import_first(framework, trial) if framework in _PATCHING else None
+    framework, patching_module = trial.job.get("framework", ""), trial.framework["import_first"]
+    obstacle = _import_first(framework, patching_module, trial) if patching_module else None
 
     if framework == "trl" and installed("trl"):  # whichever trainer is rehearsed
         importlib.import_module("trl")
@@ -28,12 +26,13 @@ def run(trial: Trial) -> str:
     return rehearse(trial, {"framework": obstacle} if obstacle else {})
 
 
-def _import_first(framework: str, trial: Trial) -> "str | None":
-    if not installed(framework):
+def _import_first(framework: str, module: str, trial: Trial) -> "str | None":
+    """Import the module with which a framework patches the libraries. Returns the reason if that cannot be done."""
+    if not installed(module.partition(".")[0]):
         return f"{framework} is not installed"
     trial.stage(f"importing {framework}")
     try:
-        importlib.import_module(_PATCHING[framework])
+        importlib.import_module(module)
     except Exception as error:
         if trial.target == "gpu":
             raise

@@ -8,7 +8,7 @@ PROBE = {
     "after": ["backward"],
     "uses": "transformers",
     "when": {"job": {"quantization": "4bit"}},
-    "unless": {"job": {"framework": "torchtune"}},
+    "quantizes": True,
 }
 
 

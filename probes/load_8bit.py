@@ -8,7 +8,7 @@ PROBE = {
     "after": ["backward"],
     "uses": "transformers",
     "when": {"job": {"quantization": "8bit"}},
-    "unless": {"job": {"framework": "torchtune"}},
+    "quantizes": True,
 }
 
 

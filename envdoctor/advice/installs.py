@@ -8,12 +8,15 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.advice.upgrade_steps import smallest_steps
+from envdoctor.frameworks import PUBLIC_FRAMEWORKS
+from envdoctor.libraries.table import LIBRARIES
 from envdoctor.libraries.usage import asked_for
 from envdoctor.model.environment import Dependency, Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.installs import SHARED_WHEEL
 from envdoctor.model.job import Job
 from envdoctor.model.rule import Rules
+from envdoctor.model.source import Source
 from envdoctor.model.versions import Placement, bound_at, numbers, parse_range, parse_version, place
 from envdoctor.rulebook.findings import rule_findings
 from envdoctor.torch_builds.choice import TORCH_INDEX, UnsafeFix, cuda_generation, installed_torch
@@ -32,7 +35,10 @@ _NUMPY_FREE = re.compile(
     r"transformers|peft|accelerate|huggingface-hub|tokenizers|safetensors|sentencepiece|tiktoken|protobuf|numpy|fsspec"
     r"|torch.*|triton|nvidia-(?!cutlass).*|setuptools|pip|wheel|packaging|psutil|ninja|cmake|jinja2|pyyaml|pydantic"
 )
-_MAY_BRING_TRANSFORMERS = re.compile(r"transformers|trl|unsloth.*|llamafactory|axolotl|optimum|gptqmodel|autoawq")
+_MAY_BRING_TRANSFORMERS = (
+    *(package for framework in PUBLIC_FRAMEWORKS if framework.uses_trainer for package in framework.packages),
+    *("optimum", "gptqmodel", "autoawq"),
+)
 # A forced reinstall of torch would bring the newest of each, past the caps of datasets and others.
 _UNDER_TORCH = (
     "filelock", "fsspec", "jinja2", "markupsafe", "mpmath", "networkx", "setuptools", "sympy", "typing-extensions",
@@ -41,15 +47,6 @@ _UNDER_COMPANIONS = ("numpy", "pillow")
 _BOUNDED_BY_TORCH = ("sympy", "typing-extensions", "setuptools")
 # Compiled against one series of torch, and not built by a plain install.
 _PREBUILT = re.compile(r"vllm|apex|flash-attn-3|transformer-engine(-torch)?|auto-gptq|autoawq-kernels|torchtext")
-# For a paste, which has no metadata: what some releases of these frameworks require or import.
-_NEEDED_BY = {
-    "triton": ("unsloth", "liger-kernel", "vllm"),
-    "xformers": ("unsloth", "axolotl", "vllm"),
-    "torchao": ("unsloth-zoo", "axolotl", "torchtune"),
-    "bitsandbytes": ("unsloth", "axolotl"),
-    "torchvision": ("unsloth", "vllm"),
-    "diffusers": ("unsloth",),
-}
 _TRANSFORMERS_CEILING = re.compile(r"transformers<([1-9]\d*(?:\.\d+)*)")
 _NEWEST = "9999"
 
@@ -126,13 +123,15 @@ def _check_older_torch(
 
 
 def _check_removals(fix: Fix, environment: Environment, job: Job, dependencies: Sequence[Dependency]) -> None:
-    changed_job = Job.stated_by("the fix", fix.set).over(job)
+    changed_job = Job.stated_by(Source("other", "the fix"), fix.set).over(job)
     for name in map(canonicalize_name, fix.remove):
         if name in fix.packages_installed:
             continue
         if asked_for(name, changed_job):
             raise UnsafeFix(f"This job needs {name}")
-        users = [each for each in _NEEDED_BY.get(name, ()) if each in environment.packages]
+        users = [
+            library.name for library in LIBRARIES if name in library.requires and library.name in environment.packages
+        ]
         users += [each.package for each in dependencies if each.needs == name]
         is_torchs = name == "triton" or name.startswith("nvidia-")
         # The files of one of NVIDIA's twin wheels come back when the other is reinstalled.
@@ -285,7 +284,7 @@ def _transformers_ceiling(
 ) -> Iterator[str]:
     """transformers gives up old releases of torch without declaring it, so only the rules know how far it may go."""
     torch, version = environment.packages.get("torch"), environment.packages.get("transformers")
-    if not torch or "torch" in wanted or not any(map(_MAY_BRING_TRANSFORMERS.fullmatch, wanted)):
+    if not torch or "torch" in wanted or set(wanted).isdisjoint(_MAY_BRING_TRANSFORMERS):
         return
     bounds = wanted["transformers"].specifier if "transformers" in wanted else None
     ceiling = limit(torch)

@@ -2,11 +2,13 @@
 
 import re
 
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.versions import Placement, place
 
-_FLOOR = re.compile(r"(transformers|peft|accelerate|trl|bitsandbytes)(>=(\d+)\.(\d+)(?:\.\d+)?)")
+_STEPPED = "|".join(packages_with(Trait.UPGRADED_IN_STEPS))
+_FLOOR = re.compile(rf"({_STEPPED})(>=(\d+)\.(\d+)(?:\.\d+)?)")
 
 
 def smallest_steps(fix: Fix, environment: Environment) -> list[str]:

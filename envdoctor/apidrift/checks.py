@@ -8,12 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envdoctor.apidrift.model import Reach, Script
+from envdoctor.facts import FACTS
 from envdoctor.model.check import Check, Context, PredictedFailure
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding
 from envdoctor.model.ids import BETWEEN_LIBRARIES, MODEL_TYPE_UNKNOWN, UNMET_REQUIREMENT
-from envdoctor.model.job import CHOICES, SWITCHES, Job, spell
+from envdoctor.model.job import Job, spell
 from envdoctor.model.merge import satisfying_both
 from envdoctor.rulebook.findings import finding_of
 from envdoctor.rulebook.symptoms import matching_rules
@@ -60,7 +61,7 @@ def installed_api_drift(
 def _deciding_facts(job: Job) -> dict[str, str]:
     """The known job facts that decide which parts of the libraries run."""
     stated = job.without_assumptions().facts
-    return {key: spell(value) for key, value in stated.items() if key in (*CHOICES, *SWITCHES, "model_type")}
+    return {key: spell(value) for key, value in stated.items() if FACTS[key].in_api_check}
 
 
 def _read_installed(

@@ -8,15 +8,17 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from envdoctor.frameworks import PATCHING_FRAMEWORKS
+
 SCRIPT = "__main__"
-UNSLOTH = "unsloth"
+
 # The conditions of a break that the job is likely to meet, though nothing proves it.
 IF_LINE_RUNS = "that line takes effect"
 IF_IMPORTED = "the job uses that part of the library"
 IF_NOT_REPLACED = "the job does not install or bring a copy of its own"
-IF_UNSLOTH_LEAVES_IT = "Unsloth does not patch it"
+IF_LEFT_UNPATCHED = {framework.name: f"{framework.title} does not patch it" for framework in PATCHING_FRAMEWORKS}
 IF_SFT = "the job trains with SFTTrainer"
-DOUBTS = (IF_LINE_RUNS, IF_IMPORTED, IF_SFT, IF_NOT_REPLACED, IF_UNSLOTH_LEAVES_IT)
+DOUBTS = (IF_LINE_RUNS, IF_IMPORTED, IF_SFT, IF_NOT_REPLACED, *IF_LEFT_UNPATCHED.values())
 IF_PATCHED_LATE = "the script's own patch of that name comes too late"
 ANY_PACKAGE = "*"
 ANY_KEYWORD = "**"

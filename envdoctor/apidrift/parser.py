@@ -7,7 +7,7 @@ from envdoctor.apidrift.model import Script
 Parser = Literal["trl", "strict", "unknown"]  # TRL's own command, one that refuses what it does not know, or any
 
 
-class Settings(Script, frozen=True):
+class SettingsScript(Script, frozen=True):
     """The keys of one config, or the flags of a command, as `possible` steps."""
 
     parser: Parser = "unknown"

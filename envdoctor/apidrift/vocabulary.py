@@ -6,13 +6,13 @@ from pathlib import Path
 
 from envdoctor.installed.interpreter.find import describe
 from envdoctor.model.job import Model
-from envdoctor.model.setup import Setup, Vocabulary
+from envdoctor.model.settings import RawConfigs, Vocabulary
 
 _CONVERTED_KEYS = ("fp16", "dynamo_backend")  # older spellings, which accelerate rewrites before it looks for strays
 _CLASS = re.compile(r"^(?:class )?(\w+Tokenizer\w*)(?:[(:]| = )", re.MULTILINE)
 
 
-def read_vocabulary(executable: str | None, setup: Setup, model: Model | None, deadline: float) -> Vocabulary:
+def read_vocabulary(executable: str | None, setup: RawConfigs, model: Model | None, deadline: float) -> Vocabulary:
     """Only the parts that the job gives cause to look at."""
     if executable is None or not (setup.accelerate or model):
         return Vocabulary()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment
 from envdoctor.model.lists import some_of
@@ -16,15 +17,6 @@ from envdoctor.render.json_report import ascii_json
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines, folded, headline, probe_table
 from envdoctor.render.summary import facts, installed, not_exercised
 
-# What `transformers env`, `accelerate env` and `trl env` print between them. These are named even when absent.
-_ASKED_FOR = (
-    "torch", "transformers", "peft", "accelerate", "trl", "bitsandbytes", "deepspeed", "datasets", "huggingface-hub",
-    "safetensors", "numpy", "liger-kernel", "vllm",
-)  # fmt: skip
-_NAMED_IF_PRESENT = (
-    "tokenizers", "triton", "flash-attn", "xformers", "torchvision", "torchao", "torchtune", "diffusers", "unsloth",
-    "axolotl", "llamafactory", "mixture-of-depth",
-)  # fmt: skip
 _MOST_UNFOLDED_FINDINGS = 3
 _MOST_UNFOLDED_LINES = 25
 _LONGEST_ATTACHMENT = 12_000  # GitHub takes 65,536 characters in all
@@ -91,9 +83,9 @@ def _system(environment: Environment) -> Iterator[tuple[str, str | None]]:
     )
     yield "Python version", environment.python
     yield "Interpreter", environment.interpreter
-    for name in (*_ASKED_FOR, *_NAMED_IF_PRESENT):
+    for name in packages_with(Trait.IN_ENV_COMMANDS, Trait.IN_BUG_REPORT):
         yield f"{name} version", installed(name, environment)
-    yield "Not installed", ", ".join(name for name in _ASKED_FOR if environment.lacks(name))
+    yield "Not installed", ", ".join(name for name in packages_with(Trait.IN_ENV_COMMANDS) if environment.lacks(name))
     if build := environment.torch_build:
         yield "CUDA used to build PyTorch", {"cuda": build.version, "cpu": "None"}.get(build.backend)
         yield "ROCM used to build PyTorch", build.version if build.backend == "rocm" else None

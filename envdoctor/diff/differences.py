@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from envdoctor.diff.comparable import Fact, Subject, agree, like_sizes, values_of, with_values_of
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.comparison import Comparison, Difference, Effect, Variant
 from envdoctor.model.finding import Finding, Severity, severity_rank
 from envdoctor.model.lists import grouped
@@ -24,7 +25,7 @@ _LABELS = {
     "host_memory_mib": "host memory (MiB)",
     "nvml_problem": "driver fault",
 }
-_FIRST_AMONG_PACKAGES = ("torch", "transformers", "peft", "accelerate", "trl", "bitsandbytes", "deepspeed")
+_FIRST_AMONG_PACKAGES = packages_with(Trait.CORE)
 _MOST_VALUES_RECONCILED = 50  # pair by pair; among more, there is a difference in any case
 
 

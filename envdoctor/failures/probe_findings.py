@@ -11,6 +11,7 @@ from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, spell
 from envdoctor.model.probe import Experiment, ProbeResult
 from envdoctor.model.rule import Rule, Rules
+from envdoctor.model.source import Source
 from envdoctor.rulebook.conditions import judge
 
 FOUND_BY_EXPERIMENT = "cause-found-by-experiment"
@@ -20,7 +21,7 @@ def _as_probed(probe: ProbeResult, job: Job) -> Job:
     """The job as this probe ran it, with the user's own facts still credited to their sources."""
     stated = job.without_assumptions()
     own = {key: value for key, value in probe.exercised.items() if stated.facts.get(key) != value}
-    return Job.stated_by(f"the {probe.name} probe", own).over(stated)
+    return Job.stated_by(Source("probe", f"the {probe.name} probe"), own).over(stated)
 
 
 def is_explained(probe: ProbeResult, rules: Rules, environment: Environment, job: Job) -> bool:
@@ -83,7 +84,7 @@ def _only_the_probe_reaches(rule: Rule | None, probe: ProbeResult, environment: 
     """Do job facts that the probe left out, such as quantization, keep the job away from this rule's fault?"""
     if rule is None or rule.reached is None:
         return False
-    as_run = Job.stated_by(f"the {probe.name} probe", probe.exercised)
+    as_run = Job.stated_by(Source("probe", f"the {probe.name} probe"), probe.exercised)
     spares_job = judge(rule.reached, environment, job.without_assumptions()).truth is False
     return spares_job and judge(rule.reached, environment, as_run).truth is not False
 

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from envdoctor.fix.candidates import Cure, cures_of, is_met
 from envdoctor.fix.installed_packages import Holdings
 from envdoctor.fix.predict import Changes, changed, problems, same
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.ids import UNMET_REQUIREMENT
 from envdoctor.model.report import Report
 
-_SUSPECTS = ("transformers", "peft", "accelerate", "trl", "datasets", "bitsandbytes")
+_SUSPECTS = packages_with(Trait.SUSPECT_IN_FAILURES)
 
 
 class Lesson(NamedTuple):

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from envdoctor.apidrift.model import Script
+from envdoctor.facts import FACTS
+from envdoctor.frameworks import PUBLIC_FRAMEWORKS
 from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
 from envdoctor.model.ignoring import without_ignored
-from envdoctor.model.job import CHOICES, Job
+from envdoctor.model.job import Job
 from envdoctor.model.report import Report, job_of
 from envdoctor.model.rule import Rules
+from envdoctor.model.source import Source
 from envdoctor.pipeline.gather import gather_facts
 from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.pipeline.request import Request
@@ -37,10 +40,11 @@ def _is_error_in(finding: Finding, findings: Sequence[Finding]) -> bool:
 
 def _other_jobs(environment: Environment) -> list[Job]:
     """One for each installed framework, and for each of TRL's trainers, which it imports only when asked."""
-    kinds = [{"framework": name} for name in CHOICES["framework"] if name != "trl"]
-    kinds += [{"framework": "trl", "trainer": trainer} for trainer in CHOICES["trainer"]]
-    installed = (facts for facts in kinds if facts["framework"] in environment.packages)
-    return [Job.stated_by("other jobs in this environment", dict(facts)) for facts in installed]
+    installed = [framework.name for framework in PUBLIC_FRAMEWORKS if framework.package in environment.packages]
+    jobs = [{"framework": name} for name in installed if name != "trl"]
+    if "trl" in installed:
+        jobs += [{"framework": "trl", "trainer": trainer} for trainer in FACTS["trainer"].choices]
+    return [Job.stated_by(Source("other", "other jobs in this environment"), facts) for facts in jobs]
 
 
 class Judge:

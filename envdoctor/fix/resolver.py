@@ -11,7 +11,7 @@ from envdoctor.fix.candidates import Cure, is_met, with_one_torch
 from envdoctor.fix.index import Index
 from envdoctor.fix.installed_packages import Holdings, goes_with_torch
 from envdoctor.fix.uv import OUT_OF_TIME, Uv, UvFailed
-from envdoctor.installed.requirements import TRAINING_LIBRARIES
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.versions import parse_version
 
 _MOST_PASSES = 6
@@ -76,7 +76,7 @@ class Resolver:
         fixed |= {name for name in present if goes_with_torch(name) and "torch" not in moving}
         fixed |= {"torch"} & present
         special = present & holdings.environment.origins.keys()
-        libraries = present & set(TRAINING_LIBRARIES)
+        libraries = present & set(packages_with(Trait.STACK))
         problem = ""
         for held in dict.fromkeys(map(frozenset, (fixed | special | libraries, fixed | special, fixed))):
             try:

@@ -11,7 +11,7 @@ from envdoctor.fix.installed_packages import Holdings, goes_with_torch
 from envdoctor.fix.observed_failures import Lesson, lessons_from
 from envdoctor.fix.predict import Changes, Judge, changed, same
 from envdoctor.fix.resolver import Collision, NotOnOffer, Resolver, Solution
-from envdoctor.installed.requirements import TRAINING_LIBRARIES
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.finding import Finding, Fix, importance
 from envdoctor.model.report import Report
 from envdoctor.model.versions import parse_version
@@ -45,7 +45,7 @@ def size(changes: Changes, holdings: Holdings) -> float:
     total = 0.0
     for name, version in changes.items():
         before, after = holdings.version(name), parse_version(version)
-        weight = 1.0 if name in (*TRAINING_LIBRARIES, "numpy") else 0.4
+        weight = 1.0 if name in (*packages_with(Trait.STACK), "numpy") else 0.4
         total += weight + 2 * (name in holdings.environment.origins) + 3 * (after is None)
         if before and after:
             steps = 30 if before.major != after.major else abs(before.minor - after.minor)

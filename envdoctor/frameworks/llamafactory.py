@@ -1,17 +1,51 @@
-"""LLaMA-Factory's configs: the usual format, and that of its second trainer, which `USE_V1=1` selects."""
+"""LLaMA-Factory: its usual trainer, and the second one that `USE_V1=1` selects, which has configs of its own."""
 
 from msgspec.structs import replace
 
-from envdoctor.frameworks.builder import Statement, word
-from envdoctor.frameworks.training_arguments import read_attention, read_training_arguments
-from envdoctor.model.job import OTHER
-from envdoctor.model.setup import Entries
+from envdoctor.frameworks.shared.builder import JobBuilder
+from envdoctor.frameworks.shared.defaults import (
+    PLAIN_TRAINING,
+    Default,
+    DefaultsContext,
+    default_job,
+    plain_training_except,
+)
+from envdoctor.frameworks.shared.flags import self_launching
+from envdoctor.frameworks.shared.framework import (
+    UNREADABLE,
+    CommandLine,
+    Confidence,
+    Dialect,
+    Framework,
+    FrameworkCommand,
+    Invocation,
+    RehearsalTraits,
+    Variables,
+)
+from envdoctor.frameworks.shared.training_arguments import read_attention, read_training_arguments
+from envdoctor.model.job import OTHER, Job
+from envdoctor.model.settings import Key, Marker, Setting, Settings
 
-_ATTENTION = {"disabled": "eager", "false": "eager", "true": "flash_attention_2"}
+_CONFIG_KEYS = ("finetuning_type", "stage", "template", "cutoff_len", "quantization_bit", "lora_target")
+_COPIED = {
+    "model": "model_name_or_path",
+    "trainer": "stage",
+    "optimizer": "optim",
+    "sequence_length": "cutoff_len",
+    "peft": "finetuning_type",
+    "lora_rank": "lora_rank",
+    "use_reentrant": "use_reentrant_gc",
+}
+_ATTENTION_SPELLINGS = {"disabled": "eager", "false": "eager", "true": "flash_attention_2"}
 _OWN_OPTIMIZERS = ("use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon")
-_V1_COPIED = {
+
+_V1_CONFIG_KEYS = (
+    *("model_class", "peft_config.name", "dist_config.name", "quant_config.name", "kernel_config.name"),
+    *("init_config.name", "optim_config.name", "sample_backend", "batching_strategy"),
+)
+_V1_COPIED: dict[str, Key] = {
     "model": "model",
-    "trainer": "@trainer",
+    "trainer": Marker.TRAINER,
     "batch_size": "micro_batch_size",
     "sequence_length": "cutoff_len",
     "gradient_checkpointing": "enable_activation_checkpointing",
@@ -20,70 +54,174 @@ _V1_COPIED = {
 }
 
 
-def is_v1(entries: Entries) -> bool:
-    return "model" in entries and "model_name_or_path" not in entries
+def _read_command(line: CommandLine) -> Invocation:
+    invocation = self_launching(line.words[1:], line.source, "torchrun")
+    if line.words[0] == "train":
+        return invocation
+    # The other verbs are v1's.
+    return replace(invocation, arguments=invocation.arguments | {Marker.TRAINER: Setting(line.words[0], line.source)})
 
 
-def read(entries: Entries) -> Statement:
-    if is_v1(entries):
-        return _read_v1(entries)
-    said = Statement(entries)
+def _may_be_on(variables: Variables, name: str) -> bool:
+    value = variables.get(name, "").lower()
+    return value in ("1", "true", "y") or UNREADABLE in value
+
+
+def _uses_ray(variables: Variables) -> bool:
+    return _may_be_on(variables, "USE_RAY") and not _may_be_on(variables, "FORCE_TORCHRUN")
+
+
+def _process_layout(variables: Variables) -> tuple[str, str]:
+    devices = variables.get("CUDA_VISIBLE_DEVICES", "")
+    sees_one_gpu = devices not in ("", "all", "-1") and UNREADABLE not in devices and "," not in devices.strip(",")
+    if sees_one_gpu and not _may_be_on(variables, "FORCE_TORCHRUN"):
+        return "1", "1"  # it does not start torchrun
+    is_elastic = variables.keys() >= {"RDZV_ID", "MIN_NNODES", "MAX_NNODES"}
+    nodes = UNREADABLE if is_elastic else variables.get("NNODES", "1")
+    return nodes, variables.get("NPROC_PER_NODE", "")
+
+
+def _is_v1(settings: Settings) -> bool:
+    return "model" in settings and "model_name_or_path" not in settings
+
+
+def _recognise_config(config: Settings) -> Confidence:
+    if _is_v1(config):
+        if "train_dataset" in config and not config.keys().isdisjoint(_V1_CONFIG_KEYS):
+            return Confidence.CERTAIN
+        if len(config.keys() & {*_V1_CONFIG_KEYS, "train_dataset", "cutoff_len"}) > 1:
+            return Confidence.LIKELY
+    if "model_name_or_path" in config and len(config.keys() & set(_CONFIG_KEYS)) > 1:
+        return Confidence.CERTAIN
+    return Confidence.LIKELY if "finetuning_type" in config else Confidence.NONE
+
+
+def _recognise_flags(flags: Settings) -> Confidence:
+    return Confidence.LIKELY if "finetuning_type" in flags or flags.keys() >= {"stage", "template"} else Confidence.NONE
+
+
+def _read(builder: JobBuilder) -> None:
+    if _is_v1(builder.settings):
+        _read_v1(builder)
+        return
     # Its own switch decides, whatever the trainer's is.
-    said.entries = {key: entry for key, entry in entries.items() if key != "gradient_checkpointing"}
-    read_training_arguments(said)
-    said.copy_all(
-        {
-            "model": "model_name_or_path",
-            "trainer": "stage",
-            "optimizer": "optim",
-            "sequence_length": "cutoff_len",
-            "peft": "finetuning_type",
-            "lora_rank": "lora_rank",
-            "use_reentrant": "use_reentrant_gc",
-        }
-    )
-    said.choose("gradient_checkpointing", {"disable_gradient_checkpointing": False}, all_off=True)
+    builder.settings = {key: setting for key, setting in builder.settings.items() if key != "gradient_checkpointing"}
+    read_training_arguments(builder)
+    builder.copy_all(_COPIED)
+    builder.choose("gradient_checkpointing", {"disable_gradient_checkpointing": False}, all_off=True)
     for fact in ("precision", "weights_dtype"):
-        said.choose(fact, {"pure_bf16": "bf16"})
-    said.copy("attention", "flash_attn", spellings=_ATTENTION)
-    if bits := said.first("quantization_bit"):
-        if word(said.first("quantization_method")) in ("", "bnb", "bitsandbytes"):
-            said.say("quantization", f"{word(bits)}bit", bits)
+        builder.choose(fact, {"pure_bf16": "bf16"})
+    builder.copy("attention", "flash_attn", spellings=_ATTENTION_SPELLINGS)
+    if bits := builder.first("quantization_bit"):
+        if builder.text("quantization_method") in ("", "bnb", "bitsandbytes"):
+            builder.set("quantization", f"{bits.lower_text}bit", bits)
         else:
-            said.copy("quantization", "quantization_method")
-    if said.job.facts.get("peft", "lora") == "lora":
-        said.choose("peft", {"use_dora": "dora"})
+            builder.copy("quantization", "quantization_method")
+    if builder.job.facts.get("peft", "lora") == "lora":
+        builder.choose("peft", {"use_dora": "dora"})
     for key in _OWN_OPTIMIZERS:
-        if said.switch(key):
-            said.withdraw("optimizer", entries[key])
-    said.choose("distributed", {"use_mca": OTHER, "use_megatron_bridge": OTHER})
-    return said
+        if builder.switch(key):
+            builder.withdraw("optimizer", builder.settings[key])
+    builder.choose("distributed", {"use_mca": OTHER, "use_megatron_bridge": OTHER})
 
 
-def _read_v1(entries: Entries) -> Statement:
-    """It has a training loop of its own, and names each plug-in in a table such as `peft_config: {name: lora}`."""
-    said = Statement(entries)
-    said.copy_all(_V1_COPIED)
-    said.in_use("resume", "resume_from_checkpoint")
-    read_attention(said, "flash_attn")
-    if total := said.first("global_batch_size"):
-        said.open["gradient_accumulation"] = total
+def _read_v1(builder: JobBuilder) -> None:
+    """Read v1's settings, which name each plug-in in a table such as `peft_config: {name: lora}`."""
+    builder.copy_all(_V1_COPIED)
+    builder.set_if_used("resume", "resume_from_checkpoint")
+    read_attention(builder, "flash_attn")
+    if total := builder.first("global_batch_size"):
+        builder.open["gradient_accumulation"] = total
     for fact, table in (("peft", "peft_config"), ("quantization", "quant_config"), ("distributed", "dist_config")):
-        if plugin := said.first(table):
-            said.open[fact] = plugin
-    if method := said.first("peft_config.name"):
-        said.say("peft", "lora" if word(method) == "lora" else OTHER, method)
-        said.choose("peft", {"peft_config.use_dora": "dora"})
-    if word(quantizer := said.first("quant_config.name")) in ("bnb", "auto") and quantizer:
-        if bits := said.first("quant_config.quantization_bit"):
-            said.say("quantization", f"{word(bits)}bit", bits)
+        if plugin := builder.first(table):
+            builder.open[fact] = plugin
+    if method := builder.first("peft_config.name"):
+        builder.set("peft", "lora" if method.lower_text == "lora" else OTHER, method)
+        builder.choose("peft", {"peft_config.use_dora": "dora"})
+    if (quantizer := builder.first("quant_config.name")) and quantizer.lower_text in ("bnb", "auto"):
+        if bits := builder.first("quant_config.quantization_bit"):
+            builder.set("quantization", f"{bits.lower_text}bit", bits)
         else:
-            said.say("quantization", "4bit" if word(quantizer) == "bnb" else "none", replace(quantizer, value=""))
-    if sharding := said.first("dist_config.name"):
-        said.say("distributed", word(sharding) if word(sharding) in ("fsdp2", "deepspeed") else OTHER, sharding)
+            builder.set(
+                "quantization", "4bit" if quantizer.lower_text == "bnb" else "none", replace(quantizer, value="")
+            )
+    strategy = builder.text("dist_config.name")
+    if sharding := builder.first("dist_config.name"):
+        builder.set("distributed", strategy if strategy in ("fsdp2", "deepspeed") else OTHER, sharding)
     # Only FSDP2 reads `bf16`. DeepSpeed has its own file, and otherwise each weight computes as it is stored.
-    if word(sharding) == "fsdp2":
-        said.choose("precision", {"bf16": "bf16"}, all_off="fp32")
+    if strategy == "fsdp2":
+        builder.choose("precision", {"bf16": "bf16"}, all_off="fp32")
     else:
-        said.open["precision"] = entries["model"]
-    return said
+        builder.open["precision"] = builder.settings["model"]
+
+
+def _defaults_apply(settings: Settings) -> Confidence:
+    """A config that exports a model does not train."""
+    return Confidence.NONE if "export_dir" in settings else Confidence.CERTAIN
+
+
+def _default_weights(context: DefaultsContext) -> Job:
+    """It keeps what it trains in fp32, so only the frozen weights under an adapter have the precision's dtype."""
+    facts = context.job.facts
+    is_bf16 = facts.get("precision") == "bf16" and facts.get("peft") != "none"
+    return default_job("llamafactory", context.packages, {"weights_dtype": "bf16" if is_bf16 else None})
+
+
+def _default_weights_v1(context: DefaultsContext) -> Job:
+    is_full = context.job.facts.get("peft") == "none"
+    return default_job("llamafactory", context.packages, {"weights_dtype": "fp32" if is_full else None})
+
+
+def _variant(settings: Settings) -> Framework | None:
+    return _V1 if _is_v1(settings) else None
+
+
+FRAMEWORK = Framework(
+    name="llamafactory",
+    title="LLaMA-Factory",
+    aliases=("llama_factory",),
+    known_to_rules=True,
+    package="llamafactory",
+    modules=("llamafactory", "llmtuner"),
+    loads=("trl",),
+    run_from_source="commonly",
+    commands=(
+        FrameworkCommand(
+            names=("llamafactory-cli", "lmf"),
+            verbs=("train", "sft", "dpo", "rm"),
+            read=_read_command,
+            modules=("llamafactory.cli",),
+            worker_launcher="torchrun",
+        ),
+    ),
+    process_layout=_process_layout,
+    uses_ray=_uses_ray,
+    dialect=Dialect(
+        read=_read,
+        recognise_config=_recognise_config,
+        recognise_flags=_recognise_flags,
+        typical_key="finetuning_type",
+        deepspeed_key="dist_config.config_file",
+    ),
+    variant=_variant,
+    defaults=(
+        Default({**PLAIN_TRAINING, "peft": "lora", "gradient_checkpointing": True, "trainer": "sft"}),
+        Default({"precision": "fp32", "batch_size": 8}),
+    ),
+    defaults_apply=_defaults_apply,
+    default_weights=_default_weights,
+    attention_falls_back=True,
+    rehearsal=RehearsalTraits(not_covered="LLaMA-Factory's own patches were not applied"),
+)
+_V1 = replace(
+    FRAMEWORK,
+    defaults=(
+        Default({**plain_training_except("gradient_checkpointing", "evaluation"), "batch_size": 1}),
+        Default({"precision": "fp32"}, "<0.9.5"),
+        Default({"precision": "bf16", "gradient_checkpointing": True}, ">=0.9.5"),
+    ),
+    default_weights=_default_weights_v1,
+    attention_falls_back=False,
+    uses_trainer=False,
+    translates_settings=True,
+)

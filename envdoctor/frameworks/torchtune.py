@@ -1,10 +1,22 @@
-"""torchtune's config, and the name of its recipe."""
+"""torchtune, which has models, adapters and training recipes of its own."""
 
 from msgspec.structs import replace
 
-from envdoctor.frameworks.builder import Statement, word
+from envdoctor.frameworks.shared.builder import JobBuilder
+from envdoctor.frameworks.shared.defaults import Default
+from envdoctor.frameworks.shared.flags import TORCHRUN_SWITCHES, leading_flags, self_launching
+from envdoctor.frameworks.shared.framework import (
+    CommandLine,
+    Confidence,
+    Dialect,
+    Framework,
+    FrameworkCommand,
+    Invocation,
+    MemoryTraits,
+    RehearsalTraits,
+)
 from envdoctor.model.job import OTHER
-from envdoctor.model.setup import Entries
+from envdoctor.model.settings import Marker, Setting, Settings
 
 _COPIED = {
     "model": "model._component_",
@@ -18,37 +30,95 @@ _COPIED = {
     "resume": "resume_from_checkpoint",
     "lora_rank": "model.lora_rank",
 }
-_RECIPE_WORDS = (
-    ("distributed", "_distributed", "fsdp2"),
-    ("distributed", "_single_device", "none"),
-    ("trainer", "_finetune", "sft"),
-    ("trainer", "dpo", "dpo"),
-    ("trainer", "ppo", OTHER),
-    ("trainer", "grpo", "grpo"),
+# A part of a recipe's name, and the fact that it tells. A later row overrules an earlier one.
+_RECIPE_NAME_PARTS = (
+    ("_distributed", "distributed", "fsdp2"),
+    ("_single_device", "distributed", "none"),
+    ("_finetune", "trainer", "sft"),
+    ("dpo", "trainer", "dpo"),
+    ("ppo", "trainer", OTHER),
+    ("grpo", "trainer", "grpo"),
 )
 
 
-def read(entries: Entries) -> Statement:
-    said = Statement(entries)
-    said.copy_all(_COPIED)
-    said.in_use("compile", "compile", "compile.model")
-    offload = said.first("fsdp_cpu_offload")
-    said.offloads(offload, offload)
-    if builder := said.first("model._component_"):
-        family = word(builder).rpartition(".")[2].partition("_")[0]
-        if family in ("lora", "qlora"):
-            said.say("peft", "dora" if said.switch("model.use_dora") else "lora", builder)
-        if family == "qlora":
-            said.say("quantization", "4bit", builder)
-        if not word(builder).startswith("torchtune.") and "peft" not in said.job.facts:
-            said.open |= {"peft": builder, "quantization": builder}  # the user's own builder may do either
-    said.in_use("evaluation", "run_val_every_n_steps")
-    if (loss := said.first("loss._component_")) and "dpo" in word(loss):
-        said.say("trainer", "dpo", loss)
-    said.choose("quantization", {"model.quantize_base": "4bit"}, all_off="none")
-    recipe = said.first("@recipe")
-    for fact, part, value in _RECIPE_WORDS:
-        if recipe and part in word(recipe):
-            # The user's own recipe may have any name.
-            said.say(fact, value, replace(recipe, assumed=recipe.assumed or "." in word(recipe)))
-    return said
+def _read_command(line: CommandLine) -> Invocation | None:
+    """Read `tune run [TORCHRUN'S FLAGS] RECIPE [ARGUMENTS]`."""
+    flags, rest = leading_flags(line.words[1:], line.source, TORCHRUN_SWITCHES)
+    if not rest:
+        return None
+    invocation = self_launching(rest[1:], line.source, "torchrun" if flags else "python")
+    arguments = invocation.arguments | {Marker.RECIPE: Setting(rest[0], line.source)}
+    return replace(invocation, flags=flags, arguments=arguments)
+
+
+def _recognise_config(config: Settings) -> Confidence:
+    has_components = "model._component_" in config or "checkpointer._component_" in config
+    return Confidence.CERTAIN if has_components else Confidence.NONE
+
+
+def _read(builder: JobBuilder) -> None:
+    builder.copy_all(_COPIED)
+    builder.set_if_used("compile", "compile", "compile.model")
+    offload = builder.first("fsdp_cpu_offload")
+    builder.set_offload(offload, offload)
+    if model := builder.first("model._component_"):
+        _read_model(builder, model)
+    builder.set_if_used("evaluation", "run_val_every_n_steps")
+    if (loss := builder.first("loss._component_")) and "dpo" in loss.lower_text:
+        builder.set("trainer", "dpo", loss)
+    builder.choose("quantization", {"model.quantize_base": "4bit"}, all_off="none")
+    if recipe := builder.first(Marker.RECIPE):
+        _read_recipe(builder, recipe)
+
+
+def _read_model(builder: JobBuilder, model: Setting) -> None:
+    """Read the name of the function that builds the model, such as torchtune.models.llama3.qlora_llama3_8b."""
+    family = model.lower_text.rpartition(".")[2].partition("_")[0]
+    if family in ("lora", "qlora"):
+        builder.set("peft", "dora" if builder.switch("model.use_dora") else "lora", model)
+    if family == "qlora":
+        builder.set("quantization", "4bit", model)
+    if not model.lower_text.startswith("torchtune.") and "peft" not in builder.job.facts:
+        builder.open |= {"peft": model, "quantization": model}  # the user's own function may do either
+
+
+def _read_recipe(builder: JobBuilder, recipe: Setting) -> None:
+    if "." in recipe.lower_text:  # the user's own recipe may have any name
+        recipe = replace(recipe, assumed=True)
+    for part, fact, value in _RECIPE_NAME_PARTS:
+        if part in recipe.lower_text:
+            builder.set(fact, value, recipe)
+
+
+FRAMEWORK = Framework(
+    name="torchtune",
+    title="torchtune",
+    known_to_rules=True,
+    package="torchtune",
+    modules=("torchtune",),
+    loads=("torchao",),
+    requires=("torchao",),
+    run_from_source="commonly",
+    commands=(FrameworkCommand(names=("tune",), verbs=("run",), read=_read_command),),
+    dialect=Dialect(
+        read=_read,
+        recognise_config=_recognise_config,
+        typical_key="model._component_",
+        checkpoint_key="checkpointer.checkpoint_dir",
+        builtin_config_gap="torchtune's own config {} was not read; copy it with `tune cp`",
+    ),
+    defaults=(Default({"quantization": "none", "peft": "none", "compile": False, "evaluation": False}),),
+    uses_trainer=False,
+    own_models=True,
+    own_adapters=True,
+    translates_settings=True,
+    memory=MemoryTraits(
+        quantizes_experts=True,
+        chunks_loss=lambda facts, packages: True,
+        upcasts_under_fsdp=False,
+        may_step_in_backward=True,  # with optimizer_in_bwd
+    ),
+    rehearsal=RehearsalTraits(
+        not_covered="torchtune trains its own models, not those of transformers", own_trainers=True
+    ),
+)

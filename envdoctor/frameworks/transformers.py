@@ -1,81 +1,120 @@
-"""TRL's and transformers' arguments: in a config, as flags, or gathered from a script.
+"""transformers' Trainer, and the dialect of its arguments: in a config, as flags, or collected from a script.
 
-A key that starts with @ is no setting of theirs, but something that a script or command was seen to do.
+Every framework that has no dialect of its own is read with this one.
 """
 
 from msgspec.structs import replace
 
-from envdoctor.frameworks.builder import Statement, undecided, word
-from envdoctor.frameworks.hints import doubt_plain_training
-from envdoctor.frameworks.training_arguments import read_attention, read_training_arguments
-from envdoctor.model.setup import UNKNOWN, Entries
+from envdoctor.frameworks.shared.builder import JobBuilder
+from envdoctor.frameworks.shared.defaults import PLAIN_TRAINING, Default, DefaultsContext, default_job, is_installed
+from envdoctor.frameworks.shared.framework import Confidence, Dialect, Framework, MemoryTraits, RehearsalTraits
+from envdoctor.frameworks.shared.hints import doubt_plain_training
+from envdoctor.frameworks.shared.training_arguments import read_attention, read_training_arguments
+from envdoctor.model.job import Job
+from envdoctor.model.settings import UNKNOWN, Key, Marker, Settings
 
-_COPIED = {
-    "framework": "@framework",
-    "trainer": "@trainer",
-    "model": "model_name_or_path model_name model_id model_path pretrained_model_name_or_path base_model model",
-    "weights_dtype": "dtype torch_dtype model_init_kwargs.dtype model_init_kwargs.torch_dtype",
+CONFIG_KEYS = ("model_name_or_path", "per_device_train_batch_size", "num_train_epochs", "use_peft")
+_COPIED: dict[str, Key | tuple[Key, ...]] = {
+    "framework": Marker.FRAMEWORK,
+    "trainer": Marker.TRAINER,
+    "model": (
+        *("model_name_or_path", "model_name", "model_id", "model_path", "pretrained_model_name_or_path"),
+        *("base_model", "model"),
+    ),
+    "weights_dtype": ("dtype", "torch_dtype", "model_init_kwargs.dtype", "model_init_kwargs.torch_dtype"),
     "optimizer": "optim",
-    "sequence_length": "max_length max_seq_length max_seq_len model_max_length block_size",
-    "lora_rank": "lora_r lora_rank",
-    "quant_storage": "bnb_4bit_quant_storage bnb_4bit_quant_storage_dtype",
+    "sequence_length": ("max_length", "max_seq_length", "max_seq_len", "model_max_length", "block_size"),
+    "lora_rank": ("lora_r", "lora_rank"),
+    "quant_storage": ("bnb_4bit_quant_storage", "bnb_4bit_quant_storage_dtype"),
 }
-_QUANTIZATION = {
+_QUANTIZATION_SWITCHES = {
     "load_in_4bit": "4bit",
     "load_in_8bit": "8bit",
     "use_4bit": "4bit",
     "use_4bit_quantization": "4bit",
     "use_8bit_quantization": "8bit",
 }
-_USES_PEFT = {"use_peft": "lora", "use_lora": "lora", "use_peft_lora": "lora", "lora_enable": "lora"}
-_UNDERSTOOD = (*_QUANTIZATION, *_USES_PEFT, "bits", "quantization", "peft_method", "peft_type", "use_dora", "@kbit")
-# The fields of TRL's ModelConfig that decide a job fact.
-MODEL_FIELDS = (
-    *("model_name_or_path", "dtype", "torch_dtype", "attn_implementation", "use_peft", "lora_r", "use_dora"),
-    *("load_in_4bit", "load_in_8bit", "bnb_4bit_quant_storage"),
-)
-ONLY_IN_TRL = ("use_peft", "packing", "dataset_text_field", "dataset_num_proc", "num_generations", "dataset_mixture")
+_BITS = {"4": "4bit", "8": "8bit", "16": "none", "32": "none"}
+_PEFT_SWITCHES = dict.fromkeys(("use_peft", "use_lora", "use_peft_lora", "lora_enable"), "lora")
+_UNDERSTOOD = (*_QUANTIZATION_SWITCHES, *_PEFT_SWITCHES, "bits", "quantization", "peft_method", "peft_type", "use_dora")
 
 
-def read(entries: Entries) -> Statement:
-    said = Statement(entries)
-    if generations := said.first("num_generations"):
-        said.say("trainer", "grpo", replace(generations, assumed=True))  # RLOO and others generate too
-    said.copy("precision", "mixed_precision")  # scripts that drive an Accelerator themselves
-    read_training_arguments(said)
-    said.copy_all(_COPIED)
-    said.choose("attention", {"use_flash_attention_2": "flash_attention_2", "use_flash_attn": "flash_attention_2"})
-    read_attention(said, "attn_implementation", "model_init_kwargs.attn_implementation")
-    if device_map := said.first("device_map", "model_init_kwargs.device_map"):
-        said.say("device_map", str(device_map.value), device_map)
-    said.copy("quantization", "bits", "quantization", spellings={"4": "4bit", "8": "8bit", "16": "none", "32": "none"})
-    said.choose("quantization", _QUANTIZATION, all_off=None if "quantization" in said.job.facts else "none")
-    said.copy("distributed", "@distributed")
-    _read_peft(said)
-    doubt_plain_training(said, _UNDERSTOOD)
-    # The model keeps checkpointing once it is on, whatever the trainer is told.
-    by_model = said.first("@checkpointing")
-    if by_model and said.job.facts.get("framework") == "unsloth" and said.switch("gradient_checkpointing") is False:
-        said.withdraw("gradient_checkpointing", by_model)  # its trainers may switch it off again
-    elif by_model and not undecided(by_model):
-        said.say("gradient_checkpointing", True, by_model)
-    elif by_model and not said.job.facts.get("gradient_checkpointing"):
-        said.withdraw("gradient_checkpointing", by_model)
-    return said
+def _recognise_config(config: Settings) -> Confidence:
+    if "model_name_or_path" in config:
+        return Confidence.CERTAIN
+    return Confidence.NONE if config.keys().isdisjoint(CONFIG_KEYS) else Confidence.LIKELY
 
 
-def _read_peft(said: Statement) -> None:
-    method = said.first("peft_method", "peft_type")
-    switches = [said.switch(key) for key in _USES_PEFT if key in said.entries]
+def _read(builder: JobBuilder) -> None:
+    if generations := builder.first("num_generations"):
+        builder.set("trainer", "grpo", replace(generations, assumed=True))  # RLOO and others generate too
+    builder.copy("precision", "mixed_precision")  # scripts that drive an Accelerator themselves
+    read_training_arguments(builder)
+    builder.copy_all(_COPIED)
+    builder.choose("attention", {"use_flash_attention_2": "flash_attention_2", "use_flash_attn": "flash_attention_2"})
+    read_attention(builder, "attn_implementation", "model_init_kwargs.attn_implementation")
+    if device_map := builder.first("device_map", "model_init_kwargs.device_map"):
+        builder.set("device_map", str(device_map.value), device_map)
+    builder.copy("quantization", "bits", "quantization", spellings=_BITS)
+    all_off = None if "quantization" in builder.job.facts else "none"
+    builder.choose("quantization", _QUANTIZATION_SWITCHES, all_off=all_off)
+    builder.copy("distributed", Marker.DISTRIBUTED)
+    _read_peft(builder)
+    doubt_plain_training(builder, _UNDERSTOOD)
+    _read_model_checkpointing(builder)
+
+
+def _read_peft(builder: JobBuilder) -> None:
+    method = builder.first("peft_method", "peft_type")
+    switches = [builder.switch(key) for key in _PEFT_SWITCHES if key in builder.settings]
     if method and (any(switches) or not switches):
-        said.say("peft", word(method), method)
+        builder.set("peft", method.lower_text, method)
     else:
-        said.choose("peft", _USES_PEFT, all_off="none")
-    if not switches and (rank := said.first("lora_r", "lora_rank")) and not rank.strict:
-        said.open["peft"] = replace(rank, value=UNKNOWN)  # some script's own way of asking for LoRA
-    dora = said.first("use_dora")
-    if dora and said.job.facts.get("peft") == "lora":
-        if undecided(dora):
-            said.withdraw("peft", dora)
-            said.say("peft", "lora", replace(dora, value="", assumed=True))
-        said.choose("peft", {"use_dora": "dora"})
+        builder.choose("peft", _PEFT_SWITCHES, all_off="none")
+    if not switches and (rank := builder.first("lora_r", "lora_rank")) and not rank.strict:
+        builder.open["peft"] = replace(rank, value=UNKNOWN)  # some script's own way of asking for LoRA
+    dora = builder.first("use_dora")
+    if dora and builder.job.facts.get("peft") == "lora":
+        if dora.is_undecided:
+            builder.withdraw("peft", dora)
+            builder.set("peft", "lora", replace(dora, value="", assumed=True))
+        builder.choose("peft", {"use_dora": "dora"})
+
+
+def _read_model_checkpointing(builder: JobBuilder) -> None:
+    """A model keeps checkpointing once a script has turned it on, whatever the trainer is told."""
+    by_model = builder.first(Marker.ENABLES_CHECKPOINTING)
+    if by_model is None:
+        return
+    if Marker.TRAINER_RESETS_CHECKPOINTING in builder.settings and builder.switch("gradient_checkpointing") is False:
+        builder.withdraw("gradient_checkpointing", by_model)
+    elif not by_model.is_undecided:
+        builder.set("gradient_checkpointing", True, by_model)
+    elif not builder.job.facts.get("gradient_checkpointing"):
+        builder.withdraw("gradient_checkpointing", by_model)
+
+
+def default_weights(context: DefaultsContext) -> Job:
+    """The dtype that `from_pretrained` loads: fp32 before transformers 5, and from then on the checkpoint's."""
+    if context.job.facts.get("quantization") != "none":
+        return Job()
+    if is_installed("transformers", "<5", context.packages):
+        return default_job("transformers", context.packages, {"weights_dtype": "fp32"})
+    if Marker.LOADS_MODEL in context.settings and "transformers" in context.packages:
+        return context.checkpoint_dtype
+    return Job()
+
+
+DIALECT = Dialect(read=_read, recognise_config=_recognise_config, typical_key="model_name_or_path")
+FRAMEWORK = Framework(
+    name="transformers",
+    title="transformers",
+    known_to_rules=True,
+    package="transformers",
+    modules=("transformers",),
+    dialect=DIALECT,
+    defaults=(Default({**PLAIN_TRAINING, "precision": "fp32", "batch_size": 8}),),
+    default_weights=default_weights,
+    memory=MemoryTraits(quantizes_experts=False),
+    rehearsal=RehearsalTraits(passes_optimizer=True),
+)

@@ -6,10 +6,11 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
+from envdoctor.frameworks import FRAMEWORKS
 from envdoctor.model.environment import Environment, Origin
 
 # The frameworks that are commonly cloned and run in place, with the names under which they have been imported.
-_CLONED = {"llamafactory": ("llamafactory", "llmtuner"), "axolotl": ("axolotl",), "torchtune": ("torchtune",)}
+_CLONED = {framework.package: framework.modules for framework in FRAMEWORKS if framework.run_from_source == "commonly"}
 _PARENTS_TRIED = 4
 
 

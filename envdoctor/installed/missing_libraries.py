@@ -2,27 +2,23 @@
 
 from collections.abc import Iterator
 
+from envdoctor.facts import needed_packages
+from envdoctor.frameworks import framework_of
+from envdoctor.frameworks.shared.framework import ADAPTER_PACKAGES
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.job import CHOICES, OTHER, Job, spell
-
-_NEEDED_BY = {
-    **{("peft", method): "peft" for method in CHOICES["peft"] if method != "none"},
-    **{("framework", name): name for name in CHOICES["framework"]},
-    ("quantization", "4bit"): "bitsandbytes",
-    ("quantization", "8bit"): "bitsandbytes",
-    ("distributed", "deepspeed"): "deepspeed",
-}
+from envdoctor.model.job import Job, spell
 
 
 def missing_libraries(environment: Environment, job: Job) -> dict[str, str]:
     """The absent packages that the job needs, each with the fact that calls for it."""
     missing: dict[str, str] = {}
+    required = [(key, need.package) for key, need in needed_packages(job.facts) if need.required]
+    if "zero_stage" in job.facts and "distributed" not in job.facts:
+        required.append(("zero_stage", "deepspeed"))
     # A fact that is known speaks before one that is assumed.
-    for key in sorted(job.facts, key=job.assumed.__contains__):
-        implies_deepspeed = key == "zero_stage" and "distributed" not in job.facts
-        package = "deepspeed" if implies_deepspeed else _NEEDED_BY.get((key, spell(job.facts[key])))
-        if package and environment.lacks(package) and not _has_substitute(package, environment, job):
+    for key, package in sorted(required, key=lambda pair: pair[0] in job.assumed):
+        if environment.lacks(package) and not _has_substitute(package, environment, job):
             missing.setdefault(package, key)
     return missing
 
@@ -33,7 +29,8 @@ def library_findings(environment: Environment, job: Job) -> Iterator[Finding]:
         return
     for package, key in missing_libraries(environment, job).items():
         # A list of packages leaves out a checkout that is only on the path, and says nothing of that path.
-        doubtful = key in job.assumed or (package == "unsloth" and environment.interpreter is None)
+        may_be_checkout = key == "framework" and framework_of(job.facts).run_from_source == "sometimes"
+        doubtful = key in job.assumed or (may_be_checkout and environment.interpreter is None)
         yield Finding(
             id="library-missing",
             subjects=(package,),
@@ -47,8 +44,8 @@ def library_findings(environment: Environment, job: Job) -> Iterator[Finding]:
 
 
 def _has_substitute(package: str, environment: Environment, job: Job) -> bool:
-    """torchtune has its own adapters and quantization, as LitGPT and NeMo among the `other` frameworks do."""
-    if package in ("peft", "bitsandbytes") and job.facts.get("framework") in ("torchtune", OTHER):
+    """Whether the job may do without the package, since its framework or another package does the same."""
+    if package in ADAPTER_PACKAGES and framework_of(job.facts).own_adapters is None:
         return True
     # Ports such as bitsandbytes-rocm and bitsandbytes-windows install the same module.
     return package == "bitsandbytes" and any(name.startswith("bitsandbytes-") for name in environment.packages)

@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier
 from packaging.utils import canonicalize_name
 
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.libraries.usage import severity_if_unused, why_loaded
 from envdoctor.model.environment import Environment, UnmetRequirement
 from envdoctor.model.failure import Failure
@@ -18,15 +19,8 @@ from envdoctor.model.versions import Placement, numbers, parse_range, place
 
 UNMET_ELSEWHERE = "unmet-requirement-elsewhere"
 _LISTED = 10
-# Training libraries that many jobs never load.
-_OPTIONAL = re.compile(
-    r"torch(vision|audio|ao|tune)|trl|bitsandbytes|deepspeed|flash-attn|xformers|liger-kernel|unsloth(-zoo)?|axolotl"
-    r"|llamafactory|diffusers|kernels|vllm|gradio(-client)?"
-)
-# Their releases often break what calls them, so a ceiling on one is to be believed.
-_CHANGES_FAST = re.compile(
-    r"torch|transformers|tokenizers|huggingface-hub|peft|accelerate|trl|datasets|bitsandbytes|deepspeed|triton"
-)
+_OPTIONAL = packages_with(Trait.OPTIONAL)
+_CHANGES_FAST = packages_with(Trait.CHANGES_FAST)
 # Their first number is a date, or rises with little that breaks. What NumPy 2 breaks has checks of its own.
 _MAJOR_SAYS_LITTLE = re.compile(r"fsspec|packaging|setuptools|pillow|pyarrow|protobuf|regex|certifi|pytz|rich|numpy")
 # How a failed import, and the version checks that transformers makes as it loads, name a package.
@@ -61,7 +55,7 @@ def _severity(unmet: UnmetRequirement, environment: Environment, job: Job) -> Se
     """A warning only where the job is likely to suffer."""
     if environment.job_imports(unmet.package) is False or _is_only_a_precaution(unmet, environment):
         return "info"
-    if _OPTIONAL.fullmatch(unmet.package) and not why_loaded(unmet.package, environment, job):
+    if unmet.package in _OPTIONAL and not why_loaded(unmet.package, environment, job):
         return severity_if_unused(environment, job)
     return "warning"
 
@@ -82,7 +76,7 @@ def _is_only_a_precaution(unmet: UnmetRequirement, environment: Environment) -> 
         return bool(broken)
     version, ceilings = numbers(installed), [numbers(each.version) for each in broken]
     is_too_new = all(each.operator != "!=" for each in broken) and all(version >= each for each in ceilings)
-    if not is_too_new or _CHANGES_FAST.fullmatch(unmet.needs):
+    if not is_too_new or unmet.needs in _CHANGES_FAST:
         return False
     # `<2` keeps out a major release, and `<1.5` does so only once 2 is there.
     other_major = any(version[:1] > each[:1] or not any(each[1:]) for each in ceilings)

@@ -9,14 +9,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envdoctor.installed.packages import Installed
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Dependency, UnmetRequirement
 from envdoctor.model.versions import Placement, parse_version, place
 
-TRAINING_LIBRARIES = (
-    "torch", "torchvision", "torchaudio", "torchao", "torchtune", "transformers", "peft", "accelerate", "trl",
-    "datasets", "bitsandbytes", "deepspeed", "flash-attn", "xformers", "liger-kernel", "unsloth", "axolotl",
-    "llamafactory",
-)  # fmt: skip
 _parse = cache(Requirement)
 
 
@@ -49,7 +45,7 @@ def met_requirements(packages: Mapping[str, Installed], markers: dict[str, str])
 def training_stack(packages: Mapping[str, Installed], markers: dict[str, str]) -> dict[str, set[str]]:
     """The training libraries and all that they require, each with the extras asked of it."""
     stack: dict[str, set[str]] = {}
-    queue = [(name, "") for name in TRAINING_LIBRARIES]
+    queue = [(name, "") for name in packages_with(Trait.STACK)]
     while queue:
         name, extra = queue.pop()
         if name in packages and extra not in stack.setdefault(name, set()):

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from envdoctor.jobs import model_files
-from envdoctor.jobs.configs.detect import TRAINERS, kind_of, unrecognised
+from envdoctor.jobs.configs.detect import TRAINER_KINDS, kind_of, unrecognised
 from envdoctor.jobs.configs.documents import parse_document, parse_json
 from envdoctor.jobs.launch import command
 from envdoctor.jobs.launch.launchers import Launch
-from envdoctor.jobs.launch.start import file_source
 from envdoctor.jobs.launch.wrappers import SHELL_SUFFIXES
 from envdoctor.jobs.script.notebook import Notebook, read_notebook
 from envdoctor.jobs.script.syntax import parse_python
 from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.job import Job
-from envdoctor.model.setup import Entries, Entry
+from envdoctor.model.settings import Setting, Settings
+from envdoctor.model.source import Source
 from envdoctor.runtime.files import display_name, read_text
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
@@ -36,15 +36,15 @@ class JobFiles:
     launch: Launch | None = None
     scripts: list[tuple[str, ast.Module]] = field(default_factory=list)
     notebooks: dict[str, Notebook] = field(default_factory=dict)
-    configs: dict[str, Entries] = field(default_factory=dict)  # by kind; of two files, the later corrects the earlier
+    configs: dict[str, Settings] = field(default_factory=dict)  # by kind; of two files, the later corrects the earlier
     model: Job = field(default_factory=Job)
-    blemishes: list[Entry] = field(default_factory=list)
+    whitespace_errors: list[Setting] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     partly_read: bool = False  # the part that was not read may set anything, so no default is safe to apply
 
     @property
     def dialect(self) -> str | None:
-        kinds = [kind for kind in self.configs if kind in TRAINERS]
+        kinds = [kind for kind in self.configs if kind in TRAINER_KINDS]
         if len(kinds) > 1:
             files = " and ".join(f"{next(iter(self.configs[kind].values())).source} ({kind})" for kind in kinds)
             raise RefusedInputError(f"{files} configure different trainers; check one job at a time")
@@ -82,13 +82,11 @@ class JobFiles:
                 raise RefusedInputError(
                     f"{path} is a folder without a config.json, so not a model. Name the job's files."
                 )
-            self._add_model(model_files.read_model_folder(path).over(Job.stated_by("--job", {"model": path})))
+            self._add_model(
+                model_files.read_model_folder(path).over(Job.stated_by(Source("other", "--job"), {"model": path}))
+            )
             return
-        text, name, suffix = (
-            _unfenced(read_text(path), path),
-            file_source(display_name(path)),
-            PurePath(path).suffix.lower(),
-        )
+        text, name, suffix = _unfenced(read_text(path), path), display_name(path), PurePath(path).suffix.lower()
         if suffix == ".ipynb" or (text.lstrip().startswith("{") and '"cell_type"' in text):
             self._add_notebook(text, name)
         elif suffix in SHELL_SUFFIXES or (suffix not in (".py", *CONFIG_SUFFIXES) and _SHELL.search(text)):
@@ -102,27 +100,27 @@ class JobFiles:
         else:
             self._add_config(text, name)
 
-    def parse(self, path: str) -> Entries:
+    def parse(self, path: str) -> Settings:
         """A config whose kind the place that names it tells."""
         return self._parse(_unfenced(read_text(path), path), path)
 
-    def merge(self, kind: str, entries: Entries) -> None:
-        self.configs[kind] = self.configs.get(kind, {}) | entries
+    def merge(self, kind: str, settings: Settings) -> None:
+        self.configs[kind] = self.configs.get(kind, {}) | settings
 
-    def _parse(self, text: str, name: str) -> Entries:
+    def _parse(self, text: str, name: str) -> Settings:
         document = parse_document(text, name)
-        self.blemishes += document.blemishes
-        return document.entries
+        self.whitespace_errors += document.whitespace_errors
+        return document.settings
 
     def _add_config(self, text: str, name: str) -> None:
-        entries = self._parse(text, name)
-        kind = kind_of(entries)
+        settings = self._parse(text, name)
+        kind = kind_of(settings)
         if kind is None:
-            raise unrecognised(entries, name)
+            raise unrecognised(settings, name)
         if kind == "model":
             self._add_model(model_files.read_model(parse_json(text, name), name))
         else:
-            self.merge(kind, entries)
+            self.merge(kind, settings)
 
     def _add_model(self, job: Job) -> None:
         first, second = self.model.model, job.model

@@ -11,6 +11,7 @@ from envdoctor.jobs.paths import hugging_face_home
 from envdoctor.model.architecture import parameter_count
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import OTHER, Job, Model
+from envdoctor.model.source import Source
 from envdoctor.runtime.files import read_text
 
 _REPOSITORY = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}")
@@ -57,7 +58,8 @@ def read_model(config: Any, path: str) -> Job:
     tokenizer = _optional_json(folder / "tokenizer_config.json") if folder else {}
     named = tokenizer.get("tokenizer_class") or config.get("tokenizer_class")
     from_library = isinstance(named, str) and not tokenizer.get("auto_map")  # else it is the repository's own code
-    return Job(model=Model(path, config, named if from_library else None)).over(Job.stated_by(path, facts))
+    source = Source("file", path)
+    return Job(model=Model(source, config, named if from_library else None)).over(Job.stated_by(source, facts))
 
 
 def _quantization(config: Any) -> str | None:

@@ -7,10 +7,10 @@ from functools import reduce
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envdoctor.frameworks.builder import Statement
+from envdoctor.frameworks.shared.builder import JobBuilder
 from envdoctor.jobs.configs import accelerate, deepspeed
+from envdoctor.jobs.configs.dialects import read_with
 from envdoctor.jobs.configs.references import References
-from envdoctor.jobs.configs.settings import layered
 from envdoctor.jobs.files import JobFiles
 from envdoctor.jobs.launch.command import SCHEDULERS
 from envdoctor.jobs.launch.launchers import Launch
@@ -27,27 +27,24 @@ from envdoctor.jobs.script.notebook import Notebook
 from envdoctor.jobs.trainer import Defaults, read_or_leave_gap, read_trainer
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
-from envdoctor.model.setup import SIZE_UNKNOWN, Entries, Setup
-from envdoctor.model.subsets import only
-
-_WITHOUT_TRAINER = ("torchtune", "llama-recipes", "llamafactory-v1")
+from envdoctor.model.settings import RawConfigs, Setting, Settings, layered
 
 
-class Reading(Struct, frozen=True, kw_only=True):
+class ParsedJob(Struct, frozen=True, kw_only=True):
     """A job before the defaults, which depend on the installed versions."""
 
     job: Job
     implied: Job  # by the launcher, unless anything says otherwise
-    open: Entries  # facts that are set, but not to a known value
+    open: dict[str, Setting]  # facts that are set, but not to a known value
     defaults: Defaults | None
-    setup: Setup
+    setup: RawConfigs
     launch: Launch | None
     scripts: tuple[tuple[str, ast.Module], ...]
     notebooks: dict[str, Notebook]  # by their name in `scripts`
     gaps: tuple[str, ...]
 
 
-def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, here: bool) -> Reading:
+def read_job(paths: Sequence[str], command: Sequence[str], overrides: Job, *, here: bool) -> ParsedJob:
     """`here`: the job is to run on this machine, so its default accelerate config and its model cache count."""
     files = JobFiles(here=here)
     files.add_command(command)
@@ -57,14 +54,15 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     references, launch = References(files, here=here), files.launch
     if launch:
         references.follow(launch)
-    trainer, defaults, understood = read_trainer(files, references)
+    trainer_settings = read_trainer(files, references)
+    trainer, dialect, defaults, understood = trainer_settings
 
     assumed = here and not launch and "accelerate" not in files.configs
     flags = launch.flags if launch else {}
     config = _accelerate_config(files, references, trainer, assumed)
     launcher = layered(config, flags if launch and launch.launcher == "accelerate" else {})
     accelerated = read_or_leave_gap(accelerate.read, launcher, files)
-    own_engine = _deepspeed_config(files, references, trainer.entries)
+    own_engine = files.configs.get("deepspeed") or references.deepspeed_config(trainer.settings, dialect)
     engine_config = own_engine or _launchers_deepspeed_config(references, accelerated)
     engine = read_or_leave_gap(deepspeed.read, engine_config, files)
     counted, implied = Job(), Job()
@@ -81,27 +79,27 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     assumed = assumed or bool(launch and launch.launcher != "accelerate")
     engine_job = engine.job.as_assumed() if assumed and not own_engine else engine.job
     # DeepSpeed builds the optimizer that its own config names, and the trainer's is not used.
-    ranked = [only(engine_job, {"optimizer"}), trainer.job, engine_job, counted]
+    ranked = [engine_job.only({"optimizer"}), trainer.job, engine_job, counted]
     job = _over_accelerate(reduce(Job.over, ranked), accelerated.job.as_assumed() if assumed else accelerated.job)
     if size_unknown(launch, accelerated):
-        job = job.over(Job(options={SIZE_UNKNOWN: True}))
+        job = job.with_private_facts(size_unknown=True)
     if files.partly_read:
         defaults = None
-    setup = Setup(
+    setup = RawConfigs(
         accelerate=config,
         accelerate_assumed=assumed,
         launcher=flags,
         launched=launch is not None,
-        deepspeed=engine.entries,
-        trainer=trainer.entries,
+        deepspeed=engine.settings,
+        trainer=trainer.settings,
         trainer_job=trainer.job,
-        uses_trainer=bool(defaults and defaults.program not in _WITHOUT_TRAINER),
+        uses_trainer=bool(defaults and defaults.uses_trainer),
         gpu_limit=gpu_limit(launch, launcher),
         scheduled=bool(launch and set(launch.wrappers) & set(SCHEDULERS)),
-        blemishes=tuple(files.blemishes),
+        whitespace_errors=tuple(files.whitespace_errors),
     )
-    return Reading(
-        job=settings.over(with_model(job, settings, trainer, references)),
+    return ParsedJob(
+        job=overrides.over(with_model(job, overrides, trainer_settings, references)),
         implied=implied,
         open=accelerated.open | trainer.open,
         defaults=defaults,
@@ -113,7 +111,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], settings: Job, *, her
     )
 
 
-def _accelerate_config(files: JobFiles, references: References, trainer: Statement, assumed: bool) -> Entries:
+def _accelerate_config(files: JobFiles, references: References, trainer: JobBuilder, assumed: bool) -> Settings:
     launch, given = files.launch, files.configs.get("accelerate", {})
     launches = bool(launch and launch.launcher == "accelerate")
     if launch and launches and (named := launch.flags.get("config_file") or trainer.first("accelerate_config")):
@@ -123,25 +121,16 @@ def _accelerate_config(files: JobFiles, references: References, trainer: Stateme
     if given or not path or not (applies or assumed):
         return given
     try:
-        entries = references.read_accelerate(path)
-        accelerate.read(entries)
+        settings = references.read_accelerate(path)
+        read_with(accelerate.read, settings)
     except EnvdoctorError as error:
         files.partly_read |= not assumed
         files.gaps.append(f"the default accelerate config was not read: {error}")
         return {}
-    return entries
+    return settings
 
 
-def _deepspeed_config(files: JobFiles, references: References, trainer: Entries) -> Entries:
-    if "deepspeed" in files.configs:
-        return files.configs["deepspeed"]
-    for key in ("deepspeed", "deepspeed_config", "dist_config.config_file"):
-        if table := references.table(trainer, key):
-            return table
-    return {}
-
-
-def _launchers_deepspeed_config(references: References, accelerated: Statement) -> Entries:
+def _launchers_deepspeed_config(references: References, accelerated: JobBuilder) -> Settings:
     named = accelerated.first(*accelerate.deepspeed_key("deepspeed_config_file"))
     if named and accelerated.job.facts.get("distributed") == "deepspeed" and (path := references.find(named)):
         return references.parse(path)
@@ -151,8 +140,8 @@ def _launchers_deepspeed_config(references: References, accelerated: Statement) 
 def _over_accelerate(job: Job, accelerated: Job) -> Job:
     ours, theirs = job.facts.get("distributed"), accelerated.facts.get("distributed")
     if (ours, theirs) == ("fsdp", "fsdp2") and not accelerated.assumed:
-        job = only(accelerated, {"distributed"}).over(job)  # the trainer asks for FSDP, and is told which
+        job = accelerated.only({"distributed"}).over(job)  # the trainer asks for FSDP, and is told which
     elif ours and str(ours).rstrip("2") != str(theirs).rstrip("2"):
         # Its way of sharding is overruled, and the details go with it.
-        accelerated = only(accelerated, {"precision", "processes", "nodes", "compile"})
+        accelerated = accelerated.only({"precision", "processes", "nodes", "compile"})
     return job.over(accelerated)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from envdoctor.facts import parse_fact
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.job import Job, Value, parse_fact
+from envdoctor.model.job import Job, Value
+from envdoctor.model.source import SET_OPTION
 
 
 def read_settings(settings: Iterable[str]) -> Job:
@@ -14,4 +16,4 @@ def read_settings(settings: Iterable[str]) -> Job:
             raise EnvdoctorError(f"--set takes KEY=VALUE, such as precision=bf16, not {setting!r}")
         key = name.strip().lower().replace("-", "_")
         facts[key] = parse_fact(key, value)
-    return Job.stated_by("--set", facts, origin="set")
+    return Job.stated_by(SET_OPTION, facts)

@@ -1,1 +1,1 @@
-"""The training libraries: which they are, which import which, and which a job loads."""
+"""The training libraries: which they are (table.py), which import which, and which a job loads."""

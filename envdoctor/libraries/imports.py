@@ -1,15 +1,19 @@
-"""Which training libraries load which others: rules/data/api-imports.toml, which explains its own keys."""
+"""The table of which training libraries import which others. rules/data/api-imports.toml explains its keys."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
+from envdoctor.frameworks import FRAMEWORKS
 from envdoctor.model.environment import TRAINER
 from envdoctor.runtime.shipped import shipped_table
 
 
-class ImportTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ImportTable(Struct, frozen=True, forbid_unknown_fields=True):
+    """What importing each library loads. All names are those of modules."""
+
     self_contained: frozenset[str]
     frameworks: frozenset[str]
     brings: dict[str, tuple[str, ...]]
@@ -17,7 +21,7 @@ class ImportTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def libraries(self) -> set[str]:
-        """All that the table has an opinion on."""
+        """Every library that the table names."""
         return self.loaded_by([*self.frameworks, *self.brings, *self.may_bring], surely=False)
 
     def loaded_by(self, modules: Iterable[str], *, surely: bool) -> set[str]:
@@ -29,10 +33,17 @@ class ImportTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         while queue:
             if (module := queue.pop()) not in loaded:
                 loaded.add(module)
-                queue += [each for table in tables for each in table.get(module, ())]
+                queue += [library for table in tables for library in table.get(module, ())]
         return loaded
 
 
 @cache
 def import_table() -> ImportTable:
-    return shipped_table("api-imports", ImportTable)
+    """The shipped table, with the modules of every framework that is built on the Trainer added to its `frameworks`."""
+    table = shipped_table("api-imports", ImportTable)
+    modules: set[str] = set()
+    for framework in FRAMEWORKS:
+        if framework.uses_trainer:
+            modules.update(framework.modules, (companion.replace("-", "_") for companion in framework.companions))
+    modules.discard("transformers")  # it loads its Trainer only when asked for it
+    return replace(table, frameworks=table.frameworks | modules)

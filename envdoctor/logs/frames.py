@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 
+from envdoctor.frameworks import FRAMEWORKS, PUBLIC_FRAMEWORKS
+from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.logs.cleaning import Line
 from envdoctor.model.failure import Frame
 
@@ -23,12 +25,19 @@ _BOXED_SOURCE = re.compile(r"(?:[❱>] {1,6})?\d{1,9}(?: |$)|[│╭╰┌└]")
 _CRASHED_THREAD = re.compile(r"(?:Current thread|Stack) .{0,60}\(most recent call first")
 _INSTALLED = re.compile(r"(.*(?:site|dist)-packages)/(.+)")
 _STANDARD = re.compile(r"/lib(?:64)?/python\d[^/]*/|/Lib/|^<frozen ")
-_LIBRARIES = (
-    "torch|transformers|transformers_modules|peft|accelerate|bitsandbytes|trl|datasets|huggingface_hub|deepspeed|"
-    "flash_attn|xformers|triton|torchao|torchtune|liger_kernel|vllm|unsloth|unsloth_zoo|axolotl|llamafactory|llmtuner"
+_LIBRARIES = "|".join(
+    (
+        *modules_with(Trait.STACK),
+        *("transformers_modules", "huggingface_hub", "triton", "vllm"),
+        *(module for framework in PUBLIC_FRAMEWORKS for module in framework.modules),
+        *(companion.replace("-", "_") for framework in PUBLIC_FRAMEWORKS for companion in framework.companions),
+    )
+)
+_GENERATED = "|".join(
+    ("transformers_modules", *(name for framework in FRAMEWORKS for name in framework.generated_folders))
 )
 _CHECKOUT = re.compile(rf"(?:.*/)?((?:{_LIBRARIES})/(?!examples/|scripts/|tests/|recipes/).+)")
-_REMOTE_CODE = re.compile(r".*/((?:transformers_modules|unsloth_compiled_cache)/.+)")
+_REMOTE_CODE = re.compile(rf".*/((?:{_GENERATED})/.+)")
 
 
 def frame_in(text: str) -> Frame | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
+from envdoctor.frameworks import COMMANDS
 from envdoctor.logs.cleaning import PROGRESS, Line
 from envdoctor.logs.tracebacks import LONGEST_MESSAGE
 from envdoctor.model.failure import Failure
@@ -42,7 +43,7 @@ _FATAL = re.compile(
     r"|\S{1,200} is not a supported wheel)|error: (?:subprocess-exited|metadata-generation|externally-managed"
     r"|Distribution|command )|(?:error:|\u00d7) (?:No solution|Failed to)|LLVM ERROR|OMP: Error|\S{1,80}\.py: error: )"
     r"|: error: (?:unrecognized arguments|the following arguments are required|ambiguous option|argument -)"
-    r"|: (?:python[\d.]{0,5}|torchrun|accelerate|deepspeed|llamafactory-cli|axolotl): (?:command )?not found"
+    rf"|: (?:python[\d.]{{0,5}}|torchrun|accelerate|deepspeed|{'|'.join(COMMANDS)}): (?:command )?not found"
     r"|\bpython[\d.]{0,5}: (?:No module named (?!pip\b)|can't open file|Error while finding module)"
     r"|Could not load (?:library|symbol) |Unable to load any of \{|symbol lookup error|error while loading shared"
     r"|Failed to initialize NVML|Watchdog caught collective operation timeout|Error: mkl-service"

@@ -9,7 +9,6 @@ from envdoctor.model.check import Check, Context
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, Value
-from envdoctor.model.setup import ON_CPU, is_uncounted
 
 
 def memory_findings(environment: Environment, job: Job) -> Iterator[Finding]:
@@ -46,7 +45,7 @@ def memory_findings(environment: Environment, job: Job) -> Iterator[Finding]:
 
 def _can_tell(environment: Environment, job: Job) -> bool:
     sizes_known = bool(environment.gpus) and all(gpu.memory_mib for gpu in environment.gpus or ())
-    on_cpu = ON_CPU in job.options or job.facts.get("device_map") == "cpu"
+    on_cpu = job.asks_for_cpu or job.facts.get("device_map") == "cpu"
     return sizes_known and bool(count(job, "parameters", 0)) and not on_cpu
 
 
@@ -70,7 +69,7 @@ def _beyond_doubt(environment: Environment, job: Job, need: Footprint) -> bool:
     if not need.overflows_gpu and strategy(job) == "deepspeed" and need.workload.stage == 3:
         return False  # ZeRO-3 can offload to NVMe instead, and no fact tells the two apart
     stated = job.without_assumptions()
-    if is_uncounted(stated) or not _can_tell(environment, stated):
+    if stated.is_uncounted or not _can_tell(environment, stated):
         return False
     least = footprint(environment, _at_best(environment, stated, usual=False), usual=False)
     return least.overflows_gpu or least.overflows_host(environment)

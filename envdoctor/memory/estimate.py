@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envdoctor.frameworks import framework_of
 from envdoctor.memory.workload import HALF, Workload, count, workload_of
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
@@ -94,7 +95,7 @@ def _activations(workload: Workload, job: Job) -> float:
     """The peak of what the forward pass saves and the backward pass adds."""
     facts, shape = job.facts, workload.shape
     length = count(job, "sequence_length", 0)
-    if facts.get("framework") == "unsloth":  # its own kernels save far less, and it offloads the rest
+    if framework_of(facts).memory.negligible_activations:
         return 0
     width = 2 if facts.get("precision") in HALF else max(workload.weight_bytes, 2)
     # A frozen matrix or norm does not save its input.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envdoctor.facts import FACTS
 from envdoctor.memory.estimate import Footprint, Place, amount, footprint
 from envdoctor.memory.fixes import cures
 from envdoctor.memory.workload import FSDP, count, strategy
@@ -9,14 +10,10 @@ from envdoctor.model.architecture import parameter_count
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, spell
-from envdoctor.model.setup import is_uncounted
 
 GPU, HOST, ACTIVATIONS = ("job-cannot-fit-gpu", "job-cannot-fit-host", "activations-may-not-fit")
-_DECIDING_FACTS = (
-    "parameters peft quantization precision weights_dtype optimizer distributed zero_stage processes nodes offload "
-    "device_map"
-)
-_BATCH_FACTS = "batch_size sequence_length gradient_checkpointing attention"
+_WEIGHT_FACTS = tuple(key for key, spec in FACTS.items() if spec.memory == "weights")
+_ACTIVATION_FACTS = tuple(key for key, spec in FACTS.items() if spec.memory == "activations")
 
 
 def cannot_fit(
@@ -42,7 +39,7 @@ def cannot_fit(
             *_breakdown(need, "gpu" if on_gpu else "host"),
             *_startup(need),
             *_taken_as(job, reading, need),
-            *_stated(job, _DECIDING_FACTS),
+            *_stated(job, _WEIGHT_FACTS),
         ),
         fixes=cures(environment, intended),
     )
@@ -68,7 +65,7 @@ def crowded(environment: Environment, job: Job, reading: Job, intended: Job) -> 
             *_breakdown(need, "gpu"),
             f"activations: about {amount(need.activations)}{shape}",
             *_taken_as(job, reading, need),
-            *_stated(job, f"{_DECIDING_FACTS} {_BATCH_FACTS}"),
+            *_stated(job, (*_WEIGHT_FACTS, *_ACTIVATION_FACTS)),
         ),
         fixes=cures(environment, intended),
     )
@@ -104,7 +101,7 @@ def _taken_as(job: Job, reading: Job, need: Footprint) -> Iterator[str]:
         "offload": "" if workload.offload_optimizer or workload.offload_parameters else "no offload",
         "zero_stage": "no ZeRO sharding" if strategy(reading) == "deepspeed" else "",
         "distributed": "no sharding" if strategy(reading) in ("none", "ddp") and workload.split == 1 else "",
-        "nodes": "one node" if is_uncounted(job) else "",
+        "nodes": "one node" if job.is_uncounted else "",
         "processes": "one process for each visible GPU" if strategy(reading) != "none" else "",
     }
     taken += [words for key, words in conventions.items() if words and key not in reading.facts]
@@ -117,9 +114,9 @@ def _taken_as(job: Job, reading: Job, need: Footprint) -> Iterator[str]:
         yield "under FSDP with mixed precision, accelerate keeps trained weights in fp32"
 
 
-def _stated(job: Job, keys: str) -> Iterator[str]:
+def _stated(job: Job, keys: tuple[str, ...]) -> Iterator[str]:
     by_source: dict[str, list[str]] = {}
-    for key in keys.split():
+    for key in sorted(keys, key=lambda key: key != "parameters"):  # the model's size matters most
         if key in job.facts:
-            by_source.setdefault(job.sources.get(key, "the job"), []).append(f"{key}={spell(job.facts[key])}")
+            by_source.setdefault(str(job.sources.get(key, "the job")), []).append(f"{key}={spell(job.facts[key])}")
     return (f"{', '.join(facts)}, from {source}" for source, facts in by_source.items())

@@ -1,4 +1,4 @@
-"""What an optimizer keeps for each trained parameter, from its name in Trainer, DeepSpeed or torchtune."""
+"""What an optimizer keeps for each trained parameter, from its name in Trainer or DeepSpeed, or from its class."""
 
 import re
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from envdoctor.frameworks import PATCHING_FRAMEWORKS, framework_of
 from envdoctor.memory.optimizers import Optimizer, optimizer_named
 from envdoctor.model.architecture import Shape, shape_of
 from envdoctor.model.environment import Environment
@@ -98,7 +100,7 @@ def strategy(job: Job) -> str:
 
 
 def changed(job: Job, facts: Mapping[str, Value]) -> Job:
-    return Job({**job.facts, **facts}, job.sources, job.assumed, job.model, job.options)
+    return replace(job, facts={**job.facts, **facts})
 
 
 def _weight_bytes(job: Job, full: bool, usual: bool) -> int:
@@ -107,8 +109,14 @@ def _weight_bytes(job: Job, full: bool, usual: bool) -> int:
         return 4 if precision == "fp32" else 2
     if full and precision == "fp16" and dtype is None:
         return 4  # the gradient scaler refuses fp16 gradients
-    if usual and full and precision in HALF and strategy(job) in FSDP and job.facts.get("framework") != "torchtune":
-        return 4  # accelerate casts what is trained up to fp32; a hand-written loop need not
+    if (
+        usual
+        and full
+        and precision in HALF
+        and strategy(job) in FSDP
+        and framework_of(job.facts).memory.upcasts_under_fsdp
+    ):
+        return 4
     return _DTYPE_BYTES.get(dtype, 2)
 
 
@@ -130,19 +138,23 @@ def _quantizes_experts(environment: Environment, job: Job, usual: bool) -> bool:
     is_fused = config.get("model_type") == "gpt_oss" or _is_at_least(environment, "transformers", "5")
     if not is_fused or "quantization_config" in config or job.facts.get("quantization") not in ("4bit", "8bit"):
         return True
-    framework = job.facts.get("framework")
-    if framework in ("unsloth", "torchtune"):  # they quantize the experts themselves
+    by_framework = framework_of(job.facts).memory.quantizes_experts
+    if by_framework:
         return True
-    may_be_unsloth = framework is None and "unsloth" in environment.packages
-    # Other frameworks may have an option for it, and a quantization that nobody stated may be another kind.
-    is_certain = framework in (None, "transformers", "trl") and not may_be_unsloth and "quantization" in job.sources
+    # A script may import such a framework without the job being known to use it.
+    may_be_patched = "framework" not in job.facts and any(
+        framework.memory.quantizes_experts and framework.package in environment.packages
+        for framework in PATCHING_FRAMEWORKS
+    )
+    # A quantization that nobody stated may be of another kind.
+    is_certain = by_framework is False and not may_be_patched and "quantization" in job.sources
     return not (usual or is_certain)
 
 
 def _logits_copies(environment: Environment, job: Job) -> int:
     """Cross-entropy holds the log-softmax, its gradient and the gradient of the logits, unless it works in chunks."""
-    framework, is_sft = job.facts.get("framework"), job.facts.get("trainer", "sft") == "sft"
-    if framework == "torchtune" or (framework == "trl" and is_sft and _is_at_least(environment, "trl", "1.7")):
+    chunks_loss = framework_of(job.facts).memory.chunks_loss
+    if chunks_loss and chunks_loss(job.facts, environment.packages):
         return 0
     may_be_fused = not environment.packages.keys().isdisjoint(("liger-kernel", "cut-cross-entropy"))
     return 1 if may_be_fused else 3
@@ -156,14 +168,14 @@ def _adapter_parameters(job: Job, shape: Shape, usual: bool) -> int:
     """LoRA on the query and value projections, which is peft's default. Other methods train next to nothing."""
     if job.facts.get("peft") not in ("lora", "dora"):
         return 0
-    rank = job.options.get("lora_rank")
+    rank = job.private_facts.get("lora_rank")
     if not isinstance(rank, int) or not 0 < rank < 2**20:
         rank = 8 if usual else 1
     return shape.layers * rank * (2 * shape.hidden + shape.query_width + shape.key_width)
 
 
 def _offloads(job: Job, stage: int) -> tuple[bool, bool]:
-    optimizer, parameters = (bool(job.options.get(f"offload_{part}")) for part in ("optimizer", "parameters"))
+    optimizer, parameters = (bool(job.private_facts.get(f"offload_{part}")) for part in ("optimizer", "parameters"))
     if not job.facts.get("offload", optimizer or parameters):
         return False, False
     if strategy(job) != "deepspeed" or not (optimizer or parameters):  # FSDP steps where the parameters are
@@ -172,8 +184,8 @@ def _offloads(job: Job, stage: int) -> tuple[bool, bool]:
 
 
 def _may_step_in_backward(job: Job) -> bool:
-    """torchtune's optimizer_in_bwd, which cannot go with accumulation."""
-    return job.facts.get("framework") == "torchtune" and count(job, "gradient_accumulation") == 1
+    """Whether the optimizer may step during the backward pass, which cannot go with accumulation."""
+    return framework_of(job.facts).memory.may_step_in_backward and count(job, "gradient_accumulation") == 1
 
 
 def _typical_shape(parameters: int) -> Shape:

@@ -15,7 +15,7 @@ from envdoctor.model.job import Job
 from envdoctor.model.merge import merge
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.rule import Rules
-from envdoctor.model.setup import Setup, Vocabulary
+from envdoctor.model.settings import RawConfigs, Vocabulary
 
 
 class PredictedFailure(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Context(Struct, frozen=True, kw_only=True):
     rules: Rules = {}
     probes: Sequence[ProbeResult] = ()
     api_drift: Sequence[PredictedFailure] = ()
-    configs: Setup | None = None  # None where no file or command describes the job
+    configs: RawConfigs | None = None  # None where no file or command describes the job
     vocabulary: Vocabulary = Vocabulary()
     variables: JobVariables | None = None  # None where the job does not run from this shell
     crashes: tuple[Crash, ...] = ()  # of envdoctor, as it gathered all this

@@ -9,6 +9,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, Value
 from envdoctor.model.probe import ProbeResult
+from envdoctor.model.source import Source
 
 SCHEMA = 1
 Verdict = Literal["ready", "warnings", "broken", "incomplete"]
@@ -47,7 +48,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 def job_of(report: Report) -> Job:
-    return Job(report.job, report.job_sources, frozenset(report.job_assumed))
+    sources = {key: Source("other", name) for key, name in report.job_sources.items()}
+    return Job(report.job, sources, frozenset(report.job_assumed))
 
 
 def verdict_of(findings: Iterable[Finding], gaps: Collection[str]) -> Verdict:

@@ -73,11 +73,12 @@ def _free_port() -> int:
 
 
 def _join(order: Start, roster: Roster, report: Report, connection: socket.socket) -> ProbeResult:
-    from envdoctor.probing.all_reduce import NAME, Rank, run_together
+    from envdoctor.probing.all_reduce import NAME, run_together
+    from envdoctor.probing.request import Rendezvous
 
     host = order.host or roster.host
-    rank = Rank(order.rank, order.ranks, host, order.port, order.on_gpu, order.one_machine)
+    rendezvous = Rendezvous(order.rank, order.ranks, host, order.port, order.on_gpu, order.one_machine)
     try:
-        return run_together(report.environment, rank, time.monotonic() + order.seconds, connection.fileno())
+        return run_together(report.environment, rendezvous, time.monotonic() + order.seconds, connection.fileno())
     except (EnvdoctorError, OSError) as error:
         return ProbeResult(name=NAME, status="skipped", detail=str(error), needed=True)

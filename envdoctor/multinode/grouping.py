@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from envdoctor.diff.comparable import Subject
 from envdoctor.diff.differences import Judge, compare
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.comparison import Comparison, Difference
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.ids import NODES_DIFFER
@@ -15,8 +16,8 @@ from envdoctor.model.report import Report, job_of
 
 # Ranks that differ in one of these may hang, or compute differently. Other differences are only shown.
 _MUST_MATCH = (
-    "Python", "driver", "GPU", "GPU count", "torch build", "torch", "transformers", "peft", "accelerate", "trl",
-    "bitsandbytes", "deepspeed", "flash-attn", "nvidia-nccl-cu11", "nvidia-nccl-cu12", "nvidia-nccl-cu13",
+    "Python", "driver", "GPU", "GPU count", "torch build", *packages_with(Trait.SAME_ON_ALL_NODES),
+    "nvidia-nccl-cu11", "nvidia-nccl-cu12", "nvidia-nccl-cu13",
 )  # fmt: skip
 
 

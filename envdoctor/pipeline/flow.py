@@ -118,7 +118,7 @@ def _report(request: Request, gathered: Gathered, findings: list[Finding], gaps:
         verdict=verdict_of(findings, unchecked),
         environment=context.environment,
         job=job.facts,
-        job_sources={key: job.sources[key] for key in job.facts},
+        job_sources={key: job.sources[key].name for key in job.facts},
         job_assumed=tuple(key for key in job.facts if key in job.assumed),
         findings=tuple(findings),
         probes=tuple(context.probes),

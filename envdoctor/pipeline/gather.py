@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from envdoctor.apidrift.checks import API_DRIFT, ApiDrift, installed_api_drift, recorded_api_drift
 from envdoctor.apidrift.model import Script
+from envdoctor.facts import in_table_order
 from envdoctor.installed.missing_libraries import missing_libraries
 from envdoctor.jobs.configs.accelerate import default_config_path
 from envdoctor.jobs.set_option import read_settings
@@ -26,7 +27,7 @@ from envdoctor.runtime.cache import Cache
 
 if TYPE_CHECKING:
     from envdoctor.installed.interpreter.launch import Choice
-    from envdoctor.jobs.reader import Reading
+    from envdoctor.jobs.reader import ParsedJob
 
 
 class Gathered(NamedTuple):
@@ -76,7 +77,7 @@ def gather_facts(
     if request.job_files or request.command or has_default_config or settings.facts.keys() & {"model", "processes"}:
         return _with_job_files(request, settings, here, rules, deadline, progress, log)
     environment, told, pasted = _environment(request, request.python, ["."], deadline, progress, log)
-    job = settings.over(told)
+    job = in_table_order(settings.over(told))
     environment, gaps = _with_checkouts(environment, job, ["."] if here else [], [], here, deadline)
     variables = _job_variables(request, None) if here and log is None else None
     context = Context(environment=environment, job=job, rules=rules, variables=variables)
@@ -102,8 +103,9 @@ def _with_job_files(
     else:
         (environment, told, pasted), gaps = _environment(request, request.python, folders, deadline, progress, log), []
     job, setup = with_defaults(replace(reading, job=reading.job.over(told)), environment.packages)
+    job = in_table_order(job)
     path = [*folders, *_pythonpath(reading)]
-    files = [*request.job_files, *dict(reading.scripts), *(entry.source for entry in setup.trainer.values())]
+    files = [*request.job_files, *dict(reading.scripts), *(setting.source.path for setting in setup.trainer.values())]
     environment, from_source = _with_checkouts(environment, job, path, files, here, deadline)
     vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
     environment, scripts, unread = read_needs(reading, setup, job, environment, path)
@@ -114,7 +116,7 @@ def _with_job_files(
     return Gathered(context, [*gaps, *reading.gaps, *from_source, *unread], scripts, here, pasted=pasted)
 
 
-def _job_variables(request: Request, reading: "Reading | None") -> JobVariables:
+def _job_variables(request: Request, reading: "ParsedJob | None") -> JobVariables:
     """The variables that the launch gives the job, or envdoctor's own where no launch is known."""
     scripts = [tree for _, tree in reading.scripts] if reading else []
     launch = reading.launch if reading else None
@@ -130,7 +132,7 @@ def _job_variables(request: Request, reading: "Reading | None") -> JobVariables:
     )
 
 
-def _read_job(request: Request, settings: Job, here: bool) -> "Reading":
+def _read_job(request: Request, settings: Job, here: bool) -> "ParsedJob":
     """The readers leave a gap for each part that they cannot read. If the whole fails, the stack is still judged."""
     from envdoctor.jobs.files import unread_gap
     from envdoctor.jobs.reader import read_job
@@ -144,7 +146,7 @@ def _read_job(request: Request, settings: Job, here: bool) -> "Reading":
 
 
 def _jobs_own_environment(
-    request: Request, reading: "Reading", folders: Sequence[str], deadline: float, progress: Progress
+    request: Request, reading: "ParsedJob", folders: Sequence[str], deadline: float, progress: Progress
 ) -> tuple[Environment, list[str]]:
     """The environment that the launch would run in, and any gap. It is empty where no interpreter is the job's."""
     choice = _choice(request, reading, deadline)
@@ -158,7 +160,7 @@ def _jobs_own_environment(
     return environment, [gap] if choice.reason else []
 
 
-def _choice(request: Request, reading: "Reading", deadline: float) -> "Choice":
+def _choice(request: Request, reading: "ParsedJob", deadline: float) -> "Choice":
     from envdoctor.installed.interpreter.launch import Choice, launch_interpreter
     from envdoctor.jobs.launch.command import command_start
 
@@ -167,7 +169,7 @@ def _choice(request: Request, reading: "Reading", deadline: float) -> "Choice":
     return launch_interpreter(reading.launch.start, deadline, is_command=False) if reading.launch else Choice()
 
 
-def _pythonpath(reading: "Reading") -> list[str]:
+def _pythonpath(reading: "ParsedJob") -> list[str]:
     if reading.launch is None:
         return []
     entries = reading.launch.variables.get("PYTHONPATH", "").split(os.pathsep)

@@ -9,10 +9,13 @@ from contextlib import suppress
 from msgspec.structs import asdict
 from packaging.utils import canonicalize_name
 
+from envdoctor.frameworks import COMMANDS, framework_named, transformers
+from envdoctor.frameworks.shared.framework import CommandLine
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Log
 from envdoctor.model.job import Job
+from envdoctor.model.source import Source
 from envdoctor.sources.paste import parse_paste
 from envdoctor.sources.saved_report import Facts
 
@@ -22,7 +25,7 @@ _COMMANDS = 20
 _FOUND_VERSION = re.compile(r"but found ([\w.-]{1,60})==(\d[\w.+]{0,40}\w)")
 _LAUNCH = re.compile(
     r"(?:^[\s`!+]{0,20}|[$#%] |cmd = |nohup |srun (?:-\S{1,60} ){0,20})(?:\w{1,60}=\S{0,200} ){0,10}"
-    r"((?:\S{0,200}/)?(?:python[\d.]{0,5}|torchrun|deepspeed|accelerate|axolotl|llamafactory-cli|trl|tune) .+)"
+    rf"((?:\S{{0,200}}/)?(?:python[\d.]{{0,5}}|torchrun|deepspeed|accelerate|{'|'.join(COMMANDS)}) .+)"
 )
 _REPEATED_COMMAND = re.compile(r"Command '(\[.+\])' (?:returned|died)")
 
@@ -78,7 +81,7 @@ def _launched_job(log: Log) -> Job:
     jobs = []
     for words, _ in zip(_commands(log), range(_COMMANDS), strict=False):
         with suppress(EnvdoctorError):  # a line that only looks like a launch, or is cut off
-            jobs.append(_job_of(words, f"the launch line in {log.source}"))
+            jobs.append(_job_of(words, Source("other", f"the launch line in {log.source}")))
     return max(jobs, key=lambda job: len(job.facts), default=Job())
 
 
@@ -98,17 +101,22 @@ def _commands(log: Log) -> Iterator[list[str]]:
                 yield shlex.split(" ".join(part.rstrip("\\`") for part in parts)[:20_000], comments=True)
 
 
-def _job_of(words: list[str], source: str) -> Job:
+def _job_of(words: list[str], source: Source) -> Job:
     from envdoctor.jobs.configs import accelerate
-    from envdoctor.jobs.configs.detect import TRAINERS
+    from envdoctor.jobs.configs.dialects import dialect_of, framework_of_flags, read_with
     from envdoctor.jobs.launch.launchers import reader_for
     from envdoctor.jobs.launch.processes import process_facts
 
     reader = reader_for(words[0]) if words else None
-    launch = reader(words[1:], source) if reader else None
+    launch = reader(CommandLine(words[1:], source, {})) if reader else None
     if launch is None:
         return Job()
-    dialect = launch.dialect or ("llamafactory" if "finetuning_type" in launch.arguments else "transformers")
+    framework = framework_named(launch.dialect) if launch.dialect else framework_of_flags(launch.arguments)
+    if not (launch.dialect or framework.public):  # such flags are as likely to be a script's own
+        framework = transformers.FRAMEWORK
     # What a launcher only implies is left out: the script and configs, which may say otherwise, are not at hand.
-    launcher = accelerate.read(launch.flags).job if launch.launcher == "accelerate" else process_facts(launch)[0]
-    return TRAINERS[dialect](launch.arguments).job.over(launcher)
+    if launch.launcher == "accelerate":
+        launcher = read_with(accelerate.read, launch.flags).job
+    else:
+        launcher = process_facts(launch)[0]
+    return read_with(dialect_of(framework).read, launch.arguments).job.over(launcher)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from envdoctor.facts import FACTS
 from envdoctor.installed.interpreter.find import describe
 from envdoctor.installed.search_paths import safe_library_path
 from envdoctor.model.errors import EnvdoctorError
@@ -15,24 +16,9 @@ from envdoctor.model.probe import Experiment, ProbeResult
 from envdoctor.probing.retries import Retry
 
 # What each fact is when it is off, the cheapest to give up first. None leaves it to the libraries.
-_OFF: dict[str, Value | None] = {
-    "compile": False,
-    "device_map": None,
-    "optimizer": "adamw_torch",
-    "attention": "eager",
-    "cpu_ram_efficient_loading": False,
-    "gradient_checkpointing": False,
-    "gradient_accumulation": 1,
-    "weights_dtype": "fp32",
-    "precision": "fp32",
-    "resume": False,
-    "quantization": "none",
-    "peft": "lora",
-    "zero_stage": None,
-    "distributed": "none",
-    "trainer": None,
-    "framework": "transformers",
-    "model_type": "llama",
+_OFF = {
+    key: off.value
+    for key, off in sorted(((key, spec.off) for key, spec in FACTS.items() if spec.off), key=lambda pair: pair[1].cost)
 }
 _WRONG_LIBRARY = re.compile(
     r"undefined symbol|\.so\b|GLIBC|CXXABI|cudnn|cublas|nvjitlink|SIGSEGV|SIGABRT|Error 80[34]", re.I

@@ -2,21 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from envdoctor.facts import FACTS
 from envdoctor.model.check import Check, Context, Gap, Outcome
 from envdoctor.model.finding import Finding
-
-# A rehearsal that leaves out one of these has not tried the job. The rest are sizes and refinements.
-_ESSENTIAL_FACTS = (
-    "framework", "trainer", "precision", "weights_dtype", "quantization", "peft", "distributed", "zero_stage",
-    "attention", "model_type",
-)  # fmt: skip
 
 
 def _check_coverage(context: Context, _earlier: Sequence[Finding]) -> Iterator[Gap]:
     names_by_reason: dict[str, list[str]] = {}
     for probe in context.probes:
         for fact, reason in probe.not_exercised.items():
-            if fact in _ESSENTIAL_FACTS:
+            if fact in FACTS and FACTS[fact].essential:
                 names_by_reason.setdefault(reason, []).append(f"the job's {fact}")
         if probe.status == "timeout" or (probe.status == "skipped" and probe.needed):
             names_by_reason.setdefault(probe.detail, []).append(probe.name)

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from envdoctor.frameworks import PUBLIC_FRAMEWORKS
 from envdoctor.hardware.nvidia.nvml import visible_gpu_uuids
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
@@ -36,8 +37,9 @@ _VARIABLE_PREFIXES = (
     # arithmetic
     "OMP_", "GOMP_", "KMP_", "MKL", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_", "NPY_", "NUMPY_", "ARROW_",
     # the libraries
-    "TORCH", "PYTORCH", "TRITON_", "TRANSFORMERS_", "HF_", "USE_", "DISABLE_", "FORCE_", "PEFT_", "TRL_", "BNB_", "DS_",
-    "FLASH_", "XFORMERS_", "UNSLOTH_", "AXOLOTL_", "SAFETENSORS_", "TF_", "XLA_", "PJRT_", "PROTOCOL_BUFFERS_",
+    "TORCH", "PYTORCH", "TRITON_", "HF_", "USE_", "DISABLE_", "FORCE_", "PEFT_", "BNB_", "DS_",
+    "FLASH_", "XFORMERS_", "SAFETENSORS_", "TF_", "XLA_", "PJRT_", "PROTOCOL_BUFFERS_",
+    *(f"{framework.modules[0].upper()}_" for framework in PUBLIC_FRAMEWORKS),
 )  # fmt: skip
 _NVML_SECONDS = 15.0
 _FILE_SYSTEM_SECONDS = 1.0
@@ -61,7 +63,7 @@ def fingerprint(environment: Environment, job: Job, steps: list[Step], rules: Ru
     return digest(
         [
             [getattr(environment, name) for name in _FACTS],
-            [job.facts, job.options, job.model and job.model.config],
+            [job.facts, job.private_facts, job.model and job.model.config],
             [own_code(), rules],
             [
                 target,

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from envdoctor.failures.probe_findings import is_established, is_explained
+from envdoctor.frameworks import framework_of
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult, Status
@@ -18,8 +20,6 @@ from envdoctor.probing.workspace import Site
 
 Progress = Callable[[str], None]
 _USUAL_LIMIT_SECONDS = 60.0
-_CORE = ("transformers", "accelerate", "peft")
-_PATCHING_FRAMEWORKS = ("unsloth", "axolotl")
 
 
 class Run(NamedTuple):
@@ -45,8 +45,8 @@ def run_in_turn(
             elif left <= 0:
                 results.append(_not_run(step, workers[0], "timeout", "--timeout was reached first"))
             else:
-                if step.spec.with_a_job and job.facts.get("framework") in _PATCHING_FRAMEWORKS:
-                    workers[0].stop()  # these must be imported before the libraries that they patch
+                if step.spec.with_a_job and framework_of(job.facts).rehearsal.import_first:
+                    workers[0].stop()  # it must be imported before the libraries that it patches
                 # A hang must leave time for the other probes, unless all of them wait for this one.
                 limit = left if number in (1, len(steps)) else min(left / 2, patience)
                 used = workers if step.spec.each_gpu else workers[:1]
@@ -67,7 +67,8 @@ def with_retries(
 ) -> list[ProbeResult]:
     """Tries each failure that would be an error again, and then looks for the cause of one that has repeated."""
     # A change that hides a library must not pass for a cure.
-    required = tuple(name for name in _CORE if name in environment.packages and environment.job_imports(name))
+    base = packages_with(Trait.BASE)
+    required = tuple(name for name in base if name in environment.packages and environment.job_imports(name))
 
     def settled(step: Step, old: ProbeResult, new: ProbeResult) -> list[ProbeResult]:
         """The results with the new one in place of the old, and with the probes that the old one held up."""

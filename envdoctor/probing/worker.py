@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from envdoctor.frameworks import framework_of
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 from envdoctor.probing.crash import death, frames_in
 from envdoctor.probing.plan import Step
+from envdoctor.probing.request import ProbeRequest, Rendezvous
 from envdoctor.probing.variables import worker_variables
 from envdoctor.probing.workspace import NO_ROOM, Site
 from envdoctor.runtime.process import Child
@@ -52,7 +54,7 @@ class Worker:
         self.begin(step, job, deadline)
         return self.finish(step)
 
-    def begin(self, step: Step, job: Job, deadline: float) -> None:
+    def begin(self, step: Step, job: Job, deadline: float, rendezvous: Rendezvous | None = None) -> None:
         self._started, self._deadline, self._obstacle = time.monotonic(), deadline, None
         try:
             folder = tempfile.mkdtemp(dir=self.site.scratch)
@@ -66,21 +68,22 @@ class Worker:
             except OSError as error:
                 self._obstacle = f"the interpreter could not be started: {error.strerror}"
                 return
-        self._child.send(
-            {
-                "probe": step.name,
-                "job": job.facts,
-                "options": job.options,
-                "model_config": job.model.config if job.model else None,
-                "target": self.site.target,
-                "gpus": self.site.gpus,
-                "libraries": self.site.libraries,
-                "required": self.site.required,
-                "scratch": self.site.scratch,
-                "folder": folder,
-                "seconds": deadline - self._started,
-            }
+        request = ProbeRequest(
+            probe=step.name,
+            job=job.facts,
+            private_facts=job.private_facts,
+            framework=framework_of(job.facts).rehearsal,
+            model_config=job.model.config if job.model else None,
+            rendezvous=rendezvous,
+            target=self.site.target,
+            gpus=self.site.gpus,
+            libraries=dict(self.site.libraries),
+            required=self.site.required,
+            scratch=self.site.scratch,
+            folder=folder,
+            seconds=deadline - self._started,
         )
+        self._child.send(msgspec.to_builtins(request))
 
     def finish(self, step: Step) -> ProbeResult:
         """The result of the probe that was begun."""

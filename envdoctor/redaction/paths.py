@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from envdoctor.frameworks import FRAMEWORKS, PUBLIC_FRAMEWORKS
+from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.redaction.shipped_words import SMALL_WORD, is_known_text, library_owners
 
 GAP = "..."
@@ -25,10 +27,10 @@ ld ldconfig ninja smi uvm nvidiactl null python py pypy site dist packages conda
 micromamba mamba pyenv pixi poetry pypoetry uv pip env envs venv venvs virtualenv virtualenvs scripts versions pkgs
 cache config configs huggingface hf hub modules model models datasets dataset snapshots blobs checkpoint checkpoints out
 output outputs logs src build ops extensions install wheel wheels whl simple nightly v api git bash sh exe default base
-torch pytorch torchrun transformers accelerate peft trl deepspeed triton bitsandbytes vllm unsloth axolotl flash
+torch pytorch torchrun transformers accelerate peft trl deepspeed triton bitsandbytes vllm flash
 attention attn xformers envdoctor state undo cgroup fs memory self hosts
 """
-_FOLDERS = frozenset(_FOLDER_WORDS.split())
+_FOLDERS = frozenset((*_FOLDER_WORDS.split(), *(framework.name for framework in PUBLIC_FRAMEWORKS)))
 _HOMES = re.compile(r"home\d*|homes|users?|u\d?|people|staff|students?", re.IGNORECASE)
 _SCRATCH = re.compile(r"[a-z]?scratch\d*", re.IGNORECASE)
 _SHELF = re.compile(r"\d+|[a-z]|sd|users", re.IGNORECASE)  # between /home and the name, on large clusters
@@ -38,7 +40,12 @@ _SOURCE_FILE = re.compile(
 _MODEL_FILE = re.compile(r"\.(?:json|safetensors|bin|pth?|model|gguf|pickle|lock|txt)$")
 # From a folder of one of these names on, a path is a library's or the model's.
 _LIBRARY_FOLDER = re.compile(r"(?:site|dist)-packages|transformers_modules|models--.+|aten|c10|csrc|third_party")
-_CHECKOUT = re.compile(r"torch|transformers|peft|accelerate|trl|bitsandbytes|deepspeed|vllm|unsloth|python3\.\d+")
+# Not `datasets`, which users call their own folders too, nor a framework in whose checkout they keep their own files.
+_CHECKOUT_NAMES = (
+    *(module for module in modules_with(Trait.CORE) if module != "datasets"),
+    *(framework.modules[0] for framework in PUBLIC_FRAMEWORKS if framework.run_from_source == "sometimes"),
+)
+_CHECKOUT = re.compile(rf"{'|'.join(_CHECKOUT_NAMES)}|vllm|python3\.\d+")
 _INTERPRETER = re.compile(r"[/\\](?:(?:bin|Scripts)[/\\]+(?:python|pypy)[\d.]*t?(?:\.exe)?|python\.exe)$")
 
 _ROOT = (
@@ -57,10 +64,11 @@ PATH = (
 _ROOTED = re.compile(_ROOT)
 
 URL = r"(?<![\w+.-])[A-Za-z][\w+.:-]{0,30}://(?:<\w+>|[^\s'\"`<>)])+"
+_FRAMEWORK_SITES = "|".join(re.escape(site) for framework in FRAMEWORKS for site in framework.websites)
 # Their pages are the same for everybody.
 _PUBLIC_SITE = re.compile(
     r"(?:[\w-]+\.)*(?:huggingface\.co|hf\.co|pytorch\.org|pypi\.org|pythonhosted\.org|python\.org|readthedocs\.io|"
-    r"deepspeed\.ai|unsloth\.ai|vllm\.ai|axolotl\.ai|numpy\.org|pypa\.io|astral\.sh|aka\.ms|arxiv\.org|nist\.gov|"
+    rf"{_FRAMEWORK_SITES}|deepspeed\.ai|vllm\.ai|numpy\.org|pypa\.io|astral\.sh|aka\.ms|arxiv\.org|nist\.gov|"
     r"stackoverflow\.com|apache\.org|example\.(?:com|org)|"
     r"tensorflow\.org|keras\.io|pydata\.org|pydantic\.dev|openmp\.llvm\.org|docs\.ray\.io|"
     r"(?:docs|developer|download|pypi|www|rocm|learn|visualstudio)\.(?:nvidia|amd|microsoft|intel)\.com)"

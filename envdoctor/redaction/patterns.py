@@ -6,6 +6,7 @@ Every repeat is bounded or starts at a boundary, so that a search takes linear t
 import re
 from functools import lru_cache
 
+from envdoctor.frameworks import COMMANDS
 from envdoctor.redaction.shipped_words import pieces
 
 # These two are matched against a name as words_of spells it.
@@ -96,13 +97,14 @@ NAMED = (
     re.compile(r"""(?<=['"])(?=\S{0,40}[a-z])(?=\S{0,40}\d)(?P<name>\w{1,30}[#!$%&*^][\w#!$%&*^@]{0,30})(?=['"])"""),
 )
 
+_VERBS = "|".join(dict.fromkeys(("launch", *(verb for command in COMMANDS.values() for verb in command.verbs))))
 _LAUNCHERS = (
-    r"python[\d.]{0,5}|torchrun|deepspeed|accelerate(?= launch)|llamafactory-cli|axolotl|trl|tune|swift|srun|sbatch|"
+    rf"python[\d.]{{0,5}}|torchrun|deepspeed|accelerate(?= launch)|{'|'.join(COMMANDS)}|srun|sbatch|"
     r"mpirun|bash|sh|curl|wget|ssh|sshpass|scp|mysql|psql|redis-cli|docker|wandb|huggingface-cli|hf"
 )
 LAUNCHER = re.compile(
     rf"(?<![\w.-])(?:{_LAUNCHERS})(?:\.exe)? (?!-m pip\b)"
-    r"(?=(?:(?:launch|train|run|sft|dpo|grpo) )?(?:--?[A-Za-z]|\S{1,300}\.(?:py|sh|ya?ml)\b)|(?:auth )?login \S)"
+    rf"(?=(?:(?:{_VERBS}) )?(?:--?[A-Za-z]|\S{{1,300}}\.(?:py|sh|ya?ml)\b)|(?:auth )?login \S)"
 )
 # Where a message repeats a command. It runs to the end of the line, or of the quotes around it.
 COMMAND = re.compile(

@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from envdoctor.model.job import CHOICES
+from envdoctor.facts import FACTS
+from envdoctor.frameworks import COMMANDS
 from envdoctor.redaction import patterns as private
 from envdoctor.redaction.paths import GAP, LOCAL_HOSTS, Paths, is_public_host, is_rooted, is_source_file
 from envdoctor.redaction.secrets import SECRET, has_key
@@ -28,12 +29,16 @@ wo attn mlp out in flex xformers sage kernels causal seq cls qlora freeze gaussi
 rm pt reward rloo sigmoid hinge ipo left right longest length text train test validation input output prompt completion
 messages chatml alpaca sharegpt vllm colocate server use reentrant expandable segments split garbage collection
 threshold eth ib lo en eno ens bond mlx nvl pix pxb phb sys pci bus id ptx graph breaks recompiles dynamo single
-finetune device recipe python torchrun accelerate launch cli lmf tune run uv poetry pixi conda mamba micromamba srun
+finetune device recipe python torchrun accelerate launch run uv poetry pixi conda mamba micromamba srun
 sbatch salloc qsub mpirun mpiexec env export exec cd source activate bash sh zsh nohup time timeout nice tee docker
-podman apptainer singularity ray job submit swift login curl wget git clone ssh huggingface amazon sagemaker
+podman apptainer singularity ray job submit login curl wget git clone ssh huggingface amazon sagemaker
 mixed exact dynamic eos wrapped bfd sequence token relu gelu silu only think nothink
 """
-_CHOICES = frozenset((*_CHOICE_WORDS.split(), *pieces(" ".join(word for each in CHOICES.values() for word in each))))
+_KNOWN_NAMES = (
+    *(choice for spec in FACTS.values() for choice in spec.choices),
+    *(name for command in COMMANDS.values() for name in (*command.names, *command.verbs)),
+)
+_CHOICES = frozenset((*_CHOICE_WORDS.split(), *pieces(" ".join(_KNOWN_NAMES))))
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|nan|inf|auto|~|", re.IGNORECASE)
 _NUMBER = re.compile(  # of a few digits: more may be a PIN, or a place on the map
     r"[-+]?(?:\d{1,3}(?:\.\d{0,3})?|0?\.0{0,12}\d{1,4})(?:e[-+]?\d{1,2})?|\d{1,2}:\d\d:\d\d|\d{1,3}[smhd]",
@@ -71,7 +76,7 @@ _CONFIG_LINE = re.compile(r"(\s*(?:- +)*)(?:(['\"]?[A-Za-z_][\w.-]{0,80}['\"]?):
 _MOST_NESTING = 4
 
 
-class Settings:
+class SettingsRedactor:
     """`in_prose` below is for a setting that stands among other words, as in an error message. There the words of
     rules and messages count as harmless too, since the sentence around it must stay readable.
     """

@@ -22,7 +22,7 @@ from envdoctor.redaction.paths import (
     reduced_url,
 )
 from envdoctor.redaction.secrets import SECRET, without_known_keys, without_random_keys
-from envdoctor.redaction.settings import HIDDEN, Settings
+from envdoctor.redaction.settings import HIDDEN, SettingsRedactor
 from envdoctor.redaction.shipped_words import SMALL_WORD, is_known_text, is_known_word, pieces
 
 # Of the names and values that are looked for in every text. The bounds keep that search linear.
@@ -37,7 +37,7 @@ class Redactor:
         self._facts = facts
         self._fact_words = {word.lower() for fact in facts for word in pieces(fact)}
         self.paths = Paths()
-        self.settings = Settings(self.paths, facts)
+        self.settings = SettingsRedactor(self.paths, facts)
         for interpreter in filter(is_interpreter, texts):
             self.paths.interpreter(interpreter)
         self._models = [self.paths.model(model) for model in models]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from envdoctor.hardware.gpu_findings import why_no_gpu
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import spell
@@ -11,20 +12,6 @@ from envdoctor.model.lists import grouped
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Ignored, Report
 
-_LIBRARIES = (
-    "transformers",
-    "peft",
-    "accelerate",
-    "bitsandbytes",
-    "trl",
-    "deepspeed",
-    "flash-attn",
-    "unsloth",
-    "axolotl",
-    "llamafactory",
-    "torchtune",
-    "mixture-of-depth",
-)
 _BACKENDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel XPU", "mps": "Apple MPS"}
 
 
@@ -32,7 +19,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     """Labels and values, leaving out what is unknown."""
     environment = report.environment
     system = _joined(environment.platform, environment.machine, "(WSL)" * environment.wsl, separator=" ")
-    libraries = [name for name in _LIBRARIES if name in environment.packages]
+    libraries = [name for name in packages_with(Trait.IN_SUMMARY) if name in environment.packages]
     rows = {
         "Python": _joined(environment.python, system, environment.glibc and f"glibc {environment.glibc}"),
         "Path": environment.interpreter,

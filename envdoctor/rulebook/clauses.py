@@ -5,16 +5,18 @@ from typing import Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from envdoctor.facts import parse_fact
+from envdoctor.frameworks import framework_named, framework_of
 from envdoctor.libraries.usage import why_loaded
 from envdoctor.model.environment import TRAINER, Environment, Gpu
-from envdoctor.model.job import OTHER, Job, Value, parse_fact, spell
+from envdoctor.model.job import OTHER, Job, Value, spell
 from envdoctor.model.rule import GpuCondition, TorchCondition, When
 from envdoctor.model.versions import Placement, place, series_of
 from envdoctor.rulebook.validation import alternatives, is_range
 from envdoctor.torch_builds.fit import compat_may_help, driver_floor, driver_runs, has_kernels
 
 _ORDER_DOUBT = "CUDA may number these mixed GPUs differently; CUDA_DEVICE_ORDER=PCI_BUS_ID makes it certain"
-_UNUSED_BY_TORCHTUNE = ("accelerate", "deepspeed", "peft", "transformers", "trl", TRAINER)
+_UNUSED_WITH_OWN_MODELS = ("accelerate", "deepspeed", "peft", "transformers", "trl", TRAINER)
 
 
 class Clause(NamedTuple):
@@ -63,7 +65,7 @@ def never_imports(package: str, environment: Environment, job: Job) -> bool:
     """Is the job known to do without this distribution, or without TRAINER?"""
     if environment.job_imports(package) is False:
         return True
-    return package in _UNUSED_BY_TORCHTUNE and job.without_assumptions().facts.get("framework") == "torchtune"
+    return package in _UNUSED_WITH_OWN_MODELS and framework_of(job.without_assumptions().facts).own_models
 
 
 def _imports(packages: list[str], environment: Environment, job: Job) -> Clause:
@@ -77,7 +79,8 @@ def _imports(packages: list[str], environment: Environment, job: Job) -> Clause:
 def _uses_trainer(environment: Environment, job: Job) -> bool | None:
     if never_imports(TRAINER, environment, job):
         return False
-    return None if job.without_assumptions().facts.get("framework") == OTHER else environment.job_imports(TRAINER)
+    uses_trainer = framework_of(job.without_assumptions().facts).uses_trainer
+    return uses_trainer and environment.job_imports(TRAINER)
 
 
 def _version(
@@ -189,10 +192,13 @@ def _job(key: str, wanted: tuple[Value, ...], job: Job) -> Clause:
         values = "/".join(map(spell, wanted))
         return Clause("job", None, f"{key}{'' if is_range(key, wanted[0]) else '='}{values}", key)
     fact = job.facts[key]
+    meanings = [spell(fact).lower()]
+    if key == "framework" and not framework_named(fact).known_to_rules:
+        meanings.append(OTHER)
     truth = any(
         place(str(fact), str(value)) is Placement.INSIDE
         if is_range(key, value)
-        else spell(parse_fact(key, value)).lower() == spell(fact).lower()
+        else spell(parse_fact(key, value)).lower() in meanings
         for value in wanted
     )
     doubt = f"{key} is only assumed" if key in job.assumed else None

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from envdoctor.frameworks import PATCHING_FRAMEWORKS
+from envdoctor.frameworks.shared.framework import Framework
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.rule import Rule
-from envdoctor.model.setup import ON_CPU
 from envdoctor.model.versions import parse_version
 from envdoctor.rulebook.clauses import never_imports
 from envdoctor.rulebook.conditions import Judgement, judge
@@ -42,7 +43,7 @@ def doubts_about(rule: Rule, judgement: Judgement, environment: Environment, job
             *_near_excuses(rule, environment, job),
             *_gpu_doubts(rule, environment, job),
             *_container_doubts(rule, environment),
-            *_unsloth_doubts(judgement, environment, job),
+            *_patch_doubts(judgement, environment, job),
         ],
     )
 
@@ -103,7 +104,7 @@ def _import_doubts(rule: Rule, judgement: Judgement, environment: Environment, j
 
 
 def _cpu_doubts(judgement: Judgement, job: Job) -> Iterator[str]:
-    if ON_CPU in job.options and any(clause.kind == "hardware" for clause in judgement.met):
+    if job.asks_for_cpu and any(clause.kind == "hardware" for clause in judgement.met):
         yield "the job asks for the CPU, so the GPU may not matter"
 
 
@@ -133,23 +134,22 @@ def _container_doubts(rule: Rule, environment: Environment) -> Iterator[str]:
         yield "this torch looks like that of an NVIDIA container, whose cuda-compat library can serve an older driver"
 
 
-def _unsloth_doubts(judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
-    packages = _packages_met(judgement, environment)
-    if "unsloth" in packages or "unsloth-zoo" in packages:
-        return  # a rule about Unsloth has allowed for its patches
+def _patch_doubts(judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    """A framework that patches a library as it is imported may undo the library's fault."""
     if any(clause.kind == "hardware" for clause in judgement.met):
         return  # no patch changes what a GPU can run
-    if not _may_use_unsloth(environment, job):
-        return
-    from envdoctor.libraries.layout import layout  # most checks need not read that table
+    packages = _packages_met(judgement, environment)
+    for framework in PATCHING_FRAMEWORKS:
+        is_about_it = not set(packages).isdisjoint(framework.packages)  # such a rule has allowed for its patches
+        if framework.patches and not is_about_it and _may_use(framework, environment, job):
+            patched = [name for name in packages if name.replace("-", "_") in framework.patches.patched]
+            if patched:
+                yield f"{framework.title} patches {' and '.join(patched)} as it is imported, and may undo this"
 
-    if patched := [name for name in packages if layout().module_of(name) in layout().patched_by_unsloth]:
-        yield f"Unsloth patches {' and '.join(patched)} as it is imported, and may undo this"
 
-
-def _may_use_unsloth(environment: Environment, job: Job) -> bool:
-    if job.facts.get("framework") == "unsloth" or "unsloth" in (environment.imported or ()):
+def _may_use(framework: Framework, environment: Environment, job: Job) -> bool:
+    if job.facts.get("framework") == framework.name or framework.package in (environment.imported or ()):
         return True
     if "framework" in job.without_assumptions().facts:
         return False
-    return "unsloth" in environment.packages and environment.job_imports("unsloth") is not False
+    return framework.package in environment.packages and environment.job_imports(framework.package) is not False

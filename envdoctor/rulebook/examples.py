@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
+from envdoctor.facts import parse_fact
 from envdoctor.hardware.tables import build_tagged, gpu_named
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
-from envdoctor.model.job import Job, parse_fact
+from envdoctor.model.job import Job
 from envdoctor.model.rule import Example, Rule
+from envdoctor.model.source import Source
 from envdoctor.rulebook.conditions import judge
 from envdoctor.rulebook.forecast import forecast
 from envdoctor.rulebook.slow_patterns import LIMIT_SECONDS, slow_input
@@ -52,7 +54,9 @@ def facts_of(example: Example) -> tuple[Environment, Job]:
         packages=packages,
         packages_complete=True,
     )
-    job = Job.stated_by("the example", {key: parse_fact(key, value) for key, value in example.job.items()})
+    job = Job.stated_by(
+        Source("other", "the example"), {key: parse_fact(key, value) for key, value in example.job.items()}
+    )
     return environment, job
 
 

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from envdoctor.facts import parse_fact
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment
 from envdoctor.model.finding import OPTION_LISTS, SEARCH_PATHS, Certainty, Finding, Fix, Severity
-from envdoctor.model.job import Job, parse_fact
+from envdoctor.model.job import Job
 from envdoctor.model.rule import Rule, RuleFix, Rules
 from envdoctor.model.versions import Placement, place
 from envdoctor.rulebook.forecast import forecast

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Certainty, Severity
 from envdoctor.model.job import Job
@@ -15,7 +16,7 @@ from envdoctor.rulebook.conditions import Judgement, judge
 from envdoctor.rulebook.doubts import Doubts, concerns_unused_package, doubts_about
 from envdoctor.rulebook.validation import alternatives
 
-_IN_EVERY_STACK = ("torch", "transformers", "peft", "accelerate")
+_IN_EVERY_STACK = packages_with(Trait.BASE)
 _NEWEST = "9999"
 _ONE_STEP_LOWER: dict[Severity, Severity] = {"error": "warning", "warning": "info", "info": "info"}
 

@@ -18,6 +18,7 @@ class ProbeSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only
     unless: When | None = None
     default: bool = True  # does it run while it is unknown whether the job needs it?
     with_a_job: bool = False  # needed exactly when anything is known of the job
+    quantizes: bool = False  # with bitsandbytes, which a framework with its own quantization does not need
     each_gpu: bool = False
     uses: str | None = None  # a library, or TRAINER: a job that does not import it does not need the probe
 

@@ -8,9 +8,10 @@ from typing import TypeVar
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from envdoctor.facts import FACTS, parse_fact
 from envdoctor.model.environment import RECORDED_VARIABLES
 from envdoctor.model.errors import EnvdoctorError, unknown_name
-from envdoctor.model.job import INTEGERS, KEYS, Value, parse_fact
+from envdoctor.model.job import Value
 from envdoctor.model.rule import Example, GpuCondition, Rule, RuleFix, Symptom, TorchCondition, When
 from envdoctor.model.versions import parse_range
 
@@ -24,7 +25,7 @@ def alternatives(value: T | tuple[T, ...]) -> tuple[T, ...]:
 
 def is_range(key: str, value: Value) -> bool:
     """Is this job condition a range of integers, such as `>=2`?"""
-    return key in INTEGERS and isinstance(value, str) and value.startswith(("<", ">", "=", "!"))
+    return key in FACTS and FACTS[key].is_number and isinstance(value, str) and value.startswith(("<", ">", "=", "!"))
 
 
 def validate(rule: Rule, probes: Collection[str]) -> None:
@@ -42,8 +43,8 @@ def validate(rule: Rule, probes: Collection[str]) -> None:
         if rule.probe is not None and rule.probe not in probes:
             raise unknown_name("probe", rule.probe, probes)
     with _at("quiet_without"):
-        for key in set(rule.quiet_without).difference(KEYS):
-            raise unknown_name("job fact", key, KEYS)
+        for key in set(rule.quiet_without).difference(FACTS):
+            raise unknown_name("job fact", key, tuple(FACTS))
     _validate_when(rule.when, "when")
     for key, table in {"unless": rule.unless, "reached": rule.reached, "doubtful": rule.doubtful}.items():
         if table:

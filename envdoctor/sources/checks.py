@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from envdoctor.installed.requirements import TRAINING_LIBRARIES
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.check import Check, Context
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
@@ -17,7 +17,7 @@ def _check_conflicts(context: Context, _earlier: Sequence[Finding]) -> Iterator[
         return
     used = {key: _value_used(key, environment) for key in environment.conflicts}
     # A record of a run lists every copy on the path, such as those that setuptools vendors.
-    matters = [key for key in used if key in (*TRAINING_LIBRARIES, *_LABELS, *Environment.__struct_fields__)]
+    matters = [key for key in used if key in (*packages_with(Trait.STACK), *_LABELS, *Environment.__struct_fields__)]
     yield Finding(
         id="conflicting-versions",
         severity="info" if all(used[key] for key in matters) else "warning",

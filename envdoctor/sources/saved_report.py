@@ -11,11 +11,13 @@ from typing import Any
 import msgspec
 from packaging.utils import canonicalize_name
 
+from envdoctor.facts import parse_fact
 from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.job import Job, Value, parse_fact
+from envdoctor.model.job import Job, Value
 from envdoctor.model.report import SCHEMA
+from envdoctor.model.source import Source
 
 Facts = dict[str, Any]  # some of an Environment's fields
 
@@ -69,4 +71,5 @@ def read_saved_report(text: str, source: str) -> tuple[Facts, Job]:
     facts["packages"] = {_canonical(name): version for name, version in environment.packages.items()}
     if build := environment.torch_build or build_tagged(facts["packages"].get("torch")):
         facts["torch_build"] = build
-    return facts, Job(job, {key: saved.job_sources.get(key, source) for key in job}, saved.job_assumed)
+    sources = {key: Source("other", saved.job_sources.get(key, source)) for key in job}
+    return facts, Job(job, sources, saved.job_assumed)

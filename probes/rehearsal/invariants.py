@@ -13,7 +13,7 @@ from ..support.trainer import fit
 from ..support.trial import expect
 from . import data
 from .loading import load
-from .setting import Setting
+from .setting import RehearsalSetting
 from .trainers import make_trainer
 
 _TOLERANCE = 0.01  # fp32 rounding gives about 1e-6, and real faults tens of percent
@@ -25,14 +25,16 @@ class Step(NamedTuple):
     counts_tokens: bool  # does this Trainer mean to weigh accumulated batches by their tokens?
 
 
-def _in_fp32(setting: Setting, **changes: Any) -> Setting:
+def _in_fp32(setting: RehearsalSetting, **changes: Any) -> RehearsalSetting:
     """The same architecture and method, with nothing that rounds."""
     recipe = setting.recipe._replace(precision="fp32", weights_dtype="fp32", **changes)
     attention = None if (setting.attention or "").startswith("flash") else setting.attention
-    return Setting(recipe, setting.device, attention=attention, optimizer="sgd", options=setting.options)
+    return RehearsalSetting(
+        recipe, setting.device, attention=attention, optimizer="sgd", private_facts=setting.private_facts
+    )
 
 
-def _one_step(setting: Setting, accumulation: int, examples: list[Any]) -> Step:
+def _one_step(setting: RehearsalSetting, accumulation: int, examples: list[Any]) -> Step:
     """With plain SGD, a rate of one and no clipping, the weights move by exactly the gradient."""
     model = load(setting)
     before = snapshot(model)
@@ -57,14 +59,14 @@ def _expect_same(step: Step, reference: Step, change: str) -> None:
     expect(loss < _TOLERANCE, f"{change} changes the loss by {loss:.0%}")
 
 
-def checkpointing(setting: Setting) -> None:
+def checkpointing(setting: RehearsalSetting) -> None:
     plain, checkpointed = (
         _one_step(_in_fp32(setting, gradient_checkpointing=on), 1, data.rows(4)) for on in (False, True)
     )
     _expect_same(checkpointed, plain, "gradient checkpointing")
 
 
-def accumulation(setting: Setting) -> None:
+def accumulation(setting: RehearsalSetting) -> None:
     setting = _in_fp32(setting, gradient_checkpointing=False)
     if getattr(transformers.AutoConfig.from_pretrained("base"), "output_router_logits", False):
         return  # the routers' balancing loss rightly depends on which tokens share a batch
@@ -76,7 +78,7 @@ def accumulation(setting: Setting) -> None:
         _expect_same(split, whole, "accumulating batches of unequal lengths")
 
 
-def left_padding(setting: Setting) -> None:
+def left_padding(setting: RehearsalSetting) -> None:
     # It masks whole rows. Before 2.5 those can be NaN in torch's attention; transformers prevents that only on a GPU.
     if setting.device == "cpu" and release(torch) < (2, 5):
         return

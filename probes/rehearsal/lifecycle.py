@@ -7,10 +7,10 @@ import transformers
 from ..support.models import batch, enable_checkpointing, require_fp16
 from ..support.steps import take_steps
 from ..support.trial import Trial
-from . import launch, spread
+from . import coverage, launch, spread
 from .architecture import save_tiny_model
 from .loading import BASE, load
-from .setting import Setting, choose
+from .setting import RehearsalSetting, choose
 
 _TOY = dict.fromkeys(("model", "parameters", "batch_size", "sequence_length"), "the rehearsal is at toy size")
 
@@ -22,7 +22,8 @@ def rehearse(trial: Trial, left_out: dict[str, str]) -> str:
     require_fp16(setting.recipe, setting.device)
     model_type, obstacle = save_tiny_model(trial, BASE)
     ranks, not_on_ranks = spread.plan(trial)
-    left_out = {**{key: why for key, why in _TOY.items() if key in job}, **unsupported, **not_on_ranks, **left_out}
+    toy = {key: reason for key, reason in _TOY.items() if key in job}
+    left_out = {**coverage.uncovered(job), **toy, **unsupported, **not_on_ranks, **left_out}
     if obstacle:
         left_out["model_type"] = obstacle
     if setting.trainer and transformers.AutoConfig.from_pretrained(BASE).is_encoder_decoder:
@@ -30,7 +31,7 @@ def rehearse(trial: Trial, left_out: dict[str, str]) -> str:
         left_out.update({"trainer": "TRL's trainers are for decoder-only models"} if "trainer" in job else {})
     trial.leaving_out(left_out)
     # The job's own numbers stand for the smaller ones that are run.
-    facts = {**setting.facts(), "model_type": model_type, **{key: job[key] for key in job if key not in left_out}}
+    facts = {**setting.facts(), "model_type": model_type, **coverage.exercised(job, left_out)}
     if setting.own_loop:
         trial.exercising(**facts)
         _train_in_own_loop(trial, setting)
@@ -46,7 +47,7 @@ def rehearse(trial: Trial, left_out: dict[str, str]) -> str:
     return f"{architecture}, {setting}" + launch.run_if_possible(trial, ranks, left_out)
 
 
-def _train_in_own_loop(trial: Trial, setting: Setting) -> None:
+def _train_in_own_loop(trial: Trial, setting: RehearsalSetting) -> None:
     trial.stage("loading")
     model = load(setting)
     if setting.recipe.gradient_checkpointing:

@@ -11,12 +11,12 @@ import transformers
 from ..support import quantized
 from ..support.models import adapt, dtype_option
 from .architecture import model_class
-from .setting import Setting
+from .setting import RehearsalSetting
 
 BASE = "base"
 
 
-def load_base(setting: Setting, folder: str = BASE, storage: str | None = None) -> Any:
+def load_base(setting: RehearsalSetting, folder: str = BASE, storage: str | None = None) -> Any:
     recipe = setting.recipe
     folder = str(Path(folder).resolve())  # some peft releases ask the Hub about any name that could be a repository's
     options = dtype_option(transformers, recipe.weights_dtype)
@@ -35,7 +35,7 @@ def load_base(setting: Setting, folder: str = BASE, storage: str | None = None) 
     return model if setting.device_map else model.to(setting.device)
 
 
-def load(setting: Setting) -> Any:
+def load(setting: RehearsalSetting) -> Any:
     """The adapted model. Checkpointing is left to the Trainer, as jobs leave it."""
     torch.manual_seed(0)
     model = load_base(setting)

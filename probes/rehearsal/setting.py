@@ -22,17 +22,11 @@ _OPTIMIZERS = {
     "bitsandbytes.optim.pagedadamw": "paged_adamw_32bit",
     "bitsandbytes.optim.pagedadamw8bit": "paged_adamw_8bit",
 }
-_ON_TRL = ("trl", "unsloth")
 _OF_THE_TRAINER = ("trainer", "optimizer", "gradient_accumulation", "compile", "resume")
-_OTHER_TRAINERS = {
-    "torchtune": "torchtune trains its own models, not those of transformers",
-    "llamafactory": "LLaMA-Factory's own patches were not applied",
-    "other": "it is not one that envdoctor knows",
-}
-_NO_FACTS = ("recipe", "device", "options", "own_loop")
+_NO_FACTS = ("recipe", "device", "private_facts", "own_loop")
 
 
-class Setting(NamedTuple):
+class RehearsalSetting(NamedTuple):
     recipe: Recipe
     device: str
     quantization: str = "none"
@@ -42,7 +36,7 @@ class Setting(NamedTuple):
     optimizer: str | None = None
     device_map: str | None = None
     compile: bool = False
-    options: dict[str, Any] = {}  # noqa: RUF012 - never changed
+    private_facts: dict[str, Any] = {}  # noqa: RUF012 - never changed
     own_loop: bool = False  # the job uses no Trainer
 
     def facts(self) -> dict[str, object]:
@@ -55,7 +49,7 @@ class Setting(NamedTuple):
         return ", ".join(str(part) for part in parts if part)
 
 
-def choose(trial: Trial) -> tuple[Setting, dict[str, str]]:
+def choose(trial: Trial) -> tuple[RehearsalSetting, dict[str, str]]:
     """The setting to run, and the job facts that it leaves out, each with its reason."""
     job, device = trial.job, trial.device
     own_loop = not trial.imports(TRAINER)
@@ -64,15 +58,15 @@ def choose(trial: Trial) -> tuple[Setting, dict[str, str]]:
         if own_loop and key in _OF_THE_TRAINER:
             if value is not False and (key, value) != ("gradient_accumulation", 1):
                 left_out[key] = "the job has a training loop of its own"
-        elif reason := _obstacle(key, job, device):
+        elif reason := _obstacle(key, trial):
             left_out[key] = reason
     run = {key: value for key, value in job.items() if key not in left_out}
     trainer = None if own_loop else _trl_trainer(trial, run)
     if trainer and "trainer" not in job:
         left_out["framework"] = "its trainer is not known, so SFT stood in; name it with --set trainer=NAME"
     optimizer = str(run.get("optimizer", "")).lower()
-    setting = Setting(
-        _recipe(job, run, device),
+    setting = RehearsalSetting(
+        _recipe(trial, run),
         device,
         quantization=run.get("quantization", "none"),
         trainer=trainer,
@@ -81,7 +75,7 @@ def choose(trial: Trial) -> tuple[Setting, dict[str, str]]:
         optimizer=_OPTIMIZERS.get(optimizer, optimizer) or None,
         device_map=run.get("device_map"),
         compile=run.get("compile", False),
-        options=trial.options,
+        private_facts=trial.private_facts,
         own_loop=own_loop,
     )
     return setting, left_out
@@ -89,25 +83,26 @@ def choose(trial: Trial) -> tuple[Setting, dict[str, str]]:
 
 def _trl_trainer(trial: Trial, run: dict[str, Any]) -> str | None:
     """Which of TRL's trainers to run, or None for the plain Trainer."""
-    framework = trial.job.get("framework")
+    framework, on_trl = trial.job.get("framework"), trial.framework["on_trl"]
     if not installed("trl"):
         return None
     if "trainer" not in trial.job:
-        return "sft" if framework in _ON_TRL else None
+        return "sft" if on_trl else None
     trainer: str | None = run.get("trainer")
-    if trainer == "sft" and framework not in _ON_TRL and (framework or "trl" in trial.libraries):
+    if trainer == "sft" and not on_trl and (framework or "trl" in trial.libraries):
         return None  # supervised fine-tuning needs no TRL
     return trainer
 
 
-def _recipe(job: dict[str, Any], run: dict[str, Any], device: str) -> Recipe:
+def _recipe(trial: Trial, run: dict[str, Any]) -> Recipe:
     """What the job leaves unknown gets the benefit of the doubt."""
+    job, device = trial.job, trial.device
     defaults = {"peft": "lora" if installed("peft") else "none"}
     if run.get("attention", "").startswith("flash"):  # it takes 16-bit inputs only
         half = next(each for each in (job.get("precision"), job.get("weights_dtype")) if each in ("fp16", "bf16"))
         defaults.update(precision=half, weights_dtype=half)
-    unsloth = run.get("framework") == "unsloth" and "unsloth" in sys.modules
-    if unsloth:  # it loads 16-bit weights, and its trainers refuse a precision that differs from theirs
+    half_weights = trial.framework["half_weights"] and trial.framework["import_first"] in sys.modules
+    if half_weights:  # the framework's patched trainers refuse a precision that differs from the weights'
         stated = [each for each in (job.get("precision"), job.get("weights_dtype")) if each in ("fp16", "bf16")]
         before_ampere = device == "cuda" and not torch.version.hip and torch.cuda.get_device_capability() < (8, 0)
         half = stated[0] if stated else "fp16" if before_ampere else "bf16"
@@ -117,19 +112,20 @@ def _recipe(job: dict[str, Any], run: dict[str, Any], device: str) -> Recipe:
     unsure_of_fp16 = recipe.weights_dtype == "fp16" and not run.keys() >= {"precision", "weights_dtype"}
     return recipe._replace(
         gradient_checkpointing=job.get("gradient_checkpointing", False),
-        fp32_trainable=recipe.fp32_trainable or unsure_of_fp16 or unsloth,
+        fp32_trainable=recipe.fp32_trainable or unsure_of_fp16 or half_weights,
     )
 
 
-def _obstacle(key: str, job: dict[str, Any], device: str) -> str | None:
+def _obstacle(key: str, trial: Trial) -> str | None:
+    job, device = trial.job, trial.device
     value = job[key]
     if key == "framework":
-        return _OTHER_TRAINERS.get(value, "trl is not installed" if value == "trl" and not installed("trl") else None)
+        return "trl is not installed" if value == "trl" and not installed("trl") else trial.framework["not_covered"]
     if value in ("other", "fp8") and key not in ("model", "model_type", "optimizer", "distributed"):
         return "no probe covers it"
     if key == "quantization" and value != "none":
         return why_not(value, device) if value in ("4bit", "8bit") else "it needs a really quantized checkpoint"
-    if key == "trainer" and value != "sft" and job.get("framework") in ("torchtune", "other"):
+    if key == "trainer" and value != "sft" and trial.framework["own_trainers"]:
         return "the framework has a trainer of its own"
     if key == "trainer" and value != "sft" and not installed("trl"):
         return "trl is not installed"
@@ -143,7 +139,7 @@ def _obstacle(key: str, job: dict[str, Any], device: str) -> str | None:
         if value.startswith("flash") and not installed("flash_attn" if value.endswith("2") else "flash_attn_interface"):
             return "FlashAttention is not installed, and no kernel is downloaded"
     if key == "optimizer":
-        return _optimizer_obstacle(_OPTIMIZERS.get(value.lower(), value.lower()), job, device)
+        return _optimizer_obstacle(_OPTIMIZERS.get(value.lower(), value.lower()), trial)
     if key == "device_map" and value not in ("auto", "balanced", "sequential", "cpu" if device == "cpu" else "cuda"):
         return "probes use one device"
     if key == "compile" and value and not hasattr(torch, "compile"):
@@ -151,12 +147,13 @@ def _obstacle(key: str, job: dict[str, Any], device: str) -> str | None:
     return None
 
 
-def _optimizer_obstacle(name: str, job: dict[str, Any], device: str) -> str | None:
+def _optimizer_obstacle(name: str, trial: Trial) -> str | None:
+    job, device = trial.job, trial.device
     known = name in [each.value for each in transformers.training_args.OptimizerNames]
     if not known and (job.get("distributed") == "deepspeed" or "zero_stage" in job):
         return "DeepSpeed builds it, and no probe covers its own optimizers"
-    # Under transformers or TRL the name goes straight to the Trainer, so an unknown one must fail here as well.
-    if not known and job.get("framework") not in ("transformers", "trl", "unsloth"):
+    # Where the name goes straight to the Trainer, an unknown one must fail here as well.
+    if not known and not trial.framework["passes_optimizer"]:
         return "the Trainer has no optimizer of that name"
     if re.search("galore|apollo|lomo|schedule_free", name):
         return "it needs settings that are no job facts"

@@ -16,12 +16,12 @@ from ..support.steps import logits, take_steps
 from ..support.trial import accepted, expect
 from . import data
 from .loading import load, load_base
-from .setting import Setting
+from .setting import RehearsalSetting
 
 _STEPS = 3
 
 
-def _ddp(setting: Setting, job: dict[str, Any]) -> Any:
+def _ddp(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     model = load(setting)
     if setting.own_loop:
         gpus = [torch.cuda.current_device()] if setting.device == "cuda" else None
@@ -40,10 +40,10 @@ def _ddp(setting: Setting, job: dict[str, Any]) -> Any:
     return logits(model, setting.device, setting.recipe.precision)
 
 
-def _load_for_sharding(setting: Setting, job: dict[str, Any]) -> Any:
+def _load_for_sharding(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     """In one dtype throughout, which sharding needs. Under RAM-efficient loading only rank 0 has real weights."""
     setting = setting._replace(device_map=None)
-    storage = setting.options.get("quant_storage", setting.recipe.weights_dtype)
+    storage = setting.private_facts.get("quant_storage", setting.recipe.weights_dtype)
     model = load_base(setting, storage=storage)
     if job.get("cpu_ram_efficient_loading"):
         reference = model
@@ -57,7 +57,7 @@ def _load_for_sharding(setting: Setting, job: dict[str, Any]) -> Any:
     return model
 
 
-def _filled_from_rank_0(setting: Setting, storage: str, reference: Any) -> Any:
+def _filled_from_rank_0(setting: RehearsalSetting, storage: str, reference: Any) -> Any:
     """Load as the launcher's setting makes transformers load, then send rank 0's weights to all, as FSDP would."""
     model = load_base(setting if setting.quantization != "none" else setting._replace(device="cpu"), storage=storage)
     sent = dict(model.named_parameters())
@@ -77,7 +77,7 @@ def _layers(model: Any) -> set[type]:
     return {type(module) for module in model.modules() if type(module).__name__ in names}
 
 
-def _fsdp(setting: Setting, job: dict[str, Any]) -> Any:
+def _fsdp(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     # The Trainer would quietly run DDP on a CPU, so the model is wrapped here.
     from torch.distributed.fsdp import FullyShardedDataParallel, wrap
 
@@ -90,7 +90,7 @@ def _fsdp(setting: Setting, job: dict[str, Any]) -> Any:
     return _train_by_hand(model, setting)
 
 
-def _fsdp2(setting: Setting, job: dict[str, Any]) -> Any:
+def _fsdp2(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
@@ -102,7 +102,7 @@ def _fsdp2(setting: Setting, job: dict[str, Any]) -> Any:
     return _train_by_hand(model, setting)
 
 
-def _deepspeed(setting: Setting, job: dict[str, Any]) -> Any:
+def _deepspeed(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     import deepspeed
 
     stage, precision = job.get("zero_stage", 2), setting.recipe.precision
@@ -135,7 +135,7 @@ def _deepspeed(setting: Setting, job: dict[str, Any]) -> Any:
     return take_steps(engine, setting.device, "fp32", _own_batch(setting.device), step)  # the engine casts by itself
 
 
-def _train_by_hand(model: Any, setting: Setting) -> Any:
+def _train_by_hand(model: Any, setting: RehearsalSetting) -> Any:
     return take_steps(model, setting.device, setting.recipe.precision, _own_batch(setting.device))
 
 

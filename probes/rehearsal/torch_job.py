@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..support.recipe import Recipe
 from ..support.torch_only import train_alone
 from ..support.trial import Trial
-from . import launch, spread
+from . import coverage, launch, spread
 
 
 def rehearse(trial: Trial) -> str:
@@ -20,8 +20,10 @@ def rehearse(trial: Trial) -> str:
         is_off = value in ("none", False) or (key in ("processes", "nodes", "gradient_accumulation") and value == 1)
         if value == "fp8" or not (key in tried or is_off):
             left_out.setdefault(key, "the job does not use transformers, so only torch was tried")
+    for key, reason in coverage.uncovered(job).items():
+        left_out.setdefault(key, reason)
     trial.leaving_out(left_out)
-    trial.exercising(**{key: job[key] for key in job if key not in left_out})
+    trial.exercising(**coverage.exercised(job, left_out))
     trial.stage("training")
     summary = train_alone(Recipe.of(job), trial.device)
     return summary + launch.run_if_possible(trial, ranks, left_out)

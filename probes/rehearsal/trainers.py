@@ -9,7 +9,7 @@ import transformers
 from ..support.trainer import training_arguments
 from ..support.trial import accepted
 from . import data
-from .setting import Setting
+from .setting import RehearsalSetting
 
 _EXAMPLES = 10  # five batches: an epoch ends part-way through an accumulation
 _TRL_OPTIONS: dict[str, dict[str, Any]] = {
@@ -19,7 +19,7 @@ _TRL_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def make_trainer(model: Any, setting: Setting, examples: list[Any] | None = None, **options: Any) -> Any:
+def make_trainer(model: Any, setting: RehearsalSetting, examples: list[Any] | None = None, **options: Any) -> Any:
     kind = transformers.TrainingArguments
     if setting.trainer:
         import trl
@@ -39,7 +39,7 @@ def make_trainer(model: Any, setting: Setting, examples: list[Any] | None = None
     )
 
 
-def _job_options(setting: Setting, kind: Any) -> dict[str, Any]:
+def _job_options(setting: RehearsalSetting, kind: Any) -> dict[str, Any]:
     name = "activation_checkpointing" if accepted(kind, activation_checkpointing=True) else "gradient_checkpointing"
     options: dict[str, Any] = {
         name: setting.recipe.gradient_checkpointing,
@@ -47,8 +47,8 @@ def _job_options(setting: Setting, kind: Any) -> dict[str, Any]:
         "learning_rate": 2e-3 if setting.recipe.peft == "none" else 1e-2,
         "torch_compile": setting.compile,
     }
-    if setting.recipe.gradient_checkpointing and "use_reentrant" in setting.options:
-        options.update(accepted(kind, **{f"{name}_kwargs": {"use_reentrant": setting.options["use_reentrant"]}}))
+    if setting.recipe.gradient_checkpointing and "use_reentrant" in setting.private_facts:
+        options.update(accepted(kind, **{f"{name}_kwargs": {"use_reentrant": setting.private_facts["use_reentrant"]}}))
     if setting.optimizer:
         options["optim"] = setting.optimizer
     return options

@@ -13,13 +13,13 @@ from ..support.trainer import Steps, fit, precision_of
 from ..support.trial import Trial, expect
 from . import invariants
 from .loading import load, load_base
-from .setting import Setting
+from .setting import RehearsalSetting
 from .trainers import make_trainer
 
 _STEPS, _RESUME_AT = 12, 7
 
 
-def train_with_trainer(trial: Trial, setting: Setting) -> Setting:
+def train_with_trainer(trial: Trial, setting: RehearsalSetting) -> RehearsalSetting:
     """Returns the setting as the trainer really ran it."""
     setting, steps = _train_and_save(trial, setting)
     with nullcontext() if trial.job.get("resume") else trial.only_a_warning():
@@ -36,13 +36,13 @@ def train_with_trainer(trial: Trial, setting: Setting) -> Setting:
     return setting
 
 
-def _trainer(model: Any, setting: Setting, folder: str) -> Any:
+def _trainer(model: Any, setting: RehearsalSetting, folder: str) -> Any:
     return make_trainer(
         model, setting, output_dir=folder, max_steps=_STEPS, save_strategy="steps", save_steps=_RESUME_AT
     )
 
 
-def _train_and_save(trial: Trial, setting: Setting) -> tuple[Setting, Steps]:
+def _train_and_save(trial: Trial, setting: RehearsalSetting) -> tuple[RehearsalSetting, Steps]:
     device, recipe = setting.device, setting.recipe
     trial.stage("loading")
     model = load(setting)
@@ -73,7 +73,7 @@ def _train_and_save(trial: Trial, setting: Setting) -> tuple[Setting, Steps]:
     return setting, steps
 
 
-def _resume(trial: Trial, setting: Setting, original: Steps) -> None:
+def _resume(trial: Trial, setting: RehearsalSetting, original: Steps) -> None:
     trainer = _trainer(load(setting), setting, "resumed")
     checkpoint = str(Path("out", f"checkpoint-{_RESUME_AT}"))
     resumed = fit(trainer, setting.device, setting.recipe.precision, resume_from_checkpoint=checkpoint)

@@ -62,7 +62,7 @@ def training_arguments(kind: Any, device: str, precision: str, **options: Any) -
 
 
 def precision_of(trainer: Any, asked: str) -> str:
-    """What the trainer really computes in. Unsloth's turn mixed precision on when nobody has."""
+    """What the trainer really computes in. Some frameworks' trainers turn mixed precision on when nobody has."""
     if trainer.args.bf16:
         return "bf16"
     return "fp16" if trainer.args.fp16 else asked

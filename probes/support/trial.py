@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Callable, Iterator
 
 from .failure import describe
+from .request import RequestFields
 
 _GPU_BYTES = 2**30
 TRAINER = "transformers.trainer"  # stands for the Trainer among the libraries that a job imports
@@ -58,14 +59,15 @@ def accepted(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
 
 
 class Trial:
-    def __init__(self, request: dict[str, Any], say: Callable[..., None]) -> None:
+    def __init__(self, request: RequestFields, say: Callable[..., None]) -> None:
         self.request = request
-        self.libraries: dict[str, bool | None] = request["libraries"]  # False: not imported by the job; None: unknown
+        self.libraries = request["libraries"]  # False: not imported by the job; None: unknown
         self.job: dict[str, Any] = request["job"]
         if "peft" in self.libraries and self.job.get("quantization", "none") == "none":  # or LoRA would be assumed
             self.job = {"peft": "none", **self.job}
         self.lasting = True  # may the result be cached?
-        self.options: dict[str, Any] = request["options"]
+        self.private_facts = request["private_facts"]
+        self.framework = request["framework"]
         self.model_config: dict[str, Any] | None = request["model_config"]
         self.target: str = request["target"]
         self.gpus: list[str] = request["gpus"]  # how CUDA_VISIBLE_DEVICES names each GPU of the job

@@ -13,10 +13,11 @@ import signal
 import sys
 import threading
 import time
-from typing import Any, TextIO
+from typing import TextIO
 
 from .failure import describe
 from .loaded import note_loaded
+from .request import RequestFields
 from .trial import Outcome, Skip, Trial, require
 
 _BUSY_GPU = re.compile(
@@ -39,7 +40,7 @@ def serve() -> None:
         faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
     gc.set_threshold(200_000)  # collecting during the imports is a sixth of their time
 
-    requests: queue.Queue[dict[str, Any]] = queue.Queue()
+    requests: queue.Queue[RequestFields] = queue.Queue()
     threading.Thread(target=_listen, args=(orders, requests), daemon=True).start()
 
     def say(**message: object) -> None:
@@ -53,7 +54,7 @@ def serve() -> None:
         say(seconds=round(time.monotonic() - started, 2), **outcome)
 
 
-def _listen(orders: TextIO, requests: queue.Queue[dict[str, Any]]) -> None:
+def _listen(orders: TextIO, requests: queue.Queue[RequestFields]) -> None:
     for line in orders:
         requests.put(json.loads(line))
     # envdoctor has gone, so nobody else will end a probe that hangs.

@@ -22,6 +22,7 @@ from envdoctor.model.environment import Environment, Gpu, Origin, TorchBuild
 from envdoctor.model.finding import Fix
 from envdoctor.model.job import Job
 from envdoctor.model.rule import RuleFix
+from envdoctor.model.source import SET_OPTION
 from envdoctor.pipeline.live import collect
 from envdoctor.render.commands import commands
 from envdoctor.rulebook.findings import finding_of
@@ -65,7 +66,7 @@ ENVIRONMENTS = {
 
 
 def safe(fix, environment, **facts):
-    (made,) = Adviser(environment, Job.stated_by("--set", facts), RULES).fixes([fix])
+    (made,) = Adviser(environment, Job.stated_by(SET_OPTION, facts), RULES).fixes([fix])
     return made
 
 

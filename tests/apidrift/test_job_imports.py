@@ -137,7 +137,9 @@ def test_importing_peft_does_not_show_that_lora_is_used(check, code, severity):
     assert [each.severity for each in answer.findings if "version-refused" in (each.id, *each.also)] == [severity]
 
 
-@pytest.mark.parametrize(("command", "expected"), [("python -m verl.trainer.main_ppo", None), ("swift sft", True)])
+@pytest.mark.parametrize(
+    ("command", "expected"), [("python -m verl.trainer.main_ppo", None), ("autotrain llm --do_train", True)]
+)
 def test_another_framework_may_have_a_loop_of_its_own(check, command, expected):
     assert check({}, command, set={"framework": "other"}).environment.job_imports(TRAINER) is expected
 

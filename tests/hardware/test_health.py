@@ -15,6 +15,7 @@ from envdoctor.hardware.nvidia.nvml import start_nvml, with_gpus
 from envdoctor.model.environment import Environment, Gpu, TorchBuild
 from envdoctor.model.health import NodeHealth, Shortage
 from envdoctor.model.job import Job
+from envdoctor.model.source import SET_OPTION
 from envdoctor.rulebook.loader import load_rules
 from tests.support.cli import COMMAND, finding, problems, settings
 
@@ -36,7 +37,7 @@ def diagnosed(machine, monkeypatch):
             monkeypatch.setenv(name, value)
         with start_nvml() as nvml:
             environment = with_gpus(CUDA, nvml, time.monotonic() + 60, whole_node=whole_node)
-        job = None if whole_node else Job.stated_by("--set", facts)
+        job = None if whole_node else Job.stated_by(SET_OPTION, facts)
         return [*gpu_findings(environment, [], False), *health_findings(environment, job)]
 
     return diagnose
@@ -165,7 +166,7 @@ SHM, LOCKED = Shortage("shared-memory", 64, "/dev/shm"), Shortage("locked-memory
 )
 def test_a_shortage_is_reported_only_if_the_job_would_be_hurt(shortage, gpus, facts, expected):
     environment = replace(CUDA, gpus=(Gpu("T4"),) * gpus, health=NodeHealth(shortages=(shortage,)))
-    assert severities(health_findings(environment, Job.stated_by("--set", facts))) == expected
+    assert severities(health_findings(environment, Job.stated_by(SET_OPTION, facts))) == expected
 
 
 def test_check_reports_health(venv, machine):

@@ -374,8 +374,8 @@ def test_an_error_in_an_interpreter_that_is_only_likely_does_not_stop_the_job(tw
 
 
 def test_an_unknown_trainer_is_refused_for_an_error_in_its_own_interpreter(two):
-    program("far/bin/swift", f"#!{two['far'].python}\n{TELLS}")
-    done = run("run", *broken(two["far"]), "--", "far/bin/swift", "sft")
+    program("far/bin/xtuner", f"#!{two['far'].python}\n{TELLS}")
+    done = run("run", *broken(two["far"]), "--", "far/bin/xtuner", "train")
     assert (done.returncode, done.stdout) == (125, "")
 
 

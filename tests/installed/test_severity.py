@@ -10,6 +10,7 @@ from envdoctor.model.health import GpuHealth, NodeHealth
 from envdoctor.model.installs import Damage, Toolchain
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
+from envdoctor.model.source import SET_OPTION
 from tests.support.installs import summary
 
 
@@ -33,7 +34,7 @@ def test_an_unmet_requirement(package, needs, installed, facts, severity):
     name = needs.replace("<", "=").replace(">", "=").partition("=")[0]
     unmet = UnmetRequirement(package, name, needs.removeprefix(name), True)
     environment = Environment(packages={name: installed} if installed else {}, unmet_requirements=(unmet,))
-    (found,) = requirement_findings(environment, Job.stated_by("--set", facts))
+    (found,) = requirement_findings(environment, Job.stated_by(SET_OPTION, facts))
     assert found.severity == severity
 
 
@@ -98,4 +99,4 @@ def test_a_fabric_state_gives_way_to_a_gpu_that_worked(status, severity):
 )
 def test_what_is_imported_for_being_installed(package, pins, facts, loaded):
     environment = Environment(packages=dict(pin.split("==") for pin in pins.split()))
-    assert bool(why_loaded(package, environment, Job.stated_by("--set", facts))) == loaded
+    assert bool(why_loaded(package, environment, Job.stated_by(SET_OPTION, facts))) == loaded

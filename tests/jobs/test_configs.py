@@ -9,10 +9,12 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from envdoctor import EnvdoctorError
+from envdoctor.frameworks import FRAMEWORKS
 from envdoctor.jobs.configs import accelerate, deepspeed
-from envdoctor.jobs.configs.detect import TRAINERS
+from envdoctor.jobs.configs.dialects import dialect_of, read_with
 from envdoctor.jobs.configs.documents import parse_document
 from tests.support.jobs import (
     KEYS,
@@ -168,8 +170,13 @@ def test_any_text_is_read_or_refused(text):
 
 @given(st.dictionaries(KEYS, VALUES, min_size=1, max_size=8))
 def test_every_dialect_reads_json_and_yaml_alike_or_refuses(config):
-    for read in (*TRAINERS.values(), accelerate.read, deepspeed.read):
+    for read in (*(dialect_of(framework).read for framework in FRAMEWORKS), accelerate.read, deepspeed.read):
         with suppress(EnvdoctorError):
             texts = json.dumps(config, indent="\t"), yaml.safe_dump(config, sort_keys=False)
-            first, second = (read(parse_document(text, "job").entries).job for text in texts)
-            assert first == second
+            first, second = (read_with(read, parse_document(text, "job").settings).job for text in texts)
+            assert replace(first, sources={}) == replace(second, sources={})  # their lines differ
+
+
+def test_a_config_cannot_pass_for_what_a_script_was_seen_to_do():
+    config = write("job.yaml", 'learning_rate: 1\n"@framework": trl\n"@distributed": fsdp\n')
+    assert check(job=config).job == {}

@@ -5,10 +5,11 @@ from msgspec.structs import replace
 
 from envdoctor.jobs.checks.deepspeed import deepspeed_findings
 from envdoctor.model.job import Job
-from envdoctor.model.setup import Entry, Setup
+from envdoctor.model.settings import RawConfigs, Setting
+from envdoctor.model.source import Source
 
-TRAINER = Job.stated_by("train.yaml", {"batch_size": 2, "gradient_accumulation": 2})
-JOB = Job.stated_by("accelerate.yaml", {"distributed": "deepspeed", "processes": 4})
+TRAINER = Job.stated_by(Source("file", "train.yaml"), {"batch_size": 2, "gradient_accumulation": 2})
+JOB = Job.stated_by(Source("file", "accelerate.yaml"), {"distributed": "deepspeed", "processes": 4})
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,6 @@ JOB = Job.stated_by("accelerate.yaml", {"distributed": "deepspeed", "processes":
     ],
 )
 def test_a_clash_that_rests_on_an_assumed_fact_is_only_a_warning(key, assumed, severity):
-    setup = Setup(deepspeed={key: Entry(8, "ds.json")}, trainer_job=TRAINER, uses_trainer=True)
+    setup = RawConfigs(deepspeed={key: Setting(8, Source("file", "ds.json"))}, trainer_job=TRAINER, uses_trainer=True)
     [clash] = deepspeed_findings(setup, replace(JOB, assumed=frozenset(assumed)))
     assert clash.severity == severity

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.jobs.launch.flags import script_arguments
+from envdoctor.frameworks.shared.flags import script_arguments
 from envdoctor.jobs.script.options import Inputs, read_options
-from envdoctor.jobs.script.syntax import Source, parse_python
-from envdoctor.model.setup import UNKNOWN
+from envdoctor.jobs.script.syntax import ScriptTree, parse_python
+from envdoctor.model.settings import UNKNOWN
+from envdoctor.model.source import COMMAND
 from tests.support.jobs import (
     check,
     gaps,
@@ -444,7 +445,7 @@ def test_options_are_what_argparse_makes_of_them_or_unknown(declared, words):
         expected = vars(real["parser"].parse_args(words))
     except SystemExit:
         return
-    source = Source(parse_python(code + "args = parser.parse_args()", "t.py"), "t.py", {})
-    values = read_options(source, Inputs(script_arguments(words, "command")[0], {}, complete=True)).values
+    source = ScriptTree(parse_python(code + "args = parser.parse_args()", "t.py"), "t.py", {})
+    values = read_options(source, Inputs(script_arguments(words, COMMAND)[0], {}, complete=True)).values
     known = {name: value for name, value in values.items() if value is not UNKNOWN}
     assert known == {name: expected[name] for name in known}, shlex.join(words)

@@ -9,6 +9,7 @@ from envdoctor.jobs.launch.command import read_shell_script
 from envdoctor.jobs.reader import read_job
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
+from envdoctor.model.source import Source
 from tests.support.jobs import (
     check,
     gaps,
@@ -113,8 +114,7 @@ def test_a_default_gives_way_to_envdoctors_own_variable_only_on_this_machine(mon
         ('torchrun --nproc_per_node 2 plain.py "$@"', "processes=2 distributed=?"),
         ("torchrun --nproc_per_node 2 plain.py --do_train $EXTRA_ARGS", "processes=2 distributed=?"),
         ("torchrun --nproc_per_node 2 --no-python python plain.py", "processes=2 distributed=ddp"),
-        ("NPROC_PER_NODE=4 swift sft --deepspeed zero3", "processes=4 nodes=1 distributed=?"),
-        ("swift rlhf --use_ray true", UNCOUNTED),
+        ("xtuner train --use_ray true", UNCOUNTED),
         ("USE_RAY=1 NPROC_PER_NODE=1 llamafactory-cli train lf.yaml", UNCOUNTED),
         ("FORCE_TORCHRUN=1 llamafactory-cli train lf.yaml", "processes=? distributed=?"),
         ("FORCE_TORCHRUN=1 NNODES=2 NPROC_PER_NODE=4 llamafactory-cli train lf.yaml", "processes=8 nodes=2"),
@@ -146,7 +146,7 @@ def test_a_script_that_starts_its_own_workers_is_not_one_process(code):
 @pytest.mark.parametrize(
     ("text", "gap"),
     [
-        ("swift sft --model m", "`swift sft` is no launcher"),
+        ("xtuner train --model m", "`xtuner train` is no launcher"),
         ("litgpt finetune_lora m", "`litgpt finetune_lora` is no launcher"),
         ("make all", "no line of it starts"),
         ("python 'train.py", "line 1: the quote ' is never closed"),
@@ -182,7 +182,7 @@ def test_deepspeed_disregards_the_visible_gpus_when_it_is_told_which(flags):
 def test_no_file_passes_for_the_command_line():
     write("the launch command", "#!/bin/sh\n/opt/env/bin/python t.py")
     for paths, command in ((["the launch command"], []), ([], ["bash", "the launch command"])):
-        assert read_job(paths, command, Job(), here=False).launch.source == "./the launch command"
+        assert read_job(paths, command, Job(), here=False).launch.source == Source("file", "the launch command")
 
 
 def test_two_models_are_refused():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from envdoctor.jobs.script.options import Inputs
 from envdoctor.jobs.script.settings import read_script
 from envdoctor.jobs.script.syntax import parse_python
-from envdoctor.model.setup import UNKNOWN
+from envdoctor.model.settings import UNKNOWN
 
 NAMES = st.sampled_from(["a", "b"])
 VALUES = st.sampled_from(["1", "2", "0", "None", "a", "b", "not a", "a or b", "a and 3", "a == 1", "ask()"])
@@ -55,6 +55,6 @@ def seeds_when_run(code):
 @given(st.lists(STATEMENTS, max_size=4), st.sampled_from(TRAININGS))
 def test_a_known_value_is_the_real_one(statements, training):
     code = "\n".join(["a = 1", "b = 0", "kw = dict(seed=1)", *statements, training])
-    entry = read_script(parse_python(code, "t.py"), "t.py", Inputs({}, {}, complete=True)).entries.get("seed")
+    entry = read_script(parse_python(code, "t.py"), "t.py", Inputs({}, {}, complete=True)).settings.get("seed")
     if entry and entry.value is not UNKNOWN:
         assert set(seeds_when_run(code)) == {entry.value}, code

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from envdoctor import EnvdoctorError
 from envdoctor.frameworks import transformers
+from envdoctor.jobs.configs.dialects import read_with
 from envdoctor.jobs.script.options import Inputs
 from envdoctor.jobs.script.settings import read_script
 from envdoctor.jobs.script.syntax import parse_python
@@ -179,6 +180,7 @@ _EXPRESSIONS = st.recursive(
 @given(st.lists(st.builds("{}{}".format, st.sampled_from(["a = ", "b = ", "if a: ", ""]), _EXPRESSIONS), max_size=5))
 def test_any_script_is_read_or_refused(lines):
     with suppress(EnvdoctorError):
-        transformers.read(
-            read_script(parse_python(HEAD + "\n".join(lines), "t.py"), "t.py", Inputs({}, {}, True)).entries
+        read_with(
+            transformers.DIALECT.read,
+            read_script(parse_python(HEAD + "\n".join(lines), "t.py"), "t.py", Inputs({}, {}, True)).settings,
         )

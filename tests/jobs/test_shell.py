@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from envdoctor.jobs.shell.evaluate import Command, read_shell
 from envdoctor.model.errors import RefusedInputError
+from envdoctor.model.source import Source
 from tests.support.jobs import (
     in_a_folder,  # noqa: F401
     write,
@@ -33,7 +34,7 @@ def by_bash(text):
 
 
 def by_reader(text):
-    script = read_shell(text, Command([], "job.sh", {}), ARGUMENTS)
+    script = read_shell(text, Command([], Source("file", "job.sh"), {}), ARGUMENTS)
     assert script.problem is None
     shown = [each for each in script.commands if each.words[0] == "show"]
     return [[each.variables.get("SEEN", "unset"), *each.words[1:]] for each in shown]
@@ -150,7 +151,7 @@ def test_flags_that_a_branch_only_adds_to_are_kept(text):
     ],
 )
 def test_the_commands_before_a_line_that_is_not_understood_are_kept(rest, problem):
-    script = read_shell(f"show a\n{rest}", Command([], "job.sh", {}))
+    script = read_shell(f"show a\n{rest}", Command([], Source("file", "job.sh"), {}))
     assert [each.words for each in script.commands] == [["show", "a"]]
     assert problem in script.problem
 
@@ -195,7 +196,7 @@ _PIECES = [*_KEYWORDS.split(), *_SIGNS.split(), "\n"]
 @settings(max_examples=500)
 @given(st.lists(st.tuples(st.sampled_from(_PIECES), st.sampled_from(["", " "])).map("".join), max_size=14).map("".join))
 def test_any_text_is_read_or_has_a_problem(text):
-    script = read_shell(text, Command([], "job.sh", {}))
+    script = read_shell(text, Command([], Source("file", "job.sh"), {}))
     assert all(command.words for command in script.commands)
     assert script.problem is None or "job.sh" in script.problem
 
@@ -203,4 +204,4 @@ def test_any_text_is_read_or_has_a_problem(text):
 @pytest.mark.parametrize(("line", "limit"), [('A="x$A$A"', "expand to more"), ("#" * 200, "128 KiB")])
 def test_a_script_past_a_limit_is_refused(line, limit):
     with pytest.raises(RefusedInputError, match=limit):
-        read_shell(f"{line}\n" * 1000, Command([], "job.sh", {}))
+        read_shell(f"{line}\n" * 1000, Command([], Source("file", "job.sh"), {}))

@@ -10,13 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from envdoctor.facts import ALL_FACTS
 from envdoctor.hardware.tables import gpu_named
 from envdoctor.memory.checks import memory_findings
 from envdoctor.memory.estimate import footprint
 from envdoctor.memory.messages import ACTIVATIONS, GPU, HOST
 from envdoctor.model.architecture import parameter_count
 from envdoctor.model.environment import Environment, Gpu
-from envdoctor.model.job import CHOICES, Job, Model
+from envdoctor.model.job import Job, Model
+from envdoctor.model.source import SET_OPTION, Source
 from tests.support.cli import DATA, finding, problems, report, settings
 
 B = 10**9
@@ -36,9 +38,9 @@ def with_packages(environment, **packages):
     return replace(environment, packages={name.replace("_", "-"): each for name, each in packages.items()})
 
 
-def job(facts, config=None, **options):
-    model = config and Model("config.json", config)
-    return Job(facts, dict.fromkeys(facts, "--set"), model=model, options=options)
+def job(facts, config=None, **private_facts):
+    model = config and Model(Source("file", "config.json"), config)
+    return Job(facts, dict.fromkeys(facts, SET_OPTION), model=model, private_facts=private_facts)
 
 
 def found(environment, described):
@@ -113,7 +115,9 @@ def test_an_unknown_method_warns_about_a_full_fine_tune():
 
 
 def test_assumed_facts_raise_only_a_warning():
-    default = Job.stated_by("default_config.yaml", {"distributed": "deepspeed", "zero_stage": 2}, assumed=True)
+    default = Job.stated_by(
+        Source("file", "default_config.yaml"), {"distributed": "deepspeed", "zero_stage": 2}, assumed=True
+    )
     assert found(gpus(80), job(FULL).over(default)) == {GPU: "warning"}
 
 
@@ -150,7 +154,11 @@ MACHINES = st.builds(
 FACTS = st.fixed_dictionaries(
     {"parameters": st.integers(1, 2000).map(lambda tenths: tenths * B // 10)},
     optional={
-        **{key: st.sampled_from([*values, "other"]) for key, values in CHOICES.items()},
+        **{
+            key: st.sampled_from([*spec.choices, "other"])
+            for key, spec in ALL_FACTS.items()
+            if spec.public and spec.choices
+        },
         **dict.fromkeys(("offload", "gradient_checkpointing"), st.booleans()),
         **dict.fromkeys(("processes", "nodes", "batch_size"), st.integers(1, 8)),
         "zero_stage": st.integers(0, 3),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import envdoctor
-from envdoctor.model.job import KEYS, parse_fact
+from envdoctor.facts import FACTS, parse_fact
 from tests.support.cli import DATA, finding, problems, refusal, report, run, settings
 
 
@@ -54,7 +54,9 @@ def test_a_bad_setting_is_refused(setting, message):
     assert message in refusal("--set", setting)
 
 
-@given(st.sampled_from(KEYS), st.text(max_size=12) | st.integers(0, 10**12).map(str) | st.sampled_from(["no", "7B"]))
+@given(
+    st.sampled_from(list(FACTS)), st.text(max_size=12) | st.integers(0, 10**12).map(str) | st.sampled_from(["no", "7B"])
+)
 def test_parsing_a_fact_is_refused_or_stable(key, text):
     with suppress(envdoctor.EnvdoctorError):
         value = parse_fact(key, text)

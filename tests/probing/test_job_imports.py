@@ -7,6 +7,7 @@ import pytest
 
 from envdoctor.model.environment import TRAINER, Environment
 from envdoctor.model.job import Job
+from envdoctor.model.source import Source
 from envdoctor.probing.plan import plan
 from tests.support.cli import problems, run, statuses
 
@@ -90,7 +91,7 @@ def test_the_trainer_imports_peft_so_its_script_is_refused(beside_a_broken_peft)
     ],
 )
 def test_which_probes_a_job_needs(imports, facts, needed, optional):
-    job = Job.stated_by("the test", {"precision": "fp16", "peft": "none", **facts})
+    job = Job.stated_by(Source("other", "the test"), {"precision": "fp16", "peft": "none", **facts})
     steps = plan(Environment(packages_complete=True, **imports), job, ())
     assert [step.name for step in steps if step.needed] == ["imports", "device", "backward", *needed.split()]
     assert [step.name for step in steps if not step.needed] == optional.split()

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from envdoctor.model.job import Job, Model
+from envdoctor.model.source import SET_OPTION, Source
 from envdoctor.probing.plan import Step
 from envdoctor.probing.worker import Site, Worker
 from envdoctor.rulebook.probe_specs import probe_specs
@@ -36,7 +37,7 @@ def with_trl(tmp_path_factory):
 
 
 def rehearsed(worker, model=None, **facts):
-    job = Job(facts, dict.fromkeys(facts, "the test"), model=model)
+    job = Job(facts, dict.fromkeys(facts, SET_OPTION), model=model)
     return worker.run(Step("job", probe_specs()["job"], True), job, time.monotonic() + 280)
 
 
@@ -62,6 +63,14 @@ def test_each_architecture_passes_every_invariant(newest, model_type):
     assert_clean(rehearsed(newest, model_type=model_type, **EVERYTHING), f"tiny {model_type}, LoRA")
 
 
+def test_a_new_fact_is_not_exercised_until_the_probe_says_so(newest):
+    result = rehearsed(newest, peft="lora", packing=True)
+    assert result.status == "passed", result
+    assert result.not_exercised == {"packing": "no probe covers it"}
+    assert "packing" not in result.exercised
+    assert result.exercised["peft"] == "lora"
+
+
 def test_t5(newest):
     assert_clean(rehearsed(newest, model_type="t5", **EVERYTHING | {"gradient_accumulation": 1}), "tiny t5, LoRA")
 
@@ -77,7 +86,7 @@ def test_the_users_own_config_is_shrunk(newest):
         "rope_scaling": {"type": "longrope", "long_factor": [1.5] * 48, "short_factor": [1.0] * 48},
         "auto_map": {"AutoModelForCausalLM": "never.Imported"},
     }
-    assert_clean(rehearsed(newest, Model("config.json", config), model_type="phi3"), "tiny phi3")
+    assert_clean(rehearsed(newest, Model(Source("file", "config.json"), config), model_type="phi3"), "tiny phi3")
 
 
 @pytest.mark.parametrize(

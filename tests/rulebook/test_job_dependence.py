@@ -8,6 +8,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
+from envdoctor.model.source import SET_OPTION
 from envdoctor.rulebook.loader import load_rules
 from tests.support.cli import problems, report, settings
 from tests.support.jobs import (
@@ -112,7 +113,7 @@ def test_a_probe_refuses_a_job_only_for_a_fault_on_the_jobs_own_path(quantizatio
     failure = Failure("ImportError", message, (Frame("peft/tuners/lora/torchao.py", 1, "dispatch_torchao"),))
     probe = ProbeResult(name="backward", status="failed", needed=True, exercised=exercised, failure=failure)
     environment = Environment(packages={"peft": "0.18.1", "torchao": "0.18.0"})
-    job = Job.stated_by("--set", {"peft": "lora", "quantization": quantization})
+    job = Job.stated_by(SET_OPTION, {"peft": "lora", "quantization": quantization})
     (found,) = failure_findings([probe], load_rules(), environment, job)
     assert found.id == "torchao-too-new-for-peft"
     assert found.severity == expected

@@ -13,6 +13,7 @@ from envdoctor.model.environment import TRAINER, Environment, Origin, TorchBuild
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Failure
 from envdoctor.model.job import Job
+from envdoctor.model.source import Source
 from envdoctor.rulebook.doubts import possible_releases
 from envdoctor.rulebook.examples import facts_of
 from envdoctor.rulebook.forecast import forecast
@@ -39,7 +40,9 @@ def stack(pins, **facts):
 
 
 def severity(rule, environment, **facts):
-    found = forecast(SHIPPED[rule] if isinstance(rule, str) else rule, environment, Job.stated_by("the test", facts))
+    found = forecast(
+        SHIPPED[rule] if isinstance(rule, str) else rule, environment, Job.stated_by(Source("other", "the test"), facts)
+    )
     return found and found.severity
 
 
@@ -92,7 +95,9 @@ class TestShippedErrorsHaveProof:
 )  # fmt: skip
 def test_a_rule_that_foresees_no_error_is_one_once_its_symptom_is_seen(rule, pins, facts, error):
     assert severity(rule, stack(pins), **facts) != "error"
-    found = explanations(Failure(*error.split(": ", 1)), SHIPPED, stack(pins), Job.stated_by("the test", facts))[0]
+    found = explanations(
+        Failure(*error.split(": ", 1)), SHIPPED, stack(pins), Job.stated_by(Source("other", "the test"), facts)
+    )[0]
     assert (found.id, found.severity, found.certainty) == (rule, "error", "confirmed")
 
 
@@ -107,7 +112,7 @@ class TestReachedAndDoubtful:
 
     @pytest.mark.parametrize("assumed", ["ddp", "none"])
     def test_an_assumed_fact_neither_shows_nor_rules_out_that_it_is_reached(self, site_rule, assumed):
-        job = Job.stated_by("a default config", {"distributed": assumed}, assumed=True)
+        job = Job.stated_by(Source("other", "a default config"), {"distributed": assumed}, assumed=True)
         found = forecast(site_rule('[reached]\njob = { distributed = "ddp" }'), self.OLD, job)
         assert found.severity == "warning"
         assert "only if distributed=ddp" in found.evidence

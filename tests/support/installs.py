@@ -13,6 +13,7 @@ from envdoctor.installed.interpreter.find import describe
 from envdoctor.installed.toolkit import toolchain
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
+from envdoctor.model.source import SET_OPTION
 from envdoctor.runtime.cache import Cache
 
 
@@ -63,7 +64,7 @@ def gather(venv, *folders):
 
 
 def findings(environment, others=(), **facts):
-    return install_findings(environment, Job.stated_by("--set", facts), others)
+    return install_findings(environment, Job.stated_by(SET_OPTION, facts), others)
 
 
 def summary(environment, **facts):

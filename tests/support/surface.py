@@ -6,8 +6,8 @@ import tempfile
 from msgspec import inspect as types
 
 import envdoctor
+from envdoctor.facts import FACTS
 from envdoctor.model.comparison import Comparison
-from envdoctor.model.job import CHOICES, KEYS
 from envdoctor.model.nodes import NodesReport
 from envdoctor.model.plan import Plan
 from envdoctor.model.rule import Rule
@@ -76,7 +76,7 @@ def surface():
         "command": command_lines(),
         "python": python_names(),
         "key": (key for name, kind in FORMATS.items() for key in keys(types.type_info(kind), name)),
-        "fact": [*KEYS, *(f"{key}={value}" for key, values in CHOICES.items() for value in values)],
+        "fact": [*FACTS, *(f"{key}={value}" for key, spec in FACTS.items() for value in spec.choices)],
         "probe": probe_specs(),
         "scheduler": NAMES,
         "id": [*BUILT_IN_IDS, *load_rules()],

@@ -11,7 +11,7 @@ from typing import Any, cast
 import msgspec
 
 from envdoctor.apidrift.extract.library import SourceLibrary
-from envdoctor.apidrift.extract.source import Parsed, Source
+from envdoctor.apidrift.extract.source import LibrarySource, Parsed
 from envdoctor.apidrift.model import DYNAMIC, STARS, Offer, Step, Surface, top
 from envdoctor.apidrift.vocabulary import model_types
 from envdoctor.apidrift.walk.names import Found
@@ -87,7 +87,7 @@ class Reader:
 
 class _Reusing(SourceLibrary):
     def __init__(self, name: str, archive: _Archive, earlier: dict[object, Any]) -> None:
-        super().__init__(name, Source(archive))
+        super().__init__(name, LibrarySource(archive))
         self._zip, self._earlier = archive.zip, earlier
         self.done: dict[object, Any] = {}
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from envdoctor.apidrift.extract.source import Source
+from envdoctor.apidrift.extract.source import LibrarySource
 from envdoctor.apidrift.model import STARS, Offer, Surface
 
 _LISTED = re.compile(r"^__all__ \+?= \[([^\]]*)", re.MULTILINE)
@@ -12,12 +12,12 @@ _DEPRECATED_TYPES = re.compile(r"_type_info = \[((?:(?!_attrs__).)*)__deprecated
 _DEPRECATED = re.compile(r'__deprecated_attrs__\["(\w+)"\] =|attr == "(\w+)":\s+warnings')
 
 
-def torch_names(source: Source) -> list[str]:
+def torch_names(source: LibrarySource) -> list[str]:
     """New dtypes, which one module names in order to print them."""
     return re.findall(r"torch\.(\w+)", source.text("torch._tensor_str"))
 
 
-def numpy_names(source: Source, top: Surface, surface_of: Callable[[str], Surface | None]) -> Iterator[str]:
+def numpy_names(source: LibrarySource, top: Surface, surface_of: Callable[[str], Surface | None]) -> Iterator[str]:
     """Its deprecated names, and what its star imports bring. They bring only what an `__all__` lists."""
     text = source.text("numpy")
     yield from re.findall(r'\("(\w+)",', " ".join(_DEPRECATED_TYPES.findall(text)))

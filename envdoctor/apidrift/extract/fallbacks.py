@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from envdoctor.apidrift.extract.source import Source
+from envdoctor.apidrift.extract.source import LibrarySource
 
 _FAST_SUFFIX = re.compile(r'name\.endswith\("(\w+)Fast"\)')
 _CONVERTER = re.compile(r'^    "(\w+Tokenizer)": (\w+)Converter,', re.MULTILINE)
@@ -17,7 +17,7 @@ _FROM_DICT = re.compile(r"def from_dict\((.*?)\n    def ", re.DOTALL)
 
 
 class Fallbacks:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LibrarySource) -> None:
         self._source = source
 
     def names(self, own: Collection[str], public: Collection[str]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from envdoctor.apidrift.extract.cache import NotedLibrary, Notes
 from envdoctor.apidrift.extract.library import SourceLibrary
-from envdoctor.apidrift.extract.source import Folder, Source
+from envdoctor.apidrift.extract.source import Folder, LibrarySource
 from envdoctor.apidrift.model import Library, Reach, Script
 from envdoctor.apidrift.walk.stack import Stack, version_of
 from envdoctor.apidrift.walk.walker import follow_job
@@ -28,7 +28,7 @@ def follow_installed(
     checkouts = [folder + inside for folder in editable for inside in ("/src", "")]
     notes, earlier = cache.recall("source", (path, checkouts), dict[str, Notes]) or ({}, [])
     read = set(earlier)
-    sources = [Source(Folder(folder, read, deadline)) for folder in (*path, *checkouts) if folder]
+    sources = [LibrarySource(Folder(folder, read, deadline)) for folder in (*path, *checkouts) if folder]
     collecting = gc.isenabled()
     gc.disable()  # syntax trees are many small objects, and looking for cycles among them would double the time
     try:
@@ -41,7 +41,9 @@ def follow_installed(
     return reach, read
 
 
-def _stack(sources: list[Source], notes: dict[str, Notes], environment: Environment, facts: Mapping[str, str]) -> Stack:
+def _stack(
+    sources: list[LibrarySource], notes: dict[str, Notes], environment: Environment, facts: Mapping[str, str]
+) -> Stack:
     def library(module: str) -> Library | None:
         source = next((each for each in sources if module not in STANDARD_LIBRARY and each.file(module)), None)
         return NotedLibrary(SourceLibrary(module, source), notes.setdefault(module, Notes())) if source else None

@@ -11,7 +11,7 @@ from envdoctor.apidrift.extract.beyond_stubs import numpy_names, torch_names
 from envdoctor.apidrift.extract.expressions import SELF_CLASS, evaluate
 from envdoctor.apidrift.extract.fallbacks import Fallbacks
 from envdoctor.apidrift.extract.scope import Outcome, Scope
-from envdoctor.apidrift.extract.source import Function, Parsed, Source, parse
+from envdoctor.apidrift.extract.source import Function, LibrarySource, Parsed, parse
 from envdoctor.apidrift.extract.statements import Statements
 from envdoctor.apidrift.extract.symbols import dotted, read_surface
 from envdoctor.apidrift.extract.values import UNKNOWN, Instance, Named, Value, either
@@ -34,7 +34,7 @@ class SourceLibrary:
     is_script = False
     hopeful = False
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: LibrarySource) -> None:
         self.name, self.source = name, source
         self._surfaces: dict[str, Surface | None] = {}
         self._scopes: dict[str, Scope] = {}

@@ -109,7 +109,7 @@ def _compiled(files: frozenset[str]) -> set[str]:
     return {each.partition(".")[0] for each in files if each.endswith((".so", ".pyd", ".pyc"))}
 
 
-class Source:
+class LibrarySource:
     def __init__(self, files: Files) -> None:
         self.files = files
         self.is_package, self.has_module = cache(self._is_package), cache(self._has_module)

@@ -13,7 +13,8 @@ from envdoctor.model.failure import Failure, Frame
 USERS_CODE, SOME_CODE = f"{SCRIPT}:Your code", f"{SCRIPT}:The calling code"
 _PLUMBING = re.compile(r"import_utils\.py|utils/(?:deprecation|versions|_validators|_contextlib)\.py|importlib/")
 _LAZY_IMPORT = re.compile(r"Failed to import (\w+(?:\.\w+){1,12}) because of")
-_MOST_USED = ("peft", "transformers", "accelerate", "trl", "bitsandbytes", "datasets", "deepspeed")
+# The libraries that most often ask another for something that it lacks, the likeliest first.
+_LIKELIEST_CALLERS = ("peft", "transformers", "accelerate", "trl", "bitsandbytes", "datasets", "deepspeed")
 
 
 def library_of(frame: Frame) -> str | None:
@@ -52,15 +53,15 @@ def demander(link: Failure, step: Step, environment: Environment) -> str:
     if lazy:  # it may have failed in any library that it imports
         return next(iter(listed), lazy)
     # Somebody who lists the libraries in use would have listed the guilty one.
-    lists_others = any(version_of(name, environment) for name in _MOST_USED if name != top(step.target))
-    unlisted = [node for node in suspects if top(node) in _MOST_USED and not lists_others]
+    lists_others = any(version_of(name, environment) for name in _LIKELIEST_CALLERS if name != top(step.target))
+    unlisted = [node for node in suspects if top(node) in _LIKELIEST_CALLERS and not lists_others]
     return next(iter(listed or unlisted), SOME_CODE)
 
 
 def on_record(step: Step, environment: Environment) -> list[str]:
     """The nodes that take such a step, less those of libraries that are absent or whose installed release does not."""
     nodes = []
-    for library in (*_MOST_USED, *sorted(layout().followed.difference(_MOST_USED))):
+    for library in (*_LIKELIEST_CALLERS, *sorted(layout().followed.difference(_LIKELIEST_CALLERS))):
         known = None if environment.lacks(layout().distribution_of(library)) else history(library)
         positions = known.positions(version_of(library, environment)) if known else ()
         for node, runs, _ in steps_like(step, library) if known else ():

@@ -10,20 +10,20 @@ from envdoctor.apidrift.record.releases import history
 from envdoctor.apidrift.record.stack import recorded_stack
 from envdoctor.apidrift.walk.stack import version_of
 from envdoctor.apidrift.walk.walker import follow_job
+from envdoctor.facts import needed_packages
 from envdoctor.libraries.layout import layout
+from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.ids import API_LACKING, DEPENDENCY_MISSING, VERSION_REFUSED
 from envdoctor.model.versions import Placement, bound_at, parse_range, place
 
 Facts = Mapping[str, str]
-# These are imported by others merely because they are installed.
-BYSTANDERS = ("bitsandbytes", "deepspeed", "diffusers", "kernels", "liger_kernel", "torchao")
-_NEEDED_FOR = {"bitsandbytes": ("4bit", "8bit"), "deepspeed": ("deepspeed",)}
+BYSTANDERS = modules_with(Trait.IMPORTED_IF_PRESENT)
 
 
 def is_asked_for(module: str, facts: Facts) -> bool:
-    return not set(facts.values()).isdisjoint(_NEEDED_FOR.get(module, ()))
+    return any(need.required and need.package == layout().distribution_of(module) for _, need in needed_packages(facts))
 
 
 def fixes_for(group: Sequence[Break], span: Span | None, environment: Environment, facts: Facts) -> tuple[Fix, ...]:

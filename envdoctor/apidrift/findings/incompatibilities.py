@@ -15,7 +15,7 @@ from envdoctor.model.ids import API_LACKING, DEPENDENCY_MISSING, KEYWORD_UNKNOWN
 
 _MORE_LISTED = 4
 _GRAVEST_FIRST = ("error", "warning", "info")
-_TRAINING = ("accelerate", "peft", "transformers", "trl")
+_DEFINE_TRAINER_ARGUMENTS = ("accelerate", "peft", "transformers", "trl")
 
 
 def api_findings(breaks: Iterable[Break], environment: Environment, facts: Facts) -> list[tuple[Finding, Break]]:
@@ -50,7 +50,9 @@ def _is_credible(found: Break, environment: Environment) -> bool:
 def _is_plainly_refused(found: Break) -> bool:
     """A keyword for a trainer or its settings. Functions may be wrapped in something that takes more."""
     callee = found.step.target.removesuffix(".__init__")
-    is_of_training = found.provider in _TRAINING and callee.endswith(("Arguments", "Config", "Trainer", "Accelerator"))
+    is_of_training = found.provider in _DEFINE_TRAINER_ARGUMENTS and callee.endswith(
+        ("Arguments", "Config", "Trainer", "Accelerator")
+    )
     return is_of_training and words.finding_id(found) == KEYWORD_UNKNOWN
 
 

@@ -23,7 +23,16 @@ _NO_MEMBER = re.compile(rf"(?:type object {_QUOTE}(\w+){_QUOTE}|\b(\w+){_QUOTE} 
 _NO_KEYWORD = re.compile(rf"\b(?:(\w+)\.)?(\w+)\(\) got an unexpected keyword argument {_QUOTE}(\w+)")
 _MODEL = re.compile(r"\w+(?:For[A-Z]\w+|Model)")
 # Where a name is looked for when a message gives no module, the likeliest first.
-_SEARCHED = ("transformers", "accelerate", "peft", "trl", "huggingface_hub", "datasets", "bitsandbytes", "tokenizers")
+_SEARCH_ORDER = (
+    "transformers",
+    "accelerate",
+    "peft",
+    "trl",
+    "huggingface_hub",
+    "datasets",
+    "bitsandbytes",
+    "tokenizers",
+)
 _MOST_HOMES = 12
 
 _RANGE = r"(?:[<>=!]=?\d[\w.]*,?){1,8}"
@@ -85,7 +94,7 @@ def steps_behind(message: str) -> Iterator[Step]:
 
 
 def _libraries() -> list[str]:
-    return [*(name for name in _SEARCHED if history(name)), *sorted(recorded_libraries().difference(_SEARCHED))]
+    return [*(name for name in _SEARCH_ORDER if history(name)), *sorted(recorded_libraries().difference(_SEARCH_ORDER))]
 
 
 def _imported_as(name: str) -> dict[str, None]:

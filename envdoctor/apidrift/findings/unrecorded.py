@@ -3,17 +3,14 @@
 from envdoctor.apidrift.findings.messages import named
 from envdoctor.apidrift.record.releases import data_date, history
 from envdoctor.apidrift.walk.stack import version_of
+from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.model.environment import Environment
-
-_DECISIVE = (
-    "torch", "transformers", "peft", "accelerate", "trl", "datasets", "huggingface_hub", "tokenizers", "bitsandbytes",
-)  # fmt: skip
 
 
 def unrecorded_gaps(environment: Environment) -> list[str]:
     newer = [
         named(module, environment)
-        for module in _DECISIVE
+        for module in modules_with(Trait.CALLED_DIRECTLY)
         if (version := version_of(module, environment)) and (known := history(module)) and known.is_newer(version)
     ]
     why = f"newer than envdoctor's data of {data_date()}; run envdoctor in that environment"

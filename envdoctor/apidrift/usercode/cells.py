@@ -6,10 +6,14 @@ from collections import defaultdict
 
 from envdoctor.apidrift.extract.source import Function
 from envdoctor.apidrift.extract.symbols import dotted
+from envdoctor.frameworks import FRAMEWORKS
 
 Cells = tuple[tuple[int, int], ...]  # the number and the first line of each
 
-_TRAINS = ("backward", "fit", "notebook_launcher", "unsloth_train")
+_TRAINS = (
+    *("backward", "fit", "notebook_launcher"),
+    *(name for framework in FRAMEWORKS if framework.script_api for name in framework.script_api.training_functions),
+)
 
 
 def place_in(cells: Cells, line: int) -> tuple[int, int]:

@@ -8,20 +8,14 @@ from msgspec.structs import replace
 
 from envdoctor.apidrift.model import top
 from envdoctor.apidrift.usercode.modules import OwnCode
+from envdoctor.facts import needed_packages
 from envdoctor.libraries.imports import import_table
 from envdoctor.libraries.layout import STANDARD_LIBRARY, layout
 from envdoctor.model.environment import TRAINER, Environment
-from envdoctor.model.job import OTHER, Job
+from envdoctor.model.job import Job
 
 _OF_THE_TRAINER = re.compile(r"(?:Seq2Seq)?(?:Trainer|TrainingArguments)|trainer(?:_seq2seq)?|training_args\w*")
 _LOADS_THE_TRAINER = re.compile(r"transformers\.(?:\*|(?:Seq2Seq)?Trainer\b|trainer(?:_seq2seq)?\b)")
-_NEEDED_FOR = {
-    ("framework", "transformers"): TRAINER,
-    ("quantization", "4bit"): "bitsandbytes",
-    ("quantization", "8bit"): "bitsandbytes",
-    ("distributed", "deepspeed"): "deepspeed",
-    ("attention", "flash_attention_2"): "flash_attn",
-}
 
 
 def with_job_imports(
@@ -31,7 +25,7 @@ def with_job_imports(
     table = import_table()
     sure = {*_libraries_of(certain), *_needed_by(job.without_assumptions())}
     possible = {*sure, *_libraries_of(code.imports), *_needed_by(job)}
-    if job.origin("framework") != "set":  # a script may build the arguments alone, or Trainer under a condition
+    if job.source_kind("framework") != "set":  # a script may build the arguments alone, or Trainer under a condition
         sure.discard(TRAINER)
     if any(map(_LOADS_THE_TRAINER.match, certain)):
         sure.add(TRAINER)
@@ -58,13 +52,11 @@ def _libraries_of(paths: Iterable[str]) -> Iterator[str]:
 
 
 def _needed_by(job: Job) -> Iterator[str]:
-    for key, value in job.facts.items():
-        if (key, value) in _NEEDED_FOR:
-            yield _NEEDED_FOR[key, str(value)]
-        elif key == "framework" and value != OTHER:
-            yield str(value)
-        elif key == "peft" and value != "none" and job.facts.get("framework") != "torchtune":
-            yield "peft"
+    """The libraries that the job's facts call for, as far as the import table has them."""
+    if job.facts.get("framework") == "transformers":
+        yield TRAINER
+    modules = (layout().module_of(need.package) for _, need in needed_packages(job.facts))
+    yield from import_table().libraries.intersection(modules)
 
 
 def _names_the_trainer(code: OwnCode) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from envdoctor.apidrift.guards import atoms
-from envdoctor.apidrift.model import UNSLOTH, Script, Step, top
+from envdoctor.apidrift.model import Script, Step, top
 from envdoctor.apidrift.record.releases import recorded_libraries
 from envdoctor.apidrift.record.stack import serving
 from envdoctor.apidrift.usercode.cells import Cells, place_in, until_trained
@@ -20,13 +20,14 @@ from envdoctor.apidrift.usercode.script import possible_steps, sure_steps
 from envdoctor.apidrift.usercode.settings import settings_needs
 from envdoctor.apidrift.usercode.statements import read_variables
 from envdoctor.apidrift.walk.stack import split_atom
+from envdoctor.frameworks import PATCHING_MODULES, framework_of
 from envdoctor.jobs.launch.launchers import Launch
-from envdoctor.jobs.reader import Reading
+from envdoctor.jobs.reader import ParsedJob
 from envdoctor.libraries.imports import import_table
 from envdoctor.libraries.layout import layout
 from envdoctor.model.environment import TRAINER, Environment
-from envdoctor.model.job import OTHER, Job
-from envdoctor.model.setup import Setup
+from envdoctor.model.job import Job
+from envdoctor.model.settings import RawConfigs, named
 
 _IMPORTS = ("module", "import")
 _NEEDED_TO_CHECK = ("torch", "pip")  # whether probes can run, and how a fix installs, hang on these
@@ -38,7 +39,9 @@ class Needs(NamedTuple):
     gaps: list[str]
 
 
-def read_needs(reading: Reading, setup: Setup, job: Job, environment: Environment, folders: Sequence[str]) -> Needs:
+def read_needs(
+    reading: ParsedJob, setup: RawConfigs, job: Job, environment: Environment, folders: Sequence[str]
+) -> Needs:
     """`folders` are those that Python puts first on the job's path."""
     package = _package_of(reading.launch)
     code = OwnCode(reading.scripts, folders, environment, package)
@@ -84,9 +87,9 @@ def _before_installing(environment: Environment, modules: Collection[str]) -> En
     )
 
 
-def _steps(name: str, module: Module, reading: Reading, setup: Setup) -> tuple[list[Step], list[Step]]:
+def _steps(name: str, module: Module, reading: ParsedJob, setup: RawConfigs) -> tuple[list[Step], list[Step]]:
     """Those that are sure to be taken, and all that may be."""
-    variables = read_variables(module.nodes, setup.trainer)
+    variables = read_variables(module.nodes, named(setup.trainer))
     if reading.gaps or (reading.launch and reading.launch.hides_arguments):  # any switch may be among what was not read
         variables = variables._replace(switched_off=frozenset())
     possible = possible_steps(module.tree, variables)
@@ -103,19 +106,20 @@ def _in_cells(steps: Iterable[Step], cells: Cells) -> list[Step]:
 
 
 def _of_libraries(script: Script, code: OwnCode, environment: Environment) -> Script:
-    """With only the steps that rely on a library on record, and the import of Unsloth."""
+    """With only the steps that rely on a library on record, and the imports of frameworks that patch those."""
     libraries = recorded_libraries() - code.names - _namesakes(script.possible, environment)
-    uses_unsloth = any(top(path) == UNSLOTH for path in code.imports)
+    patching = {top(path): PATCHING_MODULES[top(path)] for path in code.imports if top(path) in PATCHING_MODULES}
+    rewritten = {name for framework in patching.values() if framework.patches for name in framework.patches.rewritten}
 
     def counts(step: Step) -> bool:
-        if top(step.target) == UNSLOTH:
+        if top(step.target) in PATCHING_MODULES:
             return step.kind == "module"
-        # Unsloth teaches trl's classes their old keywords again.
-        return top(step.target) in libraries and not (uses_unsloth and step.keyword and top(step.target) == "trl")
+        return top(step.target) in libraries and not (step.keyword and top(step.target) in rewritten)
 
     sure = [step for step in script.sure if counts(step) and not _asks_about(step, code.names)]
-    if uses_unsloth and not any(top(step.target) == UNSLOTH for step in sure):  # there is no telling when
-        sure.insert(0, Step("module", UNSLOTH))
+    for module in patching:
+        if not any(top(step.target) == module for step in sure):  # there is no telling when it is imported
+            sure.insert(0, Step("module", module))
     return replace(script, sure=tuple(sure), possible=tuple(filter(counts, script.possible)))
 
 
@@ -134,12 +138,12 @@ def _asks_about(step: Step, own: Collection[str]) -> bool:
 def _of_unread_program(environment: Environment, job: Job, launch: Launch | None) -> Environment:
     """The whole stack is judged, but another framework may well train in a loop of its own."""
     program = re.split(r"\W", launch.script or launch.start.program)[0] if launch else ""
-    is_doubtful = job.facts.get("framework") == OTHER and program not in import_table().frameworks
+    is_doubtful = framework_of(job.facts).uses_trainer is None and program not in import_table().frameworks
     return replace(environment, maybe_imported=(TRAINER,)) if is_doubtful else environment
 
 
 def _with_imports(
-    environment: Environment, job: Job, reading: Reading, code: OwnCode, certain: set[str]
+    environment: Environment, job: Job, reading: ParsedJob, code: OwnCode, certain: set[str]
 ) -> Environment:
     launch, names = reading.launch, {PurePath(name).name for name, _ in reading.scripts}
     if not names or (launch and (launch.dialect or PurePath(launch.script or "").name not in names)):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from envdoctor.apidrift.extract.library import SourceLibrary
 from envdoctor.apidrift.extract.scope import Scope
-from envdoctor.apidrift.extract.source import Function, Parsed, Source
+from envdoctor.apidrift.extract.source import Function, LibrarySource, Parsed
 from envdoctor.apidrift.extract.statements import Statements
 from envdoctor.apidrift.extract.symbols import dotted
 from envdoctor.apidrift.guards import Guard, all_of
@@ -38,7 +38,7 @@ class _ScriptLibrary(SourceLibrary):
     is_script = True
 
     def __init__(self, tree: ast.Module, variables: Variables, *, hopeful: bool) -> None:
-        super().__init__(SCRIPT, Source(_OneFile()))
+        super().__init__(SCRIPT, LibrarySource(_OneFile()))
         self.hopeful = hopeful
         self._whole, self._variables = Parsed(tree.body, [], ""), variables
         functions = list(_functions(tree))

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 from envdoctor.apidrift.extract.symbols import dotted
 from envdoctor.apidrift.model import Script, Step, top
-from envdoctor.apidrift.parser import Parser, Settings
+from envdoctor.apidrift.parser import Parser, SettingsScript
 from envdoctor.apidrift.usercode.modules import Module, OwnCode
-from envdoctor.frameworks import llamafactory
+from envdoctor.frameworks import framework_named
 from envdoctor.jobs.launch.launchers import Launch
 from envdoctor.libraries.layout import layout
 from envdoctor.model.job import OTHER, Job
-from envdoctor.model.setup import Setup
+from envdoctor.model.settings import Marker, RawConfigs, named
 
-_TRANSLATE_THEIR_SETTINGS = ("axolotl", "torchtune", "unsloth")
 _PARSERS = ("HfArgumentParser", "TrlParser")
 _ARGUMENTS = re.compile(r"transformers\.(?:\w+\.)*\w*TrainingArguments|trl\.(?:\w+\.)*(?!Model|Dataset)\w+Config")
 _DEFAULT = "transformers.TrainingArguments"
@@ -31,26 +30,33 @@ class _Receiver(NamedTuple):
     own: frozenset[str] = frozenset()  # the settings that the program declares or reads itself
 
 
-def settings_needs(setup: Setup, launch: Launch | None, code: OwnCode, job: Job) -> Iterator[Script]:
+def settings_needs(setup: RawConfigs, launch: Launch | None, code: OwnCode, job: Job) -> Iterator[Script]:
     steps: dict[str, list[Step]] = {}
     receiver = _receiver(setup, launch, code, job)
     if receiver is None:
         return
-    for key, entry in setup.trainer.items():
-        is_foreign = entry.assumed and entry.line and not (code.scripts or setup.uses_trainer)  # some other tool's file
-        if key.isidentifier() and key not in receiver.own and entry.source not in code.sources and not is_foreign:
-            steps.setdefault(entry.source, []).append(Step("keyword", receiver.arguments, True, key, entry.line or 0))
+    for key, setting in named(setup.trainer).items():
+        source, line = setting.source.name, setting.source.line
+        is_foreign = setting.assumed and line and not (code.scripts or setup.uses_trainer)  # some other tool's file
+        if (
+            key.isidentifier()
+            and key not in receiver.own
+            and setting.source.path not in code.sources
+            and not is_foreign
+        ):
+            steps.setdefault(source, []).append(Step("keyword", receiver.arguments, True, key, line or 0))
     for source, found in steps.items():
         is_config = any(step.line for step in found)
         # A config is read by another of the parser's methods, or by the script.
         parser: Parser = "unknown" if is_config and receiver.parser == "strict" else receiver.parser
-        yield Settings(source, possible=tuple(found), parser=parser, beside=receiver.beside)
+        yield SettingsScript(source, possible=tuple(found), parser=parser, beside=receiver.beside)
 
 
-def _receiver(setup: Setup, launch: Launch | None, code: OwnCode, job: Job) -> _Receiver | None:
+def _receiver(setup: RawConfigs, launch: Launch | None, code: OwnCode, job: Job) -> _Receiver | None:
     """None where nothing shows that the settings reach the trainer's arguments."""
     framework = job.facts.get("framework")
-    if framework in _TRANSLATE_THEIR_SETTINGS or (framework == "llamafactory" and llamafactory.is_v1(setup.trainer)):
+    traits = framework_named(framework).for_settings(setup.trainer)
+    if traits.translates_settings or traits.patches:
         return None
     declaring = {framework, *map(top, code.imports)}.intersection(layout().own_settings)
     if declaring:
@@ -59,7 +65,7 @@ def _receiver(setup: Setup, launch: Launch | None, code: OwnCode, job: Job) -> _
     arguments = f"trl.{str(job.facts['trainer']).upper()}Config" if is_trl else _DEFAULT
     if code.scripts:
         return _of_script(code)
-    if is_trl and "@framework" in setup.trainer and setup.trainer["@framework"].value == "trl":
+    if is_trl and Marker.FRAMEWORK in setup.trainer and setup.trainer[Marker.FRAMEWORK].value == "trl":
         return _Receiver(arguments, "trl", own=frozenset(["config"]))
     is_another_program = framework == OTHER or (framework is None and launch and "m" in launch.flags)
     return None if is_another_program else _Receiver(arguments)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from envdoctor.apidrift.model import Script, Step, top
-from envdoctor.apidrift.parser import Settings
+from envdoctor.apidrift.parser import SettingsScript
 from envdoctor.apidrift.record.releases import history
 from envdoctor.apidrift.record.spelling import accepted, meant, stack_on_record
 from envdoctor.apidrift.record.stack import serving
@@ -23,10 +23,10 @@ _OF_OTHER_COMMANDS = (
 
 
 def with_settings_placed(scripts: Sequence[Script], environment: Environment) -> list[Script]:
-    return [_placed(each, environment) if isinstance(each, Settings) else each for each in scripts]
+    return [_placed(each, environment) if isinstance(each, SettingsScript) else each for each in scripts]
 
 
-def _placed(settings: Settings, environment: Environment) -> Script:
+def _placed(settings: SettingsScript, environment: Environment) -> Script:
     sure: list[Step] = []
     possible: list[Step] = []
     targets = {*settings.beside, *(step.target for step in settings.possible)}
@@ -56,7 +56,7 @@ def _ever_took(step: Step, environment: Environment) -> bool:
     return any(serving(replace(step, seen=True), library, environment) for library in libraries)
 
 
-def _is_refused(step: Step, settings: Settings, taken: set[str], stack: Stack, environment: Environment) -> bool:
+def _is_refused(step: Step, settings: SettingsScript, taken: set[str], stack: Stack, environment: Environment) -> bool:
     is_flag = not step.line
     if is_flag and sum(name.startswith(step.keyword) for name in taken) == 1:  # argparse takes it for an abbreviation
         return False

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.model import IF_IMPORTED, IF_LINE_RUNS, IF_SFT, SCRIPT, UNSLOTH, Break, Reach, Script, Step, top
+from envdoctor.apidrift.model import IF_IMPORTED, IF_LINE_RUNS, IF_SFT, SCRIPT, Break, Reach, Script, Step, top
 from envdoctor.apidrift.walk.names import Found
 from envdoctor.apidrift.walk.runtime_changes import Excuses
 from envdoctor.apidrift.walk.stack import Stack, split_atom
-from envdoctor.libraries.layout import Entry, layout
+from envdoctor.frameworks import PATCHING_MODULES, framework_of
+from envdoctor.libraries.layout import EntryPoint, layout
 from envdoctor.model.environment import TRAINER
-
-_WITHOUT_TRAINER = ("torchtune",)
 
 
 def follow_job(stack: Stack, scripts: Sequence[Script] = ()) -> Reach:
@@ -50,10 +49,10 @@ def _follow(stack: Stack, facts: Mapping[str, str], scripts: Sequence[Script]) -
 def _entries(stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> Iterator[tuple[tuple[str, ...], str]]:
     """The nodes that the job runs or may run, each with its condition. `direct` is what its scripts import."""
     entries = layout().entry
-    if facts.get("framework") in _WITHOUT_TRAINER:
+    if framework_of(facts).own_models:
         return
     if model_type := facts.get("model_type", "").replace("-", "_"):
-        entries = (Entry((f"transformers.models.{model_type}.modeling_{model_type}",)), *entries)
+        entries = (EntryPoint((f"transformers.models.{model_type}.modeling_{model_type}",)), *entries)
     for entry in entries:
         imported = stack.job_imports(TRAINER if entry.trainer else layout().distribution_of(top(entry.nodes[0])))
         if imported is not False and all(facts[key] in values for key, values in entry.job.items() if key in facts):
@@ -61,7 +60,7 @@ def _entries(stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> Iterat
             yield entry.nodes, _condition(entry, facts) or ("" if is_sure else IF_IMPORTED)
 
 
-def _is_called(entry: Entry, stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> bool:
+def _is_called(entry: EntryPoint, stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> bool:
     """Of a job whose script was read. That it loads a library does not show that it calls the usual functions."""
     if not entry.usual or not all(":" in node for node in entry.nodes):
         return True
@@ -70,7 +69,7 @@ def _is_called(entry: Entry, stack: Stack, facts: Mapping[str, str], direct: Set
     return top(entry.nodes[0]) in direct or stack.job_imports(TRAINER) is True
 
 
-def _condition(entry: Entry, facts: Mapping[str, str]) -> str:
+def _condition(entry: EntryPoint, facts: Mapping[str, str]) -> str:
     given = {"trainer": "sft", **facts} if "sft" in entry.job.get("trainer", ()) else facts  # by far the commonest
     open_facts = [f"{key}={' or '.join(values)}" for key, values in entry.job.items() if key not in given]
     return "" if entry.usual else " and ".join(open_facts)
@@ -110,8 +109,8 @@ class _Walk:
     def _take(self, node: str, step: Step, reasons: tuple[str, ...], route: tuple[str, ...]) -> None:
         if step.kind == "run":
             self.run(step.target, route)
-        elif top(step.target) == UNSLOTH and top(node) == SCRIPT:
-            self._excuses.unsloth_imported = True
+        elif top(step.target) in PATCHING_MODULES and top(node) == SCRIPT:
+            self._excuses.patched_by = PATCHING_MODULES[top(step.target)]
         elif step.kind == "refusal":
             if (blamed := _blamed(reasons)) and self._stack.is_certain(blamed):
                 provider = split_atom(blamed)[0]

@@ -100,7 +100,7 @@ def _is_login_node(environment: Environment) -> bool:
 def _deepspeed_compiles(job: Job) -> str | None:
     """An optimizer on the CPU is the one operator that a job's facts are sure to need."""
     reason = asked_for("deepspeed", job)
-    offloads = job.options.get("offload_optimizer", job.without_assumptions().facts.get("offload"))
+    offloads = job.private_facts.get("offload_optimizer", job.without_assumptions().facts.get("offload"))
     return f"{reason}, and offloads its optimizer" if reason and offloads is True else None
 
 

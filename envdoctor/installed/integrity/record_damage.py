@@ -9,7 +9,8 @@ from pathlib import Path
 from envdoctor.installed.integrity.shadows import places
 from envdoctor.installed.interpreter.find import Interpreter
 from envdoctor.installed.packages import Installed, checkout_of, conda_packages
-from envdoctor.installed.requirements import TRAINING_LIBRARIES, unmet_requirements
+from envdoctor.installed.requirements import unmet_requirements
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.installs import Damage
 
 _CHECKED_BY_TRANSFORMERS = (
@@ -21,7 +22,8 @@ _CHECKED_BY_TRANSFORMERS = (
 def record_damage(copies: Mapping[str, list[Installed]], interpreter: Interpreter) -> Iterator[Damage]:
     yield from _hidden_copies(copies, interpreter)
     # pip moves conda's fsspec or numpy in nearly every such environment, and no harm comes of it.
-    conda = {name: (version, file) for name, version, file in conda_packages(interpreter) if name in TRAINING_LIBRARIES}
+    stack = packages_with(Trait.STACK)
+    conda = {name: (version, file) for name, version, file in conda_packages(interpreter) if name in stack}
     for name, (used, *others) in copies.items():
         beside = [each for each in others if each.folder == used.folder and each.version != used.version]
         breaks = ("transformers",) if (beside or not used.described) and _refused_by_transformers(name, copies) else ()

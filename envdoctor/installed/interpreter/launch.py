@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from envdoctor.frameworks import COMMANDS
 from envdoctor.installed.interpreter.find import find_interpreter
 from envdoctor.installed.interpreter.program import (
     UnknownInterpreterError,
@@ -26,13 +27,11 @@ from envdoctor.installed.interpreter.variables import changed_by_file
 from envdoctor.jobs.launch.command import shebang
 from envdoctor.jobs.launch.env_wrappers import ENVIRONMENT_MANAGERS, RUNS_ELSEWHERE, container_in
 from envdoctor.jobs.launch.launchers import OTHER_TRAINERS, python_switches, reader_for
-from envdoctor.jobs.launch.start import COMMAND, Start, Wrapper
+from envdoctor.jobs.launch.start import Start, Wrapper
 from envdoctor.jobs.launch.wrappers import TRANSPARENT, options_of
 from envdoctor.jobs.shell.words import is_known
 from envdoctor.model.errors import EnvdoctorError
 
-# These start their workers with whichever such command is on PATH.
-_WORKER_LAUNCHERS = {"llamafactory-cli": "torchrun", "lmf": "torchrun", "axolotl": "accelerate"}
 _CONDA_ACTIVATION = re.compile(r"(?:conda|mamba|micromamba|source) activate (.+)")
 _CONDA_SETUP = re.compile(r"eval .*|source .*(?:conda|mamba)\.sh")
 
@@ -65,7 +64,7 @@ def _refuse_other_environments(start: Start) -> None:
                 f"{container} starts the job in a container, which this machine's Python says nothing about; "
                 "run envdoctor inside it, or name the environment with --python or --from"
             )
-        if wrapper.name in ENVIRONMENT_MANAGERS and wrapper.source == COMMAND:
+        if wrapper.name in ENVIRONMENT_MANAGERS and wrapper.source.kind == "command":
             raise EnvdoctorError(
                 f"{wrapper.name} chooses the job's environment, which envdoctor cannot see; name it with --python"
             )
@@ -74,7 +73,7 @@ def _refuse_other_environments(start: Start) -> None:
 def _chosen(start: Start, deadline: float, is_command: bool) -> Choice:
     doubts = []
     for wrapper in start.wrappers:
-        if wrapper.name == "uv" and wrapper.source == COMMAND and not start.preparations:
+        if wrapper.name == "uv" and wrapper.source.kind == "command" and not start.preparations:
             folder, doubt = uv_environment(wrapper, start, deadline)
             start = _with_first_on_path(start, folder, wrapper.variables.get("PATH", ""))
             doubts += [doubt] if doubt else []
@@ -142,7 +141,7 @@ def _interpreter(start: Start, deadline: float, is_command: bool) -> tuple[str |
         start = replace(start, program="python")
     typed_path = start.typed_variables.get("PATH")
     other_path = start.variables.get("PATH") != typed_path or moved_away_from("PATH", start)
-    by_file = start.source != COMMAND and ("/" in program or other_path or "PYTHON_EXEC" in start.variables)
+    by_file = start.source.kind != "command" and ("/" in program or other_path or "PYTHON_EXEC" in start.variables)
     if not is_command and not by_file:
         return None, None
 
@@ -172,10 +171,14 @@ def _uv_runs_python(start: Start) -> bool:
 def _why_not_found(start: Start) -> str | None:
     program = start.program
     if program.endswith(".py"):  # named without its interpreter, or run by `python` on the job's own machine
-        return None if start.source == COMMAND and not start.wrappers else f"{program} was not found"
+        return None if start.source.kind == "command" and not start.wrappers else f"{program} was not found"
     if "/" not in program:
         return None if reader_for(program) else f"`{program}` is not on PATH"
-    if start.source == COMMAND and not start.preparations and {each.name for each in start.wrappers} <= TRANSPARENT:
+    if (
+        start.source.kind == "command"
+        and not start.preparations
+        and {each.name for each in start.wrappers} <= TRANSPARENT
+    ):
         raise EnvdoctorError(f"{program}, which the launch command starts, is not an executable")
     return f"{program} does not exist here"
 
@@ -200,7 +203,8 @@ def _program_doubt(start: Start, path: str, python: str, deadline: float) -> str
         return f"`{name}` may run the job in another interpreter than its own"
     if Path(path).parent.name == "shims" and Path(python).parent == Path(path).parent and not is_python(path):
         return f"{path} is a shim, which may lead to another interpreter"
-    if start.source == COMMAND and (launcher := find_program(_WORKER_LAUNCHERS.get(name, ""), start)):
+    worker_launcher = COMMANDS[name].worker_launcher if name in COMMANDS else None
+    if start.source.kind == "command" and worker_launcher and (launcher := find_program(worker_launcher, start)):
         workers = interpreter_of(launcher, start, deadline, may_ask=True)
         if workers and not same_interpreter(workers, python):
             return f"{name} may start its workers with {launcher}, of another environment"

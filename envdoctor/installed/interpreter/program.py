@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from envdoctor.jobs.launch.command import shebang
-from envdoctor.jobs.launch.start import COMMAND, Start
+from envdoctor.jobs.launch.start import Start
 from envdoctor.jobs.launch.wrappers import unwrap
 from envdoctor.jobs.shell.evaluate import Command
 from envdoctor.jobs.shell.words import is_known
+from envdoctor.model.source import Source
 
 _ASKING_SECONDS = 30.0
 
@@ -39,7 +40,7 @@ def in_folder(path: str, start: Start) -> str:
 def moved_away_from(name: str, start: Start) -> bool:
     """Has a file changed the folder, and with it the meaning of a relative entry in this search path?"""
     entries = start.variables[name].split(os.pathsep) if start.variables.get(name) else []
-    moved = start.source != COMMAND and os.path.normpath(start.folder) != "."
+    moved = start.source.kind != "command" and os.path.normpath(start.folder) != "."
     return moved and any(not entry.startswith(("/", "~", "$")) for entry in entries)
 
 
@@ -58,7 +59,7 @@ def shebang_command(path: str) -> Command | None:
     """What a script's `#!` line starts, past `env`."""
     if not (line := shebang(path)):
         return None
-    command = Command([*line, path], path, {})
+    command = Command([*line, path], Source("file", path), {})
     if Path(line[0]).name == "env" and (unwrapped := unwrap(command)):
         command = unwrapped[1]
     return command if command.words else None

@@ -8,11 +8,12 @@ from envdoctor.installed.interpreter.program import find_program, in_folder, is_
 from envdoctor.jobs.launch.launchers import python_switches
 from envdoctor.jobs.launch.start import Start
 from envdoctor.jobs.shell.words import is_known
+from envdoctor.libraries.table import Trait, modules_with
 
 _NEVER_CHANGED = ("SLURM_", "ENVDOCTOR_", "XDG_", "TMPDIR")  # the scheduler's, and where envdoctor keeps its files
 # Those that decide which code is loaded.
 _LOADING = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "LD_PRELOAD")
-_STACK = ("torch", "transformers", "peft", "accelerate", "trl", "bitsandbytes", "deepspeed", "datasets", "numpy")
+_STACK = (*modules_with(Trait.CORE), "numpy")
 
 
 @contextmanager

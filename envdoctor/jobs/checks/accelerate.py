@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envdoctor.frameworks.builder import word
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.setup import Entries, Setup, Vocabulary
+from envdoctor.model.settings import Marker, RawConfigs, Settings, Vocabulary, named, text_in
 from envdoctor.model.versions import Placement, place
 
 _SOURCE = "https://github.com/huggingface/accelerate/blob/main/src/accelerate/commands/config/config_args.py"
@@ -28,9 +27,11 @@ class _Problem(NamedTuple):
     cured_by_flag: bool = False  # a flag of the launcher makes the same config work
 
 
-def accelerate_findings(setup: Setup, environment: Environment, vocabulary: Vocabulary) -> Iterator[Finding]:
+def accelerate_findings(setup: RawConfigs, environment: Environment, vocabulary: Vocabulary) -> Iterator[Finding]:
     config = setup.accelerate
-    if not any(entry.strict for entry in config.values()) or word(config.get("compute_environment")).endswith("maker"):
+    if not any(setting.strict for setting in config.values()) or text_in(config, "compute_environment").endswith(
+        "maker"
+    ):
         return
     installed = environment.packages.get("accelerate")
     for problem in (
@@ -41,7 +42,7 @@ def accelerate_findings(setup: Setup, environment: Environment, vocabulary: Voca
         placement = Placement.INSIDE if problem.versions == "*" else place(installed, problem.versions)
         if placement in (Placement.OUTSIDE, Placement.UNKNOWN):
             continue
-        flags_unseen = not setup.launched or "@more" in setup.launcher
+        flags_unseen = not setup.launched or Marker.HIDDEN_FLAGS in setup.launcher
         certain = placement is Placement.INSIDE and not setup.accelerate_assumed
         certain = certain and not (problem.cured_by_flag and flags_unseen)
         yield Finding(
@@ -60,11 +61,11 @@ def accelerate_findings(setup: Setup, environment: Environment, vocabulary: Voca
         )
 
 
-def _unknown_keys(config: Entries, vocabulary: Vocabulary) -> Iterator[_Problem]:
+def _unknown_keys(config: Settings, vocabulary: Vocabulary) -> Iterator[_Problem]:
     import difflib
 
     known = vocabulary.accelerate_keys
-    strays = [key for key in config if "." not in key and (key not in known if known else key in _REMOVED_KEYS)]
+    strays = [key for key in named(config) if "." not in key and (key not in known if known else key in _REMOVED_KEYS)]
     if strays:
         nearest = difflib.get_close_matches(strays[0], sorted(known - config.keys()), n=1, cutoff=0.85)
         names = ", ".join(strays[:5]) + ", ..." * (len(strays) > 5)
@@ -79,8 +80,8 @@ def _unknown_keys(config: Entries, vocabulary: Vocabulary) -> Iterator[_Problem]
         )
 
 
-def _traps(config: Entries, flags: Entries) -> Iterator[_Problem]:
-    values = {key: entry.value for key, entry in config.items() if key not in flags}
+def _traps(config: Settings, flags: Settings) -> Iterator[_Problem]:
+    values = {key: setting.value for key, setting in config.items() if key not in flags}
     kind = values.get("distributed_type")
     if values.get("mixed_precision") is False:
         yield _Problem(
@@ -122,12 +123,12 @@ def _traps(config: Entries, flags: Entries) -> Iterator[_Problem]:
         )
 
 
-def _sharding(config: Entries, flags: Entries) -> Iterator[_Problem]:
-    kind = word(config.get("distributed_type"))
+def _sharding(config: Settings, flags: Settings) -> Iterator[_Problem]:
+    kind = text_in(config, "distributed_type")
     overruled = not flags.keys().isdisjoint(("multi_gpu", "use_fsdp", "use_megatron_lm", "tpu", "cpu"))
-    if kind == "deepspeed" and not overruled and word(config.get("deepspeed_config.deepspeed_config_file")):
+    if kind == "deepspeed" and not overruled and text_in(config, "deepspeed_config.deepspeed_config_file"):
         doubled = [f"deepspeed_config.{key}" for key in _IN_DEEPSPEED_FILE if f"deepspeed_config.{key}" in config]
-        if word(config.get("mixed_precision")) and "mixed_precision" not in flags:
+        if text_in(config, "mixed_precision") and "mixed_precision" not in flags:
             doubled.append("mixed_precision")
         if doubled:
             yield _Problem(
@@ -138,9 +139,11 @@ def _sharding(config: Entries, flags: Entries) -> Iterator[_Problem]:
                 f"Move {', '.join(key.rpartition('.')[2] for key in doubled)} into the DeepSpeed file",
             )
     fsdp = {
-        key.removeprefix("fsdp_config.").removeprefix("fsdp_"): key for key in config if key.startswith("fsdp_config.")
+        key.removeprefix("fsdp_config.").removeprefix("fsdp_"): key
+        for key in named(config)
+        if key.startswith("fsdp_config.")
     }
-    version, reshard = (word(config.get(fsdp.get(name, ""))) for name in ("version", "reshard_after_forward"))
+    version, reshard = (text_in(config, fsdp.get(name, "")) for name in ("version", "reshard_after_forward"))
     if kind == "fsdp" and version == "2" and "shard" in reshard and "fsdp_reshard_after_forward" not in flags:
         yield _Problem(
             "accelerate-invalid-value",

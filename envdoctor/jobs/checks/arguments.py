@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.frameworks.builder import word
+from envdoctor.frameworks import framework_of
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import SWITCH_SPELLINGS, Job
-from envdoctor.model.setup import BUILDS_ARGUMENTS, Entry, Setup
+from envdoctor.model.settings import Marker, RawConfigs, Setting, text_in
 from envdoctor.model.versions import Placement, place
 from envdoctor.rulebook.findings import finding_of
 from envdoctor.rulebook.rule import Rules
@@ -34,23 +34,22 @@ _DEVICE_PLUGIN = re.compile(r"torch-(xla|npu|musa|mlu|neuron|tpu|supa|br)|habana
 
 class _Refusal(NamedTuple):
     rule_id: str
-    settings: tuple[tuple[str, Entry], ...]  # each in words
+    causes: tuple[tuple[str, Setting], ...]  # each in words
     facts: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
 
 
-def argument_findings(setup: Setup, job: Job, environment: Environment, rules: Rules) -> Iterator[Finding]:
-    built = word(setup.trainer.get(BUILDS_ARGUMENTS)) == "true"
-    # axolotl works the Trainer's arguments out from settings of its own.
-    if job.facts.get("framework") == "axolotl" or not (setup.uses_trainer or built):
+def argument_findings(setup: RawConfigs, job: Job, environment: Environment, rules: Rules) -> Iterator[Finding]:
+    built = text_in(setup.trainer, Marker.BUILDS_ARGUMENTS) == "true"
+    if framework_of(job.facts).translates_settings or not (setup.uses_trainer or built):
         return
     refusals = (*_two_precisions(setup), *_bf16_on_cpu(setup, job, environment), *_trackers(setup, environment))
-    for rule_id, settings, facts, install in refusals:
+    for rule_id, causes, facts, install in refusals:
         rule = rules[rule_id]
-        evidence = [*(f"{text}, from {entry.place}" for text, entry in settings), *facts]
+        evidence = [*(f"{text}, from {setting.place}" for text, setting in causes), *facts]
         # A tracker is started by a Trainer, which a script with only its arguments may never make.
-        unused = bool(install) and built and "@framework" not in setup.trainer
-        if not unused and all(_reaches_trainer(entry, setup) for _, entry in settings):
+        unused = bool(install) and built and Marker.FRAMEWORK not in setup.trainer
+        if not unused and all(_reaches_trainer(setting, setup) for _, setting in causes):
             finding = finding_of(rule_id, rule, environment, rule.severity, "known", evidence)
         else:
             doubt = "if the script hands that to the Trainer as it is"
@@ -61,28 +60,28 @@ def argument_findings(setup: Setup, job: Job, environment: Environment, rules: R
         yield finding
 
 
-def _reaches_trainer(entry: Entry, setup: Setup) -> bool:
-    built = setup.trainer.get(BUILDS_ARGUMENTS)
-    return not entry.assumed and (built is None or built.value is True)
+def _reaches_trainer(setting: Setting, setup: RawConfigs) -> bool:
+    built = setup.trainer.get(Marker.BUILDS_ARGUMENTS)
+    return not setting.assumed and (built is None or built.value is True)
 
 
-def _turned_on(setup: Setup, *keys: str) -> tuple[tuple[str, Entry], ...]:
+def _turned_on(setup: RawConfigs, *keys: str) -> tuple[tuple[str, Setting], ...]:
     return tuple((f"{key}=true", setup.trainer[key]) for key in keys if _switch(setup, key))
 
 
-def _switch(setup: Setup, key: str) -> bool | None:
+def _switch(setup: RawConfigs, key: str) -> bool | None:
     """One that is left out is off."""
-    entry = setup.trainer.get(key)
-    return SWITCH_SPELLINGS.get(word(entry)) if entry and entry.value is not None else False
+    setting = setup.trainer.get(key)
+    return SWITCH_SPELLINGS.get(setting.lower_text) if setting and setting.value is not None else False
 
 
-def _two_precisions(setup: Setup) -> Iterator[_Refusal]:
+def _two_precisions(setup: RawConfigs) -> Iterator[_Refusal]:
     for pair in (("fp16", "bf16"), ("fp16_full_eval", "bf16_full_eval")):
         if len(both := _turned_on(setup, *pair)) == len(pair):
             yield _Refusal("two-precisions-chosen", both)
 
 
-def _bf16_on_cpu(setup: Setup, job: Job, environment: Environment) -> Iterator[_Refusal]:
+def _bf16_on_cpu(setup: RawConfigs, job: Job, environment: Environment) -> Iterator[_Refusal]:
     """Only a CPU build is sure to see no GPU. Any other may be on a login node."""
     packages = environment.packages
     only_cpu = environment.backend == "cpu" and environment.platform != "macos" and environment.packages_complete
@@ -99,16 +98,16 @@ def _bf16_on_cpu(setup: Setup, job: Job, environment: Environment) -> Iterator[_
         yield _Refusal("bf16-without-gpu", asked, (*facts, f"transformers {packages['transformers']} is installed"))
 
 
-def _bf16_by_default(setup: Setup) -> tuple[tuple[str, Entry], ...]:
+def _bf16_by_default(setup: RawConfigs) -> tuple[tuple[str, Setting], ...]:
     trainer = setup.trainer_job.without_assumptions()
-    by_default = trainer.facts.get("precision") == "bf16" and trainer.origin("precision") == "default"
-    return (("bf16=true", Entry(True, trainer.sources["precision"])),) if by_default else ()
+    by_default = trainer.facts.get("precision") == "bf16" and trainer.source_kind("precision") == "default"
+    return (("bf16=true", Setting(True, trainer.sources["precision"])),) if by_default else ()
 
 
-def _trackers(setup: Setup, environment: Environment) -> Iterator[_Refusal]:
-    if not (entry := setup.trainer.get("report_to")):
+def _trackers(setup: RawConfigs, environment: Environment) -> Iterator[_Refusal]:
+    if not (setting := setup.trainer.get("report_to")):
         return
-    named = entry.value if isinstance(entry.value, list) else [entry.value]
+    named = setting.value if isinstance(setting.value, list) else [setting.value]
     missing = defaultdict(list)
     for name, providers in _TRACKERS.items():
         if name in named and all(map(environment.lacks, providers)):
@@ -116,4 +115,4 @@ def _trackers(setup: Setup, environment: Environment) -> Iterator[_Refusal]:
     for subject, names in missing.items():
         install = tuple(_TRACKERS[name][0] for name in names)
         absent = tuple(f"{package} is not installed" for package in install)
-        yield _Refusal(f"{subject}-missing", ((f"report_to names {' and '.join(names)}", entry),), absent, install)
+        yield _Refusal(f"{subject}-missing", ((f"report_to names {' and '.join(names)}", setting),), absent, install)

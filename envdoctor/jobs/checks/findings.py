@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from envdoctor.frameworks.builder import word
 from envdoctor.jobs.checks.accelerate import accelerate_findings
 from envdoctor.jobs.checks.arguments import argument_findings
 from envdoctor.jobs.checks.deepspeed import deepspeed_findings
@@ -10,12 +9,12 @@ from envdoctor.jobs.checks.model_support import model_findings
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import Job
-from envdoctor.model.setup import ON_CPU, Setup, Vocabulary, is_uncounted
+from envdoctor.model.settings import RawConfigs, Vocabulary, text_in
 from envdoctor.rulebook.rule import Rules
 
 
 def config_findings(
-    setup: Setup, job: Job, environment: Environment, vocabulary: Vocabulary, rules: Rules
+    setup: RawConfigs, job: Job, environment: Environment, vocabulary: Vocabulary, rules: Rules
 ) -> list[Finding]:
     return [
         *_stray_whitespace(setup),
@@ -27,8 +26,8 @@ def config_findings(
     ]
 
 
-def _stray_whitespace(setup: Setup) -> Iterator[Finding]:
-    if setup.blemishes:
+def _stray_whitespace(setup: RawConfigs) -> Iterator[Finding]:
+    if setup.whitespace_errors:
         yield Finding(
             id="config-stray-whitespace",
             severity="warning",
@@ -36,15 +35,15 @@ def _stray_whitespace(setup: Setup) -> Iterator[Finding]:
             title="A config is laid out with something other than plain spaces",
             explanation="envdoctor read it as it looks, since copying often does this. "
             "If the job's own file is the same, its parser will refuse or misread it.",
-            evidence=tuple(f"{each.place} has {each.value}" for each in setup.blemishes),
+            evidence=tuple(f"{each.place} has {each.value}" for each in setup.whitespace_errors),
             fixes=(Fix("Replace them with plain spaces"),),
         )
 
 
-def _too_many_processes(setup: Setup, job: Job, environment: Environment) -> Iterator[Finding]:
-    if "processes" not in job.facts or ON_CPU in job.options or job.facts.get("distributed") in ("none", "other"):
+def _too_many_processes(setup: RawConfigs, job: Job, environment: Environment) -> Iterator[Finding]:
+    if "processes" not in job.facts or job.asks_for_cpu or job.facts.get("distributed") in ("none", "other"):
         return
-    if is_uncounted(job):
+    if job.is_uncounted:
         return
     nodes = int(job.facts.get("nodes", 1))
     wanted = int(job.facts["processes"]) // nodes
@@ -61,9 +60,9 @@ def _too_many_processes(setup: Setup, job: Job, environment: Environment) -> Ite
         available, reason, counted = seen, f"the machine shows {seen}", environment.interpreter is not None
     if not 0 < available < wanted or (environment.backend == "cpu" and not setup.scheduled):
         return
-    one_node_unsure = "nodes" not in job.facts and job.origin("processes") == "set"
+    one_node_unsure = "nodes" not in job.facts and job.source_kind("processes") == "set"
     may_share = setup.scheduled and "distributed" not in job.facts  # srun's tasks need not be ranks
-    without_nccl = word(setup.trainer.get("ddp_backend")) in ("gloo", "mpi")  # these let ranks share a GPU, or use none
+    without_nccl = text_in(setup.trainer, "ddp_backend") in ("gloo", "mpi")  # these let ranks share a GPU, or use none
     certain = counted and "processes" not in job.assumed and not (one_node_unsure or may_share or without_nccl)
     yield Finding(
         id="more-processes-than-gpus",

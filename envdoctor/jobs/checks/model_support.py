@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from envdoctor.frameworks.builder import word
+from envdoctor.frameworks import framework_of
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.ids import MODEL_TYPE_UNKNOWN
-from envdoctor.model.job import OTHER, Job, Model
-from envdoctor.model.setup import Setup, Vocabulary
+from envdoctor.model.job import Job, Model
+from envdoctor.model.settings import Marker, RawConfigs, Vocabulary
 from envdoctor.model.versions import Placement, parse_version, place
 from envdoctor.rulebook.conditions import judge
 from envdoctor.rulebook.findings import finding_of
@@ -19,12 +19,15 @@ _LLAMA_RULES = ("llama-tokenizer-class-unknown", "llama-tokenizer-misspelled")  
 
 
 def model_findings(
-    setup: Setup, job: Job, environment: Environment, vocabulary: Vocabulary, rules: Rules
+    setup: RawConfigs, job: Job, environment: Environment, vocabulary: Vocabulary, rules: Rules
 ) -> Iterator[Finding]:
-    if not job.model or job.facts.get("framework") == "torchtune":
+    framework = framework_of(job.facts)
+    if not job.model or framework.own_models:
         return
     # The job may register the type itself, or load another model than the one that was found.
-    unsure = "@own_types" in setup.trainer or "model_type" in job.assumed or job.facts.get("framework") == OTHER
+    unsure = (
+        Marker.REGISTERS_MODEL_TYPES in setup.trainer or "model_type" in job.assumed or framework.registers_model_types
+    )
     for finding in _missing_classes(setup, job, job.model, environment, vocabulary, rules):
         if unsure:
             doubt = "if the job loads it through transformers' Auto classes, and no other package adds it to them"
@@ -33,7 +36,7 @@ def model_findings(
 
 
 def _missing_classes(
-    setup: Setup, job: Job, model: Model, environment: Environment, vocabulary: Vocabulary, rules: Rules
+    setup: RawConfigs, job: Job, model: Model, environment: Environment, vocabulary: Vocabulary, rules: Rules
 ) -> Iterator[Finding]:
     installed = environment.packages.get("transformers")
     model_type, remote = model.config.get("model_type"), str(model.config.get("auto_map"))
@@ -44,7 +47,7 @@ def _missing_classes(
 
     # From 5.0 a name that is not found falls back to a generic tokenizer. A class that the job names is not looked up.
     loader = setup.trainer.get("tokenizer_type")
-    by_auto_class = not loader or loader.value is None or word(loader) == "autotokenizer"
+    by_auto_class = not loader or loader.value is None or loader.lower_text == "autotokenizer"
     looked_up = by_auto_class and "AutoTokenizer" not in remote
     name = (model.tokenizer_class or "").removesuffix("Fast")
     if not (name and looked_up and place(installed, "<5") is Placement.INSIDE):

@@ -1,18 +1,20 @@
 """DeepSpeed's JSON config."""
 
-from envdoctor.frameworks.builder import Statement
-from envdoctor.model.setup import Entries, Entry
+from msgspec.structs import replace
+
+from envdoctor.frameworks.shared.builder import JobBuilder
+from envdoctor.model.settings import Setting
 
 
-def read(entries: Entries) -> Statement:
-    said = Statement(entries)
-    if not entries:
-        return said
-    first = next(iter(entries.values()))
-    file = Entry(False, first.source, assumed=first.assumed)
-    said.say("distributed", "deepspeed", file)
-    said.choose("precision", {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "fp16"})
-    said.copy_all(
+def read(builder: JobBuilder) -> None:
+    settings = builder.settings
+    if not settings:
+        return
+    first = next(iter(settings.values()))
+    file = Setting(False, replace(first.source, line=None), assumed=first.assumed)
+    builder.set("distributed", "deepspeed", file)
+    builder.choose("precision", {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "fp16"})
+    builder.copy_all(
         {
             "zero_stage": "zero_optimization.stage",
             "gradient_accumulation": "gradient_accumulation_steps",
@@ -20,9 +22,8 @@ def read(entries: Entries) -> Statement:
             "optimizer": "optimizer.type",
         }
     )
-    if "zero_optimization" not in entries:
-        said.say("zero_stage", 0, file)
-    optimizer = said.first("zero_optimization.offload_optimizer.device", "zero_optimization.cpu_offload")
-    parameters = said.first("zero_optimization.offload_param.device", "zero_optimization.cpu_offload_params")
-    said.offloads(optimizer or file, parameters or file)
-    return said
+    if "zero_optimization" not in settings:
+        builder.set("zero_stage", 0, file)
+    optimizer = builder.first("zero_optimization.offload_optimizer.device", "zero_optimization.cpu_offload")
+    parameters = builder.first("zero_optimization.offload_param.device", "zero_optimization.cpu_offload_params")
+    builder.set_offload(optimizer or file, parameters or file)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from envdoctor.jobs.configs.settings import LONGEST_PATH
 from envdoctor.model.errors import EnvdoctorError, RefusedInputError
-from envdoctor.model.setup import Entries, Entry
+from envdoctor.model.settings import LONGEST_PATH, Setting, Settings
+from envdoctor.model.source import Source
 
 MAX_VALUES = 50_000  # with every alias written out
 MAX_DEPTH = 40
@@ -34,30 +34,30 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 class Document(NamedTuple):
-    entries: Entries
-    blemishes: list[Entry]  # mended here, though the program that the file is meant for would trip over them
+    settings: Settings
+    whitespace_errors: list[Setting]  # mended here, though the program that the file is meant for would trip over them
 
 
 def parse_document(text: str, name: str) -> Document:
-    blemishes = []
+    whitespace_errors = []
     if space := _WIDE_SPACE_IN_SYNTAX.search(text):
-        blemishes.append(Entry("a no-break space", name, _line_at(text, space.start())))
+        whitespace_errors.append(Setting("a no-break space", Source("file", name, _line_at(text, space.start()))))
         text = _WIDE_SPACE.sub(" ", text)
     if _JSON_COMMENT.sub("", text).lstrip().startswith("{"):
-        return Document(_parse_braces(text, name), blemishes)
+        return Document(_parse_braces(text, name), whitespace_errors)
     try:
-        return Document(_parse(text, name), blemishes)
+        return Document(_parse(text, name), whitespace_errors)
     except EnvdoctorError as error:
         if isinstance(error, RefusedInputError) or not (tab := _TAB_INDENT.search(text)):
             raise
-    blemish = Entry("a tab in the indentation", name, _line_at(text, tab.start()))
+    whitespace_error = Setting("a tab in the indentation", Source("file", name, _line_at(text, tab.start())))
     readings = []
     for width in (2, 4):
         with suppress(EnvdoctorError):
             readings.append(_parse(text.expandtabs(width), name))
     if readings and readings[0].keys() == readings[-1].keys():  # else the nesting depends on a tab's width
-        return Document(readings[0], [*blemishes, blemish])
-    raise EnvdoctorError(f"{blemish.place}: indented with a tab, which YAML forbids. Use spaces.")
+        return Document(readings[0], [*whitespace_errors, whitespace_error])
+    raise EnvdoctorError(f"{whitespace_error.place}: indented with a tab, which YAML forbids. Use spaces.")
 
 
 def parse_json(text: str, name: str) -> Any:
@@ -79,7 +79,7 @@ def _line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
-def _parse_braces(text: str, name: str) -> Entries:
+def _parse_braces(text: str, name: str) -> Settings:
     """JSON is YAML but for its tabs, and only the YAML parser tells lines. DeepSpeed also allows comments."""
     plain = _without_surrogates(_JSON_COMMENT.sub("", text).replace("\t", " "))
     try:
@@ -90,14 +90,14 @@ def _parse_braces(text: str, name: str) -> Entries:
         raise
 
 
-def _parse(text: str, name: str) -> Entries:
+def _parse(text: str, name: str) -> Settings:
     try:
         _refuse_excess(text, name)
         loader = _Loader(text)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise EnvdoctorError(f"{name}, line 1: this is not a config: it holds no `key: value` lines")
-        return dict(_entries(loader, root, name, ""))
+        return dict(_settings_in(loader, root, name, ""))
     except yaml.MarkedYAMLError as error:
         last = _line_at(text, len(text.rstrip()))  # the end of the file counts as a line of its own
         line, start = (min(mark.line + 1, last) if mark else 0 for mark in (error.problem_mark, error.context_mark))
@@ -134,19 +134,19 @@ def _refuse_excess(text: str, name: str) -> None:
         raise RefusedInputError(f"{name}, line {event.start_mark.line + 1 if event.start_mark else 1}: {excess}")
 
 
-def _entries(loader: Any, mapping: yaml.MappingNode, name: str, prefix: str) -> Iterator[tuple[str, Entry]]:
+def _settings_in(loader: Any, mapping: yaml.MappingNode, name: str, prefix: str) -> Iterator[tuple[str, Setting]]:
     loader.flatten_mapping(mapping)  # resolves <<
     # A repeated key replaces the earlier one, as it does for the program that reads the file.
     pairs = {key.value: (key, node) for key, node in mapping.value if isinstance(key, yaml.ScalarNode)}
     for word, (key, node) in pairs.items():
-        place = Entry(None, name, key.start_mark.line + 1)
+        source = Source("file", name, key.start_mark.line + 1)
         for each in (key, node):
             if isinstance(each, yaml.ScalarNode) and not each.style and each.value.startswith(_CURLY_QUOTES):
-                raise EnvdoctorError(f"{place.place}: {each.value[:60]} has curly quotes. Use straight ones.")
+                raise EnvdoctorError(f"{source.place}: {each.value[:60]} has curly quotes. Use straight ones.")
         try:
             value = loader.construct_object(node, deep=True)
         except (ValueError, LookupError, AttributeError):  # what PyYAML raises for 2024-13-01 or `!!bool x`
-            raise EnvdoctorError(f"{place.place}: {word} has a value that YAML cannot read") from None
-        yield f"{prefix}{word}", Entry(value, name, place.line, strict=True)
+            raise EnvdoctorError(f"{source.place}: {word} has a value that YAML cannot read") from None
+        yield f"{prefix}{word}", Setting(value, source, strict=True)
         if isinstance(node, yaml.MappingNode) and len(prefix + word) <= LONGEST_PATH:
-            yield from _entries(loader, node, name, f"{prefix}{word}.")
+            yield from _settings_in(loader, node, name, f"{prefix}{word}.")

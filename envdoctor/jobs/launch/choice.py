@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.jobs.launch.launchers import OTHER_LAUNCHER, TRAINING_FLAGS, Launch
+from envdoctor.frameworks.shared.framework import OTHER_LAUNCHER
+from envdoctor.jobs.launch.launchers import TRAINING_FLAGS, Launch
 from envdoctor.jobs.shell.words import MORE, UNKNOWN
-from envdoctor.model.setup import Entries
+from envdoctor.model.settings import Settings
 
 _TRAINING = re.compile(r"train|tun(e|ing)|sft|[dkp][pt]o|grpo|lora|run_", re.IGNORECASE)
 _CHORE = re.compile(r"eval|merge|convert|download|prep|infer|export|serve|test|tokeni[sz]e|upload", re.IGNORECASE)
@@ -70,15 +71,15 @@ def _shared(launch: Launch, others: Sequence[Launch]) -> Launch:
             launch,
             start=replace(launch.start, variables=variables),
             launcher=launch.launcher if same_way else OTHER_LAUNCHER,
-            flags=_shared_entries(launch.flags, other.flags),
-            arguments=_shared_entries(launch.arguments, other.arguments),
+            flags=_shared_settings(launch.flags, other.flags),
+            arguments=_shared_settings(launch.arguments, other.arguments),
             positional=(*positional, MORE) if hidden else launch.positional,
         )
     return launch
 
 
-def _shared_entries(ours: Entries, theirs: Entries) -> Entries:
-    both = {key: entry for key, entry in ours.items() if key in theirs}
+def _shared_settings(ours: Settings, theirs: Settings) -> Settings:
+    both = {key: setting for key, setting in ours.items() if key in theirs}
     return {
         key: each if each.value == theirs[key].value else replace(each, value=UNKNOWN) for key, each in both.items()
     }

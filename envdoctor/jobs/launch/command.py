@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from envdoctor.frameworks import COMMANDS
 from envdoctor.jobs.launch import slurm
 from envdoctor.jobs.launch.choice import Candidate, choose_launch
 from envdoctor.jobs.launch.env_wrappers import preparation_in
 from envdoctor.jobs.launch.launchers import Launch, inline_code, read_launch, reader_for
-from envdoctor.jobs.launch.start import COMMAND as COMMAND
-from envdoctor.jobs.launch.start import Start, Wrapper, file_source
+from envdoctor.jobs.launch.start import Start, Wrapper
 from envdoctor.jobs.launch.wrappers import (
     SHELL_SUFFIXES,
     SHELLS,
@@ -30,6 +30,7 @@ from envdoctor.jobs.paths import locate
 from envdoctor.jobs.shell.evaluate import Command, Variables, read_shell
 from envdoctor.jobs.shell.words import UNKNOWN, is_known
 from envdoctor.model.errors import EnvdoctorError, RefusedInputError
+from envdoctor.model.source import COMMAND, Source
 from envdoctor.runtime.files import read_text
 
 SCHEDULERS = (*slurm.PROGRAMS, "qsub")
@@ -39,7 +40,7 @@ _MAX_FOLLOWED = 20
 _MAX_WRAPPERS = 20
 _MAX_PREPARATIONS = 20
 _MAX_COMMANDS = 5000
-_EXPECTED = "python, torchrun, accelerate launch, deepspeed, axolotl train, llamafactory-cli train, trl or tune run"
+_LAUNCHERS = ("python", "torchrun", "accelerate launch", "deepspeed")
 
 
 def read_command(words: Sequence[str], *, here: bool) -> Launch | str:
@@ -49,7 +50,7 @@ def read_command(words: Sequence[str], *, here: bool) -> Launch | str:
     if launch := search.launch():
         return launch
     start = search.start()
-    if start.source == COMMAND and (code := inline_code(start)):
+    if start.source.kind == "command" and (code := inline_code(start)):
         return code
     program = PurePath(start.program).name
     what = f"`{program}` is no launcher that envdoctor knows" if program and not reader_for(program) else ""
@@ -77,7 +78,10 @@ def read_shell_script(text: str, name: str, *, here: bool) -> Launch:
     search = _Search(here).in_script(text, name)
     if launch := search.launch():
         return launch
-    raise EnvdoctorError(search.problem() or f"as {name} is written, no line of it starts {_EXPECTED}")
+    *others, last = dict.fromkeys((*_LAUNCHERS, *(command.usage for command in COMMANDS.values())))
+    raise EnvdoctorError(
+        search.problem() or f"as {name} is written, no line of it starts {', '.join(others)} or {last}"
+    )
 
 
 def shebang(path: str) -> list[str]:
@@ -145,7 +149,7 @@ class _Search:
 
     def in_script(self, text: str, name: str) -> "_Search":
         self._in_text(
-            text, Command([], file_source(name), self._variables), None, _Context(typed_variables=self._variables)
+            text, Command([], Source("file", name), self._variables), None, _Context(typed_variables=self._variables)
         )
         return self
 
@@ -205,13 +209,13 @@ class _Search:
 
     def _in_file(self, command: Command, context: _Context) -> None:
         name, *arguments = _with_written_files_unknown(command).words
-        path = locate(name, folder=command.folder, beside=command.source)
-        by_user = command.source == COMMAND and context.depth == 0 and not _may_run_elsewhere(context)
+        path = locate(name, folder=command.folder, beside=command.source.path)
+        by_user = command.source.kind == "command" and context.depth == 0 and not _may_run_elsewhere(context)
         try:
             if path is None:
                 raise RefusedInputError(f"cannot read {command.words[0]}: there is no such file")
             typed = command.variables if context.typed_variables is None else context.typed_variables
-            start = command._replace(source=file_source(path))
+            start = command._replace(source=Source("file", path))
             self._in_text(read_text(path), start, arguments, context._replace(typed_variables=typed))
         except RefusedInputError as error:
             if by_user:

@@ -2,33 +2,35 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import PurePath
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envdoctor.jobs.configs.settings import entries_of
-from envdoctor.jobs.launch.flags import leading_flags, script_arguments
+from envdoctor.frameworks import COMMANDS, FRAMEWORKS, transformers
+from envdoctor.frameworks.shared.flags import TORCHRUN_SWITCHES, leading_flags, script_arguments
+from envdoctor.frameworks.shared.framework import OTHER_LAUNCHER, CommandLine, Framework, FrameworkCommand
 from envdoctor.jobs.launch.start import Start
 from envdoctor.jobs.shell.words import MORE, is_known
-from envdoctor.model.setup import Entries, Entry
+from envdoctor.model.settings import Settings
+from envdoctor.model.source import COMMAND, Source
 
-OTHER_LAUNCHER = "other"  # one that envdoctor does not know, or that the script picks as it runs
 TRAINING_FLAGS = ("learning_rate", "num_train_epochs", "per_device_train_batch_size", "do_train")
 
 
 class Launch(Struct, frozen=True, kw_only=True):
     start: Start
     launcher: str  # what starts the processes: python, torchrun, accelerate, deepspeed or OTHER_LAUNCHER
-    flags: Entries = {}  # the launcher's
+    flags: Settings = {}  # the launcher's
     script: str | None = None
-    dialect: str | None = None  # of the arguments, where the command alone tells
-    arguments: Entries = {}
+    dialect: str | None = None  # the framework in whose dialect the arguments are, where the command alone tells
+    arguments: Settings = {}
     positional: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()  # what of the command or its script was not read
 
     @property
-    def source(self) -> str:
+    def source(self) -> Source:
         return self.start.source
 
     @property
@@ -49,13 +51,12 @@ class Launch(Struct, frozen=True, kw_only=True):
         return any(word.startswith("$") for word in self.positional)
 
 
-Reader = Callable[[list[str], str], Launch | None]
+Reader = Callable[[CommandLine], Launch | None]
 
 _PYTHON_SWITCHES = "bdiqsuvxBEIOPRS"
-_TORCHRUN_SWITCHES = ("standalone", "m", "module", "no_python", "run_path", "use_env", "virtual_local_rank")
 _SWITCHES = {
     "python": tuple(_PYTHON_SWITCHES + "m"),
-    "torchrun": _TORCHRUN_SWITCHES,
+    "torchrun": TORCHRUN_SWITCHES,
     "deepspeed": (
         *("module", "no_python", "no_local_rank", "no_ssh", "no_ssh_check", "force_multi", "save_pid"),
         *("elastic_training", "bind_cores_to_rank", "q", "quiet"),
@@ -76,14 +77,10 @@ _MODULES = {
     "accelerate.commands.launch": ["accelerate", "launch"],
     "accelerate.commands.accelerate_cli": ["accelerate"],
     "deepspeed.launcher.runner": ["deepspeed"],
-    "llamafactory.cli": ["llamafactory-cli"],
+    **{module: [command.names[0]] for command in COMMANDS.values() for module in command.modules},
 }
-_DIALECTS = {"axolotl": "axolotl", "llama_recipes": "llama-recipes", "llama_cookbook": "llama-recipes"}
-_TRL_TRAINERS = ("sft", "dpo", "grpo", "kto", "reward", "rloo")
-_LLAMAFACTORY_TRAINERS = ("sft", "dpo", "rm")  # the commands of its v1, beside `train`
-_SWIFT_COMMANDS = ("swift", "megatron")
-# The commands of other trainers, which run the job in the interpreter that they are installed in.
-OTHER_TRAINERS = (*_SWIFT_COMMANDS, "xtuner", "litgpt", "autotrain")
+# The commands of trainers that are not read, and that run the job in the interpreter that they are installed in.
+OTHER_TRAINERS = ("xtuner", "litgpt", "autotrain")
 _TRAINING_VERB = re.compile(r"(?:pre)?train|finetune\w*|fit|sft|pt|rlhf")
 _NO_JOBS = ("pip", "venv", "envdoctor", "pytest", "unittest", "json.tool", "http.server")  # modules
 
@@ -95,15 +92,15 @@ def reader_for(program: str) -> Reader | None:
 
 def read_launch(start: Start, *, is_python_file: bool) -> Launch | None:
     """The launch that a program with its arguments is, if it is one."""
-    words, name = list(start.arguments), PurePath(start.program).name
+    line = CommandLine(list(start.arguments), start.source, start.variables)
     if reader := reader_for(start.program):
-        launch = reader(words, start.source)
+        launch = reader(line)
     elif is_python_file:
-        launch = _READERS["python"]([start.program, *words], start.source)
+        launch = _READERS["python"](line._replace(words=[start.program, *line.words]))
     elif start.wrappers and start.wrappers[-1].name == "uv" and {"-m", "--module"} & set(start.wrappers[-1].options):
-        launch = _READERS["python"](["-m", start.program, *words], start.source)
+        launch = _READERS["python"](line._replace(words=["-m", start.program, *line.words]))
     else:
-        launch = _unknown_program(name, words, start)
+        launch = _unknown_program(PurePath(start.program).name, line)
     if launch and not launch.flags.keys().isdisjoint(_CHOOSE_GPUS.get(launch.launcher, ())):
         variables, typed = dict(start.variables), dict(start.typed_variables)
         variables.pop("CUDA_VISIBLE_DEVICES", None)
@@ -114,7 +111,7 @@ def read_launch(start: Start, *, is_python_file: bool) -> Launch | None:
 
 def python_switches(words: Sequence[str]) -> str:
     """The letters of the switches that python is given before its script."""
-    flags, _ = leading_flags(_separated(words), "", _SWITCHES["python"])
+    flags, _ = leading_flags(_separated(words), COMMAND, _SWITCHES["python"])
     return "".join(flag for flag in flags if flag in _SWITCHES["python"])
 
 
@@ -122,7 +119,7 @@ def inline_code(start: Start) -> str | None:
     """What `python -c` is given to run."""
     if reader_for(start.program) is not _READERS["python"]:
         return None
-    flags, _ = leading_flags(_separated(start.arguments), "", _SWITCHES["python"])
+    flags, _ = leading_flags(_separated(start.arguments), start.source, _SWITCHES["python"])
     code = flags["c"].value if "c" in flags else None
     return code if isinstance(code, str) else None
 
@@ -141,117 +138,92 @@ def _separated(words: Sequence[str]) -> list[str]:
     return separated
 
 
-def _unknown_program(name: str, words: list[str], start: Start) -> Launch | None:
+def _unknown_program(name: str, line: CommandLine) -> Launch | None:
     """A launch through a program that envdoctor has no reader for, if its arguments show that it trains."""
-    launch = None if is_known(name) else _READERS["python"](words, start.source)  # `$LAUNCHER train.py`
+    launch = None if is_known(name) else _READERS["python"](line)  # `$LAUNCHER train.py`
     if launch and (launch.script or "").endswith(".py"):
-        gap = f"What starts {launch.script} is decided as {start.source} runs, so its processes were not counted"
-        flags = {key: entry for key, entry in launch.flags.items() if key == "m"}
+        gap = f"What starts {launch.script} is decided as {line.source} runs, so its processes were not counted"
+        flags = {key: setting for key, setting in launch.flags.items() if key == "m"}
         return replace(launch, launcher=OTHER_LAUNCHER, flags=flags, gaps=(gap,))
-    verb = words[0] if words and _TRAINING_VERB.fullmatch(words[0]) else ""
-    if not verb and script_arguments(words, start.source)[0].keys().isdisjoint(TRAINING_FLAGS):
+    verb = line.words[0] if line.words and _TRAINING_VERB.fullmatch(line.words[0]) else ""
+    if not verb and script_arguments(line.words, line.source)[0].keys().isdisjoint(TRAINING_FLAGS):
         return None
-    gap = f"`{f'{name} {verb}'.strip()}` is no launcher that envdoctor knows, so the job's settings were not read"
-    launch = Launch(start=start, launcher=OTHER_LAUNCHER, positional=(MORE,), gaps=(gap,))
-    # ms-swift hands these two variables to torchrun. A config of its own may set them too.
-    counts = {key.lower(): start.variables[key] for key in ("NPROC_PER_NODE", "NNODES") if key in start.variables}
-    if name in _SWIFT_COMMANDS and counts and not any(word.endswith((".yaml", ".yml", ".json")) for word in words[:2]):
-        return replace(launch, launcher="torchrun", flags=entries_of({"nproc_per_node": "1"} | counts, start.source))
-    return launch
+    return _unread_launch(f"{name} {verb}".strip(), line.source)
 
 
-def _script_launcher(launcher: str) -> Reader:
-    def read(words: list[str], source: str) -> Launch | None:
-        words = _separated(words) if launcher == "python" else words
-        flags, rest = leading_flags(words, source, _SWITCHES[launcher])
-        if not rest or (launcher == "python" and "c" in flags):
-            return None
-        target, module = rest[0], "m" in flags or "module" in flags
-        if module and target in _MODULES:
-            program, *more = _MODULES[target]
-            return _READERS[program]([*more, *rest[1:]], source)
-        if target == "-" or (module and target in _NO_JOBS):
-            return None
-        arguments, positional = script_arguments(rest[1:], source)
-        if module and not is_known(target):
-            gap = f"The module that {source} starts is decided as it runs, so the job's settings were not read"
-            return Launch(start=Start(source=source), launcher=launcher, flags=flags, positional=(MORE,), gaps=(gap,))
-        return Launch(
-            start=Start(source=source),
-            launcher=launcher,
-            flags=flags,
-            script=f"{target.replace('.', '/')}.py" if module else target,
-            dialect=_DIALECTS.get(target.partition(".")[0]) if module else None,
-            arguments=arguments,
-            positional=tuple(positional),
-        )
-
-    return read
+def _unread_launch(command: str, source: Source) -> Launch:
+    gap = f"`{command}` is no launcher that envdoctor knows, so the job's settings were not read"
+    return Launch(start=Start(source=source), launcher=OTHER_LAUNCHER, positional=(MORE,), gaps=(gap,))
 
 
-def _accelerate(words: list[str], source: str) -> Launch | None:
-    return _READERS["accelerate-launch"](words[1:], source) if words[:1] == ["launch"] else None
-
-
-def _trainer_command(words: list[str], source: str, dialect: str, launcher: str) -> Launch:
-    """A trainer that starts its own processes takes its launcher's flags among its own."""
-    arguments, positional = script_arguments([word for word in words if word != "--"], source)
-    names = ("num_processes", "num_machines", "nproc_per_node", "nnodes", "config_file", "mixed_precision", "gpu_ids")
-    flags = {name: arguments.pop(name) for name in names if name in arguments}
-    if "nproc_per_node" in flags or "nnodes" in flags:
-        launcher = "torchrun"
+def _read_script_launcher(launcher: str, line: CommandLine) -> Launch | None:
+    """Read a launcher that is given its own flags, and then a script or a module with that one's arguments."""
+    source = line.source
+    words = _separated(line.words) if launcher == "python" else line.words
+    flags, rest = leading_flags(words, source, _SWITCHES[launcher])
+    if not rest or (launcher == "python" and "c" in flags):
+        return None
+    target, module = rest[0], "m" in flags or "module" in flags
+    if module and target in _MODULES:
+        program, *more = _MODULES[target]
+        return _READERS[program](line._replace(words=[*more, *rest[1:]]))
+    if target == "-" or (module and target in _NO_JOBS):
+        return None
+    arguments, positional = script_arguments(rest[1:], source)
+    if module and not is_known(target):
+        gap = f"The module that {source} starts is decided as it runs, so the job's settings were not read"
+        return Launch(start=Start(source=source), launcher=launcher, flags=flags, positional=(MORE,), gaps=(gap,))
     return Launch(
         start=Start(source=source),
         launcher=launcher,
         flags=flags,
-        dialect=dialect,
+        script=f"{target.replace('.', '/')}.py" if module else target,
+        dialect=_dialect_of_module(target) if module else None,
         arguments=arguments,
         positional=tuple(positional),
     )
 
 
-def _axolotl(words: list[str], source: str) -> Launch | None:
-    if words[:1] != ["train"]:
+def _dialect_of_module(module: str) -> str | None:
+    for framework in FRAMEWORKS:
+        if any(f"{module}.".startswith(f"{entry}.") for entry in framework.entry_modules):
+            return framework.name
+    return None
+
+
+def _read_accelerate(line: CommandLine) -> Launch | None:
+    if line.words[:1] != ["launch"]:
         return None
-    launch = _trainer_command(words[1:], source, "axolotl", "accelerate")
-    chosen = launch.arguments.get("launcher", Entry(None, source)).value
-    if "use_ray" in launch.arguments:
-        return replace(launch, launcher=OTHER_LAUNCHER)
-    return replace(launch, launcher=chosen) if chosen in ("torchrun", "python") else launch
+    return _read_script_launcher("accelerate", line._replace(words=line.words[1:]))
 
 
-def _llamafactory(words: list[str], source: str) -> Launch | None:
-    if not words or words[0] not in ("train", *_LLAMAFACTORY_TRAINERS):
+def _read_framework_command(framework: Framework, command: FrameworkCommand, line: CommandLine) -> Launch | None:
+    invocation = command.read(line) if line.words and line.words[0] in command.verbs else None
+    if invocation is None:
         return None
-    launch = _trainer_command(words[1:], source, "llamafactory", "torchrun")
-    trainer = {} if words[0] == "train" else entries_of({"@trainer": words[0]}, source)
-    return replace(launch, arguments=launch.arguments | trainer)
-
-
-def _trl(words: list[str], source: str) -> Launch | None:
-    if not words or words[0] not in _TRL_TRAINERS:
-        return None
-    launch = _trainer_command(words[1:], source, "transformers", "accelerate")
-    return replace(launch, arguments=launch.arguments | entries_of({"@framework": "trl", "@trainer": words[0]}, source))
-
-
-def _tune(words: list[str], source: str) -> Launch | None:
-    flags, rest = leading_flags(words[1:], source, _TORCHRUN_SWITCHES)
-    if words[:1] != ["run"] or not rest:
-        return None
-    launch = _trainer_command(rest[1:], source, "torchtune", "torchrun" if flags else "python")
-    return replace(launch, flags=flags, arguments=launch.arguments | entries_of({"@recipe": rest[0]}, source))
+    if not invocation.understood:
+        unread = _unread_launch(f"{command.names[0]} {line.words[0]}", line.source)
+        return replace(unread, launcher=invocation.launcher, flags=invocation.flags)
+    return Launch(
+        start=Start(source=line.source),
+        launcher=invocation.launcher,
+        flags=invocation.flags,
+        dialect=(framework if framework.dialect else transformers.FRAMEWORK).name,
+        arguments=invocation.arguments,
+        positional=invocation.positional,
+    )
 
 
 _READERS: dict[str, Reader] = {
-    "python": _script_launcher("python"),
-    "torchrun": _script_launcher("torchrun"),
-    "deepspeed": _script_launcher("deepspeed"),
-    "accelerate-launch": _script_launcher("accelerate"),
-    "accelerate": _accelerate,
-    "axolotl": _axolotl,
-    "llamafactory-cli": _llamafactory,
-    "lmf": _llamafactory,
-    "trl": _trl,
-    "tune": _tune,
+    "python": partial(_read_script_launcher, "python"),
+    "torchrun": partial(_read_script_launcher, "torchrun"),
+    "deepspeed": partial(_read_script_launcher, "deepspeed"),
+    "accelerate-launch": partial(_read_script_launcher, "accelerate"),
+    "accelerate": _read_accelerate,
+    **{
+        name: partial(_read_framework_command, framework, command)
+        for framework in FRAMEWORKS
+        for command in framework.commands
+        for name in command.names
+    },
 }

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from envdoctor.frameworks.builder import Statement, word
+from envdoctor.frameworks import FRAMEWORKS, framework_named
+from envdoctor.frameworks.shared.builder import JobBuilder
+from envdoctor.frameworks.shared.framework import OTHER_LAUNCHER, UNREADABLE
 from envdoctor.jobs.launch import slurm
 from envdoctor.jobs.launch.command import SCHEDULERS
 from envdoctor.jobs.launch.env_wrappers import CONTAINER_PROGRAMS, ENVIRONMENT_MANAGERS
-from envdoctor.jobs.launch.launchers import OTHER_LAUNCHER, Launch
+from envdoctor.jobs.launch.launchers import Launch
 from envdoctor.jobs.launch.wrappers import MPI_LAUNCHERS, TRANSPARENT
 from envdoctor.jobs.script.spawning import may_spawn
 from envdoctor.model.job import Job, Value
-from envdoctor.model.setup import Entries, Entry
+from envdoctor.model.settings import Marker, Setting, Settings
 
 _STARTS_RANKS = {*SCHEDULERS, *MPI_LAUNCHERS} - {"sbatch"}
-_UNREADABLE = "$"
 _ACCELERATE_FLAGS = {"processes": "num_processes", "nodes": "num_machines"}
 _ALLOCATION = re.compile(r"--(?:gres[= ]gpu|gpus-per-node)[=: ](?:[\w.-]+:)?(\d{1,4})(?![\w:])")
 # How many processes there are, as torchrun, Open MPI, PMI and srun tell each of them.
@@ -47,22 +48,22 @@ def process_facts(launch: Launch, scripts: Sequence[tuple[str, ast.Module]] = ()
     return Job.stated_by(launch.source, facts), Job.stated_by(launch.source, implied)
 
 
-def implied_by_accelerate(launch: Launch, accelerated: Statement) -> Job:
+def implied_by_accelerate(launch: Launch, accelerated: JobBuilder) -> Job:
     several = int(accelerated.job.facts.get("processes", 1)) > 1 and not launch.hides_arguments
     # A config that was not seen presumably suits the allocation.
-    nodes = None if "num_machines" in accelerated.entries else _count(launch.variables.get(slurm.NODES, ""))
+    nodes = None if "num_machines" in accelerated.settings else _count(launch.variables.get(slurm.NODES, ""))
     return Job.stated_by(launch.source, {"distributed": "ddp" if several else None, "nodes": nodes})
 
 
-def doubt_hidden_counts(launch: Launch, accelerated: Statement, config: Entries) -> None:
+def doubt_hidden_counts(launch: Launch, accelerated: JobBuilder, config: Settings) -> None:
     """accelerate's counts may be among flags that cannot be seen, or in a config that was not found."""
-    hiding = launch.flags.get("@more") or (None if config else launch.flags.get("config_file"))
+    hiding = launch.flags.get(Marker.HIDDEN_FLAGS) or (None if config else launch.flags.get("config_file"))
     for fact, flag in _ACCELERATE_FLAGS.items():
         if hiding and flag not in launch.flags:
             accelerated.withdraw(fact, hiding)
 
 
-def size_unknown(launch: Launch | None, accelerated: Statement) -> bool:
+def size_unknown(launch: Launch | None, accelerated: JobBuilder) -> bool:
     """Would it be a guess to take a count that is not known as one node, with a process for each GPU in sight?"""
     unreadable = not accelerated.open.keys().isdisjoint(_ACCELERATE_FLAGS)
     if launch is None:
@@ -78,17 +79,12 @@ def size_unknown(launch: Launch | None, accelerated: Statement) -> bool:
     ):
         return True
     nodes, each = _shape(launch)
-    return not _count(nodes) or _UNREADABLE in each
-
-
-def _is_on(launch: Launch, variable: str) -> bool:
-    """Is one of LLaMA-Factory's switches on, or may it be?"""
-    value = launch.variables.get(variable, "").lower()
-    return value in ("1", "true", "y") or _UNREADABLE in value
+    return not _count(nodes) or UNREADABLE in each
 
 
 def _uses_ray(launch: Launch) -> bool:
-    return "ray" in launch.wrappers or (_is_on(launch, "USE_RAY") and not _is_on(launch, "FORCE_TORCHRUN"))
+    by_variables = any(framework.uses_ray(launch.variables) for framework in FRAMEWORKS if framework.uses_ray)
+    return "ray" in launch.wrappers or by_variables
 
 
 def _tasks(launch: Launch) -> tuple[int | None, int | None]:
@@ -111,13 +107,11 @@ def _tasks(launch: Launch) -> tuple[int | None, int | None]:
 
 def _shape(launch: Launch) -> tuple[str, str]:
     """Nodes, and processes on each, as they are written. The second is empty where every GPU gets one."""
-    flags, variables = {key: word(entry) for key, entry in launch.flags.items()}, launch.variables
-    if launch.dialect == "llamafactory" and not launch.script:
-        if _listed(variables.get("CUDA_VISIBLE_DEVICES", "")) == 1 and not _is_on(launch, "FORCE_TORCHRUN"):
-            return "1", "1"  # with one GPU it does not start torchrun
-        elastic = variables.keys() >= {"RDZV_ID", "MIN_NNODES", "MAX_NNODES"}
-        return _UNREADABLE if elastic else variables.get("NNODES", "1"), variables.get("NPROC_PER_NODE", "")
-    one, every = (_UNREADABLE, _UNREADABLE) if "@more" in flags else ("1", "")
+    flags, variables = {key: setting.lower_text for key, setting in launch.flags.items()}, launch.variables
+    process_layout = framework_named(launch.dialect).process_layout
+    if process_layout and not launch.script:
+        return process_layout(variables)
+    one, every = (UNREADABLE, UNREADABLE) if Marker.HIDDEN_FLAGS in flags else ("1", "")
     if launch.launcher == "torchrun":
         by_default = one if launch.script else every  # the trainers' own commands take every GPU
         nodes, each = variables.get("PET_NNODES", one), variables.get("PET_NPROC_PER_NODE", by_default)
@@ -125,9 +119,9 @@ def _shape(launch: Launch) -> tuple[str, str]:
     included = flags.get("include", flags.get("i", ""))
     hosts = included.split("@")
     if all(":" in host for host in hosts):
-        return str(len(hosts)), str(_listed(hosts[0].partition(":")[2]) or _UNREADABLE)
-    elsewhere = "hostfile" in flags or "H" in flags or len(hosts) > 1 or _UNREADABLE in included
-    nodes = flags.get("num_nodes", _UNREADABLE if elsewhere else one)
+        return str(len(hosts)), str(_listed(hosts[0].partition(":")[2]) or UNREADABLE)
+    elsewhere = "hostfile" in flags or "H" in flags or len(hosts) > 1 or UNREADABLE in included
+    nodes = flags.get("num_nodes", UNREADABLE if elsewhere else one)
     return nodes, flags.get("num_gpus", flags.get("num_accelerators", every))
 
 
@@ -146,11 +140,11 @@ def _allocated(launch: Launch) -> int | None:
     return int(counts[-1]) if counts else None
 
 
-def gpu_limit(launch: Launch | None, accelerate: Entries) -> Entry | None:
+def gpu_limit(launch: Launch | None, accelerate: Settings) -> Setting | None:
     """The number of a node's GPUs that the job is confined to."""
     # accelerate overwrites CUDA_VISIBLE_DEVICES with its own list.
-    if (ids := accelerate.get("gpu_ids")) and (count := _listed(word(ids))):
+    if (ids := accelerate.get("gpu_ids")) and (count := _listed(ids.lower_text)):
         return replace(ids, value=count)
     if launch and (count := _listed(launch.variables.get("CUDA_VISIBLE_DEVICES", "")) or _allocated(launch)):
-        return Entry(count, launch.source)
+        return Setting(count, launch.source)
     return None

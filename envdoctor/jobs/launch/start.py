@@ -4,12 +4,7 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-COMMAND = "the launch command"
-
-
-def file_source(path: str) -> str:
-    """A file's name as a source. No file may pass for the command line, which is trusted to start programs."""
-    return f"./{path}" if path == COMMAND else path
+from envdoctor.model.source import Source
 
 
 class Wrapper(Struct, frozen=True):
@@ -17,7 +12,7 @@ class Wrapper(Struct, frozen=True):
 
     program: str  # as typed
     options: tuple[str, ...]  # its own words, before the program that it starts
-    source: str
+    source: Source
     variables: dict[str, str] = {}  # those that it runs with
     folder: str = ""  # that it starts the program in
 
@@ -27,7 +22,7 @@ class Wrapper(Struct, frozen=True):
 
 
 class Start(Struct, frozen=True, kw_only=True):
-    source: str  # the file that has the line, or COMMAND
+    source: Source  # the file that has the line, or COMMAND
     program: str = ""  # as typed; empty if it is not known
     arguments: tuple[str, ...] = ()
     variables: dict[str, str] = {}  # all that it is given. A value with a `$` in it is not known.

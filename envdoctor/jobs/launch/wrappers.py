@@ -72,7 +72,7 @@ _SYNTAX = {
 }
 # Those that hand the job their own environment, but for the variables that they are seen to set.
 TRANSPARENT = frozenset(_SYNTAX.keys() - {"qsub"})
-# Options whose value may well be named like a launcher: `conda run -n axolotl`.
+# Options whose value may well be named like a launcher: `conda run -n deepspeed`.
 _NAMING_OPTIONS = ("-n", "--name", "-p", "--prefix", "--python", "--from", "--spec", "--with", "-J", "--job-name", "-e")
 _TWO_VALUES = ("-mca", "--mca", "--gmca", "--prtemca", "-genv", "-env")
 _FOLDER_OPTIONS = {

@@ -6,14 +6,17 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from envdoctor.jobs.configs.settings import flattened
+from envdoctor.frameworks import FRAMEWORKS
 from envdoctor.jobs.script.options import Options, ancestry
-from envdoctor.jobs.script.syntax import MORE, Call, Source
-from envdoctor.model.setup import UNKNOWN, Entries, Entry
+from envdoctor.jobs.script.syntax import MORE, Call, ScriptTree
+from envdoctor.libraries.table import Trait, modules_with
+from envdoctor.model.settings import UNKNOWN, Key, Setting, Settings, flattened
+from envdoctor.model.source import Source
 
 # What these do to a model is either read here or changes no job fact. Any other package may do anything.
 _KNOWN_PACKAGES = {
-    *("transformers", "trl", "peft", "torch", "accelerate", "unsloth", "bitsandbytes", "deepspeed", "datasets"),
+    *modules_with(Trait.CORE),
+    *(module for framework in FRAMEWORKS if framework.script_api for module in framework.modules),
     *("evaluate", "tokenizers", "safetensors", "huggingface_hub", "numpy", "pandas", "sklearn", "tqdm", "yaml"),
     *("wandb", "mlflow", "trackio", "matplotlib", "torchinfo", "PIL", "fire", "sentence_transformers"),
     *sys.stdlib_module_names,
@@ -32,10 +35,10 @@ def is_known_package(path: str) -> bool:
 
 
 class Gatherer:
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: ScriptTree, options: Options) -> None:
         self.source = source
         self.options = options
-        self.entries: Entries = {}
+        self.settings: Settings = {}
         self.accepted: set[str] = set()  # the flags and config keys that reach a library as they are
         self.model = "model"  # the name of the one that is trained
         self.calls_by_node: dict[ast.AST, Call] = {call.node: call for call in source.calls}
@@ -58,13 +61,13 @@ class Gatherer:
             return not is_known_package(root)
         return self._hides_names and root == path and root not in self.source.origins and not hasattr(builtins, root)
 
-    def put(self, key: str, value: Any, node: ast.expr | None = None, *, assumed: bool = False) -> None:
-        entry = Entry(value, self.source.name, node.lineno if node else None, assumed=assumed)
-        self.entries |= flattened(key, entry)
+    def put(self, key: Key, value: Any, node: ast.expr | None = None, *, assumed: bool = False) -> None:
+        setting = Setting(value, Source("file", self.source.name, node.lineno if node else None), assumed=assumed)
+        self.settings |= flattened(key, setting)
 
-    def leave_open(self, keys: Iterable[str]) -> None:
+    def leave_open(self, keys: Iterable[Key]) -> None:
         for key in keys:
-            self.entries.setdefault(key, Entry(UNKNOWN, self.source.name))
+            self.settings.setdefault(key, Setting(UNKNOWN, Source("file", self.source.name)))
 
     def accept(self, keys: Iterable[str]) -> None:
         """Note that the script hands these settings of its command line or config on to a library."""

@@ -5,24 +5,26 @@ from typing import Any
 
 from envdoctor.jobs.script.collector import Gatherer
 from envdoctor.jobs.script.model import freezes, upcasts
-from envdoctor.jobs.script.syntax import MORE, Call, Source
-from envdoctor.model.setup import UNKNOWN, Entry
+from envdoctor.jobs.script.syntax import MORE, Call, ScriptTree
+from envdoctor.model.settings import UNKNOWN, Key, Marker, Setting
+from envdoctor.model.source import Source
 
 _WRAPPERS = {"FullyShardedDataParallel": "fsdp", "fully_shard": "fsdp2"}
 _CHECKPOINTERS = re.compile(r"(gradient|activation)_checkpointing_enable|enable_gradient_checkpointing")
 _QUANTIZERS = re.compile(r"quantize_?|quantize_(model|dynamic)|Linear(4bit|8bitLt|NF4)|replace_with_bnb_linear")
 # Each shows that the script trains, though it has no trainer.
-_TELLING = ("@accelerator", "@distributed")
+_TELLING = (Marker.USES_ACCELERATOR, Marker.DISTRIBUTED)
 _CASTS = {"half": "fp16", "bfloat16": "bf16", "float": "fp32"}
 
 
 def turns_checkpointing_on(
-    script: Gatherer, call: Call, key: str = "@checkpointing", *, by_default: bool = True
+    script: Gatherer, call: Call, key: Key = Marker.ENABLES_CHECKPOINTING, *, by_default: bool = True
 ) -> None:
     given = script.source.keywords(call.node)
     switch = given.get("use_gradient_checkpointing")
     value = script.source.value(switch) if switch else UNKNOWN if MORE in given else by_default
-    if value and script.entries.get(key, Entry(None, "")).value is not True:
+    is_on_already = key in script.settings and script.settings[key].value is True
+    if value and not is_on_already:
         script.put(key, UNKNOWN if call.conditional or value is UNKNOWN else True, call.node)
     if "gradient_checkpointing_kwargs" in given:
         script.put("gradient_checkpointing_kwargs", script.source.value(given["gradient_checkpointing_kwargs"]))
@@ -30,43 +32,43 @@ def turns_checkpointing_on(
 
 def read_other_calls(script: Gatherer) -> bool:
     """False if none of them shows how the script trains."""
-    for key, happens in (("@upcasts", upcasts), ("@freezes", freezes)):
+    for key, happens in ((Marker.UPCASTS, upcasts), (Marker.FREEZES, freezes)):
         if happens(script.source):
             script.put(key, True)
     for call in script.source.calls:
         if re.fullmatch(r"prepare_model_for_(kbit|int8)_training", call.name):
-            script.entries.setdefault("@kbit", Entry(False, script.source.name))  # true: it asks for checkpointing
-            turns_checkpointing_on(script, call, "@kbit")
+            script.settings.setdefault(Marker.PREPARES_FOR_KBIT, Setting(False, Source("file", script.source.name)))
+            turns_checkpointing_on(script, call, Marker.PREPARES_FOR_KBIT)
         elif _CHECKPOINTERS.fullmatch(call.name):
             turns_checkpointing_on(script, call)
         elif call.name in ("apply_activation_checkpointing", "checkpoint_wrapper"):
-            script.leave_open(("@checkpointing",))
+            script.leave_open((Marker.ENABLES_CHECKPOINTING,))
         elif _QUANTIZERS.fullmatch(call.name):
-            script.leave_open(("@quantizes",))
+            script.leave_open((Marker.QUANTIZES,))
         elif call.name == "Accelerator":
             script.take([call], ("mixed_precision", "gradient_accumulation_steps"), ())
-            script.put("@accelerator", True)
+            script.put(Marker.USES_ACCELERATOR, True)
         elif call.path == "deepspeed.add_config_arguments":
             script.accept(("deepspeed_config",))
         elif seen := _effect_of(script.source, call, script.model):
             script.put(seen[0], UNKNOWN if call.conditional else seen[1], call.node)
     if script.source.assigned_to("gradient_checkpointing"):
-        script.leave_open(("@checkpointing",))
+        script.leave_open((Marker.ENABLES_CHECKPOINTING,))
     if script.first(lambda call: call.name == "gradient_checkpointing_disable"):
-        script.put("@checkpointing", UNKNOWN)
+        script.put(Marker.ENABLES_CHECKPOINTING, UNKNOWN)
     if script.first(lambda call: call.name == "init_process_group" and _is_without_nccl(script.source, call)):
         script.put("ddp_backend", "gloo")
     _read_tokenizers(script)
-    return not script.entries.keys().isdisjoint(_TELLING)
+    return not script.settings.keys().isdisjoint(_TELLING)
 
 
-def _is_without_nccl(source: Source, call: Call) -> bool:
+def _is_without_nccl(source: ScriptTree, call: Call) -> bool:
     return source.argument(call, "backend") in ("gloo", "mpi")
 
 
 def _read_tokenizers(script: Gatherer) -> None:
     """Note whether AutoTokenizer is asked for the tokenizer that lies beside the trained model."""
-    model = script.entries.get("model_name_or_path")
+    model = script.settings.get("model_name_or_path")
     for call in script.source.calls:
         owner = call.path.rpartition(".")[0].rpartition(".")[2]
         if call.name == "from_pretrained" and "Tokenizer" in owner:
@@ -75,20 +77,20 @@ def _read_tokenizers(script: Gatherer) -> None:
             script.put("tokenizer_type", owner if of_model and not call.conditional else UNKNOWN, call.node)
 
 
-def _effect_of(source: Source, call: Call, model: str) -> tuple[str, Any] | None:
+def _effect_of(source: ScriptTree, call: Call, model: str) -> tuple[Key, Any] | None:
     """The setting and its value. `model` is the name of the one that is trained."""
     receiver = call.path.rpartition(".")[0]
     of_trainer = "trainer" in receiver.lower() or receiver == "?"
     if call.name == "train" and (call.node.keywords or (call.node.args and of_trainer)):
         return "resume_from_checkpoint", source.argument(call, "resume_from_checkpoint")
     if call.name == "evaluate" and of_trainer:
-        return "@evaluates", True
+        return Marker.EVALUATES, True
     if receiver == model and call.name in _CASTS:
         return "dtype", _CASTS[call.name]
     if receiver == model and call.name == "to" and "float" in str(dtype := source.argument(call, "dtype")):
         return "dtype", dtype
     if call.name in _WRAPPERS:
-        return "@distributed", _WRAPPERS[call.name]
-    return {"torch.compile": ("torch_compile", True), "deepspeed.initialize": ("@distributed", "deepspeed")}.get(
-        call.path
-    )
+        return Marker.DISTRIBUTED, _WRAPPERS[call.name]
+    if call.path == "torch.compile":
+        return "torch_compile", True
+    return (Marker.DISTRIBUTED, "deepspeed") if call.path == "deepspeed.initialize" else None

@@ -3,18 +3,20 @@
 import ast
 import re
 
+from envdoctor.frameworks import FRAMEWORKS
+from envdoctor.frameworks.shared.framework import Framework, LoaderCall, ScriptApi
 from envdoctor.jobs.script.collector import Gatherer, agreed, is_known_package
 from envdoctor.jobs.script.model import is_traced, loaders_of, trained_model
 from envdoctor.jobs.script.syntax import MORE, Call
 from envdoctor.jobs.script.trainer import Trainer
 from envdoctor.model.job import OTHER
-from envdoctor.model.setup import UNKNOWN, Entry
+from envdoctor.model.settings import UNKNOWN, Marker, Setting, named
+from envdoctor.model.source import Source
 
 _QUANTIZERS = {"GPTQConfig": "gptq", "AwqConfig": "awq"}
 _BITS = ("load_in_4bit", "load_in_8bit")
 _LOADER_KEYS = ("dtype", "load_in_4bit", "attn_implementation")  # what could be among arguments that cannot be seen
 _LOADER_PASSES = ("dtype", "torch_dtype", *_BITS, "attn_implementation", "use_flash_attention_2", "device_map")
-_UNSLOTH_LOADER = re.compile(r"(?:unsloth\.[\w.]*)?Fast\w*(Model|Transformer)\.from_pretrained")
 _AUTO_LOADER = re.compile(r"(?:transformers\.|peft\.|trl\.)?Auto\w+\.from_pretrained")
 
 
@@ -35,7 +37,9 @@ def read_model(script: Gatherer, trainer: Trainer | None, arguments: list[Call])
     else:
         script.leave_open((*_LOADER_KEYS, "model_name_or_path"))
     if not (loaders or by_name) or _may_be_changed_elsewhere(script, loaders, trainer_call):
-        script.leave_open(("use_peft", "@checkpointing", "@recasts", "@quantizes", "attn_implementation"))
+        script.leave_open(
+            ("use_peft", Marker.ENABLES_CHECKPOINTING, Marker.RECASTS, Marker.QUANTIZES, "attn_implementation")
+        )
     _note_look_up(script, loaders, by_name)
     return bool(loaders or by_name)
 
@@ -53,9 +57,9 @@ def _read_loaders(script: Gatherer, loaders: list[Call], *, traced: bool) -> Non
     foreign = any(map(script.is_foreign, script.bases(loaders[0].path.rpartition(".")[0])))
     assumed = foreign or not traced or (len(loaders) == 1 and loaders[0].conditional)
     script.take(loaders, (*_LOADER_PASSES, "max_seq_length"), _LOADER_KEYS, assumed=assumed)
-    script.put("@loads", True)
-    named = [source.argument(call, "pretrained_model_name_or_path", "model_name") for call in loaders]
-    script.put("model_name_or_path", agreed(named), loaders[0].node, assumed=not traced)
+    script.put(Marker.LOADS_MODEL, True)
+    names = [source.argument(call, "pretrained_model_name_or_path", "model_name") for call in loaders]
+    script.put("model_name_or_path", agreed(names), loaders[0].node, assumed=not traced)
     if assumed:
         script.leave_open(_LOADER_KEYS)
     configs = [source.keywords(call.node).get("quantization_config") for call in loaders]
@@ -64,12 +68,14 @@ def _read_loaders(script: Gatherer, loaders: list[Call], *, traced: bool) -> Non
         _read_quantization(script, resolved[0], assumed)
     else:
         script.put("load_in_4bit", UNKNOWN)
-    by_unsloth = [bool(_UNSLOTH_LOADER.fullmatch(call.path)) for call in loaders]
-    if all(by_unsloth) and not assumed:
-        _read_unsloth(script, loaders)
-    elif any(by_unsloth):
-        script.put("@framework", UNKNOWN)
-        script.leave_open((*_LOADER_KEYS, "@checkpointing"))
+    for framework in FRAMEWORKS:
+        api = framework.script_api
+        is_its_loader = [bool(api and re.fullmatch(api.loader, call.path)) for call in loaders]
+        if api and all(is_its_loader) and not assumed:
+            _read_framework_loader(script, framework, api, loaders[0])
+        elif any(is_its_loader):
+            script.put(Marker.FRAMEWORK, UNKNOWN)
+            script.leave_open((*_LOADER_KEYS, Marker.ENABLES_CHECKPOINTING))
 
 
 def _read_init_kwargs(script: Gatherer, holders: list[Call]) -> None:
@@ -79,15 +85,15 @@ def _read_init_kwargs(script: Gatherer, holders: list[Call]) -> None:
     tables = source.assigned_to("model_init_kwargs")
     tables = tables or [each["model_init_kwargs"] for each in given if "model_init_kwargs" in each]
     tables_given = [source.keywords(source.resolve(table)) for table in tables]
-    for key in [key for key in script.entries if key.partition(".")[0] == "model_init_kwargs"]:
-        del script.entries[key]
+    for key in [key for key in named(script.settings) if key.partition(".")[0] == "model_init_kwargs"]:
+        del script.settings[key]
     if len(tables_given) > 1 or any(MORE in each for each in (*given, *tables_given)):
         script.leave_open(_LOADER_KEYS)
-    settings = tables_given[0] if len(tables_given) == 1 else {}
+    init_kwargs = tables_given[0] if len(tables_given) == 1 else {}
     for key in _LOADER_PASSES:
-        if key in settings:
-            script.put(key, source.value(settings[key]), settings[key])
-    if config := settings.get("quantization_config") or given[0].get("quantization_config"):
+        if key in init_kwargs:
+            script.put(key, source.value(init_kwargs[key]), init_kwargs[key])
+    if config := init_kwargs.get("quantization_config") or given[0].get("quantization_config"):
         _read_quantization(script, source.resolve(config), assumed=False)
 
 
@@ -113,20 +119,15 @@ def _read_quantization(script: Gatherer, config: ast.expr | None, assumed: bool)
         script.put("load_in_4bit", UNKNOWN, config)
 
 
-def _read_unsloth(script: Gatherer, loaders: list[Call]) -> None:
-    loader = loaders[0]
-    given = {key: script.source.value(node) for key, node in script.source.keywords(loader.node).items()}
-    script.put("@framework", "unsloth")
-    for_embeddings = "SentenceTransformer" in loader.path  # which loads 16 bits, without checkpointing
-    name = script.entries["model_name_or_path"].value
-    other_bits = any(given.get(key) for key in ("full_finetuning", "load_in_8bit", "load_in_16bit", "load_in_fp8"))
-    if other_bits or (isinstance(name, str) and name.lower().endswith("-bf16")):
-        script.put("load_in_4bit", False if given.get("load_in_8bit") is True else UNKNOWN)  # these turn it off
-    elif not for_embeddings and "quantization_config" not in given:
-        script.entries.setdefault("load_in_4bit", Entry(True, "unsloth default", origin="default"))
-    if not (given.get("dtype") or given.get("torch_dtype")):
-        script.put("dtype", UNKNOWN)  # it picks one to suit the GPU
-    script.leave_open(("bf16", "@checkpointing"))
+def _read_framework_loader(script: Gatherer, framework: Framework, api: ScriptApi, loader: Call) -> None:
+    keywords = {key: script.source.value(node) for key, node in script.source.keywords(loader.node).items()}
+    effects = api.read_loader(LoaderCall(loader.path, keywords, script.settings["model_name_or_path"].value))
+    script.put(Marker.FRAMEWORK, framework.name)
+    for key, value in effects.stated.items():
+        script.put(key, value)
+    for key, value in effects.defaults.items():
+        script.settings.setdefault(key, Setting(value, Source("default", f"{framework.package} default")))
+    script.leave_open(effects.unknown)
 
 
 def _may_be_changed_elsewhere(script: Gatherer, loaders: list[Call], trainer: Call | None) -> bool:
@@ -159,4 +160,4 @@ def _note_look_up(script: Gatherer, loaders: list[Call], by_name: bool) -> None:
     # Any other module may register a type as it is imported.
     registers = script.first(lambda call: call.name == "register") or not all(map(is_known_package, script.packages))
     if registers or not by_auto_class:
-        script.put("@own_types", True)
+        script.put(Marker.REGISTERS_MODEL_TYPES, True)

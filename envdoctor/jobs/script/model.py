@@ -3,7 +3,7 @@
 import ast
 import re
 
-from envdoctor.jobs.script.syntax import Call, Source
+from envdoctor.jobs.script.syntax import Call, ScriptTree
 
 _LOADER = re.compile(r"(?!Peft)(AutoModel\w*|AutoPeftModel\w*|FastSentenceTransformer|\w+For[A-Z]\w+|\w+Model)")
 _UPCASTERS = ("cast_mixed_precision_params", "cast_training_params")
@@ -11,7 +11,7 @@ _HOLDS_WEIGHTS = re.compile(r"model|module|layer|param|weight|lora|adapter", re.
 _FREEZES = re.compile(r"(^|_)freeze(_|$)")
 
 
-def trained_model(source: Source, trainer: Call | None) -> ast.expr | None:
+def trained_model(source: ScriptTree, trainer: Call | None) -> ast.expr | None:
     """What the trainer is given as its model."""
     if not trainer:
         return None
@@ -19,7 +19,7 @@ def trained_model(source: Source, trainer: Call | None) -> ast.expr | None:
     return given.get("model_init") or given.get("model") or next(iter(trainer.node.args), None)
 
 
-def loaders_of(source: Source, trainer: Call | None) -> list[Call]:
+def loaders_of(source: ScriptTree, trainer: Call | None) -> list[Call]:
     """The `from_pretrained` calls that the trained model may come from."""
     loaders = [call for call in source.calls if call.name == "from_pretrained" and _is_model_class(call.path)]
     if model := trained_model(source, trainer):
@@ -30,12 +30,12 @@ def loaders_of(source: Source, trainer: Call | None) -> list[Call]:
     return [call for call in loaders if trainer and call.node.lineno <= trainer.node.lineno] or loaders
 
 
-def is_traced(source: Source, trainer: Call | None, loaders: list[Call]) -> bool:
+def is_traced(source: ScriptTree, trainer: Call | None, loaders: list[Call]) -> bool:
     """Does what is trained lead back to these loaders? Else they are merely all that the script has."""
     return bool(trained_model(source, trainer) or calls_behind(source, _optimized(source), loaders))
 
 
-def _optimized(source: Source) -> ast.expr:
+def _optimized(source: ScriptTree) -> ast.expr:
     """What a script without a trainer trains: the models whose parameters it lists, or else `model`."""
     listers = [call.node.func for call in source.calls if call.name in ("parameters", "named_parameters")]
     return ast.Tuple([method.value for method in listers if isinstance(method, ast.Attribute)] or [ast.Name("model")])
@@ -45,7 +45,7 @@ def _is_model_class(method: str) -> bool:
     return bool(_LOADER.fullmatch(method.rpartition(".")[0].rpartition(".")[2]))
 
 
-def calls_behind(source: Source, start: ast.expr, calls: list[Call]) -> list[Call]:
+def calls_behind(source: ScriptTree, start: ast.expr, calls: list[Call]) -> list[Call]:
     """Those of the calls that an expression leads back to, through assignments and the script's own functions."""
     ends = {call.node for call in calls}
     seen: set[ast.AST] = set()
@@ -65,14 +65,14 @@ def calls_behind(source: Source, start: ast.expr, calls: list[Call]) -> list[Cal
     return [call for call in calls if call.node in seen]
 
 
-def upcasts(source: Source) -> bool:
+def upcasts(source: ScriptTree) -> bool:
     """May some parameters end up in fp32, whatever the model was loaded in?"""
     if any(isinstance(value, ast.Call) for value in source.assigned_to("data")):
         return True
     return any(call.name in _UPCASTERS or _casts_weights(source, call) for call in source.calls)
 
 
-def _casts_weights(source: Source, call: Call) -> bool:
+def _casts_weights(source: ScriptTree, call: Call) -> bool:
     given = [*call.node.args, *source.keywords(call.node).values()] if call.name in ("to", "type") else []
     if call.name != "float" and not any(source.value(each) in ("float32", "float") for each in given):
         return False
@@ -82,7 +82,7 @@ def _casts_weights(source: Source, call: Call) -> bool:
     return bool(receiver) and (in_place or bool(_HOLDS_WEIGHTS.search(receiver)))
 
 
-def freezes(source: Source) -> bool:
+def freezes(source: ScriptTree) -> bool:
     switches = source.assigned_to("requires_grad")
     for call in source.calls:
         if call.name == "requires_grad_":

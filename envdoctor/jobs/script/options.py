@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from envdoctor.frameworks.builder import is_computed, word
-from envdoctor.jobs.script.syntax import MORE, Call, Source
+from envdoctor.jobs.script.syntax import MORE, Call, ScriptTree
 from envdoctor.model.job import SWITCH_SPELLINGS
-from envdoctor.model.setup import UNKNOWN, Entries, Entry
+from envdoctor.model.settings import UNKNOWN, Setting, Settings, named
 
 _PARSES_COMMAND = ("parse_args", "parse_known_args", "parse_args_into_dataclasses", "parse_args_and_config", "parse")
 _PARSES_CONFIG = ("parse_args_and_config", "parse_yaml_file", "parse_json_file", "parse_dict", "parse")
@@ -21,8 +20,8 @@ _DATACLASS_PARSER = re.compile(r"(\w+Argument|Trl)Parser")  # HfArgumentParser, 
 class Inputs(NamedTuple):
     """What a launch hands to its script."""
 
-    flags: Entries
-    config: Entries
+    flags: Settings
+    config: Settings
     complete: bool  # there are no other flags or configs, so an option that is left out has its default
 
 
@@ -33,7 +32,7 @@ class Options(NamedTuple):
     parsed: Inputs  # the part of the inputs that goes into those dataclasses
 
 
-def read_options(source: Source, inputs: Inputs) -> Options:
+def read_options(source: ScriptTree, inputs: Inputs) -> Options:
     dataclasses = _parsed_dataclasses(source)
     parsers = [call for call in source.calls if _is_parsing(call, bool(dataclasses))]
     namespaces = _holders(source, parsers)
@@ -48,7 +47,7 @@ def read_options(source: Source, inputs: Inputs) -> Options:
         return Options(values, namespaces, dataclasses, Inputs({}, {}, False))
     if dataclasses:
         values |= {name: default for name, default in declared_fields(source, dataclasses).items() if complete}
-        values |= {name: _field_value(entry) for name, entry in (parsed.config | parsed.flags).items()}
+        values |= {name: _field_value(setting) for name, setting in named(parsed.config | parsed.flags).items()}
     for name, value in _argparse_values(source, parsed):
         values[name] = value if name not in values or values[name] == value else UNKNOWN
     holders = namespaces | {"self"} if dataclasses else namespaces  # a dataclass may change its fields in __post_init__
@@ -56,7 +55,7 @@ def read_options(source: Source, inputs: Inputs) -> Options:
     return Options(values, namespaces, dataclasses, parsed)
 
 
-def ancestry(source: Source, path: str) -> list[str]:
+def ancestry(source: ScriptTree, path: str) -> list[str]:
     """A class's path, and those of all the bases that the script gives it, the nearest first."""
     found = [path]
     for name in found:
@@ -65,7 +64,7 @@ def ancestry(source: Source, path: str) -> list[str]:
     return found
 
 
-def declared_fields(source: Source, classes: list[str]) -> dict[str, Any]:
+def declared_fields(source: ScriptTree, classes: list[str]) -> dict[str, Any]:
     """The fields that the script's own part of these classes declares, with their defaults."""
     fields: dict[str, Any] = {}
     for name in dict.fromkeys(name for path in classes for name in ancestry(source, path)):
@@ -78,7 +77,7 @@ def declared_fields(source: Source, classes: list[str]) -> dict[str, Any]:
     return fields
 
 
-def _parsed_dataclasses(source: Source) -> list[str]:
+def _parsed_dataclasses(source: ScriptTree) -> list[str]:
     for call in source.calls:
         if _DATACLASS_PARSER.fullmatch(call.name):
             given = source.keywords(call.node).get("dataclass_types") or next(iter(call.node.args), None)
@@ -98,7 +97,7 @@ def _is_given_words(call: Call) -> bool:
     return bool(call.node.args) or any(keyword.arg in ("args", "namespace") for keyword in call.node.keywords)
 
 
-def _holders(source: Source, parsers: list[Call]) -> set[str]:
+def _holders(source: ScriptTree, parsers: list[Call]) -> set[str]:
     """The names that a parser's result flows into, through assignments, parameters and returns."""
     flows: dict[str, list[str]] = defaultdict(list)
     for name, origins in (*source.origins.items(), *source.returns.items()):
@@ -117,7 +116,7 @@ def _holders(source: Source, parsers: list[Call]) -> set[str]:
     return holders - {"?"}
 
 
-def _rewrites_options(source: Source, call: Call, namespaces: set[str]) -> bool:
+def _rewrites_options(source: ScriptTree, call: Call, namespaces: set[str]) -> bool:
     """Does it set options whose names cannot be seen, as when a YAML file is merged into them?"""
     match call.node:
         case ast.Call(func=ast.Name(id="setattr"), args=[target, *_]):
@@ -136,22 +135,22 @@ def _rewrites_options(source: Source, call: Call, namespaces: set[str]) -> bool:
     return call.name == "set_defaults" and MORE in source.keywords(call.node)
 
 
-def _field_value(entry: Entry) -> Any:
+def _field_value(setting: Setting) -> Any:
     """What HfArgumentParser makes of a flag or a config's value, as far as its spelling tells."""
-    if is_computed(entry):
+    if setting.is_computed:
         return UNKNOWN
-    if entry.strict or not isinstance(entry.value, str):
-        return entry.value
+    if setting.strict or not isinstance(setting.value, str):
+        return setting.value
     for convert in (int, float):
         with suppress(ValueError):
-            return convert(entry.value)
+            return convert(setting.value)
     # `no` is also a strategy, and `t` a switch that is on, which only the field's type tells apart.
-    if word(entry) in ("true", "false"):
-        return SWITCH_SPELLINGS[word(entry)]
-    return UNKNOWN if word(entry) in ("yes", "no", "y", "n", "t", "f") else entry.value
+    if setting.lower_text in ("true", "false"):
+        return SWITCH_SPELLINGS[setting.lower_text]
+    return UNKNOWN if setting.lower_text in ("yes", "no", "y", "n", "t", "f") else setting.value
 
 
-def _argparse_values(source: Source, inputs: Inputs) -> Iterator[tuple[str, Any]]:
+def _argparse_values(source: ScriptTree, inputs: Inputs) -> Iterator[tuple[str, Any]]:
     """The attribute and value of each `add_argument`."""
     declarations = []
     for call in source.calls:
@@ -164,36 +163,36 @@ def _argparse_values(source: Source, inputs: Inputs) -> Iterator[tuple[str, Any]
                 declarations.append((call, [name.lstrip("-").replace("-", "_") for name in names]))
     declared = {name for _, names in declarations for name in names}
     # The reader of flags takes a bare --no_x for x=False, so of --x and --no_x it keeps only the later.
-    flags = {f"no_{name}" if entry.value is False else name: entry for name, entry in inputs.flags.items()}
-    doubtful = {*inputs.flags, *(f"no_{name}" for name in inputs.flags)} - flags.keys()
+    flags = {f"no_{name}" if setting.value is False else name: setting for name, setting in named(inputs.flags).items()}
+    doubtful = {*named(inputs.flags), *(f"no_{name}" for name in named(inputs.flags))} - flags.keys()
     abbreviations = flags.keys() - declared
     for call, names in declarations:
-        settings = source.keywords(call.node)
-        attribute = source.value(settings["dest"]) if "dest" in settings else names[0]
+        keywords = source.keywords(call.node)
+        attribute = source.value(keywords["dest"]) if "dest" in keywords else names[0]
         given = next((flags[name] for name in names if name in flags), None)
         abbreviated = any(name[:end] in abbreviations for name in names for end in range(len(name[:_LONGEST_FLAG])))
         may_be_given = not inputs.complete or not doubtful.isdisjoint(names)
         if isinstance(attribute, str):
             unknown = abbreviated or (may_be_given and not given)
-            yield attribute, UNKNOWN if unknown else _argparse_value(source, settings, given)
+            yield attribute, UNKNOWN if unknown else _argparse_value(source, keywords, given)
 
 
-def _argparse_value(source: Source, settings: dict[str, ast.expr], given: Entry | None) -> Any:
-    action = source.value(settings["action"]) if "action" in settings else "store"
-    if MORE in settings or action not in ("store", "store_true", "store_false"):
+def _argparse_value(source: ScriptTree, keywords: dict[str, ast.expr], given: Setting | None) -> Any:
+    action = source.value(keywords["action"]) if "action" in keywords else "store"
+    if MORE in keywords or action not in ("store", "store_true", "store_false"):
         return UNKNOWN
     if given and action != "store":
         return action == "store_true"
     if given:
         text = given.value
-        if is_computed(given) or not isinstance(text, str) or "nargs" in settings:
+        if given.is_computed or not isinstance(text, str) or "nargs" in keywords:
             return UNKNOWN
-    elif "default" not in settings:
+    elif "default" not in keywords:
         return None if action == "store" else action == "store_false"
-    elif not isinstance(text := source.value(settings["default"]), str):
+    elif not isinstance(text := source.value(keywords["default"]), str):
         return text
     # With type=bool, "False" is true. That is argparse's doing, and so it is what the job gets.
-    kind = source.path(settings["type"]) if "type" in settings else "str"
+    kind = source.path(keywords["type"]) if "type" in keywords else "str"
     try:
         return {"str": str, "int": int, "float": float, "bool": bool}[kind](text)
     except (KeyError, ValueError):

@@ -3,11 +3,13 @@
 import ast
 import re
 
+from envdoctor.frameworks import FRAMEWORKS
+from envdoctor.frameworks.shared.framework import ScriptApi
 from envdoctor.jobs.script.collector import Gatherer
 from envdoctor.jobs.script.effects import turns_checkpointing_on
 from envdoctor.jobs.script.syntax import MORE, Call
 from envdoctor.model.job import OTHER
-from envdoctor.model.setup import UNKNOWN
+from envdoctor.model.settings import UNKNOWN
 
 _PEFT_CONFIGS = {
     "LoraConfig": "lora",
@@ -16,7 +18,6 @@ _PEFT_CONFIGS = {
     "IA3Config": "ia3",
 }
 _OTHER_CONFIG = re.compile(r"peft\.(?:\w+\.)*(?!Peft|LoftQ|Eva|Corda|LoraRuntime|LoraGA|Arrow)\w+Config")
-_UNSLOTH_ADAPTER = re.compile(r"(?:unsloth\.[\w.]*)?Fast\w*(Model|Transformer)\.get_peft_model")
 _APPLIERS = ("get_peft_model", "add_adapter", "inject_adapter_in_model", "PeftModel", "LoraModel")
 _OTHER_SIGNS = (*_APPLIERS, "get_peft_config", "load_adapter")
 
@@ -40,7 +41,13 @@ def read_peft(script: Gatherer, trainer: Call | None) -> bool:
 
 
 def _is_config(call: Call) -> bool:
-    return call.name in _PEFT_CONFIGS or any(kind.fullmatch(call.path) for kind in (_OTHER_CONFIG, _UNSLOTH_ADAPTER))
+    return call.name in _PEFT_CONFIGS or bool(_OTHER_CONFIG.fullmatch(call.path) or _adapter_api(call))
+
+
+def _adapter_api(call: Call) -> ScriptApi | None:
+    """The API of the framework whose own way of adding LoRA this call is."""
+    apis = (framework.script_api for framework in FRAMEWORKS if framework.script_api)
+    return next((api for api in apis if re.fullmatch(api.adapter, call.path)), None)
 
 
 def _read_configs(script: Gatherer, configs: list[Call], handed: ast.expr | None, *, switched_off: bool) -> None:
@@ -55,7 +62,7 @@ def _read_configs(script: Gatherer, configs: list[Call], handed: ast.expr | None
     script.put("use_peft", UNKNOWN if may_be_skipped and not needed else True, first.node, assumed=assumed)
     script.put("peft_method", methods.pop() if len(methods) == 1 else UNKNOWN, first.node, assumed=assumed)
     script.take(configs, ("r", "use_dora"), (), assumed=assumed)
-    if "r" in script.entries:
-        script.entries["lora_r"] = script.entries.pop("r")
-    if _UNSLOTH_ADAPTER.fullmatch(first.path):
-        turns_checkpointing_on(script, first, by_default="SentenceTransformer" not in first.path)
+    if "r" in script.settings:
+        script.settings["lora_r"] = script.settings.pop("r")
+    if api := _adapter_api(first):
+        turns_checkpointing_on(script, first, by_default=api.adapter_checkpoints(first.path))

@@ -8,16 +8,16 @@ from envdoctor.jobs.script.effects import read_other_calls
 from envdoctor.jobs.script.loading import read_model
 from envdoctor.jobs.script.options import Inputs, Options, read_options
 from envdoctor.jobs.script.peft import read_peft
-from envdoctor.jobs.script.syntax import Source
+from envdoctor.jobs.script.syntax import ScriptTree
 from envdoctor.jobs.script.trainer import argument_calls, find_trainer, read_arguments, read_framework
-from envdoctor.model.setup import Entries
+from envdoctor.model.settings import Marker, Settings, named
 
 _MOST_PASSES = 3  # a branch that is decided may decide a value, and that another branch
 
 
 class ParsedScript(NamedTuple):
-    entries: Entries  # empty if it makes none of the calls that are known
-    accepted: Entries  # the flags and config keys that it hands on to a library as they are
+    settings: Settings  # empty if it makes none of the calls that are known
+    accepted: Settings  # the flags and config keys that it hands on to a library as they are
     packages: set[str]  # that it imports
     has_trainer: bool
     has_options: bool  # it parses its command line itself
@@ -36,11 +36,11 @@ def read_script(tree: ast.Module, name: str, inputs: Inputs) -> ParsedScript:
     loaded = read_model(script, trainer, arguments)
     adapted = read_peft(script, trainer and trainer.call)
     affected = read_other_calls(script)
-    known = trainer or configured or loaded or adapted or affected or "@framework" in script.entries
-    handed = options.parsed.config | options.parsed.flags
+    known = trainer or configured or loaded or adapted or affected or Marker.FRAMEWORK in script.settings
+    handed = named(options.parsed.config | options.parsed.flags)
     return ParsedScript(
-        entries=script.entries if known else {},
-        accepted={key: entry for key, entry in handed.items() if key.partition(".")[0] in script.accepted},
+        settings=script.settings if known else {},
+        accepted={key: setting for key, setting in handed.items() if key.partition(".")[0] in script.accepted},
         packages=script.packages,
         has_trainer=bool(trainer and trainer.library),
         has_options=bool(options.namespaces),
@@ -48,11 +48,11 @@ def read_script(tree: ast.Module, name: str, inputs: Inputs) -> ParsedScript:
     )
 
 
-def _as_launched(tree: ast.Module, name: str, inputs: Inputs) -> tuple[Source, Options]:
+def _as_launched(tree: ast.Module, name: str, inputs: Inputs) -> tuple[ScriptTree, Options]:
     """The script without the branches that its constants and its command line rule out."""
     decided: dict[ast.expr, bool] = {}
     for _ in range(_MOST_PASSES):
-        source = Source(tree, name, decided)
+        source = ScriptTree(tree, name, decided)
         options = read_options(source, inputs)
         source.namespaces, source.options = options.namespaces, options.values
         undecided = (test for test in source.tests if test not in decided and not isinstance(test, ast.Constant))

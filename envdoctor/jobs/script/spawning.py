@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Sequence
 
-from envdoctor.frameworks.builder import word
 from envdoctor.jobs.launch.launchers import Launch
+from envdoctor.model.settings import named
 
 # Libraries that start workers of their own, or submit them to a cluster.
 _LIBRARIES = (
@@ -26,7 +26,8 @@ _COUNTS_WORKERS = re.compile(
 
 def may_spawn(launch: Launch, scripts: Sequence[tuple[str, ast.Module]]) -> bool:
     if any(
-        _COUNTS_WORKERS.search(key) and word(entry) not in ("1", "false") for key, entry in launch.arguments.items()
+        _COUNTS_WORKERS.search(key) and setting.lower_text not in ("1", "false")
+        for key, setting in named(launch.arguments).items()
     ):
         return True
     if "m" in launch.flags and not launch.dialect:

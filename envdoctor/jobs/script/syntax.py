@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from envdoctor.jobs.script.control_flow import Branch, Context, Scope, live_nodes
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.setup import UNKNOWN
+from envdoctor.model.settings import UNKNOWN
 
 MORE = "**"  # among a call's arguments where it is given some that cannot be seen
 _MAX_STEPS = 200  # of working out one value, since names may refer to one another without end
@@ -67,7 +67,7 @@ def parse_python(text: str, name: str) -> ast.Module:
         raise EnvdoctorError(f"{name} cannot be parsed as Python: it is nested too deeply, or is not text") from None
 
 
-class Source:
+class ScriptTree:
     """An index of the code in a script that may run, given the outcome of the tests in `decided`."""
 
     def __init__(self, tree: ast.Module, name: str, decided: Mapping[ast.expr, bool]) -> None:

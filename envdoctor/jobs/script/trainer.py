@@ -4,18 +4,22 @@ import ast
 import re
 from typing import NamedTuple
 
-from envdoctor.frameworks.training_arguments import LEFT_TO_SCRIPTS, TRAINER_FIELDS, TRL_FIELDS
+from envdoctor.frameworks import FRAMEWORKS, PATCHING_FRAMEWORKS
+from envdoctor.frameworks.shared.framework import Framework
+from envdoctor.frameworks.shared.training_arguments import LEFT_TO_SCRIPTS, TRAINER_FIELDS, TRL_FIELDS
 from envdoctor.jobs.script.collector import Gatherer, agreed
 from envdoctor.jobs.script.model import calls_behind
 from envdoctor.jobs.script.options import declared_fields
 from envdoctor.jobs.script.syntax import MORE, Call
 from envdoctor.model.job import OTHER
-from envdoctor.model.setup import BUILDS_ARGUMENTS, UNKNOWN
+from envdoctor.model.settings import UNKNOWN, Marker
 
 _TRL_KINDS = "SFT|DPO|GRPO|KTO|ORPO|CPO|RLOO|PPO|Reward|PRM|GKD|BCO|XPO|OnlineDPO|NashMD"
 _TRL_CLASS = re.compile(rf"(?:{_TRL_KINDS})(?:Trainer|Config)")
 _TRL_OTHER_CONFIGS = ("ModelConfig", "DatasetConfig", "DatasetMixtureConfig", "MergeConfig")
-_KINDS = {"SFT": "sft", "Unsloth": "sft", "DPO": "dpo", "GRPO": "grpo"}
+# Some frameworks have classes of their own that are built on TRL's.
+_SFT_PREFIXES = tuple(framework.script_api.sft_prefix for framework in FRAMEWORKS if framework.script_api)
+_KINDS = {"SFT": "sft", "DPO": "dpo", "GRPO": "grpo", **dict.fromkeys(_SFT_PREFIXES, "sft")}
 # What could be among arguments that cannot be seen.
 _OPEN_KEYS = (
     *("bf16", "fp16", "gradient_checkpointing", "gradient_accumulation_steps", "per_device_train_batch_size"),
@@ -24,7 +28,7 @@ _OPEN_KEYS = (
 _SHARDING_KEYS = ("fsdp", "deepspeed")
 # Packages with a training loop, or models, of their own.
 _OTHER_FRAMEWORKS = (
-    *("diffusers", "lightning", "pytorch_lightning", "litgpt", "swift", "verl", "openrlhf", "xtuner", "megatron"),
+    *("diffusers", "lightning", "pytorch_lightning", "litgpt", "verl", "openrlhf", "xtuner", "megatron"),
     *("nemo", "composer"),
 )
 
@@ -56,7 +60,7 @@ def _library_class(script: Gatherer, path: str, suffixes: tuple[str, ...]) -> Li
             return LibraryClass(package, OTHER)
         if script.is_foreign(base) or package == "tokenizers":
             return LibraryClass(None, kind if of_trl else None)
-        if of_trl or name.startswith("Unsloth"):
+        if of_trl or name.startswith(_SFT_PREFIXES):
             return LibraryClass("trl", kind)
         if name.removesuffix(suffix) in ("", "Seq2Seq"):
             return LibraryClass("transformers", None)
@@ -87,15 +91,23 @@ def find_trainer(script: Gatherer) -> Trainer | None:
 def read_framework(script: Gatherer, trainer: Trainer | None) -> None:
     called = {base.partition(".")[0] for call in script.source.calls for base in script.bases(call.path)}
     if trainer and trainer.library:
-        script.put("@framework", OTHER if trainer.library == "sentence_transformers" else trainer.library)
+        script.put(Marker.FRAMEWORK, OTHER if trainer.library == "sentence_transformers" else trainer.library)
         script.take([trainer.call], ("max_seq_length", "max_length"), ())
     elif "sentence_transformers" in called and script.first(lambda call: call.name == "fit"):
-        script.put("@framework", OTHER)
-        script.put("@trainer", OTHER)
+        script.put(Marker.FRAMEWORK, OTHER)
+        script.put(Marker.TRAINER, OTHER)
+    elif framework := _framework_called(called & script.packages):
+        script.put(Marker.FRAMEWORK, framework.name)
     elif called & script.packages & set(_OTHER_FRAMEWORKS):
-        script.put("@framework", OTHER)
+        script.put(Marker.FRAMEWORK, OTHER)
     if trainer and trainer.kind:
-        script.put("@trainer", trainer.kind, assumed=not trainer.library)
+        script.put(Marker.TRAINER, trainer.kind, assumed=not trainer.library)
+
+
+def _framework_called(packages: set[str]) -> Framework | None:
+    """The framework that a script uses as a library, given the packages that it calls."""
+    usable = (framework for framework in FRAMEWORKS if framework.called_from_scripts)
+    return next((framework for framework in usable if not packages.isdisjoint(framework.modules)), None)
 
 
 def argument_calls(script: Gatherer, trainer: Trainer | None) -> list[Call]:
@@ -130,20 +142,20 @@ def read_arguments(script: Gatherer, trainer: Trainer | None, calls: list[Call])
     if calls:
         script.take(calls, None, (*_OPEN_KEYS, *_SHARDING_KEYS), assumed=not is_library)
         for key in LEFT_TO_SCRIPTS:
-            script.entries.pop(key, None)
+            script.settings.pop(key, None)
         optional = bool(trainer and trainer.optional) or any(call.conditional for call in calls)
-        script.put(BUILDS_ARGUMENTS, is_library and not optional)
+        script.put(Marker.BUILDS_ARGUMENTS, is_library and not optional)
     elif is_parsed and (is_library or trainer):
         of_trl = any(known.kind for known in classes)
         script.accepted |= {*TRAINER_FIELDS, *(TRL_FIELDS if of_trl else ())}
         if not script.options.parsed.complete:
             script.leave_open((*_OPEN_KEYS, *_SHARDING_KEYS))
     elif given or not trainer:
-        script.leave_open((*_OPEN_KEYS, BUILDS_ARGUMENTS))
+        script.leave_open((*_OPEN_KEYS, Marker.BUILDS_ARGUMENTS))
         if trainer:
             script.leave_open(_SHARDING_KEYS)
     for name in TRAINER_FIELDS:
-        if name in own_fields and name not in script.entries:  # a subclass brings a default of its own
+        if name in own_fields and name not in script.settings:  # a subclass brings a default of its own
             script.put(name, own_fields[name] if len(paths) == 1 else UNKNOWN)
     if given or calls:
         _read_changes(script, given, bool(own_fields) or any(path in source.classes for path in paths))
@@ -187,11 +199,12 @@ def _read_changes(script: Gatherer, given: ast.expr | None, subclassed: bool) ->
 
 def _name_defaults(script: Gatherer, arguments: LibraryClass, trainer: Trainer | None) -> None:
     library = arguments.library or ("trl" if arguments.kind else "transformers")
-    if "unsloth" in script.packages:  # importing it rewrites TRL's configs
-        library = "unsloth"
+    patching = [framework for framework in PATCHING_FRAMEWORKS if not script.packages.isdisjoint(framework.modules)]
+    if patching:  # importing it rewrites TRL's configs
+        library = patching[0].name
     elif library == "sentence_transformers":
         library = "transformers"
     # TRL's other configs each have defaults of their own, and the oldest are no TrainingArguments at all.
     unsure = not arguments.library or (library == "trl" and arguments.kind == OTHER)
     if arguments.library or (trainer and trainer.library):
-        script.put("@defaults", library, assumed=unsure)
+        script.put(Marker.DEFAULTS, library, assumed=unsure)

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from envdoctor.jobs.launch.start import file_source
 from envdoctor.jobs.paths import locate
 from envdoctor.jobs.shell import syntax
 from envdoctor.jobs.shell.words import (
@@ -30,6 +29,7 @@ from envdoctor.jobs.shell.words import (
     text_of,
 )
 from envdoctor.model.errors import EnvdoctorError, RefusedInputError
+from envdoctor.model.source import Source
 from envdoctor.runtime.files import read_text
 
 Variables = dict[str, str]
@@ -53,7 +53,7 @@ class Command(NamedTuple):
     """A program that is started, and what it is given."""
 
     words: list[str]
-    source: str
+    source: Source
     variables: Variables  # the exported ones
     folder: str = ""  # relative to envdoctor's own
     stdin: str | None = None  # a here-document
@@ -96,7 +96,7 @@ class _Shell:
 
     def __init__(self, start: Command, arguments: Sequence[str] | None) -> None:
         self._source, self._inherited, self._written = start.source, start.variables, start.written
-        self._state = _State({"0": (start.source,)}, set(), start.folder, start.certain)
+        self._state = _State({"0": (start.source.name,)}, set(), start.folder, start.certain)
         if arguments is not None:
             self._state.values[_ARGUMENTS] = tuple(arguments)
         self._streams = _Streams()
@@ -108,7 +108,7 @@ class _Shell:
 
     def read(self, text: str) -> Script:
         try:
-            self._run_text(text, self._source)
+            self._run_text(text, self._source.name)
         except RefusedInputError:
             raise
         except EnvdoctorError as error:
@@ -131,7 +131,7 @@ class _Shell:
         if name == "PWD":
             return (_absolute(state.folder),)
         if name == "BASH_SOURCE":
-            return (self._source,)
+            return (self._source.name,)
         if name in self._inherited:
             return (self._inherited[name],)
         scheduled = name.startswith(_SCHEDULERS_VARIABLES) and "SLURM_JOB_ID" in self._inherited
@@ -584,7 +584,7 @@ class _Shell:
         if _SETUP_SCRIPT.search(arguments[0]):
             self._start(["source", *arguments])
             return
-        path = locate(arguments[0], folder=self._state.folder, beside=self._source)
+        path = locate(arguments[0], folder=self._state.folder, beside=self._source.path)
         try:
             text = read_text(path) if path else None
         except RefusedInputError:
@@ -593,7 +593,7 @@ class _Shell:
             self._run_unseen(["source", *arguments])
             return
         self.count_text(len(text))
-        outer, self._source = self._source, file_source(path)
+        outer, self._source = self._source, Source("file", path)
         hidden = {_ARGUMENTS: self._state.values.get(_ARGUMENTS)} if arguments[1:] else {}
         self._state.values.update(dict.fromkeys(hidden, tuple(arguments[1:])))
         with self._landing("return"):

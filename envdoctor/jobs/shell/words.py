@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
+from envdoctor.frameworks.shared.flags import MORE_ARGUMENTS
 from envdoctor.jobs.shell.syntax import Arithmetic, Node, Parameter, Substitution, Text, Word
 
 UNKNOWN = "$(...)"
-MORE = "$(more)"  # any number of further arguments
+MORE = MORE_ARGUMENTS  # any number of further arguments
 
 Values = tuple[str, ...]  # of a variable: none if it is unset, several if it is an array
 

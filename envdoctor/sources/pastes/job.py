@@ -4,11 +4,13 @@ import ast
 import re
 from contextlib import suppress
 
+from envdoctor.facts import parse_fact
 from envdoctor.jobs.configs import accelerate
-from envdoctor.jobs.configs.settings import flattened
+from envdoctor.jobs.configs.dialects import read_with
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.job import Job, parse_fact
-from envdoctor.model.setup import Entries, Entry
+from envdoctor.model.job import Job
+from envdoctor.model.settings import Setting, Settings, flattened
+from envdoctor.model.source import Source
 from envdoctor.sources.pastes.lines import Line
 
 _HEADING = re.compile(r"Accelerate (?:default )?configs?(?: passed)?:(?: -)? ?(.*)", re.IGNORECASE)
@@ -18,8 +20,8 @@ _OWN_LINE = re.compile(r"Job:? (\w+=.*) \((assumed )?from (.*)\)")
 
 class JobLines:
     def __init__(self, source: str) -> None:
-        self._source = f"the accelerate config in {source}"
-        self._configs: list[Entries] = []
+        self._source = Source("other", f"the accelerate config in {source}")
+        self._configs: list[Settings] = []
         self._last_item = -1
         self._stated = Job()
 
@@ -35,7 +37,7 @@ class JobLines:
     def job(self) -> Job:
         """The default config need not be the one that the job used, so its facts are only assumed."""
         try:
-            facts = accelerate.read(next(filter(None, self._configs), {})).job.facts
+            facts = read_with(accelerate.read, next(filter(None, self._configs), {})).job.facts
         except EnvdoctorError:  # mistyped or cut off, which is no reason to refuse the versions beside it
             facts = {}
         return self._stated.over(Job.stated_by(self._source, facts, assumed=True))
@@ -46,7 +48,7 @@ class JobLines:
         if not isinstance(values, dict) or (item and re.match(r"\d+\.\d", item[2]) and "_" not in item[1]):
             return False  # the second is a version, such as `peft: 0.4.0`
         for key, value in values.items():
-            self._configs[-1] |= flattened(str(key), Entry(value, self._source))
+            self._configs[-1] |= flattened(str(key), Setting(value, self._source))
         return True
 
     def _own_line(self, text: str) -> bool:
@@ -54,7 +56,7 @@ class JobLines:
             return False
         for key, _, value in (setting.partition("=") for setting in re.split(r" (?=\w+=)", match[1])):
             with suppress(EnvdoctorError):
-                stated = Job.stated_by(match[3], {key: parse_fact(key, value)}, assumed=bool(match[2]))
+                stated = Job.stated_by(Source("other", match[3]), {key: parse_fact(key, value)}, assumed=bool(match[2]))
                 self._stated = stated.over(self._stated)
         return True
 

@@ -4,6 +4,7 @@ import re
 
 from packaging.utils import canonicalize_name
 
+from envdoctor.frameworks import FRAMEWORKS, PUBLIC_FRAMEWORKS
 from envdoctor.model.versions import parse_version
 
 UNKNOWN_VERSION = "unknown"
@@ -11,17 +12,20 @@ NOT_INSTALLED = "not installed"
 
 # Their releases have three numbers, so fewer name a series.
 _THREE_NUMBERS = """
-torch torchvision torchaudio torchao torchtune torchdata torchcodec torch-xla torch-npu triton triton-windows
-pytorch-triton transformers tokenizers safetensors huggingface-hub hf-xet hf-transfer datasets evaluate accelerate
-peft trl diffusers optimum sentence-transformers timm bitsandbytes deepspeed flash-attn flash-attn-3 xformers
-liger-kernel kernels vllm sglang flashinfer-python axolotl llamafactory llama-recipes ms-swift verl openrlhf ray
+torch torchvision torchaudio torchao torchdata torchcodec torch-xla torch-npu triton triton-windows
+pytorch-triton tokenizers safetensors huggingface-hub hf-xet hf-transfer datasets evaluate accelerate
+peft diffusers optimum sentence-transformers timm bitsandbytes deepspeed flash-attn flash-attn-3 xformers
+liger-kernel kernels vllm sglang flashinfer-python verl openrlhf ray
 auto-gptq gptqmodel autoawq hqq compressed-tensors transformer-engine megatron-core mamba-ssm causal-conv1d
 mixture-of-depth lightning pytorch-lightning numpy scipy pandas pyarrow fsspec protobuf pydantic sentencepiece
 tiktoken tensorflow keras tf-keras jax jaxlib flax wandb tensorboard mlflow gradio setuptools scikit-learn pillow
 einops sympy dill httpx
 """
-_TWO_NUMBERS = "unsloth unsloth-zoo apex packaging pip"
-_SERIAL = frozenset(_THREE_NUMBERS.split())
+_TWO_NUMBERS = "apex packaging pip"
+_SERIAL = frozenset(
+    (*_THREE_NUMBERS.split(), *(framework.package for framework in FRAMEWORKS if not framework.calendar_versions))
+)
+_KNOWN = (*_SERIAL, *_TWO_NUMBERS.split(), *(package for framework in FRAMEWORKS for package in framework.packages))
 NICKNAMES = {"pytorch": "torch", "bnb": "bitsandbytes"}  # people write even pins with these
 _ALIASES = {
     **NICKNAMES,
@@ -37,11 +41,11 @@ _ALIASES = {
     "hfhub": "huggingface-hub",
     "flashattention": "flash-attn",
     "liger": "liger-kernel",
-    "llmtuner": "llamafactory",
+    **{former: framework.package for framework in PUBLIC_FRAMEWORKS for former in framework.modules[1:]},
     "sklearn": "scikit-learn",
     "python": "python",
 }
-_BY_LETTERS = {name.replace("-", ""): name for name in (*_SERIAL, *_TWO_NUMBERS.split())} | _ALIASES
+_BY_LETTERS = {name.replace("-", ""): name for name in _KNOWN} | _ALIASES
 _NOT_PACKAGES = ("cuda", "cudnn", "nvcc", "driver", "ubuntu", "gcc", "os", "gpu")
 _VERSION = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})*)(\.[*x](?![a-z]))?([\w.!+-]*)", re.IGNORECASE)
 

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Collection, Iterator
 
+from envdoctor.frameworks import PATCHING_FRAMEWORKS
+from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.sources.pastes.names import known_package
 
-LIBRARIES = ("torch", "transformers", "peft", "accelerate", "trl", "bitsandbytes", "deepspeed", "datasets", "unsloth")
+# With the frameworks whose patches decide how these behave.
+LIBRARIES = (*packages_with(Trait.CORE), *(framework.package for framework in PATCHING_FRAMEWORKS))
 # Within a few words of the name. A path's own numbers, as in python3.10/, follow a letter or a slash.
 _MENTION = re.compile(
     rf"(?<![\w/\\.-])((?:py)?(?:{'|'.join(LIBRARIES)}))(?![a-z_/\\]|[.-][a-z])[^\n]{{0,40}}?(?<![a-uw-z\d/\\.])(\d+\.\d+[\d.]*)",

@@ -1,0 +1,84 @@
+"""Parses command-line flags into settings."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from envdoctor.frameworks.shared.framework import Invocation
+from envdoctor.model.settings import Marker, Setting, Settings, flattened
+from envdoctor.model.source import Source
+
+MORE_ARGUMENTS = "$(more)"  # a word that stands for any number of arguments that cannot be seen
+TORCHRUN_SWITCHES = ("standalone", "m", "module", "no_python", "run_path", "use_env", "virtual_local_rank")
+
+_FLAG = re.compile(r"--?[A-Za-z]")
+_OVERRIDE = r"[A-Za-z_][\w.]*="  # key=value, as programs that use OmegaConf take them
+_FURTHER_FLAGS = r"(?i)\$\{?\w{0,60}(?:args|opts|options|flags|params|extra)\w{0,60}\}?"
+_LAUNCHER_FLAGS = (
+    "num_processes", "num_machines", "nproc_per_node", "nnodes", "config_file", "mixed_precision", "gpu_ids",
+)  # fmt: skip
+
+
+def leading_flags(words: Sequence[str], source: Source, switches: Collection[str]) -> tuple[Settings, list[str]]:
+    """A launcher's flags, and the words from its script on. `switches` are the flags that take no value."""
+    flags: Settings = {}
+    stack = list(reversed(words))
+    while stack:
+        word = stack[-1]
+        names_script = word.endswith(".py") or "m" in flags or "module" in flags or len(stack) == 1
+        if _FLAG.match(word):
+            flags |= _pop_flag(stack, source, switches)
+        elif word == "--":
+            stack.pop()
+        elif word.startswith("$") and not names_script:
+            flags[Marker.HIDDEN_FLAGS] = Setting(stack.pop(), source)
+        else:
+            break
+    return flags, stack[::-1]
+
+
+def script_arguments(words: Sequence[str], source: Source) -> tuple[Settings, list[str]]:
+    """A script's flags, and its positional arguments."""
+    flags: Settings = {}
+    positional = []
+    stack = list(reversed(words))
+    while stack:
+        word = stack[-1]
+        # After a flag, such a variable may be its value, or the start of further flags.
+        if len(stack) > 1 and _FLAG.match(word) and "=" not in word and _may_be_flags(stack[-2]):
+            positional.append(stack[-2])
+        if _FLAG.match(word) or re.match(_OVERRIDE, word):
+            flags |= _pop_flag(stack, source, ())
+        else:
+            positional.append(stack.pop())
+    return flags, positional
+
+
+def self_launching(words: Sequence[str], source: Source, launcher: str) -> Invocation:
+    """The invocation of a trainer that starts its own processes, and takes its launcher's flags among its own."""
+    arguments, positional = script_arguments([word for word in words if word != "--"], source)
+    flags: Settings = {name: arguments.pop(name) for name in _LAUNCHER_FLAGS if name in arguments}
+    if "nproc_per_node" in flags or "nnodes" in flags:
+        launcher = "torchrun"
+    return Invocation(launcher=launcher, flags=flags, arguments=arguments, positional=tuple(positional))
+
+
+def _may_be_flags(word: str) -> bool:
+    return word == MORE_ARGUMENTS or bool(re.fullmatch(_FURTHER_FLAGS, word))
+
+
+def _pop_flag(stack: list[str], source: Source, switches: Collection[str]) -> Settings:
+    """Remove one flag and its value from the top of the stack, and return it."""
+    name, equals, text = stack.pop().lstrip("-").partition("=")
+    key = name.replace("-", "_")
+    if not equals:
+        if key in switches:
+            return {key: Setting(True, source)}
+        if not stack or _FLAG.match(stack[-1]) or stack[-1].endswith(".py"):
+            return {key.removeprefix("no_"): Setting(not key.startswith("no_"), source)}
+        text = stack.pop()
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return flattened(key, Setting(json.loads(text), source))
+    return {key: Setting(None if text in ("None", "null") else text, source)}

@@ -1,0 +1,22 @@
+"""Which job facts the rehearsal acts on. Any other fact is reported as not exercised."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# Add a fact here once the rehearsal runs with it, or says why it cannot.
+_COVERED = (
+    *("framework", "trainer", "precision", "weights_dtype", "quantization", "peft", "attention", "optimizer"),
+    *("model_type", "device_map", "gradient_accumulation", "gradient_checkpointing", "compile", "evaluation", "resume"),
+    *("distributed", "zero_stage", "processes", "nodes", "cpu_ram_efficient_loading", "offload"),
+)
+
+
+def uncovered(job: dict[str, Any]) -> dict[str, str]:
+    """The job's facts that no part of the rehearsal looks at, each with the reason."""
+    return {key: "no probe covers it" for key in job if key not in _COVERED}
+
+
+def exercised(job: dict[str, Any], left_out: dict[str, str]) -> dict[str, Any]:
+    """The job's facts that the rehearsal runs with."""
+    return {key: job[key] for key in job if key in _COVERED and key not in left_out}
