@@ -24,6 +24,7 @@ FRAMEWORKS = (
     _defined_in("llamafactory"),
     _defined_in("torchtune"),
     _defined_in("unsloth"),
+    _defined_in("swift"),
     _defined_in("llama_recipes"),
 )
 PUBLIC_FRAMEWORKS = tuple(framework for framework in FRAMEWORKS if framework.public)
