@@ -38,7 +38,7 @@ _THEME = TerminalTheme((13, 17, 23), (230, 237, 243), [(0, 0, 0), (255, 110, 100
 
 
 def main() -> None:
-    python = subprocess.check_output([sys.executable, ROOT / "tests" / "stacks.py", *_STACK], text=True)
+    python = subprocess.check_output([sys.executable, ROOT / "tests" / "support" / "stacks.py", *_STACK], text=True)
     with TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(_SCRIPT)
         _LINK.symlink_to(Path(python.strip()).parent.parent)

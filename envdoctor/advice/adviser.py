@@ -123,7 +123,7 @@ class Adviser:
         if self._python is not None:
             key = (self._python, environment.packages, environment.origins)
             try:
-                return self._cache.remembered("dependencies", key, tuple[Dependency, ...], self._read_dependencies)
+                return self._cache.get_or_compute("dependencies", key, tuple[Dependency, ...], self._read_dependencies)
             except EnvdoctorError:
                 pass  # the interpreter has stopped answering
         from envdoctor.apidrift.findings.recorded_requirements import declared_on_record

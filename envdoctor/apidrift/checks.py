@@ -46,7 +46,7 @@ def installed_api_drift(
     key: tuple[object, ...] = (path, environment.packages, environment.origins, facts, scripts)
     key += (environment.not_imported, environment.maybe_imported)
     try:
-        judged = cache.remembered(
+        judged = cache.get_or_compute(
             "api", key, _Judged, lambda: _read_installed(environment, facts, scripts, deadline, cache)
         )
     except TimeoutError:

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import typer
 
+from envdoctor.facts import FACTS
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.job import CHOICES, KEYS, SWITCHES
 from envdoctor.pipeline.checks import BUILT_IN_IDS
 from envdoctor.pipeline.project import read_project
 from envdoctor.rulebook.loader import load_rules
@@ -49,7 +49,7 @@ def settings(context: typer.Context, incomplete: str) -> list[str]:
     """Completes --set. `context.obj` is the key that `rejoin_bash_words` returned."""
     if context.obj:
         return _values(context.obj)
-    keys = [key for key in KEYS if f"{key}=".startswith(incomplete) or incomplete.startswith(f"{key}=")]
+    keys = [key for key in FACTS if f"{key}=".startswith(incomplete) or incomplete.startswith(f"{key}=")]
     if len(keys) != 1:
         return [f"{key}=" for key in keys]
     (key,) = keys
@@ -65,7 +65,7 @@ def probe_names() -> list[str]:
 
 def rule_ids() -> list[str]:
     with suppress(EnvdoctorError):  # the command itself will say what is wrong
-        return sorted(load_rules(read_project().rules, Cache.of_user(enabled=True)))
+        return sorted(load_rules(read_project().rules, Cache.for_user(enabled=True)))
     return []
 
 
@@ -74,4 +74,6 @@ def finding_ids() -> list[str]:
 
 
 def _values(key: str) -> list[str]:
-    return ["true", "false"] if key in SWITCHES else list(CHOICES.get(key, ()))
+    if key not in FACTS:
+        return []
+    return ["true", "false"] if FACTS[key].type == "switch" else list(FACTS[key].choices)

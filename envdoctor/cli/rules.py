@@ -9,12 +9,12 @@ from envdoctor.cli import completion
 from envdoctor.cli.help import Help
 from envdoctor.cli.options import Debug, RuleFolders
 from envdoctor.model.errors import EnvdoctorError, unknown_name
+from envdoctor.model.rule import Rules
 from envdoctor.pipeline.checks import BUILT_IN_IDS
 from envdoctor.pipeline.project import read_project
 from envdoctor.render.rules import write_rule, write_rule_list, write_rule_tests
 from envdoctor.rulebook.examples import rule_problems
 from envdoctor.rulebook.loader import load_folder, load_rules
-from envdoctor.rulebook.rule import Rules
 
 HELP = Help(
     usage="[OPTIONS]",

@@ -49,7 +49,7 @@ class Uv:
             except TimeoutError:
                 raise UvFailed(OUT_OF_TIME) from None
             if (status := child.exit_status()) != 0:
-                raise UvFailed(_message(child.last_words()) or f"uv ended with status {status}")
+                raise UvFailed(_message(child.stderr_tail()) or f"uv ended with status {status}")
 
     def pip(self, verb: str, lines: Iterable[str], index_url: str | None, *options: str | Path) -> None:
         """`compile` or `install` these lines of a requirements file."""

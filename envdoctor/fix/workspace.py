@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.pipeline.request import Request
-from envdoctor.runtime.cleanup import Temporary
+from envdoctor.runtime.cleanup import ManagedResource
 from envdoctor.runtime.files import STDIN, read_text
 
 
@@ -20,7 +20,7 @@ from envdoctor.runtime.files import STDIN, read_text
 def scratch_folder() -> Iterator[Path]:
     make, remove = partial(tempfile.mkdtemp, prefix="envdoctor-fix-"), partial(shutil.rmtree, ignore_errors=True)
     try:
-        temporary = Temporary(make, remove)
+        temporary = ManagedResource(make, remove)
     except OSError as error:
         raise EnvdoctorError(f"fix needs a temporary folder; set TMPDIR ({error})") from None
     with temporary as folder:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from envdoctor.runtime.threads import within
+from envdoctor.runtime.threads import call_with_timeout
 
 _PROCESS_SECONDS = 0.5
 _SHARED = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE")
@@ -62,4 +62,6 @@ def lineage() -> list[int]:
 
 def _read(pid: int, name: str) -> str:
     """Empty for a process that is gone, another user's, outside this container, or stuck in the driver."""
-    return (within(_PROCESS_SECONDS, Path("/proc", str(pid), name).read_bytes) or b"").decode(errors="replace")
+    return (call_with_timeout(_PROCESS_SECONDS, Path("/proc", str(pid), name).read_bytes) or b"").decode(
+        errors="replace"
+    )

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from envdoctor.model.health import Resource, Shortage
-from envdoctor.runtime.threads import within
+from envdoctor.runtime.threads import call_with_timeout
 
 _LITTLE_MIB = 512
 _FILE_SYSTEM_SECONDS = 1.0
@@ -24,7 +24,7 @@ def shortages(*, whole_node: bool = False) -> tuple[Shortage, ...]:
 def _free_mib(folder: str) -> int | None:
     if sys.platform != "linux":
         return None
-    space = within(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(folder))
+    space = call_with_timeout(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(folder))
     if space is None or not space.f_blocks:  # a file system without a size reports none
         return None
     out_of_files = space.f_files > 0 and space.f_favail == 0

@@ -27,7 +27,7 @@ def read_installation(executable: str, interpreter: Interpreter, folders: Sequen
         return surveyed, None if surveyed.crashes else read
 
     key = [executable, interpreter, *map(os.environ.get, _SEARCH_VARIABLES)]
-    found = cache.remembered("installation", key, Installation, afresh)
+    found = cache.get_or_compute("installation", key, Installation, afresh)
     if interpreter.safe_path:
         return found
     guard = CrashGuard()

@@ -51,7 +51,7 @@ class Reach:
     def broken_by(self, modules: Collection[str], package: str = "", own: Collection[str] = ()) -> tuple[str, ...]:
         """The libraries whose import needs one of these modules of a package, whose top-level modules are `own`."""
         key = [self._path, sorted(modules), package, sorted(own)]
-        return self._cache.remembered(
+        return self._cache.get_or_compute(
             "reach", key, tuple[str, ...], lambda: (self._broken(modules, package, own), self._path)
         )
 

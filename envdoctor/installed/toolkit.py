@@ -26,7 +26,7 @@ def nvcc_version(seconds: float, cache: Cache = NO_CACHE) -> str | None:
     if nvcc is None:
         return None
     try:
-        return cache.remembered("nvcc", nvcc, str, lambda: (_release(nvcc, seconds), [nvcc])) or None
+        return cache.get_or_compute("nvcc", nvcc, str, lambda: (_release(nvcc, seconds), [nvcc])) or None
     except (OSError, subprocess.TimeoutExpired):  # which may pass, and so is not remembered
         return None
 

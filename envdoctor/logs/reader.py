@@ -15,12 +15,12 @@ from envdoctor.logs.root import Candidate, Standing, ranked
 from envdoctor.logs.stream import telling_lines
 from envdoctor.logs.tracebacks import Parser, Raised
 from envdoctor.model.failure import Failure, Log
-from envdoctor.runtime.files import display_name
+from envdoctor.runtime.files import Input, display_name
 
 _OTHERS = 4
 
 
-def read_log(path: str, deadline: float = math.inf) -> Log:
+def read_log(path: Input, deadline: float = math.inf) -> Log:
     """Streams a file, or standard input for `-`."""
     return parse_log(telling_lines(path, deadline), display_name(path))
 

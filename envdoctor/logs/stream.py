@@ -1,8 +1,5 @@
 """Streams a log of any size, and keeps a bounded part: its start, its end and the blocks around each new sign."""
 
-import codecs
-import io
-import json
 import re
 import time
 from collections import deque
@@ -11,7 +8,7 @@ from typing import BinaryIO
 
 from envdoctor.logs.exception_line import EXCUSE, HARMLESS
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.runtime.files import display_name, opened
+from envdoctor.runtime.files import Input, display_name, open_input, stream_decoder
 
 GAP = "<lines left out>"
 BLOCK = 2**15  # characters
@@ -38,9 +35,9 @@ _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 _Block = tuple[int, str]
 
 
-def telling_lines(path: str, deadline: float) -> list[str]:
+def telling_lines(path: Input, deadline: float) -> list[str]:
     """The lines worth parsing, in their order. A log of up to 1.5 MB is kept whole."""
-    with opened(path) as file:
+    with open_input(path) as file:
         kept = _select(_blocks(file, display_name(path), deadline))
     lines: list[str] = []
     for number in sorted(kept):
@@ -54,9 +51,7 @@ def _blocks(file: BinaryIO, name: str, deadline: float) -> Iterator[str]:
     if data.startswith(_ARCHIVES):
         raise EnvdoctorError(f"{name} is compressed; unpack it, or pipe it in: zcat LOG | envdoctor explain -")
     data = data.lstrip(b"\0") or b"\n"  # a log that was truncated while open starts with NULs
-    # UTF-16, as PowerShell's `>` writes it, or else UTF-8 whatever the bytes: one log may mix several encodings.
-    characters = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
-    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+    decoder = stream_decoder(data)
     rest = ""
     while data:
         text = rest + decoder.decode(data)

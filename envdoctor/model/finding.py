@@ -62,7 +62,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     @property
     def identity(self) -> tuple[str, tuple[str, ...]]:
         """Equal for two findings that say the same thing."""
-        return self.id, self.subjects or (self.title,)
+        return self.id, self.subjects
 
 
 def severity_rank(severity: Severity) -> int:

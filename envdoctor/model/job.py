@@ -104,13 +104,3 @@ class Job(Struct, frozen=True):
 def spell(value: Value) -> str:
     """A fact's value as `--set` takes it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def __getattr__(name: str) -> Any:  # forward
-    """CHOICES, KEYS and SWITCHES for cli/completion.py. envdoctor.facts imports this module, so the import is late."""
-    if name not in ("CHOICES", "KEYS", "SWITCHES"):
-        raise AttributeError(name)
-    facts = __import__("envdoctor.facts", fromlist=["FACTS"]).FACTS
-    if name == "CHOICES":
-        return {key: spec.choices for key, spec in facts.items() if spec.choices}
-    return tuple(key for key, spec in facts.items() if name == "KEYS" or spec.type == "switch")

@@ -15,7 +15,7 @@ from envdoctor.multinode.layout import Roster
 from envdoctor.multinode.protocol import Checked, End, Hello, Start, Tried
 from envdoctor.pipeline.flow import run_check
 from envdoctor.pipeline.request import Request
-from envdoctor.runtime.fork import Fault, Worker
+from envdoctor.runtime.fork import ForkedCall, ForkedCallError
 
 _RETRY_SECONDS = 0.2
 _CONNECT_SECONDS = 5.0
@@ -31,14 +31,14 @@ def take_part(roster: Roster, request: Request, started: float) -> Part:
     assert roster.position is not None
     own = replace(request, timeout=request.timeout * messages.CHECKING)
     gathered_by = started + request.timeout * messages.GATHERING
-    with Worker(lambda: run_check(own), (started + own.timeout + gathered_by) / 2) as check:
+    with ForkedCall(lambda: run_check(own), (started + own.timeout + gathered_by) / 2) as check:
         connection = _connect(roster, gathered_by)
         if connection:
             _send(connection, Hello(roster.token, roster.position, roster.name))
         try:
-            checked = Checked(check.answer(), free_port=_free_port())
-        except (EnvdoctorError, Fault) as error:
-            checked = Checked(problem=str(error), our_fault=isinstance(error, Fault))
+            checked = Checked(check.result(), free_port=_free_port())
+        except (EnvdoctorError, ForkedCallError) as error:
+            checked = Checked(problem=str(error), our_fault=isinstance(error, ForkedCallError))
     if connection is None:
         return Part(checked, None)
     with suppress(OSError), connection, connection.makefile("rb") as lines:

@@ -16,7 +16,7 @@ from envdoctor.multinode.coordinator import Gathering, Node
 from envdoctor.multinode.layout import INVITATION, Roster, read_roster
 from envdoctor.pipeline.request import Request
 from envdoctor.runtime.files import STDIN
-from envdoctor.runtime.fork import Worker
+from envdoctor.runtime.fork import ForkedCall
 
 Show = Callable[[NodesReport], None]
 _LONGEST_JOINT_SECONDS = 180.0
@@ -35,7 +35,7 @@ def meet(request: Request, fail_on: str, show: Show, arguments: Sequence[str]) -
         return _follow(roster, request, fail_on, show, started)
     with ExitStack() as stack:
         if roster.position is not None:  # apart, so that this node's own trouble is only one more answer
-            stack.enter_context(Worker(lambda: take_part(roster, request, started), started + request.timeout))
+            stack.enter_context(ForkedCall(lambda: take_part(roster, request, started), started + request.timeout))
         gathering = stack.enter_context(Gathering(roster))
         srun = (
             stack.enter_context(_srun(roster, gathering.port, request, arguments)) if roster.position is None else None

@@ -18,7 +18,7 @@ from envdoctor.pipeline.gather import Gathered, as_launched, gather_facts, with_
 from envdoctor.pipeline.request import Progress, Request
 from envdoctor.rulebook.loader import load_rules
 from envdoctor.rulebook.probe_specs import probe_specs
-from envdoctor.runtime.files import STDIN
+from envdoctor.runtime.files import STDIN, Input
 
 
 def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
@@ -57,9 +57,9 @@ def _check(request: Request, progress: Progress) -> Report:
 def _probe_while_reading(request: Request, facts: Gathered, deadline: float, progress: Progress) -> Gathered:
     """Runs the probes, and follows the job through its libraries meanwhile."""
     from envdoctor.probing.flow import rehearse
-    from envdoctor.runtime.background import in_background
+    from envdoctor.runtime.threads import call_in_thread
 
-    reading = in_background(lambda: with_api_drift(facts, request.cache, deadline))
+    reading = call_in_thread(lambda: with_api_drift(facts, request.cache, deadline))
     environment, stated = facts.context.environment, facts.context.job.without_assumptions()
     guard = CrashGuard()
     probes = guard.run(
@@ -67,27 +67,30 @@ def _probe_while_reading(request: Request, facts: Gathered, deadline: float, pro
         lambda: rehearse(environment, stated, request.probes, facts.context.rules, deadline, progress, request.cache),
         (),
     )
-    gathered = reading()
+    gathered = reading.result()
     crashes = gathered.context.crashes + guard.crashes
     return gathered._replace(context=replace(gathered.context, probes=probes, crashes=crashes))
 
 
-def run_explain(path: str, request: Request, progress: Progress = lambda _: None) -> Report:
+def run_explain(
+    log_file: Input, request: Request, progress: Progress = lambda _: None, *, may_inspect_default: bool = True
+) -> Report:
+    """Explains the failure in a log. If its traceback runs through the default interpreter, that may be inspected."""
     with as_launched(request):
-        return _explain(path, request, progress)
+        return _explain(log_file, request, progress, may_inspect_default=may_inspect_default)
 
 
-def _explain(path: str, request: Request, progress: Progress) -> Report:
+def _explain(log_file: Input, request: Request, progress: Progress, *, may_inspect_default: bool) -> Report:
     from envdoctor.failures.log_findings import log_findings
     from envdoctor.logs.reader import read_log
     from envdoctor.pipeline.log_interpreter import default_if_it_owns
 
     deadline = time.monotonic() + request.timeout
-    _refuse_contradictions(request, path)
+    _refuse_contradictions(request, log_file)
     rules = load_rules(request.rule_folders, request.cache)
     progress("Reading the log")
-    log = read_log(path, deadline)
-    if request.python is None and not request.pastes:
+    log = read_log(log_file, deadline)
+    if may_inspect_default and request.python is None and not request.pastes:
         request = replace(request, python=default_if_it_owns(log.site_folders, deadline))
     gathered = with_api_drift(gather_facts(request, rules, deadline, progress, log), request.cache, deadline)
     context = gathered.context
@@ -127,7 +130,7 @@ def _report(request: Request, gathered: Gathered, findings: list[Finding], gaps:
     )
 
 
-def _refuse_contradictions(request: Request, log: str = "") -> None:
+def _refuse_contradictions(request: Request, log: Input = "") -> None:
     if log == STDIN and STDIN in (*request.pastes, *request.job_files):
         raise EnvdoctorError("standard input can be read only once; versions that stand in the log need no --from")
     if request.pastes and request.python:

@@ -34,7 +34,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def cache(self) -> Cache:
-        return Cache.of_user(not self.no_cache)._replace(patience=self.timeout / 2)
+        return Cache.for_user(enabled=not self.no_cache)._replace(lock_timeout=self.timeout / 2)
 
     @property
     def ignores(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from envdoctor.model.probe import ProbeResult
 from envdoctor.probing.limits import Limits, allows_as_much
 from envdoctor.probing.loaded_files import Footprint
-from envdoctor.runtime.cache import digest, read_whole, write_whole
+from envdoctor.runtime.cache import digest, read_verified, write_atomically
 from envdoctor.runtime.snapshot import Snapshot
 
 # Nodes that share a home folder may differ in a system library, and must not push one another out.
@@ -39,15 +39,15 @@ class _Entry(msgspec.Struct, frozen=True):
 def recall(folder: Path, limits: Limits) -> Kept:
     """The newest results that still hold. Listing the folder also makes NFS look afresh."""
     for path in _newest_first(folder):
-        entry = read_whole(path, _Entry)
+        entry = read_verified(path, _Entry)
         if (
             entry
             and allows_as_much(limits, entry.limits)
             and entry.surroundings == entry.kept.footprint.surroundings()
-            and (files := entry.files.renewed())
+            and (files := entry.files.revalidate())
         ):
             if files is not entry.files:
-                write_whole(path, replace(entry, files=files))
+                write_atomically(path, replace(entry, files=files))
             return entry.kept
     return Kept()
 
@@ -56,7 +56,7 @@ def keep(folder: Path, kept: Kept, limits: Limits, started_ns: int) -> None:
     entry = _Entry(kept, kept.footprint.snapshot(), kept.footprint.surroundings(), limits)
     if kept.footprint.changed_since(started_ns):
         return
-    write_whole(folder / digest([entry.files.stamps, entry.surroundings, limits]), entry)
+    write_atomically(folder / digest([entry.files.stamps, entry.surroundings, limits]), entry)
     with suppress(OSError):
         for path in _newest_first(folder)[_MOST_STATES:]:
             path.unlink()

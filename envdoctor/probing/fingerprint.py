@@ -15,8 +15,8 @@ from envdoctor.model.rule import Rules
 from envdoctor.probing.device import Target, target_of
 from envdoctor.probing.plan import Step
 from envdoctor.probing.variables import suspect_variables, worker_variables
-from envdoctor.runtime.cache import digest, own_code
-from envdoctor.runtime.threads import within
+from envdoctor.runtime.cache import code_digest, digest
+from envdoctor.runtime.threads import call_with_timeout
 
 _FACTS = (
     "interpreter", "python", "platform", "machine", "glibc", "user_site", "driver", "driver_cuda", "compat_driver",
@@ -64,7 +64,7 @@ def fingerprint(environment: Environment, job: Job, steps: list[Step], rules: Ru
         [
             [getattr(environment, name) for name in _FACTS],
             [job.facts, job.private_facts, job.model and job.model.config],
-            [own_code(), rules],
+            [code_digest(), rules],
             [
                 target,
                 _variables(target),
@@ -89,7 +89,7 @@ def _permissions() -> list[object]:
     """Who may read the files, whether memory may be overcommitted, and whether a compiled kernel may be loaded."""
     if sys.platform != "linux":
         return []
-    scratch = within(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(os.environ.get("TMPDIR") or "/tmp"))
+    scratch = call_with_timeout(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(os.environ.get("TMPDIR") or "/tmp"))
     noexec = bool(scratch and scratch.f_flag & os.ST_NOEXEC)
     return [os.geteuid(), _start_of("/proc/sys/vm/overcommit_memory"), noexec]
 

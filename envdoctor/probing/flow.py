@@ -16,7 +16,7 @@ from envdoctor.probing.limits import current_limits
 from envdoctor.probing.loaded_files import read_footprint
 from envdoctor.probing.plan import Step, plan
 from envdoctor.runtime.cache import NO_CACHE, Cache
-from envdoctor.runtime.lock import one_first
+from envdoctor.runtime.lock import single_flight
 
 
 def rehearse(
@@ -36,7 +36,7 @@ def rehearse(
             # Half of the time is held back for a run of our own.
             patience = (time.monotonic() + deadline) / 2
             lock = folder.with_suffix(".lock")
-            turn.enter_context(one_first(lock, patience, lambda: progress("Waiting for another task's probes")))
+            turn.enter_context(single_flight(lock, patience, lambda: progress("Waiting for another task's probes")))
             kept = recall(folder, limits)
         results = [result for step in steps for result in kept.of(step.name, step.needed)]
         if not (missing := _missing(steps, kept)):

@@ -35,7 +35,7 @@ class Footprint(Struct, frozen=True):
         )
 
     def snapshot(self) -> Snapshot:
-        return Snapshot.of(sorted(self.files | self.folders), node_local=_OF_THE_SYSTEM)
+        return Snapshot.capture(sorted(self.files | self.folders), node_local=_OF_THE_SYSTEM)
 
     def surroundings(self) -> str:
         """A digest of what the searched folders hold and what the variables are set to."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from envdoctor.model.environment import Environment
-from envdoctor.runtime.threads import within
+from envdoctor.runtime.threads import call_with_timeout
 
 # Inside a job these would make the worker join the job's own process group, or take on its launcher's settings.
 _DROPPED = (
@@ -95,4 +95,4 @@ def folder_state(folder: str) -> FolderState | None:
             return "usable"
         return "read-only" if nearest == path else "impossible"
 
-    return within(_FILE_SYSTEM_SECONDS, look)
+    return call_with_timeout(_FILE_SYSTEM_SECONDS, look)

@@ -114,12 +114,12 @@ class Worker:
             while "status" not in fields:
                 message = child.receive(self._deadline)
                 if message is None:
-                    failure = death(child.exit_status(), child.last_words())
+                    failure = death(child.exit_status(), child.stderr_tail())
                     message = {"status": "failed", "failure": msgspec.to_builtins(failure)}
                 fields |= message
         except TimeoutError:
             child.terminate()  # it prints its stack as it goes
-            where = [fields.get("stage"), *(f"at {frame}" for frame in frames_in(child.last_words())[-1:])]
+            where = [fields.get("stage"), *(f"at {frame}" for frame in frames_in(child.stderr_tail())[-1:])]
             detail = ", ".join([f"no answer in {self._deadline - self._started:.0f} s", *filter(None, where)])
             fields |= {"status": "timeout", "detail": detail}
         return fields

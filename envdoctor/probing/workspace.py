@@ -13,7 +13,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Failure
 from envdoctor.probing.device import Target, target_of
 from envdoctor.probing.variables import gpu_names, suspect_variables
-from envdoctor.runtime.cleanup import Temporary
+from envdoctor.runtime.cleanup import ManagedResource
 
 NO_ROOM = "the temporary folder is full or read-only; set TMPDIR to another"
 _ENOUGH_BYTES = 8 * 2**20  # for any one file of a probe
@@ -46,7 +46,7 @@ def site_for(environment: Environment) -> Iterator[Site]:
     """Raises EnvdoctorError if no temporary folder is to be had."""
     assert environment.interpreter
     try:
-        folder = Temporary(lambda: tempfile.mkdtemp(prefix="envdoctor-"), _remove)
+        folder = ManagedResource(lambda: tempfile.mkdtemp(prefix="envdoctor-"), _remove)
     except OSError:
         raise EnvdoctorError(NO_ROOM) from None
     with folder as scratch:

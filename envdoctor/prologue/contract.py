@@ -68,7 +68,7 @@ def _attempt(check: Callable[[], None], started: float, seconds: float) -> _Atte
     with ForkedCall(lambda: catch_exit(check), started + seconds - grace, grace=grace, capture=True) as call:
         signals = record_signals()
         try:
-            status = call.answer(give_up=lambda: bool(signals))
+            status = call.result(give_up=lambda: bool(signals))
         except ForkedCallTimeout:
             failure = f"no answer within {seconds:g} s"
         except ForkedCallError as error:

@@ -20,7 +20,7 @@ from envdoctor.runtime.shipped import shipped_folder
 def load_rules(site_folders: Iterable[str] = (), cache: Cache = NO_CACHE) -> Rules:
     """Every rule, by id. A site's rule replaces a shipped one of the same id."""
     root = shipped_folder("rules")
-    rules = cache.remembered("rules", root, Rules, lambda: _load_shipped(root))
+    rules = cache.get_or_compute("rules", root, Rules, lambda: _load_shipped(root))
     for folder in site_folders:
         rules |= load_folder(folder, cache)
     return rules
@@ -35,7 +35,7 @@ def _load_shipped(root: Path) -> tuple[Rules, list[Path]]:
 def load_folder(folder: str, cache: Cache = NO_CACHE) -> Rules:
     if not os.path.isdir(folder):  # noqa: PTH112 - never raises
         raise EnvdoctorError(f"{folder} is not a folder of rules")
-    return cache.remembered("rules", ("site", Path(folder).resolve()), Rules, lambda: _load_site(Path(folder)))
+    return cache.get_or_compute("rules", ("site", Path(folder).resolve()), Rules, lambda: _load_site(Path(folder)))
 
 
 def _load_site(folder: Path) -> tuple[Rules, list[Path]]:

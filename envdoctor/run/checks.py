@@ -1,6 +1,5 @@
 """The check before a job and the explanation after it. Each runs in a forked child."""
 
-import os
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -48,8 +47,7 @@ def explain_after(request: Request, interpreter: str | None, job_exit: JobExit) 
     if not 0 <= job_exit.status <= 128:  # a signal, or a shell's or srun's status for one
         output += f"\nThe job ended with exit status {job_exit.status}\n".encode()
     log = InMemoryFile("the job's output", output)
-    # An empty paste keeps the host's Python from being inspected, even if a container has the same paths.
-    pastes = () if interpreter else (_without_stdin(request.pastes) or (os.devnull,))
+    pastes = () if interpreter else _without_stdin(request.pastes)
     request = replace(
         request, python=interpreter, pastes=pastes, job_files=_without_stdin(request.job_files), probes=()
     )
@@ -64,7 +62,8 @@ def explain_after(request: Request, interpreter: str | None, job_exit: JobExit) 
 
 
 def _explain(log: InMemoryFile, request: Request) -> Report:
-    return run_explain(log, request)  # type: ignore[arg-type]
+    # The host's Python is not the job's, even if a container has the same paths.
+    return run_explain(log, request, may_inspect_default=False)
 
 
 def _without_stdin(paths: tuple[str, ...]) -> tuple[str, ...]:

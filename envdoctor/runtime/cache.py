@@ -47,17 +47,17 @@ class _Entry(msgspec.Struct):
 
     code: str  # the digest of the envdoctor that wrote it
     files: Snapshot
-    answer: msgspec.Raw
+    value: msgspec.Raw
 
 
 class Cache(NamedTuple):
     """A folder of cached values, which many tasks may share."""
 
     folder: Path | None  # None caches nothing
-    patience: float = 150.0  # seconds to wait for a value that another task is computing
+    lock_timeout: float = 150.0  # seconds to wait for a value that another task is computing
 
     @classmethod
-    def of_user(cls, enabled: bool) -> "Cache":
+    def for_user(cls, *, enabled: bool) -> "Cache":
         """Returns the cache in the user's home, or one that caches nothing if it is disabled or there is no home."""
         with suppress(RuntimeError):
             # Without a home, some releases of platformdirs raise and others give a path below the working directory.
@@ -65,7 +65,7 @@ class Cache(NamedTuple):
                 return cls(folder)
         return cls(None)
 
-    def remembered(
+    def get_or_compute(
         self,
         topic: str,
         key: object,
@@ -76,38 +76,38 @@ class Cache(NamedTuple):
 
         `compute` returns the value and the files that it read. With None for the files, the value is not cached.
         """
-        if hit := self.recall(topic, key, kind):
+        if hit := self.get(topic, key, kind):
             return hit[0]
         if self.folder is None:
             return compute()[0]
         # The tasks of a job start together, and would all compute the same value.
         lock = _entry_path(self.folder, topic, key).with_suffix(".lock")
-        with single_flight(lock, time.monotonic() + self.patience):
-            if hit := self.recall(topic, key, kind):
+        with single_flight(lock, time.monotonic() + self.lock_timeout):
+            if hit := self.get(topic, key, kind):
                 return hit[0]
             value, files = compute()
             if files is not None:
-                self.keep(topic, key, value, files)
+                self.put(topic, key, value, files)
         return value
 
-    def recall(self, topic: str, key: object, kind: type[Value]) -> tuple[Value, list[str]] | None:
+    def get(self, topic: str, key: object, kind: type[Value]) -> tuple[Value, list[str]] | None:
         """Returns a cached value and the files that it was computed from, unless one of them has changed."""
         if self.folder is None:
             return None
         path = _entry_path(self.folder, topic, key)
         entry = read_verified(path, _Entry)
-        if entry and entry.code == code_digest() and (files := entry.files.renewed()):
+        if entry and entry.code == code_digest() and (files := entry.files.revalidate()):
             if files is not entry.files:
-                write_atomically(path, _Entry(entry.code, files, entry.answer))
+                write_atomically(path, _Entry(entry.code, files, entry.value))
             with suppress(msgspec.DecodeError):
-                return msgspec.msgpack.decode(entry.answer, type=kind), list(files.stamps)
+                return msgspec.msgpack.decode(entry.value, type=kind), list(files.stamps)
         return None
 
-    def keep(self, topic: str, key: object, value: object, files: Iterable[str | Path]) -> None:
+    def put(self, topic: str, key: object, value: object, files: Iterable[str | Path]) -> None:
         """Caches a value until one of the files changes."""
         with suppress(UnicodeError):
             if self.folder:
-                entry = _Entry(code_digest(), Snapshot.of(files), msgspec.Raw(msgspec.msgpack.encode(value)))
+                entry = _Entry(code_digest(), Snapshot.capture(files), msgspec.Raw(msgspec.msgpack.encode(value)))
                 write_atomically(_entry_path(self.folder, topic, key), entry)
 
 
@@ -146,8 +146,3 @@ def _checksum(content: bytes) -> bytes:
 def _unlink(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
-
-
-own_code = code_digest  # forward
-write_whole = write_atomically  # forward
-read_whole = read_verified  # forward

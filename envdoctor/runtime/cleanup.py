@@ -51,6 +51,3 @@ def cleanup_all() -> None:
         _creation_lock.release()
     for resource in reversed(_resources.copy()):
         resource.remove()
-
-
-Temporary = ManagedResource  # forward

@@ -85,6 +85,3 @@ def _open(source: Input) -> AbstractContextManager[BinaryIO]:
     if sys.stdin is None:
         raise RefusedInputError("cannot read standard input: it is closed")
     return nullcontext(sys.stdin.buffer)
-
-
-opened = open_input  # forward

@@ -80,7 +80,7 @@ class ForkedCall(Generic[Result]):
         _close(key.fd for key in self._pipes.get_map().values())
         self._pipes.close()
 
-    def answer(self, give_up: Callable[[], bool] = lambda: False) -> Result:
+    def result(self, give_up: Callable[[], bool] = lambda: False) -> Result:
         """Waits for the function's result, until the deadline or until `give_up` returns true.
 
         Raises the function's EnvdoctorError, and ForkedCallError for anything else that went wrong.
@@ -125,7 +125,7 @@ def run_forked(function: Callable[[], Result], seconds: float) -> Result:
     if sys.platform == "win32":
         return function()
     with ForkedCall(function, time.monotonic() + seconds) as call:
-        return call.answer()
+        return call.result()
 
 
 @contextmanager
@@ -203,7 +203,3 @@ def _close_inherited_outputs() -> None:
                 is_output = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
                 if descriptor > 2 and is_output and os.get_inheritable(descriptor):
                     os.close(descriptor)
-
-
-Worker = ForkedCall  # forward
-Fault = ForkedCallError  # forward

@@ -55,6 +55,3 @@ def _acquire(descriptor: int, deadline: float, on_waiting: Callable[[], None]) -
         pause = min((now - started) / 10, _LONGEST_PAUSE_SECONDS, deadline - now)
         time.sleep(max(pause, _SHORTEST_PAUSE_SECONDS))
     return False
-
-
-one_first = single_flight  # forward

@@ -105,14 +105,14 @@ class Child:
             return self._messages.get(block=not self._message_reader.done(), timeout=_DRAIN_SECONDS)
         return None
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """Returns the tail of the child's standard error. Call it once the child has exited."""
         wait([self._stderr_reader], _GRACE_SECONDS)
         return b"".join(self._stderr_lines.copy()).decode(errors="replace")
 
-    def last_line(self) -> str:
+    def last_stderr_line(self) -> str:
         """Returns the start of the last line of the child's standard error."""
-        return self.last_words().strip().rpartition("\n")[2][:200]
+        return self.stderr_tail().strip().rpartition("\n")[2][:200]
 
     def exit_status(self) -> int | None:
         """Returns the child's exit status, or None if it has not exited within a moment."""

@@ -29,7 +29,7 @@ class Snapshot(Struct, frozen=True):
     node_local: tuple[str, ...] = ()  # folders of which each node has a copy, with change times of its own
 
     @classmethod
-    def of(cls, paths: Iterable[str | Path], node_local: tuple[str, ...] = ()) -> "Snapshot":
+    def capture(cls, paths: Iterable[str | Path], node_local: tuple[str, ...] = ()) -> "Snapshot":
         """Records the present state of these paths."""
         stamps, checksums, inodes = {}, {}, {}
         for path in map(str, paths):
@@ -42,7 +42,7 @@ class Snapshot(Struct, frozen=True):
                     checksums[path] = checksum
         return cls(stamps, checksums, inodes, node_local)
 
-    def renewed(self) -> "Snapshot | None":
+    def revalidate(self) -> "Snapshot | None":
         """Compares the snapshot with the files as they are now, and returns None if one has changed.
 
         Otherwise it returns this snapshot, or a copy with new change times, which the caller should store.

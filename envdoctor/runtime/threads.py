@@ -31,6 +31,3 @@ def call_with_timeout(seconds: float | None, function: Callable[[], Result]) -> 
     if not wait([future], seconds).done or isinstance(future.exception(), OSError):
         return None
     return future.result()
-
-
-within = call_with_timeout  # forward

@@ -173,7 +173,9 @@ class TestLowerBounds:
         terminal = [sys.executable, "-c", f"import pty; pty.spawn({command})"]
         env = os.environ | {"TERM": "xterm-256color"}
         shown = subprocess.run(terminal, env=env, input="", capture_output=True, text=True).stdout
-        assert re.search(r"\x1b\[[\d;]+merror", shown) and "torch-missing" in shown and "Traceback" not in shown
+        assert re.search(r"\x1b\[[\d;]+merror", shown)
+        assert "torch-missing" in shown
+        assert "fault in envdoctor" not in shown
 
     def test_gpus_and_binaries(self, machine, venv):
         machine("NVIDIA H100,9,0,81920", health="0:ecc=1")

@@ -178,7 +178,7 @@ def test_a_job_that_asks_for_the_cpu_is_not_refused_for_the_gpu(tmp_path, argume
 
 def test_bf16_on_an_old_gpu_is_a_hazard_until_the_job_uses_it(cuda, machine):
     machine(T4)
-    assert finding(cuda.report(), "bf16-emulated")["evidence"][0] == "if precision=bf16"
+    assert finding(cuda.report(), "bf16-emulated")["condition"] == "precision=bf16"
     assert problems(cuda.report()) == {}
     assert problems(cuda.report(*settings(precision="bf16"))) == {"bf16-emulated": "warning"}
 

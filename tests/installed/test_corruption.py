@@ -13,7 +13,7 @@ from envdoctor.installed import survey, toolkit
 from envdoctor.installed.integrity import damage
 from envdoctor.installed.interpreter.find import describe
 from envdoctor.pipeline import live
-from envdoctor.runtime.cache import write_whole
+from envdoctor.runtime.cache import write_atomically
 from envdoctor.runtime.process import Child
 from tests.support.cli import Venv, problems, refusal
 from tests.support.installs import install, library
@@ -122,7 +122,7 @@ def test_a_cut_or_mangled_library_crashes_no_collector(compiled, victim, length,
 def rewritten(path):
     """Well formed and with the right checksum, but with another answer's shape."""
     entry = msgspec.msgpack.decode(path.read_bytes()[4:])
-    write_whole(path, entry | {"answer": [[1.5]], "results": 3})
+    write_atomically(path, entry | {"value": [[1.5]], "results": 3})
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def rewritten(path):
         pytest.param(lambda path: path.write_bytes(GARBAGE), marks=pytest.mark.slow),
         lambda path: path.write_bytes(path.read_bytes().replace(b"2.5.1", b"1.5.1").replace(b"passed", b"failed")),
         rewritten,
-        pytest.param(lambda path: write_whole(path, [1, 2]), marks=pytest.mark.slow),
+        pytest.param(lambda path: write_atomically(path, [1, 2]), marks=pytest.mark.slow),
         pytest.param(lambda path: path.write_bytes(b""), marks=pytest.mark.slow),
         pytest.param(lambda path: (path.unlink(), path.mkdir()), marks=pytest.mark.slow),
     ],

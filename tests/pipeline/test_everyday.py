@@ -1,17 +1,15 @@
 """Project settings, notebooks, and a check that crashes."""
 
 import importlib
-import json
 import sys
 import types
-from pathlib import Path
 
-import msgspec
 import pytest
 
 import envdoctor
 from envdoctor.memory import checks as memory
 from tests.support.cli import problems, refusal, report, run
+from tools import schema
 
 BROKEN = "peft==0.17.1\ntransformers==5.0.0\n"
 RULE = 'schema = 1\ntitle = "No"\nseverity = "warning"\nbasis = "reported"\nexplanation = "No."\n'
@@ -85,7 +83,4 @@ def test_shell_completion():
 
 
 def test_the_published_schema_is_that_of_the_report():
-    published = Path(__file__).parents[2] / "docs" / "report.schema.json"
-    assert json.loads(published.read_text()) == msgspec.json.decode(
-        msgspec.json.encode(msgspec.json.schema(envdoctor.Report))
-    )
+    assert schema.PATH.read_bytes() == schema.report_schema()

@@ -13,7 +13,7 @@ import pytest
 
 import envdoctor
 from envdoctor.runtime.cache import Cache
-from envdoctor.runtime.lock import one_first
+from envdoctor.runtime.lock import single_flight
 from tests.support.cli import report, run, wait_until
 from tests.support.stacks import torch_environment
 
@@ -38,7 +38,7 @@ def edit_unseen(path):
 
 
 def entries():
-    return list(Cache.of_user(True).folder.glob("probes/*/*"))
+    return list(Cache.for_user(enabled=True).folder.glob("probes/*/*"))
 
 
 def test_a_pass_is_shown_as_cached_and_can_be_bypassed(small):
@@ -164,7 +164,7 @@ def test_tasks_work_out_any_other_answer_once_too(tmp_path):
         return 42, []
 
     with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda _: Cache(tmp_path).remembered("topic", "key", int, compute), range(8)))
+        answers = list(pool.map(lambda _: Cache(tmp_path).get_or_compute("topic", "key", int, compute), range(8)))
     assert (answers, runs) == ([42] * 8, [1])
 
 
@@ -176,8 +176,8 @@ def has_the_lock_open(task):
 
 def test_a_holder_that_hangs_is_waited_for_only_until_the_deadline(tmp_path):
     told = []
-    with one_first(tmp_path / "lock", time.monotonic() + 60, lambda: told.append("first")):
-        with one_first(tmp_path / "lock", time.monotonic() + 0.3, lambda: told.append("second")):
+    with single_flight(tmp_path / "lock", time.monotonic() + 60, lambda: told.append("first")):
+        with single_flight(tmp_path / "lock", time.monotonic() + 0.3, lambda: told.append("second")):
             pass
         assert (told, (tmp_path / "lock").exists()) == (["second"], True)
     assert not (tmp_path / "lock").exists()

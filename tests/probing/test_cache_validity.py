@@ -191,7 +191,7 @@ def test_any_other_answer_outlives_a_new_link_too(linked, tmp_path):
     runs = []
 
     def ask():
-        return Cache(tmp_path / "cache").remembered(
+        return Cache(tmp_path / "cache").get_or_compute(
             "topic", "key", int, lambda: (runs.append(1) or len(runs), [linked])
         )
 
@@ -204,10 +204,10 @@ def test_any_other_answer_outlives_a_new_link_too(linked, tmp_path):
 
 @pytest.mark.parametrize("change", [lambda path: path.chmod(0o200), os.unlink, edit_in_place])
 def test_a_change_to_a_linked_file_is_noticed(linked, change):
-    snapshot = Snapshot.of([linked])
-    assert snapshot.renewed() is snapshot
+    snapshot = Snapshot.capture([linked])
+    assert snapshot.revalidate() is snapshot
     change(linked)
-    assert snapshot.renewed() is None
+    assert snapshot.revalidate() is None
 
 
 def test_envdoctors_own_files_may_be_linked_elsewhere_and_not_replaced(linked, tmp_path):

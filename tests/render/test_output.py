@@ -180,7 +180,7 @@ def test_probes_skipped_for_one_reason_share_a_row():
 def test_an_error_message_is_shown_once_and_a_condition_first():
     about = {"id": "a", "certainty": "known", "title": "it fails", "explanation": "Because."}
     error = Finding(severity="error", evidence=("KeyError: 'x'", "the job probe, on cpu: KeyError: 'x'"), **about)
-    text = text_of(findings=(error, Finding(severity="info", evidence=("if resume=true",), **about)))
+    text = text_of(findings=(error, Finding(severity="info", condition="resume=true", **about)))
     assert (text.count("KeyError"), "Seen   the job probe" in text) == (1, True)
     assert "info     If resume=true: it fails [a]" in text
 

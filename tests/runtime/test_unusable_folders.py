@@ -38,7 +38,7 @@ def test_a_user_without_a_home_or_a_name(small, namespaces):
 
 def test_the_cache_is_never_below_the_working_directory(monkeypatch):
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: Path("~/.cache", name))  # as old releases answer
-    assert Cache.of_user(enabled=True).folder is None
+    assert Cache.for_user(enabled=True).folder is None
 
 
 def mounted(namespaces, options, *folders, then=""):

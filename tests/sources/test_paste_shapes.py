@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from envdoctor.model.check import Context, evaluate
 from envdoctor.model.environment import Gpu, Origin, TorchBuild
-from envdoctor.sources.checks import conflict_findings
+from envdoctor.sources.checks import CONFLICTING_VERSIONS
 from envdoctor.sources.paste import parse_paste
 from tests.support.cli import DATA, report
 from tests.support.jobs import environment_in
@@ -380,7 +381,7 @@ def test_which_listings_are_whole(row, names, complete):
 def test_versions_that_disagree(text, version, rivals, severity):
     environment = environment_of(text)
     assert (environment.packages.get("torch"), environment.conflicts.get("torch")) == (version, rivals)
-    findings = list(conflict_findings(environment))
+    findings = evaluate(Context(environment=environment), [CONFLICTING_VERSIONS]).findings
     assert [each.severity for each in findings] == [severity] * bool(severity)
     assert all(value in findings[0].evidence[0] for value in rivals or ())
     corrected = environment_of(text, "torch==2.3.0+cpu")

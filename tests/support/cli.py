@@ -44,6 +44,7 @@ def refusal(*arguments, **options):
     done = run(*arguments, **options)
     assert (done.returncode, done.stdout) == (2, "")
     assert "Traceback" not in done.stderr
+    assert "fault in envdoctor" not in done.stderr
     return done.stderr
 
 

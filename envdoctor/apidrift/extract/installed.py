@@ -26,7 +26,7 @@ def follow_installed(
     """With the files and folders that the answer rests on. Raises TimeoutError."""
     editable = filter(None, map(checkout_of, environment.origins.values()))
     checkouts = [folder + inside for folder in editable for inside in ("/src", "")]
-    notes, earlier = cache.recall("source", (path, checkouts), dict[str, Notes]) or ({}, [])
+    notes, earlier = cache.get("source", (path, checkouts), dict[str, Notes]) or ({}, [])
     read = set(earlier)
     sources = [LibrarySource(Folder(folder, read, deadline)) for folder in (*path, *checkouts) if folder]
     collecting = gc.isenabled()
@@ -37,7 +37,7 @@ def follow_installed(
         if collecting:
             gc.enable()
     if len(read) > len(earlier):
-        cache.keep("source", (path, checkouts), notes, read)
+        cache.put("source", (path, checkouts), notes, read)
     return reach, read
 
 

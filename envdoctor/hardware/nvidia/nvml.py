@@ -108,7 +108,7 @@ def _listen(child: Child, deadline: float) -> tuple[dict[str, Any], list[Device]
             asked = f"GPU {len(devices)}" if answers else "the driver"
             return answers, devices, NvmlProblem("hung", f"NVML hung when asked about {asked}")
         if message is None:
-            said = child.last_line() or f"status {child.exit_status()}"
+            said = child.last_stderr_line() or f"status {child.exit_status()}"
             return answers, devices, NvmlProblem("failed", f"the NVML query crashed: {said}")
         answers |= message
         if "device" in message:

@@ -83,10 +83,10 @@ def describe(executable: str, deadline: float) -> Interpreter:
 
 
 def _why_silent(child: Child) -> str:
-    status, said = child.exit_status() or 0, child.last_line()
+    status, said = child.exit_status() or 0, child.last_stderr_line()
     if status < 0:
         return f"crashed as it started: {signal.strsignal(-status)}"
-    if "in addpackage" in child.last_words():
+    if "in addpackage" in child.stderr_tail():
         return f"cannot start, since a .pth file in its site-packages is damaged: {said}"
     echoed = "sys.stdout" in said  # the script's last line
     return "did not run as a Python interpreter" + (f": {said}" if said and not echoed else "")

@@ -47,6 +47,7 @@ def accelerate_findings(setup: RawConfigs, environment: Environment, vocabulary:
         certain = certain and not (problem.cured_by_flag and flags_unseen)
         yield Finding(
             id=problem.id,
+            subjects=tuple(problem.keys),
             severity="error" if certain else "warning",
             certainty="known" if certain else "likely",
             title=problem.title,

@@ -11,10 +11,10 @@ from envdoctor.frameworks import framework_of
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import SWITCH_SPELLINGS, Job
+from envdoctor.model.rule import Rules
 from envdoctor.model.settings import Marker, RawConfigs, Setting, text_in
 from envdoctor.model.versions import Placement, place
 from envdoctor.rulebook.findings import finding_of
-from envdoctor.rulebook.rule import Rules
 
 # The distributions that serve each value of report_to, the usual one first.
 _TRACKERS = {
@@ -52,8 +52,8 @@ def argument_findings(setup: RawConfigs, job: Job, environment: Environment, rul
         if not unused and all(_reaches_trainer(setting, setup) for _, setting in causes):
             finding = finding_of(rule_id, rule, environment, rule.severity, "known", evidence)
         else:
-            doubt = "if the script hands that to the Trainer as it is"
-            finding = finding_of(rule_id, rule, environment, "warning", "likely", [*evidence, doubt])
+            finding = finding_of(rule_id, rule, environment, "warning", "likely", evidence)
+            finding = replace(finding, condition="the script passes this setting to the Trainer unchanged")
         if install:
             first = Fix(f"Install {', '.join(install)}", install=install)
             finding = replace(finding, fixes=(first, *finding.fixes[1:]))

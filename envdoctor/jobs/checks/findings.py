@@ -9,8 +9,8 @@ from envdoctor.jobs.checks.model_support import model_findings
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.job import Job
+from envdoctor.model.rule import Rules
 from envdoctor.model.settings import RawConfigs, Vocabulary, text_in
-from envdoctor.rulebook.rule import Rules
 
 
 def config_findings(

@@ -9,11 +9,11 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.ids import MODEL_TYPE_UNKNOWN
 from envdoctor.model.job import Job, Model
+from envdoctor.model.rule import Rules
 from envdoctor.model.settings import Marker, RawConfigs, Vocabulary
 from envdoctor.model.versions import Placement, parse_version, place
 from envdoctor.rulebook.conditions import judge
 from envdoctor.rulebook.findings import finding_of
-from envdoctor.rulebook.rule import Rules
 
 _LLAMA_RULES = ("llama-tokenizer-class-unknown", "llama-tokenizer-misspelled")  # the second knows repositories by name
 
@@ -30,8 +30,8 @@ def model_findings(
     )
     for finding in _missing_classes(setup, job, job.model, environment, vocabulary, rules):
         if unsure:
-            doubt = "if the job loads it through transformers' Auto classes, and no other package adds it to them"
-            finding = replace(finding, severity="warning", certainty="likely", evidence=(*finding.evidence, doubt))
+            condition = "the job loads it through transformers' Auto classes, and no other package adds it to them"
+            finding = replace(finding, severity="warning", certainty="likely", condition=condition)
         yield finding
 
 

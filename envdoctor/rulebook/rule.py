@@ -1,3 +1,0 @@
-"""Forwards."""
-
-from envdoctor.model.rule import Rules  # noqa: F401  # forward
