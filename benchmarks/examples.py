@@ -39,6 +39,8 @@ dependency-metadata = [
 
 
 class TrueError(msgspec.Struct, forbid_unknown_fields=True):
+    """An error that envdoctor is right to give for some of the examples."""
+
     id: str
     jobs: list[str]
     reason: str

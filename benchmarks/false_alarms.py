@@ -31,6 +31,8 @@ SEVERITIES = ("error", "warning", "info")
 
 
 class Stack(msgspec.Struct, forbid_unknown_fields=True):
+    """A set of packages that is known to train."""
+
     day: date
     python: str
     conda: str = ""
@@ -42,7 +44,7 @@ class Stack(msgspec.Struct, forbid_unknown_fields=True):
 def build(stack, folder):
     python, packages = folder / "bin" / "python", stack.packages.split()
     install = [*UV, "pip", "install", "--python", python, "--exclude-newer", str(stack.day), *CORE, *packages]
-    if any(Requirement(each).name == "torch" for each in packages):
+    if any(Requirement(package).name == "torch" for package in packages):
         subprocess.run([*UV, "venv", "--python", stack.python, folder], check=True)
         install += ["--no-cache"]  # or gigabytes of CUDA libraries outlive the stack
     elif stack.conda:
@@ -71,7 +73,7 @@ def measure(stack, folder):
         trained = run([python, WORKLOAD.name, *stack.workload.split()])
         check = [*COMMAND, "check", "--python", python, "--timeout=1800", "--format=json"]
         checks = [run([*check, *job.split()]) for job in dict.fromkeys(["", stack.job])]
-    reports = [json.loads(each.stdout or sys.exit(each.stderr)) for each in checks]
+    reports = [json.loads(done.stdout or sys.exit(done.stderr)) for done in checks]
     return {"works": trained.returncode == 0, "log": trained.stderr[-4000:], "reports": reports}
 
 

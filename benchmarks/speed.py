@@ -54,12 +54,15 @@ def seconds(command: list[str]) -> float:
 
 def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    own = {words: [ENVDOCTOR, *words.split(), *["--python", PYTHON] * (not words.endswith("-"))] for words in COMMANDS}
+    own = {words: [ENVDOCTOR, *words.split()] for words in COMMANDS}
+    for words, command in own.items():
+        if not words.endswith("-"):
+            command += ["--python", PYTHON]
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
         # Interleaved, so that a busy moment falls on all alike. The first round only warms the caches.
         rounds = [{name: seconds(command) for name, command in (YARDSTICKS | own).items()} for _ in range(RUNS + 1)][1:]
         peaks = {words: peak_megabytes(command[1:]) for words, command in own.items()}
-    medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+    medians = {name: statistics.median(timings[name] for timings in rounds) for name in rounds[0]}
     print("| Command | Seconds | Ratio | Peak MB |\n| --- | --- | --- | --- |")
     for name in YARDSTICKS:
         print(f"| {name} | {medians[name]:.2f} | | |")

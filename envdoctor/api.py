@@ -1,4 +1,4 @@
-"""The commands as Python functions."""
+"""`check` and `explain` as Python functions."""
 
 import logging
 import os
@@ -37,17 +37,17 @@ def check(
     """
     request = Request(
         python=None if python is None else os.fspath(python),
-        pastes=_several(from_),
-        job_files=_several(job),
+        pastes=_as_tuple(from_),
+        job_files=_as_tuple(job),
         settings=_settings(set),
         no_probes=no_probes,
-        probes=_several(probe),
+        probes=_as_tuple(probe),
         require_gpu=require_gpu,
         timeout=timeout,
         no_cache=no_cache,
-        rule_folders=_several(rules),
-        ignored=_several(ignore),
-        command=_several(command),
+        rule_folders=_as_tuple(rules),
+        ignored=_as_tuple(ignore),
+        command=_as_tuple(command),
     ).in_project()
     if request.python is None and not (request.pastes or request.command):
         request = replace(request, python=kernel_interpreter())
@@ -74,14 +74,14 @@ def explain(
     """
     request = Request(
         python=None if python is None else os.fspath(python),
-        pastes=_several(from_),
-        job_files=_several(job),
+        pastes=_as_tuple(from_),
+        job_files=_as_tuple(job),
         settings=_settings(set),
         timeout=timeout,
         no_cache=no_cache,
-        rule_folders=_several(rules),
-        ignored=_several(ignore),
-        command=_several(command),
+        rule_folders=_as_tuple(rules),
+        ignored=_as_tuple(ignore),
+        command=_as_tuple(command),
     ).in_project(with_job=False)
     _log_notes(request)
     return for_caller(run_explain(os.fspath(log), request), request.ignores)
@@ -93,8 +93,8 @@ def _log_notes(request: Request) -> None:
 
 
 def _settings(given: Mapping[str, Value] | str | Iterable[str]) -> tuple[str, ...]:
-    return _several([f"{key}={spell(value)}" for key, value in given.items()] if isinstance(given, Mapping) else given)
+    return _as_tuple([f"{key}={spell(value)}" for key, value in given.items()] if isinstance(given, Mapping) else given)
 
 
-def _several(given: _Path | Iterable[_Path]) -> tuple[str, ...]:
-    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(each) for each in given)
+def _as_tuple(given: _Path | Iterable[_Path]) -> tuple[str, ...]:
+    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(item) for item in given)

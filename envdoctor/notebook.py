@@ -1,4 +1,4 @@
-"""What a caller in Python needs beyond the command: a report that prints, and word of a kernel that is out of date."""
+"""What a caller in Python gets beyond the command: a report that prints, and a check for a stale kernel."""
 
 import io
 import sys
@@ -16,6 +16,8 @@ from envdoctor.model.versions import could_be_same
 
 
 class PrintableReport(Report, frozen=True, kw_only=True):
+    """A report that prints as the command would, and that IPython shows the same way."""
+
     def __str__(self) -> str:
         from envdoctor.render.terminal import write_report
 
@@ -27,11 +29,13 @@ class PrintableReport(Report, frozen=True, kw_only=True):
 
 
 def kernel_interpreter() -> str | None:
+    """The running interpreter, if it is a notebook's kernel."""
     return sys.executable if "ipykernel" in sys.modules else None
 
 
 def for_caller(report: Report, ignores: Ignores) -> Report:
-    stale = _out_of_date(report.environment)
+    """The report as a PrintableReport, with a finding if this process has loaded versions that have been replaced."""
+    stale = _stale_kernel_findings(report.environment)
     findings = [*without_ignored(stale, ignores), *report.findings]
     changed: dict[str, Any] = {
         "findings": tuple(findings),
@@ -41,12 +45,14 @@ def for_caller(report: Report, ignores: Ignores) -> Report:
     return PrintableReport(**asdict(report) | changed)
 
 
-def _out_of_date(environment: Environment) -> list[Finding]:
+def _stale_kernel_findings(environment: Environment) -> list[Finding]:
     if environment.interpreter != sys.executable:
         return []
     stale = []
     for module in modules_with(Trait.STALE_IN_NOTEBOOKS):
-        loaded = getattr(sys.modules.get(module), "__dict__", {}).get("__version__")  # and wake no lazy module
+        loaded = getattr(sys.modules.get(module), "__dict__", {}).get(
+            "__version__"
+        )  # getattr could make a lazy module load
         installed = environment.packages.get(module.replace("_", "-"))
         if isinstance(loaded, str) and installed and not could_be_same(str(loaded), installed):
             stale.append(f"{module} {loaded} is loaded, and {installed} is installed")
@@ -54,7 +60,7 @@ def _out_of_date(environment: Environment) -> list[Finding]:
         id=RESTART_NEEDED,
         severity="error",
         certainty="known",
-        title="This Python has loaded other versions than those now installed",
+        title="This Python process still runs library versions that have since been replaced",
         explanation="What is imported from now on comes from the new files, and is mixed with the old code in memory. "
         "The rest of this report is about the installed versions.",
         evidence=tuple(stale),

@@ -1,3 +1,5 @@
+"""Fixtures that tests in several folders share."""
+
 import os
 import shutil
 import subprocess

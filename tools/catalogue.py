@@ -46,7 +46,7 @@ def _row(path: Path, rule: Rule) -> str:
         f"[{path.stem}](../{path.relative_to(ROOT).as_posix()})",
         rule.severity,
         escaped(rule.title),
-        ", ".join(filter(None, ["*symptom*" * rule.needs_symptom, escaped(brief)])),
+        ", ".join(filter(None, ["*symptom*" if rule.needs_symptom else "", escaped(brief)])),
         rule.basis,
         "".join(map(_source, rule.sources[:1])),
     )

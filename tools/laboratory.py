@@ -33,11 +33,13 @@ class Refused(Exception):
 
 
 class Laboratory:
+    """Builds combinations of packages beside the borrowed torch, and runs a real fine-tune in them."""
+
     def __init__(self, folder: Path, results: Path) -> None:
         self._folder, self._results = folder, results
         self._python = torch_environment(folder / "venv")
         borrowed = importlib.metadata.distributions(path=[str(shared_torch())])
-        self._borrowed = {str(canonicalize_name(each.name)): each.version for each in borrowed}
+        self._borrowed = {str(canonicalize_name(package.name)): package.version for package in borrowed}
         self._known = {row.id: row for row in read_rows(results)} if results.exists() else {}
 
     def resolve(

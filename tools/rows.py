@@ -8,6 +8,8 @@ import msgspec
 
 
 class Row(msgspec.Struct, frozen=True):
+    """One combination of packages, and what its fine-tune did."""
+
     id: str
     python: str
     packages: dict[str, str]

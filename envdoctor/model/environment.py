@@ -30,6 +30,8 @@ _FREEZE_OMITS = ("pip", "setuptools", "wheel")
 
 
 class Gpu(Struct, frozen=True):
+    """One GPU that the job can see."""
+
     name: str
     compute_capability: str | None = None
     memory_mib: int | None = None
@@ -51,12 +53,16 @@ class Origin(Struct, frozen=True, omit_defaults=True):
 
 
 class TorchBuild(Struct, frozen=True):
+    """The accelerator and the GPU architectures that a torch was compiled for."""
+
     backend: Backend
     version: str | None = None  # of CUDA or ROCm
     architectures: tuple[str, ...] | None = None
 
 
 class UnmetRequirement(Struct, frozen=True):
+    """A requirement that an installed package declares, and that is not met."""
+
     package: str
     needs: str
     specifier: str
@@ -73,6 +79,8 @@ class Dependency(Struct, frozen=True):
 
 
 class Environment(Struct, frozen=True, kw_only=True):
+    """An interpreter, its packages and its machine, whether inspected live or read from a paste."""
+
     interpreter: str | None = None
     installer: Literal["pip", "uv"] = "pip"
     externally_managed: bool = False
@@ -118,17 +126,17 @@ class Environment(Struct, frozen=True, kw_only=True):
 
     @property
     def other_vendor(self) -> bool:
-        """Is torch built for an accelerator that NVIDIA's driver has nothing to do with?"""
+        """Whether torch is built for an accelerator that is not NVIDIA's."""
         return self.backend in ("rocm", "xpu", "mps")
 
     def job_imports(self, package: str) -> bool | None:
-        """Does a fault of this distribution, or of TRAINER, touch the job? With no script the whole stack counts."""
+        """Whether the job imports this distribution, or TRAINER. With no script to go by, it imports everything."""
         if package in self.not_imported:
             return False
         return None if package in self.maybe_imported else True
 
     def lacks(self, package: str) -> bool:
-        """Is the package certainly absent?"""
+        """Whether the package is certainly absent."""
         would_be_listed = self.packages_complete and (self.interpreter is not None or package not in _FREEZE_OMITS)
         present = package in self.packages or package in self.origins  # a checkout may have no version
         return (would_be_listed or package in self.absent) and not present

@@ -19,9 +19,12 @@ class RefusedInputError(EnvdoctorError):
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> EnvdoctorError:
     """An error for a mistyped name, with the nearest real one or else all of them."""
     names = list(choices)
-    nearest = nearest_name(name, names)
-    choose = f" Choose from: {', '.join(names)}." * (len(names) <= _MOST_LISTED)
-    return EnvdoctorError(f"unknown {kind} {name!r}." + (f" Did you mean {nearest!r}?" if nearest else choose))
+    message = f"unknown {kind} {name!r}."
+    if nearest := nearest_name(name, names):
+        message += f" Did you mean {nearest!r}?"
+    elif len(names) <= _MOST_LISTED:
+        message += f" Choose from: {', '.join(names)}."
+    return EnvdoctorError(message)
 
 
 def nearest_name(name: str, choices: Iterable[str]) -> str | None:
@@ -29,7 +32,7 @@ def nearest_name(name: str, choices: Iterable[str]) -> str | None:
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}
-    if alike := difflib.get_close_matches(name.lower(), by_lower, n=1):
-        return by_lower[alike[0]]
-    holding = [choice for lower, choice in by_lower.items() if name.lower() in lower]
-    return holding[0] if len(holding) == 1 else None
+    if similar := difflib.get_close_matches(name.lower(), by_lower, n=1):
+        return by_lower[similar[0]]
+    containing = [choice for lower, choice in by_lower.items() if name.lower() in lower]
+    return containing[0] if len(containing) == 1 else None

@@ -1,4 +1,4 @@
-"""One thing that is wrong, why, and the ways to cure it."""
+"""A finding: one thing that is wrong, why, and the ways to fix it."""
 
 from typing import Literal, get_args
 
@@ -17,7 +17,7 @@ SEARCH_PATHS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "LIBRARY_PATH", "CPATH", "PYTHO
 
 
 class Fix(Struct, frozen=True, forbid_unknown_fields=True):
-    """One way to cure a finding. `reinstall` lays a package's files again, and never asks for a newer release."""
+    """One way to fix a finding. `reinstall` restores a package's files, and never asks for a newer release."""
 
     summary: str
     install: tuple[str, ...] = ()
@@ -34,11 +34,11 @@ class Fix(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def packages_installed(self) -> frozenset[str]:
-        return _names(self.install)
+        return _package_names(self.install)
 
     @property
     def packages_changed(self) -> frozenset[str]:
-        return _names((*self.install, *self.remove))
+        return _package_names((*self.install, *self.remove))
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -79,7 +79,7 @@ def importance(finding: Finding) -> tuple[int, int]:
     return severity_rank(finding.severity), get_args(Certainty).index(finding.certainty)
 
 
-def _names(requirements: tuple[str, ...]) -> frozenset[str]:
+def _package_names(requirements: tuple[str, ...]) -> frozenset[str]:
     # Slow to import, and `import envdoctor` loads this module.
     from packaging.requirements import Requirement
     from packaging.utils import canonicalize_name

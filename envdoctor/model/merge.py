@@ -1,4 +1,4 @@
-"""One cause, one finding."""
+"""Merges findings that share a cause, so that each cause is reported once."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envdoctor.model.finding import Finding, Fix, importance, severity_rank, worst
+from envdoctor.model.finding import Finding, Fix, importance, severity_rank
 from envdoctor.model.ids import (
     BETWEEN_LIBRARIES,
     BITSANDBYTES_LIBRARY_MISSING,
@@ -15,81 +15,91 @@ from envdoctor.model.ids import (
     VERSION_REFUSED,
 )
 
-# A rule that moves the same packages as one of these says the same. A missing name is told by its symptom instead.
-_RESTATE_RULES = {VERSION_REFUSED, DEPENDENCY_MISSING, BITSANDBYTES_LIBRARY_MISSING}
-# What is computed is taken last, so that a rule with the same cure keeps its id.
-_TURN = dict.fromkeys(_RESTATE_RULES, 1) | {UNMET_REQUIREMENT: 2}
+# A rule whose fixes install the same packages as one of these has the same cause. For a missing name that is too
+# weak a sign, so the API check compares the rule's symptom instead.
+_MAY_RESTATE_A_RULE = {VERSION_REFUSED, DEPENDENCY_MISSING, BITSANDBYTES_LIBRARY_MISSING}
+# These are merged after the others, so that a rule with the same fix keeps its id.
+_MERGE_ORDER = dict.fromkeys(_MAY_RESTATE_A_RULE, 1) | {UNMET_REQUIREMENT: 2}
 
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
     """The findings, most important first, with those that share a cause joined."""
-    merged: dict[int, Finding] = {}  # by place among those given, which breaks a tie
-    for place, finding in sorted(enumerate(findings), key=lambda each: (_TURN.get(each[1].id, 0), importance(each[1]))):
-        twin = _twin(finding, merged.items())
-        if twin is None:
-            merged[place] = finding
+
+    def merge_order(numbered: tuple[int, Finding]) -> tuple[int, tuple[int, int]]:
+        return _MERGE_ORDER.get(numbered[1].id, 0), importance(numbered[1])
+
+    merged: dict[int, Finding] = {}  # by position among those given, which breaks a tie
+    for position, finding in sorted(enumerate(findings), key=merge_order):
+        duplicate = _position_of_same_cause(finding, merged.items())
+        if duplicate is None:
+            merged[position] = finding
         elif finding.severity != "info":
-            merged[twin] = _join(merged[twin], finding)
-    return sorted((merged[place] for place in sorted(merged)), key=importance)
+            merged[duplicate] = _join(merged[duplicate], finding)
+    return sorted((merged[position] for position in sorted(merged)), key=importance)
 
 
 def absorb(leading: list[Finding], others: Iterable[Finding]) -> list[Finding]:
     """The leading findings in their own order, each joined by the others that share its cause; then the rest."""
     merged = list(leading)
     for finding in others:
-        twin = _twin(finding, enumerate(leading))
-        if twin is None:
+        duplicate = _position_of_same_cause(finding, enumerate(leading))
+        if duplicate is None:
             merged.append(finding)
         else:
-            merged[twin] = _join(merged[twin], finding)
+            merged[duplicate] = _join(merged[duplicate], finding)
     return merged
 
 
-def _twin(finding: Finding, candidates: Iterable[tuple[int, Finding]]) -> int | None:
-    return next((place for place, kept in candidates if _same_cause(kept, finding)), None)
-
-
-def _same_cause(kept: Finding, other: Finding) -> bool:
-    if kept.identity == other.identity:
-        return True
-    if kept.id in BETWEEN_LIBRARIES and other.id in BETWEEN_LIBRARIES:
-        # A probe or log shows one of the breaks between the same two libraries.
-        return "confirmed" in (kept.certainty, other.certainty) and _moved(kept) == _moved(other) != set()
-    rules = [each for each in (kept, other) if each.from_rule]
-    if len(rules) == 1 and {kept.id, other.id} & _RESTATE_RULES and "info" not in (kept.severity, other.severity):
-        computed = other if rules[0] is kept else kept
-        return bool(_moved(computed)) and _moved(computed) <= _moved(rules[0])
-    return other.id == UNMET_REQUIREMENT and kept.severity != "info" and bool(_moved_first(kept) & _moved_first(other))
-
-
-def _moved_first(finding: Finding) -> set[str]:
-    return {name for fix in finding.fixes[:1] for name in fix.packages_installed}
-
-
-def _moved(finding: Finding) -> set[str]:
-    return {name for fix in finding.fixes for name in fix.packages_installed}
-
-
 def satisfying_both(fix: Fix, others: Iterable[Fix]) -> Fix:
-    """Where another cure for the same cause takes the same package further the same way, go as far as that."""
+    """The fix, with its bound tightened wherever another fix moves the same package further in the same direction."""
     for other in others:
-        if not (
-            _only_installs_one(fix) and _only_installs_one(other) and fix.packages_changed == other.packages_changed
-        ):
+        both_are_simple = _only_installs_one(fix) and _only_installs_one(other)
+        if not both_are_simple or fix.packages_changed != other.packages_changed:
             continue
         ours, theirs = Requirement(fix.install[0]), Requirement(other.install[0])
-        bounds, more = ({each.operator: each.version for each in wanted.specifier} for wanted in (ours, theirs))
-        if len(bounds) < len(ours.specifier) or not bounds.keys() <= {">=", "<"}:
+        our_bounds, their_bounds = _bounds(ours), _bounds(theirs)
+        if len(our_bounds) < len(ours.specifier) or not {*our_bounds, *their_bounds} <= {">=", "<"}:
             continue
-        sign = "<" if "<" in bounds and "<" in more else ">="
-        if sign in bounds and sign in more and more.keys() <= {">=", "<"} and _lies_between(more[sign], bounds):
-            spelled = ",".join(each + version for each, version in (bounds | {sign: more[sign]}).items())
-            fix = replace(other, install=(ours.name + spelled,))
+        operator = "<" if "<" in our_bounds and "<" in their_bounds else ">="
+        if operator in our_bounds and operator in their_bounds and _lies_between(their_bounds[operator], our_bounds):
+            tightened = our_bounds | {operator: their_bounds[operator]}
+            fix = replace(other, install=(ours.name + ",".join(map("".join, tightened.items())),))
     return fix
+
+
+def _position_of_same_cause(finding: Finding, candidates: Iterable[tuple[int, Finding]]) -> int | None:
+    return next((position for position, candidate in candidates if _same_cause(candidate, finding)), None)
+
+
+def _same_cause(first: Finding, second: Finding) -> bool:
+    if first.identity == second.identity:
+        return True
+    if first.id in BETWEEN_LIBRARIES and second.id in BETWEEN_LIBRARIES:
+        # A probe or a log shows one of several incompatibilities between the same two libraries.
+        packages = _installed_by(first.fixes)
+        was_seen = "confirmed" in (first.certainty, second.certainty)
+        return was_seen and bool(packages) and packages == _installed_by(second.fixes)
+    rule, computed = (first, second) if first.from_rule else (second, first)
+    both_are_problems = "info" not in (first.severity, second.severity)
+    if rule.from_rule and computed.id in _MAY_RESTATE_A_RULE and both_are_problems:
+        packages = _installed_by(computed.fixes)
+        return bool(packages) and packages <= _installed_by(rule.fixes)
+    if second.id == UNMET_REQUIREMENT and first.severity != "info":
+        return not _installed_by(first.fixes[:1]).isdisjoint(_installed_by(second.fixes[:1]))
+    return False
+
+
+def _installed_by(fixes: Iterable[Fix]) -> set[str]:
+    return {package for fix in fixes for package in fix.packages_installed}
 
 
 def _only_installs_one(fix: Fix) -> bool:
     return len(fix.install) == 1 and fix == Fix(fix.summary, install=fix.install)
+
+
+def _bounds(requirement: Requirement) -> dict[str, str]:
+    """Its versions by operator."""
+    return {specifier.operator: specifier.version for specifier in requirement.specifier}
 
 
 def _lies_between(version: str, bounds: dict[str, str]) -> bool:
@@ -97,15 +107,17 @@ def _lies_between(version: str, bounds: dict[str, str]) -> bool:
     return is_above and ("<" not in bounds or Version(version) < Version(bounds["<"]))
 
 
-def _join(kept: Finding, other: Finding) -> Finding:
-    strongest = min(kept, other, key=lambda finding: (severity_rank(finding.severity), finding.condition is not None))
+def _join(first: Finding, second: Finding) -> Finding:
+    """The first finding, with the severity, evidence and ids of both."""
+    strongest = min(first, second, key=lambda finding: (severity_rank(finding.severity), finding.condition is not None))
+    ids = dict.fromkeys((*first.also, second.id, *second.also))
     return replace(
-        kept,
-        severity=worst(kept.severity, other.severity),
-        certainty="confirmed" if other.certainty == "confirmed" else kept.certainty,
-        evidence=tuple(dict.fromkeys((*kept.evidence, *other.evidence))),
-        fixes=tuple(satisfying_both(fix, other.fixes) for fix in kept.fixes),
-        also=tuple(each for each in dict.fromkeys((*kept.also, other.id, *other.also)) if each != kept.id),
+        first,
+        severity=strongest.severity,
         condition=strongest.condition,
-        probes=tuple(dict.fromkeys((*kept.probes, *other.probes))),
+        certainty="confirmed" if second.certainty == "confirmed" else first.certainty,
+        evidence=tuple(dict.fromkeys((*first.evidence, *second.evidence))),
+        fixes=tuple(satisfying_both(fix, second.fixes) for fix in first.fixes),
+        also=tuple(finding_id for finding_id in ids if finding_id != first.id),
+        probes=tuple(dict.fromkeys((*first.probes, *second.probes))),
     )

@@ -1,4 +1,4 @@
-"""The answer to one check. Its fields are the keys of the JSON report."""
+"""The result of one check. Its fields are the keys of the JSON report."""
 
 from collections.abc import Collection, Iterable
 from typing import Literal
@@ -29,6 +29,8 @@ class Ignored(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    """The result of `check` or `explain`: a verdict, its findings, and the facts that they rest on."""
+
     schema: int = SCHEMA
     envdoctor: str
     data_date: str | None = None  # of the shipped record of releases

@@ -1,4 +1,4 @@
-"""Comparing the version strings found in the wild: local tags, nightlies, vendor builds, drivers."""
+"""Compares the version strings found in the wild: local tags, nightlies, vendor builds, drivers."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,8 @@ from packaging.version import Version
 
 
 class Placement(Enum):
+    """Where a version lies relative to a range."""
+
     INSIDE = "inside"
     OUTSIDE = "outside"
     AT_BOUND = "at a bound"  # a pre-release of the release where the range starts or ends, or a series across it
@@ -41,7 +43,7 @@ def place(text: str | None, bounds: str) -> Placement:
     if text is not None and not specifiers:
         return Placement.INSIDE
     if series := series_of(text):
-        sides = {specifiers.contains(_spelled(release)) for release in _telling_releases(series, specifiers)}
+        sides = {specifiers.contains(_dotted(release)) for release in _boundary_releases(series, specifiers)}
         return Placement.AT_BOUND if len(sides) > 1 else Placement.INSIDE if True in sides else Placement.OUTSIDE
     version = parse_version(text)
     if version is None:
@@ -61,7 +63,7 @@ def series_of(text: str | None) -> tuple[int, ...] | None:
 
 
 def release_of(version: str) -> str:
-    """Less a local tag, or the mark of a series: `2.3.1+cu121` is 2.3.1, and `0.4.*` is 0.4."""
+    """The version without its local tag or the mark of a series: `2.3.1+cu121` is 2.3.1, and `0.4.*` is 0.4."""
     return version.partition("+")[0].removesuffix(".*")
 
 
@@ -71,12 +73,12 @@ def bound_at(sign: Literal["<", "==", ">"], version: str | None) -> str:
         return ""
     series = series_of(version)
     if series and sign == ">":
-        return ">=" + _spelled((*series[:-1], series[-1] + 1))
+        return ">=" + _dotted((*series[:-1], series[-1] + 1))
     return f"=={parsed}.*" if series and sign == "==" else f"{sign}{parsed}"
 
 
 def could_be_same(one: str, other: str) -> bool:
-    """Could both name one installed version? A series or a missing local tag only says less."""
+    """Whether both could name one installed version. A series, or a missing local tag, is only less precise."""
     (first, _, first_tag), (second, _, second_tag) = one.partition("+"), other.partition("+")
     if first_tag and second_tag and first_tag != second_tag:
         return False
@@ -86,7 +88,7 @@ def could_be_same(one: str, other: str) -> bool:
     return first == second or (parse_version(first) or first) == (parse_version(second) or second)
 
 
-def _telling_releases(series: tuple[int, ...], specifiers: SpecifierSet) -> Iterator[tuple[int, ...]]:
+def _boundary_releases(series: tuple[int, ...], specifiers: SpecifierSet) -> Iterator[tuple[int, ...]]:
     """The ends of a series, and the releases at and after each bound within it."""
     yield from (series, (*series, 10**9))
     for specifier in specifiers:
@@ -95,7 +97,7 @@ def _telling_releases(series: tuple[int, ...], specifiers: SpecifierSet) -> Iter
             yield from (bound, (*bound[:-1], bound[-1] + 1))
 
 
-def _spelled(release: Iterable[int]) -> str:
+def _dotted(release: Iterable[int]) -> str:
     return ".".join(map(str, release))
 
 
@@ -105,7 +107,7 @@ def _just_before(version: Version) -> Version:
         parts.pop()
     if parts == [0]:
         return version
-    return Version(_spelled([*parts[:-1], parts[-1] - 1, 10**9]))
+    return Version(_dotted([*parts[:-1], parts[-1] - 1, 10**9]))
 
 
 def numbers(text: str) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""The whole flow: gather the facts, then probe or read a log, and diagnose."""
+"""The flow of `check` and `explain`: gather the facts, run the probes or read the log, and evaluate the checks."""
 
 import time
 from functools import partial
@@ -22,6 +22,7 @@ from envdoctor.runtime.files import STDIN, Input
 
 
 def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
+    """Checks the environment and the job that the request names."""
     with as_launched(request):
         return _check(request, progress)
 
@@ -48,7 +49,7 @@ def _check(request: Request, progress: Progress) -> Report:
         findings = guard.run("the paste's ranges and saved findings", of_paste, findings) + guard.findings
         gaps += [gap for saved in pasted.saved for gap in saved.unchecked]
         gaps += [
-            f"{source} shows a failure, which was not looked into; `envdoctor explain` reads it"
+            f"{source} shows a failure, which `check` does not look into; run `envdoctor explain` on it"
             for source in pasted.with_failure
         ]
     return _report(request, gathered, findings, gaps)

@@ -11,12 +11,16 @@ from envdoctor.runtime.files import read_text
 
 
 class _Table(msgspec.Struct, frozen=True):
+    """The keys of `[tool.envdoctor]`."""
+
     ignore: tuple[str, ...] = ()
     job: tuple[str, ...] = ()
     rules: tuple[str, ...] = ()
 
 
 class Project(_Table, frozen=True):
+    """A project's settings, and the file that they come from."""
+
     path: str = ""  # of the file that has the settings
 
 
@@ -34,26 +38,26 @@ def read_project() -> Project:
         for key in table.keys() - set(_Table.__struct_fields__):
             raise unknown_name("setting", key, _Table.__struct_fields__)
         project = msgspec.convert(
-            {key: [each] if isinstance(each, str) else each for key, each in table.items()}, _Table
+            {key: [value] if isinstance(value, str) else value for key, value in table.items()}, _Table
         )
     except (EnvdoctorError, msgspec.DecodeError, ValueError, AttributeError, RecursionError) as error:
         cause = "it must be a table" if isinstance(error, AttributeError) else str(error).replace("`$.", "`")
         raise EnvdoctorError(f"{path}, [tool.envdoctor]: {cause}") from None
-    job, rules = (tuple(str(path.parent / each) for each in paths) for paths in (project.job, project.rules))
+    job, rules = (tuple(str(path.parent / name) for name in paths) for paths in (project.job, project.rules))
     return Project(project.ignore, job, rules, str(path))
 
 
 def _nearest() -> Path | None:
     try:
-        here = Path.cwd()
+        folder = Path.cwd()
     except OSError:  # the working directory has been removed
         return None
-    for path in (folder / "pyproject.toml" for folder in (here, *here.parents)):
+    for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
         if os.path.isfile(path):  # noqa: PTH113 - never raises
             return path if _is_trusted(path) else None
     return None
 
 
 def _is_trusted(path: Path) -> bool:
-    """Anybody can leave a file in /tmp, where it would decide what is checked for every folder below."""
+    """Whether the file may be obeyed. Anybody can leave a file in /tmp, and it would apply to every folder below."""
     return os.name != "posix" or not path.parent.stat().st_mode & 0o002 or path.stat().st_uid == os.getuid()

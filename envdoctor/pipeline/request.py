@@ -14,6 +14,8 @@ Progress = Callable[[str], None]
 
 
 class Request(Struct, frozen=True, kw_only=True):
+    """The options of one command. The defaults are those of the command line."""
+
     python: str | None = None
     pastes: tuple[str, ...] = ()
     job_files: tuple[str, ...] = ()
@@ -42,7 +44,7 @@ class Request(Struct, frozen=True, kw_only=True):
         return dict.fromkeys(self.ignored, "--ignore") | self.ignored_in_files
 
     def in_project(self, *, with_job: bool = True) -> "Request":
-        """With the project's settings. Its job is for this machine, and gives way to one that is named."""
+        """The request with the project's settings added. The project's job is used only if no job or paste is named."""
         project = read_project()
         with_job = with_job and not (self.job_files or self.command or self.pastes)
         return replace(

@@ -34,7 +34,7 @@ def trespasses(namespaces, tmp_path):
         answer = report(*arguments, under=traced(namespaces, logs), cwd=work, HOME=home, TMPDIR=temporary, **unset)
         assert list(temporary.iterdir()) == []
         paths = written(logs, work)
-        assert any(path.is_relative_to(home / ".cache/envdoctor/probes") for path in paths)
+        assert any(path.is_relative_to(home / ".cache/envdoctor/probes") for path in paths), paths
         assert [path for path in paths if path.match("/dev/shm/*") and path.exists()] == []
         beyond = {f"{host}:{port}" for host, port in addressed(logs) if not host.is_loopback or port == _DNS}
         return answer, {path for path in paths if not allowed(path)}, beyond

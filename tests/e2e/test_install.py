@@ -149,7 +149,7 @@ class TestLowerBounds:
     def test_they_are_what_is_installed(self, lowest):
         project = msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]
         declared = map(Requirement, project["dependencies"] + project["optional-dependencies"]["fix"])
-        bounds = {canonicalize_name(each.name): Version(str(each.specifier).removeprefix(">=")) for each in declared}
+        bounds = {canonicalize_name(need.name): Version(str(need.specifier).removeprefix(">=")) for need in declared}
         installed = report("--python", lowest, "--no-probes")["environment"]["packages"]
         assert {name: Version(installed[name]) for name in bounds} == bounds
 

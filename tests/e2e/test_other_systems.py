@@ -21,7 +21,8 @@ def run_on(platform, *arguments, cwd):
     command = [sys.executable, DATA / "other_system.py", platform, *arguments]
     variables = {**os.environ, "XDG_CACHE_HOME": str(cwd / "cache")}  # so that nothing is spared by the cache
     done = subprocess.run(command, input=BROKEN, capture_output=True, text=True, cwd=cwd, env=variables)
-    assert (done.returncode, done.stderr, "check-crashed" in done.stdout) == (1, "", False)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "check-crashed" not in done.stdout
     return done.stdout
 
 

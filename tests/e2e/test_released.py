@@ -25,7 +25,7 @@ def within(old, new):
     return old == new
 
 
-def test_the_surface_only_grows():
+def test_what_the_manual_has_shown_is_still_there():
     assert sorted(set((RELEASED / "surface.txt").read_text().splitlines()) - set(surface())) == []
 
 

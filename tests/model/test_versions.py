@@ -1,3 +1,5 @@
+"""Parsing and comparing the version strings found in the wild."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -87,7 +89,7 @@ def test_any_text_can_be_placed(text):
     ],
 )
 def test_which_gpus_an_architecture_serves(architecture, served, not_served):
-    assert [each for each in served + not_served if has_kernels([architecture], each)] == served
+    assert [capability for capability in served + not_served if has_kernels([architecture], capability)] == served
 
 
 @pytest.mark.parametrize(

@@ -54,12 +54,13 @@ def settings(**facts):
 
 def problems(answer):
     """The errors and warnings, as {id: severity}."""
-    return {each["id"]: each["severity"] for each in answer["findings"] if each["severity"] != "info"}
+    return {found["id"]: found["severity"] for found in answer["findings"] if found["severity"] != "info"}
 
 
 def finding(answer, finding_id):
-    (found,) = [each for each in answer["findings"] if each["id"] == finding_id]
-    return found
+    matches = [found for found in answer["findings"] if found["id"] == finding_id]
+    assert len(matches) == 1, answer["findings"]
+    return matches[0]
 
 
 def statuses(answer):
@@ -97,7 +98,7 @@ class Venv:
         info = self.site / f"{name}-{version}.dist-info"
         info.mkdir()
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        (info / "METADATA").write_text("\n".join(lines + [f"Requires-Dist: {each}" for each in requires]) + "\n")
+        (info / "METADATA").write_text("\n".join(lines + [f"Requires-Dist: {need}" for need in requires]) + "\n")
         for file, text in files.items():
             (info / file.replace("_json", ".json")).write_text(text)
         return info

@@ -89,7 +89,9 @@ def _with_requirements(name: str) -> list[importlib.metadata.Distribution]:
         found.append(importlib.metadata.distribution(name))
         for requirement in map(Requirement, found[-1].requires or []):
             if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
-                queue += [(canonicalize_name(requirement.name), each) for each in requirement.extras or [""]]
+                queue += [
+                    (canonicalize_name(requirement.name), wanted_extra) for wanted_extra in requirement.extras or [""]
+                ]
     return found
 
 

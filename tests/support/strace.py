@@ -29,7 +29,7 @@ def traced(namespaces, logs):
 def written(logs, cwd):
     """Every path that a process changed, or tried to."""
     calls = {path.suffix[1:]: _CALL.findall(path.read_text()) for path in logs.iterdir()}
-    children = {result for each in calls.values() for name, _, result in each if name in _MOVES.split(",")}
+    children = {result for made in calls.values() for name, _, result in made if name in _MOVES.split(",")}
     queue = [(pid, str(cwd)) for pid in calls.keys() - children]
     paths = set()
     for pid, folder in queue:

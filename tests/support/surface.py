@@ -1,6 +1,10 @@
-"""What later releases must keep, one name a line. At a release, run this into tests/data/released/surface.txt."""
+"""What the manual shows, and later releases must therefore keep, one name a line.
+
+At a release, renew the list: `python -m tests.support.surface > tests/data/released/surface.txt`.
+"""
 
 import inspect
+import re
 import tempfile
 
 from msgspec import inspect as types
@@ -17,6 +21,7 @@ from envdoctor.prologue.hooks import NAMES
 from envdoctor.rulebook.loader import load_rules
 from envdoctor.rulebook.probe_specs import probe_specs
 from tests.support.cli import run
+from tests.support.manual import PAGES, ROOT
 
 FORMATS = {
     "report": envdoctor.Report,
@@ -26,6 +31,16 @@ FORMATS = {
     "rule": Rule,
     "project": Project,
 }
+# Findings and probes have the same keys wherever they stand, so these are listed under the report only.
+_SHARED = (
+    "nodes.findings.fixes",
+    "nodes.together.probe",
+    "plan.remaining",
+    "plan.manual",
+    "report.probes.experiment.cures",
+)
+_PROSE = "\n".join(text for page, text in PAGES.items() if page.name != "catalogue.md")
+SHOWN = set(re.findall(r"[\w-]+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", _PROSE))))
 
 
 def completions(line):
@@ -51,13 +66,15 @@ def command_lines():
 def python_names():
     yield from envdoctor.__all__
     for function in (envdoctor.check, envdoctor.explain, envdoctor.Report.exit_status):
-        for place, each in enumerate(inspect.signature(function).parameters.values()):
-            position = "keyword" if each.kind is each.KEYWORD_ONLY else f"argument {place}"
-            yield f"{function.__qualname__}: {position} {each.replace(annotation=each.empty)}"
+        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+            position = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"argument {place}"
+            yield f"{function.__qualname__}: {position} {parameter.replace(annotation=parameter.empty)}"
 
 
 def keys(kind, path, within=()):
     """Each key of a format by its path, and each value that a key is limited to."""
+    if path in _SHARED:
+        return
     if isinstance(kind, types.StructType):
         if kind.cls not in within and not (within and kind.cls in FORMATS.values()):
             for field in kind.fields:
@@ -67,8 +84,22 @@ def keys(kind, path, within=()):
         yield from (f"{path}={value}" for value in kind.values)
     else:
         inner = filter(None, (getattr(kind, name, None) for name in ("item_type", "value_type")))
-        for each in (*inner, *getattr(kind, "types", ())):
-            yield from keys(each, path, within)
+        for member in (*inner, *getattr(kind, "types", ())):
+            yield from keys(member, path, within)
+
+
+def variables():
+    """envdoctor's own environment variables, as its source names them."""
+    sources = (path.read_text("utf-8") for path in (ROOT / "envdoctor").rglob("*.py"))
+    return {name for source in sources for name in re.findall(r"\bENVDOCTOR_[A-Z_]+", source)}
+
+
+def is_in_manual(entry):
+    """Whether the manual shows each part of a key or a variable. Other kinds of entries are all in it or in --help."""
+    kind, _, name = entry.partition(" ")
+    if kind == "key":
+        return set(re.split("[.=]", name)[1:]) <= SHOWN
+    return kind != "variable" or name in SHOWN
 
 
 def surface():
@@ -79,10 +110,11 @@ def surface():
         "fact": [*FACTS, *(f"{key}={value}" for key, spec in FACTS.items() for value in spec.choices)],
         "probe": probe_specs(),
         "scheduler": NAMES,
+        "variable": variables(),
         "id": [*BUILT_IN_IDS, *load_rules()],
     }
     return sorted({f"{part} {name}" for part, names in parts.items() for name in names})
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    print(*filter(is_in_manual, surface()), sep="\n")

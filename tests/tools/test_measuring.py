@@ -68,7 +68,8 @@ def test_the_audit_lists_misses_and_false_alarms(tmp_path):
 
 def test_the_audit_refuses_a_file_of_something_else():
     done = tool("audit", "README.md")
-    assert (done.returncode, "cannot read the results" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "cannot read the results" in done.stderr
 
 
 @pytest.mark.slow
@@ -92,4 +93,5 @@ def test_a_longer_draw_continues_a_shorter_one(tmp_path):
     for count in 1, 2:
         assert tool("draw", results, "--seed", 7, "--rows", count, "--until", "2025-01-01").returncode == 0
         assert len(rows(results)) == count
-    assert all(row["packages"].keys() >= {"torch", "transformers", "peft", "datasets"} for row in rows(results))
+    for row in rows(results):
+        assert row["packages"].keys() >= {"torch", "transformers", "peft", "datasets"}
