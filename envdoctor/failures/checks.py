@@ -1,9 +1,9 @@
-"""The checks that weigh the probes' results against the rules."""
+"""The checks that explain failed probes, and that apply the rules."""
 
 from collections.abc import Iterable, Sequence
 
 from envdoctor.failures.explain import UNEXPLAINED
-from envdoctor.failures.probe_findings import FOUND_BY_EXPERIMENT, failure_findings, open_rules
+from envdoctor.failures.probe_findings import FOUND_BY_EXPERIMENT, failure_findings, uncleared_rules
 from envdoctor.model.check import Check, Context
 from envdoctor.model.finding import Finding
 from envdoctor.rulebook.findings import rule_findings
@@ -15,7 +15,7 @@ def _check_failed_probes(context: Context, _earlier: Sequence[Finding]) -> Itera
 
 def _check_rules(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
     """Applies the rules that no passing probe has cleared."""
-    rules = open_rules(context.rules, context.probes, context.environment, context.job)
+    rules = uncleared_rules(context.rules, context.probes, context.environment, context.job)
     return rule_findings(rules, context.environment, context.job)
 
 

@@ -1,13 +1,12 @@
-"""From one failure to its possible causes. Failed probes and logs both come through here."""
+"""Lists the possible causes of one failure, from a probe or a log, by asking the rules and the explainers."""
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
-from envdoctor.installed import requirement_findings as requirements
 from envdoctor.model.crash import CrashGuard
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Certainty, Finding
-from envdoctor.model.ids import DEPENDENCY_MISSING, UNMET_REQUIREMENT
 from envdoctor.model.job import Job
 from envdoctor.model.rule import Rule, Rules
 from envdoctor.rulebook.findings import already_done, finding_of
@@ -15,99 +14,47 @@ from envdoctor.rulebook.symptoms import Match, matching_rules
 
 UNEXPLAINED = "unexplained-failure"
 _FRAMES_SHOWN = 6
+_LINES_SHOWN = 3
+# A fix with one of these names the release to move to. `>installed` only hopes that a newer one will do.
+_RELEASE_BOUNDS = (">=", "<", "<=")
 
 
 def explanations(
     failure: Failure, rules: Rules, environment: Environment, job: Job, *, last_resorts: bool = True
 ) -> list[Finding]:
-    """Each possible cause as an error, best first. The caller adds where the failure was seen.
+    """Returns each possible cause as an error, best first. The caller adds where the failure was seen.
 
-    A confirmed rule comes first, then what is computed down to a release, other rules, guesses, and general advice.
+    The order is: a confirmed rule, computed causes that are confirmed or name a release, the other rules, computed
+    guesses, and general advice. General advice is left out unless `last_resorts` is true.
     """
-    # A check in which nothing fails need not wait for these imports.
-    from envdoctor.apidrift.findings.flags import refused_flags_finding
+    # Slow to import, and a check in which nothing fails does not need it.
+    from envdoctor.failures.explainers import OVERRIDING_EXPLAINER, computed_causes
 
-    matches = matching_rules(rules, failure, environment, job)
-    matches = [match for match in matches if not _all_tried(rules[match.rule_id], environment)]
-    general = [match for match in matches if rules[match.rule_id].last_resort]
-    # A symptom that needs general advice is common to many causes, so it says nothing for a rule that no fact meets.
-    guesses = [match for match in matches if general and match.judgement.open and not match.judgement.met]
-    matches = [match for match in matches if match not in (*general, *guesses)]
-    general = [match for match in general if match not in guesses] or guesses
-    by_rule = [_of_rule(match, rules, environment, common=bool(general)) for match in matches]
-    advice = [_of_rule(match, rules, environment, common=True) for match in general if last_resorts]
+    specific, general = _specific_and_general_matches(failure, rules, environment, job)
+    from_rules = [_rule_finding(match, rules, environment, is_common_symptom=bool(general)) for match in specific]
+    advice = [_rule_finding(match, rules, environment, is_common_symptom=True) for match in general if last_resorts]
+
     guard = CrashGuard()
-    if several := guard.run("this failure", lambda: refused_flags_finding(failure, environment), None):
-        return [replace(several, also=tuple(finding.id for finding in by_rule))]  # each rule knows only one or two
-    computed = guard.run("this failure", lambda: _computed_causes(failure, rules, environment, job), None) or []
-    if guard.crashes:  # the failure is real all the same, and the rules may still explain it
-        crash = guard.findings[0]
-        lost = unexplained(failure, crash.evidence[0], f"{crash.title}. {crash.explanation}")
-        computed = [replace(lost, certainty="likely")]
-    sure = [finding for finding in computed if finding.certainty == "confirmed" or _names_a_release(finding)]
-    unsure = [finding for finding in computed if finding not in sure]
-    confirmed = [finding for finding in by_rule[:1] if finding.certainty == "confirmed"]
-    return [*confirmed, *sure, *by_rule[len(confirmed) :], *unsure, *advice]
+    if overriding := guard.run("this failure", lambda: OVERRIDING_EXPLAINER(failure, environment), None):
+        return [replace(overriding, also=tuple(finding.id for finding in from_rules))]
+    causes = guard.run("this failure", lambda: computed_causes(failure, rules, environment, job), None) or []
+    computed = [_as_cause(finding) for finding in causes]
+    if guard.crashes:  # the failure is still real, and a rule may still explain it
+        computed = [_unexplained_after_crash(failure, guard.findings[0])]
+
+    precise = [finding for finding in computed if finding.certainty == "confirmed" or _fix_names_a_release(finding)]
+    guesses = [finding for finding in computed if finding not in precise]
+    if from_rules and from_rules[0].certainty == "confirmed":
+        return [from_rules[0], *precise, *from_rules[1:], *guesses, *advice]
+    return [*precise, *from_rules, *guesses, *advice]
 
 
-def _computed_causes(failure: Failure, rules: Rules, environment: Environment, job: Job) -> list[Finding]:
-    from envdoctor.apidrift.findings.known_breaks import past_known_breaks
-
-    found = _computed(failure, environment)
-    return [_as_cause(past_known_breaks(finding, failure, rules, environment, job)) for finding in found]
-
-
-def _as_cause(finding: Finding) -> Finding:
-    return replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")
-
-
-def _names_a_release(finding: Finding) -> bool:
-    return any(">=" in text or "<" in text for fix in finding.fixes[:1] for text in fix.install)
-
-
-def _computed(failure: Failure, environment: Environment) -> list[Finding]:
-    """Causes that need no rule, best first."""
-    # A check in which nothing fails need not wait for these imports.
-    from envdoctor.apidrift.findings.failures import api_failure_finding
-    from envdoctor.apidrift.findings.guesses import api_guess
-    from envdoctor.apidrift.findings.model_types import model_type_failure_finding
-    from envdoctor.installed.binaries.failures import binary_failure_finding
-
-    explainers = (
-        binary_failure_finding,
-        model_type_failure_finding,
-        api_failure_finding,
-        requirements.requirement_behind,
-    )
-    found = [finding for explainer in explainers if (finding := explainer(failure, environment))]
-    if any(finding.id == UNMET_REQUIREMENT for finding in found):  # which says the same, and who declares it
-        found = [finding for finding in found if finding.id != DEPENDENCY_MISSING]
-    return found or list(filter(None, [api_guess(failure, environment)]))
-
-
-def _all_tried(rule: Rule, environment: Environment) -> bool:
-    return bool(rule.fix) and all(already_done(fix, environment) for fix in rule.fix)
-
-
-def _of_rule(match: Match, rules: Rules, environment: Environment, *, common: bool) -> Finding:
-    rule, judgement = rules[match.rule_id], match.judgement
-    evidence = [clause.text for clause in judgement.met]
-    # A symptom of its own vouches for job facts that nobody stated, but not for versions or hardware.
-    unsettled = any(common or clause.kind != "job" for clause in judgement.open)
-    if match.line:
-        evidence.append(f"before it: {Failure('', match.line).headline}")
-    # A cure that is installed already has not cured it.
-    rule = replace(rule, fix=tuple(fix for fix in rule.fix if not already_done(fix, environment)))
-    certainty: Certainty = "likely" if unsettled or rule.last_resort else "confirmed"
-    finding = finding_of(match.rule_id, rule, environment, "error", certainty, evidence)
-    return replace(finding, condition=judgement.open_text if unsettled else None)
-
-
-def frames_shown(failure: Failure) -> list[str]:
-    return [f"at {frame}" for frame in failure.root.frames[-_FRAMES_SHOWN:]]
-
-
-def unexplained(failure: Failure, where: str, explanation: str) -> Finding:
+def unexplained_finding(failure: Failure, where: str, explanation: str) -> Finding:
+    """Returns the finding for a failure whose cause is not known. `where` is its first line of evidence."""
+    evidence = [where, *frame_evidence(failure)]
+    if failure.cause:
+        evidence.append(f"re-raised as {failure.headline}")
+    evidence += [_line_evidence(line) for line in failure.preceded_by[:_LINES_SHOWN]]
     return Finding(
         id=UNEXPLAINED,
         subjects=(failure.root.headline,),
@@ -115,10 +62,64 @@ def unexplained(failure: Failure, where: str, explanation: str) -> Finding:
         certainty="confirmed",
         title=failure.root.headline,
         explanation=explanation,
-        evidence=(
-            where,
-            *frames_shown(failure),
-            *(f"raised again as {link.headline}" for link in failure.chain()[:-1][:1]),
-            *(f"before it: {Failure('', line).headline}" for line in failure.preceded_by[:3]),
-        ),
+        evidence=tuple(evidence),
     )
+
+
+def frame_evidence(failure: Failure) -> list[str]:
+    """Returns the innermost frames of the root failure, as lines of evidence."""
+    return [f"at {frame}" for frame in failure.root.frames[-_FRAMES_SHOWN:]]
+
+
+def _line_evidence(line: str) -> str:
+    return f"the output also shows: {Failure('', line).headline}"
+
+
+def _specific_and_general_matches(
+    failure: Failure, rules: Rules, environment: Environment, job: Job
+) -> tuple[list[Match], list[Match]]:
+    """Returns the matches of rules that name a cause, and of those that only give general advice."""
+    matches = matching_rules(rules, failure, environment, job)
+    matches = [match for match in matches if not _all_fixes_applied(rules[match.rule_id], environment)]
+    general = [match for match in matches if rules[match.rule_id].last_resort]
+    if not general:
+        return matches, []
+    # A symptom that has general advice has many causes. It does not support a rule whose conditions are all unknown.
+    unsupported = [match for match in matches if match.judgement.open and not match.judgement.met]
+    specific = [match for match in matches if match not in general and match not in unsupported]
+    return specific, [match for match in general if match not in unsupported] or unsupported
+
+
+def _all_fixes_applied(rule: Rule, environment: Environment) -> bool:
+    return bool(rule.fix) and all(already_done(fix, environment) for fix in rule.fix)
+
+
+def _rule_finding(match: Match, rules: Rules, environment: Environment, *, is_common_symptom: bool) -> Finding:
+    rule, judgement = rules[match.rule_id], match.judgement
+    evidence = [clause.text for clause in judgement.met]
+    if match.line:
+        evidence.append(_line_evidence(match.line))
+    # A distinctive symptom is proof enough of job facts that nobody stated, but not of versions or hardware.
+    is_conditional = any(is_common_symptom or clause.kind != "job" for clause in judgement.open)
+    # A fix that is already in place has evidently not helped.
+    rule = replace(rule, fix=tuple(fix for fix in rule.fix if not already_done(fix, environment)))
+    certainty: Certainty = "likely" if is_conditional or rule.last_resort else "confirmed"
+    finding = finding_of(match.rule_id, rule, environment, "error", certainty, evidence)
+    return replace(finding, condition=judgement.open_text if is_conditional else None)
+
+
+def _as_cause(finding: Finding) -> Finding:
+    """Makes a finding an error. Unless it was a guess, the failure has confirmed it."""
+    return replace(finding, severity="error", certainty="likely" if finding.certainty == "likely" else "confirmed")
+
+
+def _unexplained_after_crash(failure: Failure, crash: Finding) -> Finding:
+    finding = unexplained_finding(failure, crash.evidence[0], f"{crash.title}. {crash.explanation}")
+    return replace(finding, certainty="likely")
+
+
+def _fix_names_a_release(finding: Finding) -> bool:
+    if not finding.fixes:
+        return False
+    requirements = map(Requirement, finding.fixes[0].install)
+    return any(bound.operator in _RELEASE_BOUNDS for requirement in requirements for bound in requirement.specifier)

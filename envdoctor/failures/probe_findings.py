@@ -1,10 +1,10 @@
-"""What probes show: findings from those that failed, and the rules that a pass clears."""
+"""Turns failed probes into findings, and drops the rules that passing probes have cleared."""
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from envdoctor.failures.explain import explanations, frames_shown, unexplained
+from envdoctor.failures.explain import explanations, frame_evidence, unexplained_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding, Severity
@@ -15,35 +15,30 @@ from envdoctor.model.source import Source
 from envdoctor.rulebook.conditions import judge
 
 FOUND_BY_EXPERIMENT = "cause-found-by-experiment"
-
-
-def _as_probed(probe: ProbeResult, job: Job) -> Job:
-    """The job as this probe ran it, with the user's own facts still credited to their sources."""
-    stated = job.without_assumptions()
-    own = {key: value for key, value in probe.exercised.items() if stated.facts.get(key) != value}
-    return Job.stated_by(Source("probe", f"the {probe.name} probe"), own).over(stated)
+_UNKNOWN_CAUSE = (
+    "A probe, which is a small test run of these libraries, hit this error. envdoctor does not know its cause. "
+    "To ask for help, run `envdoctor report`. It writes a bug report with the details that maintainers need."
+)
 
 
 def is_explained(probe: ProbeResult, rules: Rules, environment: Environment, job: Job) -> bool:
-    """General advice is no explanation: an experiment may yet find the cause."""
-    job = _as_probed(probe, job)
-    return bool(probe.failure and explanations(probe.failure, rules, environment, job, last_resorts=False))
+    """Does the probe's failure have a known cause? General advice does not count: an experiment may still find one."""
+    return bool(_known_causes(probe, rules, environment, job))
 
 
 def is_established(probe: ProbeResult, rules: Rules, environment: Environment, job: Job) -> bool:
     """Do the installed versions or files account for the failure? One known only by its message may be a fluke."""
-    if probe.failure is None:
+    causes = _known_causes(probe, rules, environment, job)
+    if not causes or causes[0].certainty != "confirmed":
         return False
-    found = explanations(probe.failure, rules, environment, _as_probed(probe, job), last_resorts=False)
-    if not found or found[0].certainty != "confirmed":
-        return False
-    rule = rules.get(found[0].id)
+    rule = rules.get(causes[0].id)
     return rule is None or bool(rule.when.packages) or not rule.needs_symptom
 
 
 def failure_findings(
     probes: Sequence[ProbeResult], rules: Rules, environment: Environment, job: Job
 ) -> Iterator[Finding]:
+    """Yields a finding for each failure that the probes hit."""
     # An experiment on one probe also accounts for the same failure in another.
     experiments = {
         probe.failure.root.headline: probe.experiment for probe in probes if probe.failure and probe.experiment
@@ -53,86 +48,119 @@ def failure_findings(
             yield replace(finding, probes=(probe.name,))
 
 
-def _probe_findings(
-    probe: ProbeResult, experiments: dict[str, Experiment], rules: Rules, environment: Environment, job: Job
-) -> Iterator[Finding]:
-    if probe.failed_once:
-        yield _failed_once(probe, probe.failed_once)
-    failures: list[tuple[Failure, Severity]] = [(caveat, "warning") for caveat in probe.caveats]
-    if probe.failure:
-        failures.append((probe.failure, "error" if probe.needed else "warning"))
-    elif probe.experiment:  # a hang that a change has cured
-        yield _by_experiment(probe.experiment, "error", (f"the {probe.name} probe: {probe.detail}",))
-    for failure, severity in failures:
-        experiment, seen = experiments.get(failure.root.headline), _seen(probe, failure)
-        if found := explanations(failure, rules, environment, _as_probed(probe, job), last_resorts=not experiment):
-            evidence = (*found[0].evidence, seen)
-            if _only_the_probe_reaches(rules.get(found[0].id), probe, environment, job):
-                doubt = "the probe ran with other settings than the job, which may be spared"
-                yield replace(found[0], severity="warning", evidence=(*evidence, doubt))
-            else:
-                yield replace(found[0], severity=severity, evidence=evidence)
-        elif experiment:
-            yield _by_experiment(experiment, severity, (seen, *frames_shown(failure)))
-        else:
-            where = f"the {probe.name} probe, on {probe.device}"
-            finding = unexplained(failure, where, "A probe met this failure, and no rule explains it.")
-            yield replace(finding, severity=severity)
-
-
-def _only_the_probe_reaches(rule: Rule | None, probe: ProbeResult, environment: Environment, job: Job) -> bool:
-    """Do job facts that the probe left out, such as quantization, keep the job away from this rule's fault?"""
-    if rule is None or rule.reached is None:
-        return False
-    as_run = Job.stated_by(Source("probe", f"the {probe.name} probe"), probe.exercised)
-    spares_job = judge(rule.reached, environment, job.without_assumptions()).truth is False
-    return spares_job and judge(rule.reached, environment, as_run).truth is not False
-
-
-def open_rules(rules: Rules, probes: Sequence[ProbeResult], environment: Environment, job: Job) -> Rules:
-    """Less those that a probe has put to the test, on the kind of device that the job will use, and cleared."""
+def uncleared_rules(rules: Rules, probes: Sequence[ProbeResult], environment: Environment, job: Job) -> Rules:
+    """Returns the rules, without those whose probe passed on the kind of device that the job will use."""
 
     def clears(probe: ProbeResult, rule: Rule) -> bool:
         return (
             probe.status == "passed"
             and (probe.device != "cpu" or environment.backend == "cpu")
-            and judge(rule.when, environment, _as_probed(probe, job), rule.unless).truth is True
+            and judge(rule.when, environment, _job_as_probed(probe, job), rule.unless).truth is True
         )
 
-    def is_settled(rule: Rule) -> bool:
+    def is_cleared(rule: Rule) -> bool:
         runs = [probe for probe in probes if rule.settled_by_probe and probe.name == rule.probe]
         return bool(runs) and all(clears(run, rule) for run in runs)
 
-    return {rule_id: rule for rule_id, rule in rules.items() if not is_settled(rule)}
+    return {rule_id: rule for rule_id, rule in rules.items() if not is_cleared(rule)}
 
 
-def _seen(probe: ProbeResult, failure: Failure) -> str:
-    return f"the {probe.name} probe, on {probe.device}: {failure.root.headline}"
+def _known_causes(probe: ProbeResult, rules: Rules, environment: Environment, job: Job) -> list[Finding]:
+    if probe.failure is None:
+        return []
+    return explanations(probe.failure, rules, environment, _job_as_probed(probe, job), last_resorts=False)
 
 
-def _failed_once(probe: ProbeResult, failure: Failure) -> Finding:
-    explanation = "The probe passed when it was run again with nothing changed, so the job may or may not meet this."
-    finding = unexplained(failure, f"the {probe.name} probe, on {probe.device}", explanation)
+def _job_as_probed(probe: ProbeResult, job: Job) -> Job:
+    """Returns the job as this probe ran it. Facts that the user stated keep their own sources."""
+    stated = job.without_assumptions()
+    chosen_by_probe = {key: value for key, value in probe.exercised.items() if stated.facts.get(key) != value}
+    return Job.stated_by(_source(probe), chosen_by_probe).over(stated)
+
+
+def _source(probe: ProbeResult) -> Source:
+    return Source("probe", f"the {probe.name} probe")
+
+
+def _where(probe: ProbeResult) -> str:
+    return f"the {probe.name} probe, on {probe.device}"
+
+
+def _probe_findings(
+    probe: ProbeResult, experiments: dict[str, Experiment], rules: Rules, environment: Environment, job: Job
+) -> Iterator[Finding]:
+    if probe.failed_once:
+        yield _flaky_probe_finding(probe, probe.failed_once)
+    failures: list[tuple[Failure, Severity]] = [(caveat, "warning") for caveat in probe.caveats]
+    if probe.failure:
+        failures.append((probe.failure, "error" if probe.needed else "warning"))
+    elif probe.experiment:  # the probe hung, and a change fixed that
+        yield _experiment_finding(probe.experiment, "error", (f"the {probe.name} probe: {probe.detail}",))
+    for failure, severity in failures:
+        experiment = experiments.get(failure.root.headline)
+        observed = f"{_where(probe)}: {failure.root.headline}"
+        causes = explanations(failure, rules, environment, _job_as_probed(probe, job), last_resorts=not experiment)
+        if causes:
+            evidence = (*causes[0].evidence, observed)
+            if _affects_only_the_probe(rules.get(causes[0].id), probe, environment, job):
+                caveat = "the job may not be affected, because the probe ran with different settings"
+                yield replace(causes[0], severity="warning", evidence=(*evidence, caveat))
+            else:
+                yield replace(causes[0], severity=severity, evidence=evidence)
+        elif experiment:
+            yield _experiment_finding(experiment, severity, (observed, *frame_evidence(failure)))
+        else:
+            yield replace(unexplained_finding(failure, _where(probe), _UNKNOWN_CAUSE), severity=severity)
+
+
+def _affects_only_the_probe(rule: Rule | None, probe: ProbeResult, environment: Environment, job: Job) -> bool:
+    """Do job facts that the probe left out, such as quantization, keep the job away from this rule's fault?"""
+    if rule is None or rule.reached is None:
+        return False
+    probed_job = Job.stated_by(_source(probe), probe.exercised)
+    job_avoids_it = judge(rule.reached, environment, job.without_assumptions()).truth is False
+    return job_avoids_it and judge(rule.reached, environment, probed_job).truth is not False
+
+
+def _flaky_probe_finding(probe: ProbeResult, failure: Failure) -> Finding:
+    explanation = "The probe passed on a second run with nothing changed, so the job may or may not hit this error."
+    finding = unexplained_finding(failure, _where(probe), explanation)
     title, subjects = f"A probe failed once: {finding.title}", (*finding.subjects, "once")
     return replace(finding, severity="warning", certainty="likely", title=title, subjects=subjects)
 
 
-def _by_experiment(experiment: Experiment, severity: Severity, evidence: tuple[str, ...]) -> Finding:
-    facts = [f"{key}={spell(value)}" for key, value in experiment.failing.items()]
-    if facts:
-        alone = {1: "", 2: "; each works alone"}.get(len(facts), "; all of them are needed for it")
-        title = f"The job fails with {' and '.join(facts)}{alone}"
-        method = "the job's settings were turned off one at a time. This is the smallest combination that still fails."
+def _experiment_finding(experiment: Experiment, severity: Severity, evidence: tuple[str, ...]) -> Finding:
+    """Returns the finding for a cause that was found by changing the job's settings, or else a variable."""
+    if experiment.failing:
+        subjects = tuple(f"{key}={spell(value)}" for key, value in experiment.failing.items())
+        title = _failing_settings_title(subjects)
+        explanation = (
+            "This is not a known problem, so envdoctor ran the probe again with the job's settings turned off one at "
+            "a time. This is the smallest combination of settings that still fails."
+        )
     else:
-        title = f"A probe fails, and passes once {' and '.join(experiment.cures[0].env)} is changed"
-        method = "the probe was run again with that change alone. Before and after that, it failed without the change."
+        subjects = tuple(experiment.cures[0].env)
+        title = f"Changing {' and '.join(subjects)} makes a failing probe pass"
+        explanation = (
+            "This is not a known problem, so envdoctor ran the probe again with only that change, and it passed. "
+            "Without the change, it failed both before and afterwards."
+        )
     return Finding(
         id=FOUND_BY_EXPERIMENT,
-        subjects=tuple(facts or experiment.cures[0].env),
+        subjects=subjects,
         severity=severity,
         certainty="confirmed",
         title=title,
-        explanation=f"No rule explains this failure, so {method}",
+        explanation=explanation,
         evidence=evidence,
         fixes=experiment.cures,
     )
+
+
+def _failing_settings_title(settings: Sequence[str]) -> str:
+    *others, last = settings
+    if not others:
+        return f"The job fails with {last}"
+    if len(others) == 1:
+        return f"The job fails with {others[0]} and {last}; each works alone"
+    return f"The job fails when {', '.join(others)} and {last} are all set"

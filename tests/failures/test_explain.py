@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import envdoctor
-from envdoctor.apidrift.findings import failures as api_failures
+from envdoctor.failures import explainers
+from envdoctor.model.finding import Finding, Fix
 from tests.support.cli import finding, refusal, run
 
 UNSCALE = "ValueError: Attempting to unscale FP16 gradients."
@@ -22,9 +23,12 @@ RULES = {
     "wrapper": ("", "the loader gave up on this module", [""]),
     "vague": ("", "device-side assert of the gadget kind", [""]),
     "behind": ("", "Assertion `gadget < 3` failed", [""]),
-    "two-cures": ("", "the sprocket slipped", ['install = ["peft>=0.5"]', 'install = ["trl>=0.9"]']),
+    "two-fixes": ("", "the sprocket slipped", ['install = ["peft>=0.5"]', 'install = ["trl>=0.9"]']),
     "nan-in-zork": ('[when]\npackages = { zork = "<2" }', "loss is nan", ['install = ["zork>=2"]']),
     "unpack-in-zork": ('[when]\npackages = { zork = "<2" }', "too many values to unpack", ['install = ["zork>=2"]']),
+    "eager-a": ('[when]\npackages = { zork = "<2" }', "the cog squeaks", ['set = { attention = "eager" }']),
+    "eager-b": ('[when]\npackages = { zork = "<3" }', "the cog squeaks", ['set = { attention = "eager" }']),
+    "sdpa": ('[when]\npackages = { zork = "<4" }', "the cog squeaks", ['set = { attention = "sdpa" }']),
     "only-warned": ("", "the widget sleeps", [""]),
 }
 
@@ -36,8 +40,10 @@ def explain(tmp_path):
         head = (
             'schema = 1\ntitle = "t"\nseverity = "error"\nbasis = "reported"\nexplanation = "e"\nneeds_symptom = true'
         )
-        cures = "".join(f'[[fix]]\nsummary = "{name}"\n{fix}\n' for fix in fixes)
-        (tmp_path / "rules" / f"{name}.toml").write_text(f'{head}\n{when}\n[[symptom]]\nmessage = "{message}"\n{cures}')
+        fix_tables = "".join(f'[[fix]]\nsummary = "{name}"\n{fix}\n' for fix in fixes)
+        (tmp_path / "rules" / f"{name}.toml").write_text(
+            f'{head}\n{when}\n[[symptom]]\nmessage = "{message}"\n{fix_tables}'
+        )
 
     def explain(log, paste=None, **options):
         (tmp_path / "log").write_text(log)
@@ -50,7 +56,11 @@ def explain(tmp_path):
 
 
 def causes(answer):
-    return [(each.id, each.certainty) for each in answer.findings]
+    return [(found.id, found.certainty) for found in answer.findings]
+
+
+def ids_in(answer):
+    return [found.id for found in answer.findings]
 
 
 @pytest.mark.parametrize(
@@ -84,10 +94,10 @@ def test_the_users_own_fault_blames_no_package(explain):
 
 def test_the_root_comes_before_its_wrapper(explain):
     log = "KeyError: the sprocket slipped\nThe above exception was the direct cause of the following exception:\n"
-    assert explain(log + "OSError: the loader gave up on this module").findings[0].id == "two-cures"
+    assert explain(log + "OSError: the loader gave up on this module").findings[0].id == "two-fixes"
 
 
-def test_a_telling_line_comes_before_a_vague_exception(explain):
+def test_a_specific_line_comes_before_a_vague_exception(explain):
     vague = "RuntimeError: device-side assert of the gadget kind"
     assert explain(vague).findings[0].id == "vague"
     assert explain(f"a.cu:1: Assertion `gadget < 3` failed.\n{vague}").findings[0].id == "behind"
@@ -99,7 +109,7 @@ def test_a_warning_is_explained_alone_but_is_not_blamed_for_an_exception(explain
     assert causes(explain(warning + "KeyError: 'zork'")) == [("unexplained-failure", "confirmed")]
 
 
-def test_a_cure_that_is_installed_is_not_offered(explain):
+def test_a_fix_that_is_installed_is_not_offered(explain):
     log = "KeyError: the sprocket slipped"
     assert [fix.install[0][:3] for fix in explain(log, "peft==0.6.0").findings[0].fixes] == ["trl"]
     assert explain(log, "peft==0.6.0\ntrl==0.9.0").findings[0].id == "unexplained-failure"
@@ -107,10 +117,13 @@ def test_a_cure_that_is_installed_is_not_offered(explain):
 
 def test_the_explanation_comes_before_what_the_versions_alone_say(explain):
     job = {"quantization": "4bit", "distributed": "fsdp"}
-    ids = [each.id for each in explain("Killed", "bitsandbytes==0.41.1\ntransformers==4.42.4", set=job).findings]
-    assert (ids[0], "bitsandbytes-fsdp-4bit" in ids) == ("killed-by-sigkill", True)
-    ids = [each.id for each in explain(SHARDING, "bitsandbytes==0.41.1\ntransformers==4.42.4", set=job).findings]
-    assert (ids[0], ids.count("bitsandbytes-fsdp-4bit")) == ("bitsandbytes-fsdp-4bit", 1)
+    versions = "bitsandbytes==0.41.1\ntransformers==4.42.4"
+    ids = ids_in(explain("Killed", versions, set=job))
+    assert ids[0] == "killed-by-sigkill"
+    assert "bitsandbytes-fsdp-4bit" in ids
+    ids = ids_in(explain(SHARDING, versions, set=job))
+    assert ids[0] == "bitsandbytes-fsdp-4bit"
+    assert "bitsandbytes-fsdp-4bit" not in ids[1:]
 
 
 def test_a_traceback_that_training_survived_is_only_a_warning(explain):
@@ -135,7 +148,8 @@ def test_the_launch_line_gives_job_facts_and_its_files_are_not_read(explain, lau
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text("from peft import LoraConfig\nLoraConfig()")
     job = explain(f"{launch}\n\n\n\n{UNSCALE}", set={"precision": "fp16"}).job
-    assert (job["quantization"], job["precision"], "peft" in job) == ("4bit", "fp16", False)
+    assert (job["quantization"], job["precision"]) == ("4bit", "fp16")
+    assert "peft" not in job
 
 
 def test_a_narrow_rule_with_a_common_symptom_needs_a_fact(explain):
@@ -198,13 +212,14 @@ NO_MPI = "ModuleNotFoundError: No module named 'mpi4py'"
 )  # fmt: skip
 def test_a_bare_message_gets_a_cause_and_a_fix(explain, log, expected):
     first = explain(log).findings[0]
-    assert (first.id, bool(first.fixes)) == (expected, True)
+    assert first.id == expected
+    assert first.fixes
 
 
 def test_a_hidden_cause_gives_way_to_the_real_one_and_to_the_versions(explain):
     start = 'Traceback (most recent call last):\n  File "/e/site-packages/zork/a.py", line 1, in f\n'
-    joint = "\n\nThe above exception was the direct cause of the following exception:\n\n"
-    first = explain(f"{start}RuntimeError: grue{joint}{start}{HIDDEN}").findings[0]
+    separator = "\n\nThe above exception was the direct cause of the following exception:\n\n"
+    first = explain(f"{start}RuntimeError: grue{separator}{start}{HIDDEN}").findings[0]
     assert (first.id, first.title) == ("unexplained-failure", "RuntimeError: grue")
     found = causes(explain(HIDDEN, "torch==2.6.0\ntorchvision==0.19.0"))
     assert found[:2] == [("built-for-another-torch", "likely"), ("lazy-import-hides-cause", "likely")]
@@ -241,21 +256,23 @@ def test_an_unknown_failure_shows_its_root_and_offers_a_report():
     done = run("explain", "-", "--format", "json", "--", "python", "t.py", "--fp16", stdin="ZorkError: grue")
     answer = json.loads(done.stdout)
     found = finding(answer, "unexplained-failure")
-    assert (done.returncode, answer["job"]["precision"], found["fixes"]) == (1, "fp16", [])
+    assert done.returncode == 1
+    assert answer["job"]["precision"] == "fp16"
+    assert found["fixes"] == []
     assert "envdoctor report" in found["explanation"]
     assert "ZorkError: [bold]grue\\x07" in run("explain", "-", stdin="ZorkError: [bold]grue\x1b[2J\x07").stdout
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         (["-"], "no failure was found in standard input"),
         (["gone.log"], "cannot read gone.log"),
         (["-", "--from", "-"], "only once"),
     ],
 )
-def test_refusals(arguments, said):
-    assert said in refusal("explain", *arguments, stdin="{'loss': 1.0}")
+def test_refusals(arguments, message):
+    assert message in refusal("explain", *arguments, stdin="{'loss': 1.0}")
 
 
 @pytest.mark.parametrize(
@@ -272,9 +289,29 @@ def test_an_unrecorded_model_type_asks_for_a_newer_transformers(explain, paste, 
 
 
 def test_a_crash_while_explaining_leaves_the_rules_and_the_failure(explain, monkeypatch):
-    monkeypatch.setattr(api_failures, "api_failure_finding", lambda *_: 1 / 0)
+    monkeypatch.setattr(explainers, "EXPLAINERS", (lambda *_: 1 / 0,))
     assert causes(explain("KeyError: the flux is jammed", "peft==0.4.0")) == [("old-peft", "confirmed")]
     answer = explain("KeyError: nothing knows this")
     assert (answer.verdict, answer.findings[0].title) == ("broken", "KeyError: nothing knows this")
     assert "crashed" in answer.findings[0].explanation
     assert "ZeroDivisionError" in answer.findings[0].evidence[0]
+
+
+def test_an_alternative_with_the_same_fix_is_dropped_however_it_is_worded(explain):
+    assert ids_in(explain("KeyError: the cog squeaks")) == ["eager-a", "sdpa"]
+
+
+@pytest.mark.parametrize(
+    ("requirement", "first"),
+    [
+        ("zork>=2", "computed"),
+        ("zork<2", "computed"),
+        ("zork>2", "new-trl"),
+        ("zork; python_version < '4'", "new-trl"),
+    ],
+)
+def test_a_computed_guess_leads_the_rules_only_if_its_fix_names_a_release(explain, monkeypatch, requirement, first):
+    fixes = (Fix("f", install=(requirement,)),)
+    guess = Finding(id="computed", severity="error", certainty="likely", title="t", explanation="e", fixes=fixes)
+    monkeypatch.setattr(explainers, "EXPLAINERS", (lambda *_: guess,))
+    assert ids_in(explain("KeyError: the flux is jammed"))[0] == first
