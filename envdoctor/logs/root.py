@@ -1,4 +1,4 @@
-"""Which of a log's failures came first in cause, and which only followed from it."""
+"""Ranks the failures in a log, to tell the root failure from those that only follow from it."""
 
 import re
 from bisect import bisect
@@ -8,17 +8,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.logs.cleaning import PROGRESS, Line
-from envdoctor.logs.losses import METRIC
-from envdoctor.logs.tracebacks import Raised
+from envdoctor.logs.cleaning import PROGRESS_BAR, LogLine
+from envdoctor.logs.losses import METRIC, TRAINER_SUMMARY
+from envdoctor.logs.signs import Sign
+from envdoctor.logs.tracebacks import LoggedException
 from envdoctor.model.failure import Failure
 
+# Exceptions that only report that something else failed.
 _WRAPPER = re.compile(
     r"(?:ChildFailedError|ProcessExitedException|ProcessRaisedException|_?RemoteTraceback|SystemExit|EngineDeadError"
     r"|KeyboardInterrupt|SignalException|(?:Base)?ExceptionGroup|ActorDiedError|RayActorError):"
     r"|CalledProcessError: Command '\[?'?[^\s,]{0,300}(?:python[\d.]{0,5}|torchrun|deepspeed|accelerate)(?:\.exe)?\b"
     r"|.{0,80}(?:See root cause above|see above for the root cause|One of the subprocesses has abruptly died)"
 )
+# What a process sees when another one has died.
 _CONSEQUENCE = re.compile(
     r"Watchdog caught collective|[Cc]ollective operation timeout|Connection (?:closed|reset) by peer|BrokenPipeError"
     r"|NCCL communicator was aborted|remote process exited|ncclRemoteError|Socket Timeout|failed to recv|^EOFError"
@@ -27,138 +30,159 @@ _CONSEQUENCE = re.compile(
 )
 # What torchrun, srun and deepspeed say of a process that ended by itself.
 _FAILED_EXIT = re.compile(r"failed \(exitcode: [1-9]|: Exited with exit code [1-9]|exits with return code = [1-9]")
-_SIGNS_OF_LIFE = 3
+_MIN_ACTIVITY = 3  # steps, progress bars or INFO lines that show that the program kept running
 
 
-class Standing(IntEnum):
-    """The lower, the likelier to be the root."""
+class FailureKind(IntEnum):
+    """How a failure shows in the log. The lower the value, the likelier it is to be the root."""
 
-    RAISED = 0
-    KILLED_FOR_A_REASON = 1
+    RAISED = 0  # an exception with a traceback
+    KILLED_BY_LIMIT = 1  # on memory or time
     MENTIONED = 2  # an exception's name and message, without frames
     FATAL_MESSAGE = 3
-    CRASHED = 4
-    CONSEQUENCE = 5
+    CRASHED = 4  # by a signal that has no kind of its own
+    CONSEQUENCE = 5  # of another process's death
     BAD_LOSS = 6
     ABORTED = 7
     ASKED_TO_STOP = 8
     WRAPPER = 9
-    SURVIVED = 10
+    SURVIVED = 10  # the program kept running
 
 
-_OF_SIGNS = {
-    "": Standing.FATAL_MESSAGE,
-    "Signal": Standing.CRASHED,
-    "OutOfHostMemory": Standing.KILLED_FOR_A_REASON,
-    "TimeLimit": Standing.KILLED_FOR_A_REASON,
-    "BadLoss": Standing.BAD_LOSS,
+_KIND_BY_EXCEPTION = {
+    "": FailureKind.FATAL_MESSAGE,
+    "Signal": FailureKind.CRASHED,
+    "OutOfHostMemory": FailureKind.KILLED_BY_LIMIT,
+    "TimeLimit": FailureKind.KILLED_BY_LIMIT,
+    "BadLoss": FailureKind.BAD_LOSS,
 }
-_OF_MESSAGES = {
-    "killed by SIGABRT": Standing.ABORTED,
-    "killed by SIGTERM": Standing.ASKED_TO_STOP,
-    "killed by SIGINT": Standing.ASKED_TO_STOP,
+_KIND_BY_SIGNAL = {
+    "SIGABRT": FailureKind.ABORTED,
+    "SIGTERM": FailureKind.ASKED_TO_STOP,
+    "SIGINT": FailureKind.ASKED_TO_STOP,
 }
 
 
-class Candidate(NamedTuple):
-    standing: Standing
-    line: Line
+class FailureCandidate(NamedTuple):
+    """A failure that may be the root."""
+
+    kind: FailureKind
+    line: LogLine  # where it starts
     failure: Failure
     handled: tuple[Failure, ...] = ()  # what was being handled when it was raised, the latest first
     is_uncaught: bool = False
 
 
-def ranked(raised: Sequence[Raised], signs: Sequence[tuple[Line, Failure]], prose: Sequence[Line]) -> list[Candidate]:
-    """The root first, and each failure once however many ranks met it."""
-    # Frames that end in a sign, and not in an exception, are that sign's.
-    signed = {line.number for line, _ in signs}
-    stacks = {number: each for each in raised for number in signed.intersection(line.number for line in each.strays)}
-    taken = {each.first.number for each in stacks.values()}
+def rank_failures(
+    exceptions: Sequence[LoggedException], signs: Sequence[Sign], prose: Sequence[LogLine]
+) -> list[FailureCandidate]:
+    """Returns the failures with the root first. One that several ranks hit is listed once."""
+    # Frames that end in a sign, and not in an exception, are that sign's stack.
+    sign_lines = {sign.line.number for sign in signs}
+    stacks = {line.number: stack for stack in exceptions for line in stack.stray_lines if line.number in sign_lines}
+    stack_starts = {stack.first.number for stack in stacks.values()}
     candidates = [
-        *(_of_exception(each) for each in raised if not each.superseded and each.first.number not in taken),
-        *(_of_sign(line, failure, stacks.get(line.number)) for line, failure in signs),
+        _exception_candidate(exception)
+        for exception in exceptions
+        if not exception.superseded and exception.first.number not in stack_starts
     ]
-    distinct: dict[tuple[str, str], Candidate] = {}
-    for each in sorted(_after_signs_of_life(candidates, prose), key=_order):
-        root = each.failure.root
-        distinct.setdefault((root.exception, re.sub(r"\d+", "", root.headline)), each)
+    candidates += [_sign_candidate(sign, stacks.get(sign.line.number)) for sign in signs]
+    distinct: dict[tuple[str, str], FailureCandidate] = {}
+    for candidate in sorted(_demote_survived(candidates, prose), key=_sort_key):
+        root = candidate.failure.root
+        distinct.setdefault((root.exception, re.sub(r"\d+", "", root.headline)), candidate)
     return list(distinct.values())
 
 
-def _order(candidate: Candidate) -> tuple[Standing, bool, int]:
-    is_caught = candidate.standing is Standing.SURVIVED and not candidate.is_uncaught
-    return candidate.standing, is_caught, candidate.line.number
+def _sort_key(candidate: FailureCandidate) -> tuple[FailureKind, bool, int]:
+    is_caught = candidate.kind is FailureKind.SURVIVED and not candidate.is_uncaught
+    return candidate.kind, is_caught, candidate.line.number
 
 
-def _of_sign(line: Line, failure: Failure, stack: Raised | None) -> Candidate:
-    standing = _OF_MESSAGES.get(failure.message, _OF_SIGNS[failure.exception])
-    if standing is Standing.FATAL_MESSAGE and _CONSEQUENCE.search(failure.message.partition("\n")[0]):
-        standing = Standing.CONSEQUENCE
-    return Candidate(standing, line, replace(failure, frames=stack.failure().frames) if stack else failure)
+def _sign_candidate(sign: Sign, stack: LoggedException | None) -> FailureCandidate:
+    failure = sign.failure
+    kind = _KIND_BY_SIGNAL[sign.signal] if sign.signal in _KIND_BY_SIGNAL else _KIND_BY_EXCEPTION[failure.exception]
+    if kind is FailureKind.FATAL_MESSAGE and _CONSEQUENCE.search(failure.message.partition("\n")[0]):
+        kind = FailureKind.CONSEQUENCE
+    if stack:
+        failure = replace(failure, frames=stack.failure().frames)
+    return FailureCandidate(kind, sign.line, failure)
 
 
-def _after_signs_of_life(candidates: Sequence[Candidate], prose: Sequence[Line]) -> Iterator[Candidate]:
-    """Demotes a traceback that the program went on after, and drops such a message."""
-    steps = [line.number for line in prose if "oss" in line.text and METRIC.search(line.text)]
-    bars = [line.number for line in prose if line.text == PROGRESS]
-    activity = sorted([*steps, *bars, *(line.number for line in prose if "INFO" in line.text)])
-    finished = max((line.number for line in prose if "train_runtime" in line.text), default=-1)
-    raised = [each for each in candidates if each.standing is Standing.RAISED]
-    last_raised = {each.line.writer: each.line.number for each in raised}
-    last_uncaught = {each.line.writer: each.line.number for each in raised if each.is_uncaught}
-    last_step = {line.writer: line.number for line in prose if line.text == PROGRESS}
-    failed_exit = max((line.number for line in prose if _FAILED_EXIT.search(line.text)), default=-1)
-
-    def was_fatal(line: Line) -> bool:
-        """For an uncaught exception. The training after it may be another rank's, whose output came later."""
-        if failed_exit > max(line.number, finished, *bars[-1:]):
-            return True
-        return bool(line.writer) and max(last_step.get(line.writer, -1), finished) < line.number
-
-    def went_on(candidate: Candidate) -> bool:
-        line = candidate.line
-        # A crash gives way only to a later one, as of a second attempt, and not to a traceback that was logged.
-        later = (last_uncaught if candidate.is_uncaught else last_raised).get(line.writer, 0)
-        # Steps alone prove nothing: standard output is often flushed only after the traceback.
-        trained = min(len(each) - bisect(each, line.number) for each in (steps, bars)) >= _SIGNS_OF_LIFE
-        before_next = bisect(activity, later) - bisect(activity, line.number)
-        return before_next >= _SIGNS_OF_LIFE or (trained and not (candidate.is_uncaught and was_fatal(line)))
-
-    for each in candidates:
-        if each.standing in (Standing.MENTIONED, Standing.FATAL_MESSAGE):
-            if not went_on(each) and finished < each.line.number:
-                yield each
-        elif each.standing in (Standing.RAISED, Standing.CONSEQUENCE) and went_on(each):
-            yield each._replace(standing=Standing.SURVIVED)
-        else:
-            yield each
-
-
-def _of_exception(raised: Raised) -> Candidate:
-    failure, handled = raised.failure(), []
-    link: Raised | None = raised
+def _exception_candidate(exception: LoggedException) -> FailureCandidate:
+    failure, handled = exception.failure(), []
+    link: LoggedException | None = exception
     while link:
-        handled += [link.context.failure()] if link.context else []
+        if link.context:
+            handled.append(link.context.failure())
         link = link.context or link.cause
-    # As in a probe, what was being handled is the cause only behind a wrapper or a failed import.
-    if handled and not failure.cause and (_WRAPPER.match(_start(failure)) or _both_imports(failure, handled[0])):
+    # As in a probe, the exception that was being handled is the cause only behind a wrapper or a failed import.
+    if handled and not failure.cause and (_WRAPPER.match(_as_printed(failure)) or _are_imports(failure, handled[0])):
         failure = replace(failure, cause=handled.pop(0))
-    if raised.harmless:
-        standing = Standing.SURVIVED
-    elif _WRAPPER.match(_start(failure.root)) or not (failure.root.exception or failure.root.message):
-        standing = Standing.WRAPPER
-    elif _CONSEQUENCE.search(_start(failure.root)):
-        standing = Standing.CONSEQUENCE
-    else:
-        has_frames = any(link.frames for link in failure.chain()) or raised.frames
-        only_printed = failure.message.startswith("_ARRAY_API not found")  # by NumPy, whose caller may go on
-        standing = Standing.RAISED if has_frames and failure.root.exception and not only_printed else Standing.MENTIONED
-    return Candidate(standing, raised.first, failure, tuple(handled), raised.is_uncaught)
+    kind = _exception_kind(exception, failure)
+    return FailureCandidate(kind, exception.first, failure, tuple(handled), exception.is_uncaught)
 
 
-def _start(failure: Failure) -> str:
+def _exception_kind(exception: LoggedException, failure: Failure) -> FailureKind:
+    root = failure.root
+    if exception.harmless:
+        return FailureKind.SURVIVED
+    if _WRAPPER.match(_as_printed(root)) or not (root.exception or root.message):
+        return FailureKind.WRAPPER
+    if _CONSEQUENCE.search(_as_printed(root)):
+        return FailureKind.CONSEQUENCE
+    has_frames = any(link.frames for link in failure.chain()) or exception.frames
+    only_printed = failure.message.startswith("_ARRAY_API not found")  # by NumPy, whose caller may continue
+    return FailureKind.RAISED if has_frames and root.exception and not only_printed else FailureKind.MENTIONED
+
+
+def _as_printed(failure: Failure) -> str:
     return f"{failure.exception}: {failure.message[:600]}"
 
 
-def _both_imports(*failures: Failure) -> bool:
-    return all(each.exception in ("ImportError", "ModuleNotFoundError") for each in failures)
+def _are_imports(*failures: Failure) -> bool:
+    return all(failure.exception in ("ImportError", "ModuleNotFoundError") for failure in failures)
+
+
+def _demote_survived(candidates: Sequence[FailureCandidate], prose: Sequence[LogLine]) -> Iterator[FailureCandidate]:
+    """Marks a traceback as survived if the program kept running after it, and drops such a message."""
+    # All of these are line numbers.
+    steps = [line.number for line in prose if "oss" in line.text and METRIC.search(line.text)]
+    bars = [line.number for line in prose if line.text == PROGRESS_BAR]
+    activity = sorted([*steps, *bars, *(line.number for line in prose if "INFO" in line.text)])
+    finished = max((line.number for line in prose if TRAINER_SUMMARY in line.text), default=-1)
+    failed_exit = max((line.number for line in prose if _FAILED_EXIT.search(line.text)), default=-1)
+    # These hold a line number for each writer.
+    raised = [candidate for candidate in candidates if candidate.kind is FailureKind.RAISED]
+    last_raised = {candidate.line.writer: candidate.line.number for candidate in raised}
+    last_uncaught = {candidate.line.writer: candidate.line.number for candidate in raised if candidate.is_uncaught}
+    last_bar = {line.writer: line.number for line in prose if line.text == PROGRESS_BAR}
+
+    def was_fatal(line: LogLine) -> bool:
+        """Did this uncaught exception end its process? The training after it may be another rank's late output."""
+        if failed_exit > max(line.number, finished, *bars[-1:]):
+            return True
+        return bool(line.writer) and max(last_bar.get(line.writer, -1), finished) < line.number
+
+    def kept_running(candidate: FailureCandidate) -> bool:
+        line = candidate.line
+        # Only a later crash, such as a second attempt's, outranks a crash. A traceback that was merely logged does not.
+        last_failure = (last_uncaught if candidate.is_uncaught else last_raised).get(line.writer, 0)
+        if bisect(activity, last_failure) - bisect(activity, line.number) >= _MIN_ACTIVITY:
+            return True
+        # Steps alone prove nothing: standard output is often flushed only after the traceback.
+        kept_training = min(_count_after(line, steps), _count_after(line, bars)) >= _MIN_ACTIVITY
+        return kept_training and not (candidate.is_uncaught and was_fatal(line))
+
+    for candidate in candidates:
+        if candidate.kind in (FailureKind.MENTIONED, FailureKind.FATAL_MESSAGE):
+            if not kept_running(candidate) and finished < candidate.line.number:
+                yield candidate
+        elif candidate.kind in (FailureKind.RAISED, FailureKind.CONSEQUENCE) and kept_running(candidate):
+            yield candidate._replace(kind=FailureKind.SURVIVED)
+        else:
+            yield candidate
+
+
+def _count_after(line: LogLine, line_numbers: Sequence[int]) -> int:
+    return len(line_numbers) - bisect(line_numbers, line.number)

@@ -1,17 +1,18 @@
-"""Failures that print no traceback."""
+"""Finds the failures that print no traceback: signals, a scheduler's kills and fatal messages."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
+from typing import NamedTuple
 
 from envdoctor.frameworks import COMMANDS
-from envdoctor.logs.cleaning import PROGRESS, Line
-from envdoctor.logs.tracebacks import LONGEST_MESSAGE
+from envdoctor.logs.cleaning import PROGRESS_BAR, LogLine
+from envdoctor.logs.tracebacks import MAX_MESSAGE_LENGTH
 from envdoctor.model.failure import Failure
 
 # Numbers are Linux's, wherever the log is read.
 _SIGNALS = {1: "HUP", 2: "INT", 4: "ILL", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL", 11: "SEGV", 15: "TERM"}
-_SHELL_WORDS = {
+_SHELL_SIGNAL_NAMES = {
     "Segmentation fault": "SEGV",
     "segmentation fault": "SEGV",
     "Windows fatal exception: access violation": "SEGV",
@@ -22,11 +23,11 @@ _SHELL_WORDS = {
     "Killed": "KILL",
     "killed": "KILL",
 }
-_SHELL_SAYS = re.compile(
+_SHELL_REPORT = re.compile(
     r"(?:^|Fatal Python error: |: line \d{1,6}: +\d{1,9} |task \d[\d,-]{0,40}: |^zsh: |^\[\d{1,3}\][+-]? +(?:\d+ )?)"
-    rf"({'|'.join(_SHELL_WORDS)})(?:$|  | \(core dumped\)|: \d| python)"
+    rf"({'|'.join(_SHELL_SIGNAL_NAMES)})(?:$|  | \(core dumped\)|: \d| python)"
 )
-_STATUS = re.compile(
+_EXIT_STATUS = re.compile(
     r"(?:exit ?code|return ?code|exit status|exited with code)\s{0,4}[:=]? ?(-\d{1,2}|13[2-9]|143)\b"
     r"|(?:Signal(?= \d+ \(SIG)|Caught signal|exited on signal|got signal:) (\d{1,2})\b"
     r"|(?:<Signals\.|with signal |killed by (?:signal )?)SIG([A-Z]{3,4})\b",
@@ -49,45 +50,60 @@ _FATAL = re.compile(
     r"|Failed to initialize NVML|Watchdog caught collective operation timeout|Error: mkl-service"
     r"|Fatal Python error: (?!Segm|Abort|Bus|Illegal|Floating)|terminate called |what\(\): "
 )
-_FOLLOWING = 15  # lines
-_AT_MOST = 500
+_WARNING = re.compile(r"\bW |Warning|WARNING")
+_MAX_MESSAGE_LINES = 15
+_MAX_SIGNS = 500
 
 
-def _killed_by(name: str) -> Failure:
-    return Failure("Signal", f"killed by SIG{name.upper()}")
+class Sign(NamedTuple):
+    """A failure without a traceback, and the line that shows it."""
+
+    line: LogLine
+    failure: Failure
+    signal: str | None = None  # such as SIGKILL, if one ended the process
 
 
-def deaths(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
-    """Signals, and the kills of a scheduler or the kernel, each where it is first told."""
-    first: dict[Failure, Line] = {}
-    for line, failure in _deaths(lines):
-        if len(first) < _AT_MOST:
-            first.setdefault(failure, line)
-    return ((line, failure) for failure, line in first.items())
-
-
-def _deaths(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
+def kills(lines: Sequence[LogLine]) -> list[Sign]:
+    """Returns each signal, and each kill by a scheduler or the kernel, at its first mention."""
+    first: dict[Failure, Sign] = {}
     for line in lines:
-        text = line.text.strip()
-        if _OUT_OF_MEMORY.search(text):
-            yield line, Failure("OutOfHostMemory", text)
-        elif _TIME_LIMIT.search(text):
-            yield line, Failure("TimeLimit", text)
-        elif said := _SHELL_SAYS.search(text):
-            yield line, _killed_by(_SHELL_WORDS[said[1]])
-        elif status := _STATUS.search(text):
-            number = abs(int(status[1] or status[2] or 0)) % 128
-            if name := status[3] or _SIGNALS.get(number):
-                yield line, _killed_by(name)
+        if len(first) < _MAX_SIGNS and (sign := _kill_in(line)):
+            first.setdefault(sign.failure, sign)
+    return list(first.values())
 
 
-def fatal_messages(lines: Sequence[Line]) -> Iterator[tuple[Line, Failure]]:
-    """What installers, the shell, the dynamic loader and C++ say as they give up, with the lines that follow."""
-    fatal = (line for line in lines if _FATAL.search(line.text) and not line.warned)
-    for line in islice((line for line in fatal if not re.search(r"\bW |Warning|WARNING", line.text)), _AT_MOST):
-        following = lines[line.number + 1 : line.number + _FOLLOWING]
-        own = takewhile(lambda each: each.text != PROGRESS and not each.text.startswith("```"), following)
-        words = [line.text.strip(), *(each.text.strip() for each in own if each.writer == line.writer)]
-        if "terminate called" in words[0] and "what():" in "".join(words[1:2]):
-            words[:2] = [words[1].removeprefix("what():").strip(), words[0]]
-        yield line, Failure("", "\n".join(words).strip()[:LONGEST_MESSAGE])
+def _kill_in(line: LogLine) -> Sign | None:
+    text = line.text.strip()
+    if _OUT_OF_MEMORY.search(text):
+        return Sign(line, Failure("OutOfHostMemory", text))
+    if _TIME_LIMIT.search(text):
+        return Sign(line, Failure("TimeLimit", text))
+    if name := _signal_name_in(text):
+        signal = f"SIG{name.upper()}"
+        return Sign(line, Failure("Signal", f"killed by {signal}"), signal)
+    return None
+
+
+def _signal_name_in(text: str) -> str | None:
+    if report := _SHELL_REPORT.search(text):
+        return _SHELL_SIGNAL_NAMES[report[1]]
+    if status := _EXIT_STATUS.search(text):
+        exit_code, number, name = status.groups()
+        return name or _SIGNALS.get(abs(int(exit_code or number)) % 128)
+    return None
+
+
+def fatal_messages(lines: Sequence[LogLine]) -> Iterator[Sign]:
+    """Yields what installers, the shell, the dynamic loader and C++ print as they give up, with the next lines."""
+    fatal = (line for line in lines if _FATAL.search(line.text) and not (line.is_warning or _WARNING.search(line.text)))
+    for first in islice(fatal, _MAX_SIGNS):
+        following = takewhile(_may_continue_message, lines[first.number + 1 : first.number + _MAX_MESSAGE_LINES])
+        message = [line.text.strip() for line in (first, *following) if line.writer == first.writer]
+        if "terminate called" in message[0] and len(message) > 1 and "what():" in message[1]:
+            # C++ gives the reason on the second line, and the first line becomes the headline.
+            message[:2] = [message[1].removeprefix("what():").strip(), message[0]]
+        yield Sign(first, Failure("", "\n".join(message).strip()[:MAX_MESSAGE_LENGTH]))
+
+
+def _may_continue_message(line: LogLine) -> bool:
+    return line.text != PROGRESS_BAR and not line.text.startswith("```")

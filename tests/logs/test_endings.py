@@ -83,7 +83,8 @@ def test_a_crash_in_the_middle_is_the_root(tmp_path, lead, crash, size):
 def test_a_lone_harmless_traceback_in_a_large_log_is_still_seen(tmp_path):
     (tmp_path / "log").write_text(STEPS * 40 + harmless("Exception ignored in: <function close>", 0) + STEPS * 40)
     log = read_log(str(tmp_path / "log"))
-    assert (log.failure.exception, log.survived) == ("OSError", True)
+    assert log.failure.exception == "OSError"
+    assert log.survived
 
 
 def test_a_second_attempt_outranks_the_first():
@@ -112,7 +113,8 @@ TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:0
 )
 def test_another_ranks_training_does_not_excuse_a_crash(text, is_fatal):
     log = parse_log(text.splitlines(), "log")
-    assert (log.failure.exception, log.survived) == ("ValueError", not is_fatal)
+    assert log.failure.exception == "ValueError"
+    assert log.survived is not is_fatal
 
 
 NEVER_STARTED = [
@@ -129,7 +131,7 @@ def test_a_job_that_never_started_is_not_done(line):
 
 
 @pytest.mark.parametrize("line", NEVER_STARTED)
-def test_nor_after_a_long_prologue(line):
+def test_a_launcher_that_is_missing_is_found_after_a_long_prologue(line):
     prologue = [f"Loading module m{number}" for number in range(60)]
     assert parse_log([*prologue, line, "Done"], "log").failure.headline == line
     assert parse_log([*prologue, line, *BARS.splitlines(), SUMMARY], "log").failure is None

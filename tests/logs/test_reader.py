@@ -50,7 +50,7 @@ def parsed(text):
     return parse_log(text.replace("\r", "\n").split("\n"), "the log")
 
 
-LAUNCHER = raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ") + (
+TORCHRUN_REPORT = raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ") + (
     "====\nt.py FAILED\nRoot Cause (first observed failure):\n[0]:\n  rank      : 1\n  exitcode  : {} (pid: 4242)\n"
 )
 TIMEOUT = raised("torch.distributed.DistBackendError: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=3)")
@@ -89,8 +89,8 @@ SHAPES = {
     "progress bars": f"{BAR}\r{BAR}{PLAIN}".replace(HEADLINE, BAR + HEADLINE) + BAR,
     "windows": PLAIN.replace(SITE, "C:/Users/A User/venv/Lib/site-packages").replace("/", "\\\\"),
     "checkouts": PLAIN.replace(f"{SITE}/peft", "/src/peft/src/peft").replace(SITE, "/src/transformers/src"),
-    "torchrun": prefixed("[rank1]: ") + LAUNCHER.format(1),
-    "timeouts first": prefixed("[rank0]: ", TIMEOUT) + prefixed("[rank1]: ") + LAUNCHER.format(-6),
+    "torchrun": prefixed("[rank1]: ") + TORCHRUN_REPORT.format(1),
+    "timeouts first": prefixed("[rank0]: ", TIMEOUT) + prefixed("[rank1]: ") + TORCHRUN_REPORT.format(-6),
     "accelerate": PLAIN + raised("subprocess.CalledProcessError: Command '['/e/python3', 't.py']' returned non-zero"),
     "lazy import": PLAIN + CAUSED + raised("ModuleNotFoundError: Could not import module 'Trainer'."),
     "data loader": raised("ValueError: Caught ValueError in DataLoader worker process 0.") + "Original " + PLAIN,
@@ -139,10 +139,8 @@ ImportError: cannot import name 'y'
 {"-" * 75}
 NOTE: If your import is failing due to a missing package, you can
 """).failure
-    assert (failure.message, str(failure.frames[-1])) == (
-        "cannot import name 'y'",
-        "peft/mapping.py:0 in get_peft_model",
-    )
+    assert failure.message == "cannot import name 'y'"
+    assert str(failure.frames[-1]) == "peft/mapping.py:0 in get_peft_model"
 
 
 @pytest.mark.parametrize(
@@ -160,9 +158,9 @@ NOTE: If your import is failing due to a missing package, you can
         ("torch.OutOfMemoryError: CUDA out of memory.", "OutOfMemoryError", "OutOfMemoryError: CUDA out of memory."),
         ("I get `KeyError: 'qwen2'` on load", "KeyError", "KeyError: 'qwen2'"),
         ("Expected all tensors on one device,\nbut found two", "", "Expected all tensors on one device,"),
-        (LAUNCHER.format(-9), "Signal", "killed by SIGKILL"),
-        ("  exitcode  : -15 (pid: 1)\n" + LAUNCHER.format(-7), "Signal", "killed by SIGBUS"),
-        (LAUNCHER.format(1), "ChildFailedError", "ChildFailedError: ===="),
+        (TORCHRUN_REPORT.format(-9), "Signal", "killed by SIGKILL"),
+        ("  exitcode  : -15 (pid: 1)\n" + TORCHRUN_REPORT.format(-7), "Signal", "killed by SIGBUS"),
+        (TORCHRUN_REPORT.format(1), "ChildFailedError", "ChildFailedError: ===="),
         (
             raised("CalledProcessError: Command '['python']' died with <Signals.SIGSEGV: 11>."),
             "Signal",
@@ -172,14 +170,18 @@ NOTE: If your import is failing due to a missing package, you can
         ("[ERROR] [launch.py:3:sigkill_handler] ['python'] exits with return code = -9", "Signal", "killed by SIGKILL"),
         (f"{BAR}Killed", "Signal", "killed by SIGKILL"),
         ("run.sh: line 4:  812 Illegal instruction     (core dumped) python t.py", "Signal", "killed by SIGILL"),
-        (LAUNCHER.format(-9) + "Detected 1 oom_kill event", "OutOfHostMemory", "Detected 1 oom_kill event"),
-        ("CANCELLED DUE TO TIME LIMIT\n" + LAUNCHER.format(-15), "TimeLimit", "CANCELLED DUE TO TIME LIMIT"),
+        (TORCHRUN_REPORT.format(-9) + "Detected 1 oom_kill event", "OutOfHostMemory", "Detected 1 oom_kill event"),
+        ("CANCELLED DUE TO TIME LIMIT\n" + TORCHRUN_REPORT.format(-15), "TimeLimit", "CANCELLED DUE TO TIME LIMIT"),
         (
             "terminate called after throwing an instance of 'c10::Error'\n  what():  bad\nAborted (core dumped)",
             "",
             "bad",
         ),
-        ("Could not load library libcudnn.so.8\n" + LAUNCHER.format(-6), "", "Could not load library libcudnn.so.8"),
+        (
+            "Could not load library libcudnn.so.8\n" + TORCHRUN_REPORT.format(-6),
+            "",
+            "Could not load library libcudnn.so.8",
+        ),
         (
             "Collecting x\n" * 50 + "ERROR: No matching distribution found for x",
             "",
@@ -235,11 +237,13 @@ def test_what_was_being_handled_is_kept_but_is_not_the_root():
 
 
 def test_a_vague_failure_keeps_the_line_behind_it_once():
-    said = "Loss.cu:250: block: [0,0,0], thread: [{},0,0] Assertion `t >= 0 && t < n_classes` failed."
+    assertion = "Loss.cu:250: block: [0,0,0], thread: [{},0,0] Assertion `t >= 0 && t < n_classes` failed."
     text = (
-        "\n".join(map(said.format, range(64))) + "\n" + raised("RuntimeError: CUDA error: device-side assert triggered")
+        "\n".join(map(assertion.format, range(64)))
+        + "\n"
+        + raised("RuntimeError: CUDA error: device-side assert triggered")
     )
-    assert parsed(text).failure.preceded_by == (said.format(0),)
+    assert parsed(text).failure.preceded_by == (assertion.format(0),)
 
 
 def test_the_excerpt_reads_back():
@@ -307,7 +311,7 @@ def test_a_compressed_log_is_named_as_such(tmp_path):
 )
 def test_a_failure_deep_in_a_large_log_is_found_in_bounded_memory(tmp_path, noise):
     half = noise * (6_000_000 // len(noise))
-    (tmp_path / "log").write_text(half + PLAIN + half + "\n" + LAUNCHER.format(1), encoding="utf-8", newline="")
+    (tmp_path / "log").write_text(half + PLAIN + half + "\n" + TORCHRUN_REPORT.format(1), encoding="utf-8", newline="")
     tracemalloc.start()
     try:
         failure = read_log(str(tmp_path / "log")).failure
@@ -322,7 +326,8 @@ def test_a_failure_deep_in_a_large_log_is_found_in_bounded_memory(tmp_path, nois
 @given(st.lists(st.sampled_from(sorted({*"".join(SHAPES.values()).splitlines()})) | st.text(max_size=20), max_size=40))
 def test_any_jumble_is_read_and_an_excerpt_comes_with_each_failure(lines):
     log = parse_log(lines, "the log")
-    assert log.failure is None or log.excerpt or not log.failure.message
+    if log.failure and log.failure.message:
+        assert log.excerpt
 
 
 def test_a_failure_among_many_repeated_tracebacks_is_found(tmp_path):
