@@ -145,7 +145,9 @@ def test_nodes_and_tasks(header, line, facts, errors):
     answer = check("GPU: NVIDIA A100-SXM4-40GB", job=script, set={"parameters": "7B", "peft": "none"})
     holds(answer, facts)
     names = {"fit": "job-cannot-fit-gpu", "processes": "more-processes-than-gpus"}
-    assert {key for key, each in names.items() if troubles(answer).get(each) == "error"} == set(errors.split())
+    assert {key for key, finding_id in names.items() if troubles(answer).get(finding_id) == "error"} == set(
+        errors.split()
+    )
 
 
 def test_sbatch_outranks_the_header():
@@ -190,29 +192,16 @@ def test_the_default_config_counts_where_the_launcher_applies_it(venv, arguments
     write("huggingface/accelerate/default_config.yaml", (DATA / "fsdp.yaml").read_text())
     write("job.yaml", "model_name_or_path: m")
     answer = report_of("--python", venv.python, *arguments)
-    assert (answer["job"]["distributed"], "distributed" in answer["job_assumed"]) == (distributed, assumed)
+    assert answer["job"]["distributed"] == distributed
+    if assumed:
+        assert "distributed" in answer["job_assumed"]
+    else:
+        assert "distributed" not in answer["job_assumed"]
 
 
-_PIECES = ["python", "torchrun", "accelerate launch", "deepspeed", "trl sft", "tune run", "axolotl train", "bash -c"]
-_PIECES += [
-    "srun",
-    "t.py",
-    "-m",
-    "A=1",
-    "$A",
-    "${B:-2}",
-    "'",
-    '"',
-    "(",
-    ")",
-    ";",
-    "\n",
-    "\\",
-    "2",
-    "{}",
-    "--",
-    "`",
-    "=x",
+_PIECES = [
+    *("python", "torchrun", "accelerate launch", "deepspeed", "trl sft", "tune run", "axolotl train", "bash -c"),
+    *("srun", "t.py", "-m", "A=1", "$A", "${B:-2}", "'", '"', "(", ")", ";", "\n", "\\", "2", "{}", "--", "`", "=x"),
 ]
 
 

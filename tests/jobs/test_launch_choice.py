@@ -63,6 +63,35 @@ def test_the_launch_of_a_script(text, launcher, script):
     assert (launch.launcher, launch.script) == (launcher, script)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python -m some.train",
+        "python -um some.train",
+        "torchrun -m some.train",
+        "torchrun --nproc_per_node 2 --module some.train",
+        "accelerate launch --module some.train",
+        "deepspeed --module some.train",
+        "uv run --module some.train",
+        "python -m torch.distributed.run --module some.train",
+        "torchrun --no-python python -m some.train",
+        "torchrun --no-python accelerate launch --module some.train",
+        "$LAUNCHER -m some.train",
+    ],
+)
+def test_a_launch_of_a_module_says_so(line):
+    launch = launch_in(line)
+    assert launch.script == "some/train.py"
+    assert launch.runs_module
+
+
+@pytest.mark.parametrize(
+    "line", ["python t.py -m x", "torchrun t.py --module x", "python -m torch.distributed.run t.py", "uv run t.py -m x"]
+)
+def test_a_launch_of_a_script_runs_no_module(line):
+    assert not launch_in(line).runs_module
+
+
 def test_windows_line_ends():
     Path("job.sh").write_bytes(b"N=2\r\ntorchrun --nproc_per_node $N \\\r\n  t.py\r\n")
     holds(check(job="job.sh"), "processes=2")
@@ -77,7 +106,13 @@ def test_of_launches_that_exclude_each_other_only_what_they_share_is_known():
 
 
 def test_a_second_training_is_named_as_unread():
-    assert "several trainings" in gaps(check(job=write("job.sh", "python train_a.py\npython train_b.py")))
+    answer = check(job=write("job.sh", "python train_a.py\npython train_b.py"))
+    assert "several training runs in job.sh; only the one that runs train_a.py was read" in gaps(answer)
+
+
+def test_a_training_without_a_script_is_not_named_by_one():
+    launch = launch_in("trl sft --model_name_or_path m\npython train_b.py")
+    assert launch.gaps == ("There are several training runs in job.sh; only one of them was read",)
 
 
 def test_a_config_that_the_script_writes_is_not_read_from_the_disk():
@@ -146,9 +181,9 @@ def test_a_script_that_starts_its_own_workers_is_not_one_process(code):
 @pytest.mark.parametrize(
     ("text", "gap"),
     [
-        ("xtuner train --model m", "`xtuner train` is no launcher"),
-        ("litgpt finetune_lora m", "`litgpt finetune_lora` is no launcher"),
-        ("make all", "no line of it starts"),
+        ("xtuner train --model m", "`xtuner train` is not a launcher"),
+        ("litgpt finetune_lora m", "`litgpt finetune_lora` is not a launcher"),
+        ("make all", "found no command in job.sh"),
         ("python 'train.py", "line 1: the quote ' is never closed"),
         ("python t.py\nif then fi )", "line 2"),
         ("bash job.sh\n" * 100, "more scripts than envdoctor follows"),

@@ -1,4 +1,4 @@
-"""The shell reader, held against what bash itself does with the same scripts."""
+"""The shell reader, compared with what bash itself does with the same scripts."""
 
 import shlex
 import shutil
@@ -36,8 +36,8 @@ def by_bash(text):
 def by_reader(text):
     script = read_shell(text, Command([], Source("file", "job.sh"), {}), ARGUMENTS)
     assert script.problem is None
-    shown = [each for each in script.commands if each.words[0] == "show"]
-    return [[each.variables.get("SEEN", "unset"), *each.words[1:]] for each in shown]
+    shown = [command for command in script.commands if command.words[0] == "show"]
+    return [[command.variables.get("SEEN", "unset"), *command.words[1:]] for command in shown]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,9 @@ def by_reader(text):
 )
 def test_a_script_that_its_text_decides_is_read_as_bash_runs_it(text):
     write("settings.sh", "FROM_FILE=$1")
-    assert by_reader(text) == by_bash(text) != []
+    expected = by_bash(text)
+    assert expected
+    assert by_reader(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,7 @@ def test_what_only_running_it_would_tell_is_unknown(text):
     assert "$" in value
 
 
-def test_a_branch_that_exits_does_not_cloud_the_rest():
+def test_a_branch_that_exits_leaves_the_rest_known():
     assert by_reader("A=1; if [ ! -f x ]; then A=2; exit 1; fi; show $A") == [["unset", "1"]]
 
 
@@ -143,16 +145,16 @@ def test_flags_that_a_branch_only_adds_to_are_kept(text):
     [
         ("show 'b", "line 2: the quote ' is never closed"),
         ("if true; then\nshow b", "line 3: `fi` was expected"),
-        ("done", "line 2: `done` closes nothing"),
+        ("done", "line 2: `done` has no block to close"),
         ("show (b)", "line 2: `(` was not expected"),
         ("$(" * 100, "nested more than"),
-        ("f() { show " + '"${A:-' * 15 + "$(f)" + '}"' * 15 + "; }; f", "go further than envdoctor follows"),
-        ("f() { f; }; f", "go further than envdoctor follows"),
+        ("f() { show " + '"${A:-' * 15 + "$(f)" + '}"' * 15 + "; }; f", "exceed envdoctor's limits"),
+        ("f() { f; }; f", "exceed envdoctor's limits"),
     ],
 )
 def test_the_commands_before_a_line_that_is_not_understood_are_kept(rest, problem):
     script = read_shell(f"show a\n{rest}", Command([], Source("file", "job.sh"), {}))
-    assert [each.words for each in script.commands] == [["show", "a"]]
+    assert [command.words for command in script.commands] == [["show", "a"]]
     assert problem in script.problem
 
 
@@ -197,8 +199,10 @@ _PIECES = [*_KEYWORDS.split(), *_SIGNS.split(), "\n"]
 @given(st.lists(st.tuples(st.sampled_from(_PIECES), st.sampled_from(["", " "])).map("".join), max_size=14).map("".join))
 def test_any_text_is_read_or_has_a_problem(text):
     script = read_shell(text, Command([], Source("file", "job.sh"), {}))
-    assert all(command.words for command in script.commands)
-    assert script.problem is None or "job.sh" in script.problem
+    for command in script.commands:
+        assert command.words
+    if script.problem is not None:
+        assert "job.sh" in script.problem
 
 
 @pytest.mark.parametrize(("line", "limit"), [('A="x$A$A"', "expand to more"), ("#" * 200, "128 KiB")])

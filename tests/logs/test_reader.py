@@ -259,7 +259,7 @@ PROGRAMS = {
 }
 
 
-def output_of(folder, code, *launcher):
+def log_from_running(folder, code, *launcher):
     library = folder / "a-rather-long-name" / "site-packages" / "peft"
     library.mkdir(parents=True)
     (library / "__init__.py").write_text("def fail():\n    rank = 8\n    raise ValueError('the adapter is broken')\n")
@@ -275,12 +275,12 @@ def output_of(folder, code, *launcher):
 def test_real_tracebacks(tmp_path, program):
     if program == "group" and sys.version_info < (3, 11):
         pytest.skip("exception groups came with Python 3.11")
-    root = output_of(tmp_path, PROGRAMS[program]).failure.root
+    root = log_from_running(tmp_path, PROGRAMS[program]).failure.root
     assert (root.headline, str(root.frames[-1])) == (HEADLINE, "peft/__init__.py:3 in fail")
 
 
 def test_a_real_segfault_keeps_its_stack(tmp_path):
-    failure = output_of(tmp_path, "import ctypes; ctypes.string_at(0)", "-X", "faulthandler").failure
+    failure = log_from_running(tmp_path, "import ctypes; ctypes.string_at(0)", "-X", "faulthandler").failure
     assert (failure.headline, str(failure.frames[-1])) == ("killed by SIGSEGV", "train.py:3 in <module>")
 
 
@@ -291,7 +291,7 @@ def test_a_real_segfault_keeps_its_stack(tmp_path):
 def test_a_real_torchrun_with_one_failing_rank(tmp_path, fault, headline):
     code = f"import os, torch.distributed as d\nd.init_process_group('gloo')\nif d.get_rank(): {fault}\nd.barrier()"
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    assert output_of(tmp_path, code, *launcher).failure.root.headline == headline
+    assert log_from_running(tmp_path, code, *launcher).failure.root.headline == headline
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])

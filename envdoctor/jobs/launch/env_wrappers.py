@@ -1,4 +1,4 @@
-"""What, in a launch, gives the job an environment other than the one that envdoctor runs in."""
+"""Recognises the parts of a launch that give the job an environment other than envdoctor's own."""
 
 import re
 from collections.abc import Sequence
@@ -9,31 +9,22 @@ CONTAINER_PROGRAMS = (
     "ch-run",
 )  # fmt: skip
 ENVIRONMENT_MANAGERS = ("poetry", "pdm", "pixi", "conda", "mamba", "micromamba")
-# These make an environment for the occasion, or run the job on another machine.
+# These make a temporary environment, or run the job on another machine.
 RUNS_ELSEWHERE = (
     "uvx", "pipx", "hatch", "pipenv", "rye", "tox", "nox", "nix", "nix-shell", "uenv", "ssh", "pdsh", "kubectl", "sky",
     "modal",
 )  # fmt: skip
-# Of srun and sbatch: pyxis's, and Slurm's own for an OCI bundle.
+# Options of srun and sbatch: those of the pyxis plugin, and Slurm's own for an OCI bundle.
 _CONTAINER_OPTION = re.compile(r"(--container(?:-image|-name)?)(?:=.*)?", re.DOTALL)
 _ACTIVATING = ("source", "module", "ml", "workon", "spack", "eval", "deactivate", "export", "pyenv")
 _INSTALLERS = re.compile(r"pip[\d.]*|uv|python[\d.]*|poetry|pdm|pixi|conda|mamba|micromamba")
 _CHANGING_VERBS = (
-    "activate",
-    "deactivate",
-    "install",
-    "uninstall",
-    "sync",
-    "add",
-    "remove",
-    "update",
-    "venv",
-    "develop",
-)
+    "activate", "deactivate", "install", "uninstall", "sync", "add", "remove", "update", "venv", "develop",
+)  # fmt: skip
 
 
 def container_in(words: Sequence[str]) -> str | None:
-    """The first word that starts a container."""
+    """Returns the first program, option or image among these words that starts a container."""
     for word in words:
         if option := _CONTAINER_OPTION.fullmatch(word):
             return option[1]
@@ -42,15 +33,17 @@ def container_in(words: Sequence[str]) -> str | None:
     return PurePath(words[0]).name if words and words[0].endswith((".sif", ".simg")) else None
 
 
-def preparation_in(words: Sequence[str]) -> str | None:
-    """The start of a command that may change which Python later commands get, or what is installed in it."""
+def environment_change_in(words: Sequence[str]) -> str | None:
+    """Returns the command's first words, if it may change which Python later commands get, or its packages."""
     name = PurePath(words[0]).name
     if name == "alias" and any(word.startswith("python") for word in words[1:]):
         return "alias python"
     if name in _ACTIVATING:
-        return " ".join(words[: 2 if name in ("eval", "export") else 3])
+        length = 2 if name in ("eval", "export") else 3
+        return " ".join(words[:length])
     if _INSTALLERS.fullmatch(name) and "run" not in words[:2]:
         for index, word in enumerate(words[:4]):
             if word in _CHANGING_VERBS:
-                return " ".join(words[: index + (2 if word == "activate" else 1)])
+                last = index + 1 if word == "activate" else index  # with the environment's name
+                return " ".join(words[: last + 1])
     return None

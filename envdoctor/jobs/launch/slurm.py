@@ -1,8 +1,7 @@
-"""The variables that Slurm gives a job, from the options of its header, of sbatch and of srun."""
+"""Works out the variables that Slurm gives a job from the options of its header, of sbatch and of srun."""
 
 import re
 
-from envdoctor.jobs.shell.evaluate import Variables
 from envdoctor.jobs.shell.words import UNKNOWN
 
 PROGRAMS = ("srun", "sbatch", "salloc")
@@ -17,15 +16,15 @@ _EXPORTS = {
 _EXACT = re.compile(r"(\d+)(?:-\1)?")
 
 
-def exported_by(option: str, value: str) -> Variables:
-    """What one option sets."""
+def exported_by(option: str, value: str) -> dict[str, str]:
+    """Returns the variables that one option sets."""
     if option == "--export":  # whether such a value or the caller's own wins depends on the other words
         return dict.fromkeys(re.findall(r"(\w+)=", value), UNKNOWN)
     exact = _EXACT.fullmatch(value.strip("\"'"))
-    # Of a range such as 2-4, the scheduler picks.
+    # Given a range such as 2-4, the scheduler picks the number.
     return dict.fromkeys(_EXPORTS.get(option, ()), exact[1] if exact else UNKNOWN)
 
 
 def header_options(text: str) -> list[str]:
-    """The words of a batch script's #SBATCH and #PBS lines."""
+    """Returns the words of a batch script's #SBATCH and #PBS lines."""
     return " ".join(re.findall(r"(?m)^#(?:SBATCH|PBS)[ \t]([^#\n]*)", text)).split()

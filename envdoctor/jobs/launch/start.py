@@ -1,4 +1,4 @@
-"""How a job's program comes to be started. This decides which interpreter runs it."""
+"""Describes how a job's program is started, which decides the interpreter that runs it."""
 
 from pathlib import PurePath
 
@@ -21,7 +21,9 @@ class Wrapper(Struct, frozen=True):
         return PurePath(self.program).name
 
 
-class Start(Struct, frozen=True, kw_only=True):
+class ProgramStart(Struct, frozen=True, kw_only=True):
+    """A program, with the arguments, variables, folder and wrappers that it is started with."""
+
     source: Source  # the file that has the line, or COMMAND
     program: str = ""  # as typed; empty if it is not known
     arguments: tuple[str, ...] = ()
@@ -30,3 +32,13 @@ class Start(Struct, frozen=True, kw_only=True):
     folder: str = ""  # where it runs, relative to envdoctor's own
     wrappers: tuple[Wrapper, ...] = ()  # the outermost first
     preparations: tuple[str, ...] = ()  # earlier commands that may change the environment
+
+    @property
+    def is_uv_module(self) -> bool:
+        """Is the program a module, as in `uv run --module PROGRAM`?"""
+        if not self.wrappers or self.wrappers[-1].name != "uv":
+            return False
+        return not {"-m", "--module"}.isdisjoint(self.wrappers[-1].options)
+
+
+Start = ProgramStart  # forward

@@ -9,6 +9,8 @@ from envdoctor.model.errors import EnvdoctorError
 
 
 class Text(Struct, tag=True):
+    """Literal text in a word."""
+
     text: str
     quoted: bool
 
@@ -25,9 +27,11 @@ class Parameter(Struct, tag=True):
 
 
 class Substitution(Struct, tag=True):
+    """`$(...)`, or a command in backquotes."""
+
     body: "list[Node]"
     quoted: bool
-    typed: str
+    typed: str  # as it is written in the script
 
 
 class Arithmetic(Struct, tag=True):
@@ -40,6 +44,8 @@ Word = list[Text | Parameter | Substitution | Arithmetic]
 
 
 class Assignment(Struct, tag=True):
+    """`name=value`, `name+=value`, `name[index]=value` or `name=(values)`."""
+
     name: str
     values: list[Word]  # one, unless it is an array
     is_array: bool
@@ -48,67 +54,87 @@ class Assignment(Struct, tag=True):
 
 
 class Redirection(Struct, tag=True):
+    """`2>file`, `<<END` and the like."""
+
     descriptor: str
     operator: str
     target: Word  # for a here-document, its text
 
 
-class Simple(Struct, tag=True):
+class SimpleCommand(Struct, tag=True):
+    """A program, builtin or function with its arguments. It may also be only assignments."""
+
     assignments: list[Assignment]
     words: list[Word]
     redirections: list[Redirection]
 
 
 class Pipeline(Struct, tag=True):
+    """Commands joined by `|`, or one command after `!`."""
+
     commands: "list[Node]"
     negated: bool
 
 
 class AndOr(Struct, tag=True):
+    """Commands joined by `&&` and `||`. `rest` has each operator with the command after it."""
+
     first: "Node"
     rest: "list[tuple[str, Node]]"
 
 
 class Group(Struct, tag=True):
+    """`{ ...; }`, `( ... )`, or any command that has redirections or runs in the background."""
+
     body: "list[Node]"
     subshell: bool = False
     redirections: list[Redirection] = []
 
 
 class If(Struct, tag=True):
+    """An `if`. `branches` has the condition and the body of the `if` and of each `elif`."""
+
     branches: "list[tuple[list[Node], list[Node]]]"
     otherwise: "list[Node]"
 
 
 class While(Struct, tag=True):
+    """A `while` or `until` loop, or `for ((...))`."""
+
     condition: "list[Node]"
     body: "list[Node]"
     until: bool = False
 
 
 class For(Struct, tag=True):
+    """`for name in words`, or `select`."""
+
     name: str
     words: list[Word]
     body: "list[Node]"
 
 
 class Case(Struct, tag=True):
+    """A `case`. `arms` has the patterns and the body of each arm."""
+
     subject: Word
     arms: "list[tuple[list[Word], list[Node]]]"
 
 
 class Function(Struct, tag=True):
+    """The definition of a function."""
+
     name: str
     body: "Node"
 
 
-class Test(Struct, tag=True):
-    """`[[ ... ]]`"""
+class ExtendedTest(Struct, tag=True):
+    """A `[[ ... ]]` test."""
 
     words: list[Word]
 
 
-Node = Simple | Pipeline | AndOr | Group | If | While | For | Case | Function | Test | Arithmetic
+Node = SimpleCommand | Pipeline | AndOr | Group | If | While | For | Case | Function | ExtendedTest | Arithmetic
 
 DECLARATIONS = ("export", "local", "declare", "typeset", "readonly")
 
@@ -138,72 +164,78 @@ _WORD_ENDS = " \t\n\r\f\v\u00a0;&|()<>"
 
 
 def parse(text: str, name: str) -> Iterator[Node]:
-    """Each top-level command in turn. As in bash, those before a syntax error are given before it is raised."""
+    """Yields each top-level command. As in bash, those before a syntax error are yielded before it is raised."""
     return _Parser(text, name).script()
 
 
 class _Parser:
+    """A recursive-descent parser. A method that is named after a construct consumes it and returns its node."""
+
     def __init__(self, text: str, name: str, depth: int = 0) -> None:
         self._text, self._name, self._depth = text, name, depth
-        self._at = 0
+        self._position = 0
         self._pending: list[tuple[Redirection, str, bool]] = []  # here-documents: the delimiter, and is it quoted?
 
     def script(self) -> Iterator[Node]:
         while self._skip_lines() < len(self._text):
             line = [self._statement()]
-            while self._skip_blanks() < len(self._text) and not self._sees("\n"):
+            while self._skip_blanks() < len(self._text) and not self._peek("\n"):
                 line.append(self._statement())
             self._skip_lines()  # which reads the line's here-documents
             yield from line
 
     def _error(self, problem: str, at: int | None = None) -> EnvdoctorError:
-        line = self._text.count("\n", 0, self._at if at is None else at) + 1
+        line = self._text.count("\n", 0, self._position if at is None else at) + 1
         return EnvdoctorError(f"{self._name}, line {line}: {problem}")
 
     def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if match := pattern.match(self._text, self._at):
-            self._at = match.end()
+        if match := pattern.match(self._text, self._position):
+            self._position = match.end()
         return match
 
-    def _sees(self, *texts: str) -> bool:
-        return self._text.startswith(texts, self._at)
+    def _peek(self, *texts: str) -> bool:
+        """Does one of these texts come next?"""
+        return self._text.startswith(texts, self._position)
 
-    def _takes(self, text: str) -> bool:
-        if found := self._sees(text):
-            self._at += len(text)
+    def _accept(self, text: str) -> bool:
+        """Consumes the text if it comes next, and returns whether it did."""
+        if found := self._peek(text):
+            self._position += len(text)
         return found
 
     def _skip_blanks(self) -> int:
         self._match(_BLANKS)
-        return self._at
+        return self._position
 
     def _skip_lines(self) -> int:
+        """Skips blanks, comments, line ends and here-documents, and returns the new position."""
         self._skip_blanks()
-        while self._takes("\n"):
+        while self._accept("\n"):
             self._read_here_documents()
             self._skip_blanks()
-        return self._at
+        return self._position
 
-    def _keyword(self) -> str:
+    def _peek_keyword(self) -> str:
+        """Returns the next word without consuming it, if it may be a keyword."""
         match = _KEYWORD.match(self._text, self._skip_blanks())
         return match[0] if match else ""
 
-    def _takes_keyword(self, keyword: str) -> bool:
-        return self._keyword() == keyword and self._takes(keyword)
+    def _accept_keyword(self, keyword: str) -> bool:
+        return self._peek_keyword() == keyword and self._accept(keyword)
 
     def _expect(self, keyword: str) -> None:
         self._skip_lines()
-        if not (self._takes(")") if keyword == ")" else self._takes_keyword(keyword)):
+        if not (self._accept(")") if keyword == ")" else self._accept_keyword(keyword)):
             raise self._error(f"`{keyword}` was expected")
 
-    def _deeper(self) -> None:
+    def _descend(self) -> None:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
-            raise self._error(f"it is nested more than {_MAX_DEPTH} levels deep")
+            raise self._error(f"the script is nested more than {_MAX_DEPTH} levels deep")
 
     def _block(self, closer: str = "") -> list[Node]:
         nodes = []
-        while not _CLOSING_OPERATOR.match(self._text, self._skip_lines()) and self._keyword() not in _CLOSERS:
+        while not _CLOSING_OPERATOR.match(self._text, self._skip_lines()) and self._peek_keyword() not in _CLOSERS:
             nodes.append(self._statement())
         if closer:
             self._expect(closer)
@@ -219,10 +251,10 @@ class _Parser:
         return Group([node], subshell=True) if separator and separator[0] == "&" else node
 
     def _pipeline(self) -> Node:
-        negated = self._takes_keyword("!")
-        if self._takes_keyword("time"):
+        negated = self._accept_keyword("!")
+        if self._accept_keyword("time"):
             self._skip_blanks()
-            self._takes("-p ")
+            self._accept("-p ")
         commands = [self._command()]
         while self._match(_PIPE):
             self._skip_lines()
@@ -230,7 +262,7 @@ class _Parser:
         return Pipeline(commands, negated) if negated or len(commands) > 1 else commands[0]
 
     def _command(self) -> Node:
-        self._deeper()
+        self._descend()
         node = self._compound()
         if node is None:
             node = self._simple()
@@ -241,19 +273,19 @@ class _Parser:
         return node
 
     def _compound(self) -> Node | None:
-        keyword = self._keyword()
+        keyword = self._peek_keyword()
         if keyword in _CLOSERS:
-            raise self._error(f"`{keyword}` closes nothing")
+            raise self._error(f"`{keyword}` has no block to close")
         if function := self._match(_FUNCTION):
             self._skip_lines()
             return Function(function[1] or function[2], self._command())
-        if self._takes("(("):
+        if self._accept("(("):
             return self._arithmetic()
-        if self._takes("("):
+        if self._accept("("):
             return Group(self._block(")"), subshell=True)
         if keyword not in ("{", "if", "while", "until", "for", "select", "case", "[["):
             return None
-        self._takes(keyword)
+        self._accept(keyword)
         match keyword:
             case "{":
                 return Group(self._block("}"))
@@ -269,19 +301,19 @@ class _Parser:
 
     def _if(self) -> If:
         branches = [(self._block("then"), self._block())]
-        while self._takes_keyword("elif"):
+        while self._accept_keyword("elif"):
             branches.append((self._block("then"), self._block()))
-        otherwise = self._block() if self._takes_keyword("else") else []
+        otherwise = self._block() if self._accept_keyword("else") else []
         self._expect("fi")
         return If(branches, otherwise)
 
     def _for(self) -> Node:
         self._skip_blanks()
-        counter = self._arithmetic() if self._takes("((") else None
+        counter = self._arithmetic() if self._accept("((") else None
         name = self._match(_NAME)
         self._skip_lines()
-        words: list[Word] = self._words() if self._takes_keyword("in") else [[Parameter("@", quoted=True)]]
-        self._takes(";")
+        words: list[Word] = self._words() if self._accept_keyword("in") else [[Parameter("@", quoted=True)]]
+        self._accept(";")
         self._expect("do")
         body = self._block("done")
         if counter:
@@ -294,29 +326,29 @@ class _Parser:
         self._skip_blanks()
         subject, arms = self._word(), []
         self._expect("in")
-        while self._skip_lines() < len(self._text) and self._keyword() != "esac":
-            self._takes("(")
+        while self._skip_lines() < len(self._text) and self._peek_keyword() != "esac":
+            self._accept("(")
             patterns = self._words()
-            while self._takes("|"):
+            while self._accept("|"):
                 patterns += self._words()
             self._expect(")")
             arms.append((patterns, self._block()))
-            if self._sees(";&", ";;&"):
-                raise self._error("a `case` that falls through is not understood")
-            self._takes(";;")
+            if self._peek(";&", ";;&"):
+                raise self._error("envdoctor cannot read a `case` that falls through")
+            self._accept(";;")
         self._expect("esac")
         return Case(subject, arms)
 
-    def _test(self) -> Test:
+    def _test(self) -> ExtendedTest:
         words: list[Word] = []
-        while self._skip_lines() < len(self._text) and self._keyword() != "]]" and not self._sees(";"):
+        while self._skip_lines() < len(self._text) and self._peek_keyword() != "]]" and not self._peek(";"):
             operator = self._match(_TEST_OPERATOR)
             words.append([Text(operator[0], quoted=False)] if operator else self._word())
         self._expect("]]")
-        return Test(words)
+        return ExtendedTest(words)
 
-    def _simple(self) -> Simple:
-        node = Simple([], [], [])
+    def _simple(self) -> SimpleCommand:
+        node = SimpleCommand([], [], [])
         declares = False
         while True:
             if redirection := self._redirection():
@@ -325,19 +357,19 @@ class _Parser:
                 node.assignments.append(assignment)
             elif word := self._word():
                 if not node.words:
-                    declares = any(word == [Text(each, quoted=False)] for each in DECLARATIONS)
+                    declares = any(word == [Text(builtin, quoted=False)] for builtin in DECLARATIONS)
                 node.words.append(word)
-            elif (node.words or node.assignments or node.redirections) and not self._sees("("):
+            elif (node.words or node.assignments or node.redirections) and not self._peek("("):
                 return node
             else:
-                found = self._text[self._at : self._at + 1].strip()
+                found = self._text[self._position : self._position + 1].strip()
                 raise self._error(f"`{found}` was not expected" if found else "a command was expected")
 
     def _assignment(self) -> Assignment | None:
         if not (match := self._match(_ASSIGNMENT)):
             return None
         values: list[Word] = []
-        if is_array := self._takes("("):
+        if is_array := self._accept("("):
             while self._skip_lines() and (words := self._words()):
                 values += words
             self._expect(")")
@@ -352,7 +384,7 @@ class _Parser:
         start = self._skip_blanks()
         redirection = Redirection(match[1], match[2], self._word())
         if match[2] in ("<<", "<<-"):
-            typed = self._text[start : self._at]
+            typed = self._text[start : self._position]
             delimiter = re.sub(r"""['"\\]""", "", typed)
             self._pending.append((redirection, delimiter, delimiter != typed))
         return redirection
@@ -361,9 +393,11 @@ class _Parser:
         pending, self._pending = self._pending, []
         for redirection, delimiter, quoted in pending:
             indent = r"\t*" if redirection.operator == "<<-" else ""
-            end = re.compile(rf"^{indent}{re.escape(delimiter)}$\n?|\Z", re.MULTILINE).search(self._text, self._at)
+            end = re.compile(rf"^{indent}{re.escape(delimiter)}$\n?|\Z", re.MULTILINE).search(
+                self._text, self._position
+            )
             assert end
-            body, self._at = self._text[self._at : end.start()], end.end()
+            body, self._position = self._text[self._position : end.start()], end.end()
             if indent:
                 body = re.sub(r"(?m)^\t+", "", body)
             parser = _Parser(body, f"a here-document of {self._name}", self._depth)
@@ -376,7 +410,7 @@ class _Parser:
         return words
 
     def _word(self) -> Word:
-        if self._takes("<(") or self._takes(">("):
+        if self._accept("<(") or self._accept(">("):
             self._block(")")
             return [Text("$(pipe)", quoted=True)]
         word = self._parts(_WORD_ENDS, quoted=False)
@@ -385,10 +419,10 @@ class _Parser:
         return word
 
     def _parts(self, ends: str, *, quoted: bool) -> Word:
-        """The pieces of a word, up to one of the characters `ends`."""
-        self._deeper()
+        """Parses the parts of a word, up to one of the characters in `ends`."""
+        self._descend()
         parts: Word = []
-        while (character := self._text[self._at : self._at + 1]) and character not in ends:
+        while (character := self._text[self._position : self._position + 1]) and character not in ends:
             if character == "\\":
                 parts += self._escape(ends, quoted=quoted)
             elif character == "$":
@@ -407,65 +441,67 @@ class _Parser:
         return parts
 
     def _escape(self, ends: str, *, quoted: bool) -> Word:
-        following = self._text[self._at + 1 : self._at + 2]
+        following = self._text[self._position + 1 : self._position + 2]
         if quoted and following not in f"$`\\\n{ends}":
-            self._at += 1
+            self._position += 1
             return [Text("\\", quoted=True)]
-        self._at += 1 + len(following)
+        self._position += 1 + len(following)
         return [Text(following, quoted=True)] if following.strip("\n") else []
 
     def _enclosed(self, pattern: re.Pattern[str]) -> str:
         if not (match := self._match(pattern)):
-            raise self._error(f"the quote {self._text[self._at : self._at + 2].lstrip('$')[0]} is never closed")
+            raise self._error(
+                f"the quote {self._text[self._position : self._position + 2].lstrip('$')[0]} is never closed"
+            )
         return match[1]
 
     def _double_quoted(self) -> Word:
-        start = self._at
-        self._at += 1
+        start = self._position
+        self._position += 1
         parts = self._parts('"', quoted=True)
-        if not self._takes('"'):
+        if not self._accept('"'):
             raise self._error('the quote " is never closed', start)
         return parts or [Text("", quoted=True)]
 
     def _dollar(self, *, quoted: bool) -> Word:
-        start = self._at
-        if not quoted and self._sees("$'"):
+        start = self._position
+        if not quoted and self._peek("$'"):
             escaped = self._enclosed(_C_QUOTED)
             return [Text(re.sub(r"\\(.)", lambda match: _C_ESCAPES.get(match[1], "$(...)"), escaped), quoted=True)]
-        self._at += 1
-        if self._takes("(("):
+        self._position += 1
+        if self._accept("(("):
             return [self._arithmetic()]
-        if self._takes("("):
-            return [Substitution(self._block(")"), quoted, self._text[start : self._at])]
-        if self._takes("{"):
+        if self._accept("("):
+            return [Substitution(self._block(")"), quoted, self._text[start : self._position])]
+        if self._accept("{"):
             return [self._braced(start, quoted=quoted)]
         if name := self._match(_UNBRACED):
             return [Parameter(name[0], quoted)]
-        return [] if not quoted and self._sees('"') else [Text("$", quoted)]
+        return [] if not quoted and self._peek('"') else [Text("$", quoted)]
 
     def _braced(self, start: int, *, quoted: bool) -> Parameter:
         name = self._match(_BRACED)
         assert name
         parameter = Parameter(name[2] or "", quoted, prefix=name[1] or "")
-        if self._takes("["):
+        if self._accept("["):
             parameter.index = self._parts("]}", quoted=False)
-            self._takes("]")
+            self._accept("]")
         if operator := self._match(_OPERATOR):
             parameter.operator = operator[0]
         # A pattern keeps its meaning inside double quotes.
         parameter.operand = self._parts("}", quoted=quoted and not parameter.operator.startswith(("#", "%", "/")))
-        if not self._takes("}"):
+        if not self._accept("}"):
             raise self._error("`${` is never closed", start)
         return parameter
 
     def _arithmetic(self) -> Arithmetic:
-        start, unclosed = self._at, 0
+        start, unclosed = self._position, 0
         expression = self._parts("()", quoted=True)
-        while unclosed or not self._takes("))"):
-            bracket = self._text[self._at : self._at + 1]
+        while unclosed or not self._accept("))"):
+            bracket = self._text[self._position : self._position + 1]
             unclosed += 1 if bracket == "(" else -1
             if not bracket or unclosed < 0:
                 raise self._error("`((` is never closed", start)
-            self._at += 1
+            self._position += 1
             expression += [Text(bracket, quoted=True), *self._parts("()", quoted=True)]
         return Arithmetic(expression)

@@ -11,11 +11,12 @@ from typing import NamedTuple, Protocol
 from envdoctor.frameworks.shared.flags import MORE_ARGUMENTS
 from envdoctor.jobs.shell.syntax import Arithmetic, Node, Parameter, Substitution, Text, Word
 
-UNKNOWN = "$(...)"
+UNKNOWN = "$(...)"  # one value that is not known
 MORE = MORE_ARGUMENTS  # any number of further arguments
 
 Values = tuple[str, ...]  # of a variable: none if it is unset, several if it is an array
 
+_ALL_ELEMENTS = ("@", "*")  # as an index, or as the name of the script's arguments
 _MAX_MATCHED = 512  # characters of a value or pattern
 _BRACES = re.compile(r"\{[^{}\s]*\}")
 _ASSIGNED = re.compile(r"\b([A-Za-z_]\w*) *(?:\+\+|--|(?:[-+*/%&|^]|<<|>>)?=(?!=))|(?:\+\+|--)([A-Za-z_]\w*)")
@@ -34,24 +35,26 @@ _OPERATIONS: dict[type[ast.AST], Callable[[int, int], int]] = {
     ast.GtE: operator.ge,
 }
 _NUMERIC_TESTS = {"-eq": ast.Eq, "-ne": ast.NotEq, "-lt": ast.Lt, "-le": ast.LtE, "-gt": ast.Gt, "-ge": ast.GtE}
-_CASES: dict[str, Callable[[str], str]] = {",,": str.lower, "^^": str.upper}
+_CASE_OPERATORS: dict[str, Callable[[str], str]] = {",,": str.lower, "^^": str.upper}
 
 
-class Scope(Protocol):
+class ShellScope(Protocol):
     """What expansion needs of the shell."""
 
     def lookup(self, name: str) -> Values | None:
-        """None if nothing has been seen to set the variable."""
+        """Returns the variable's values, or None if nothing was seen to set it."""
 
     def assign(self, name: str, values: Values) -> None: ...
 
-    def output_of(self, body: list[Node]) -> str: ...
+    def capture_output(self, body: list[Node]) -> str: ...
 
     def count_text(self, length: int) -> None:
-        """Raises once too much text has been produced."""
+        """Counts expanded text, and raises once there is too much."""
 
 
 class _Piece(NamedTuple):
+    """An expanded part of a word, before it is split into arguments."""
+
     text: str
     splits: bool = False  # at white space
     quoted: bool = False
@@ -59,6 +62,7 @@ class _Piece(NamedTuple):
 
 
 def is_known(*texts: str) -> bool:
+    """Are these texts free of anything that only a running shell could know?"""
     return not any("$" in text for text in texts)
 
 
@@ -66,59 +70,60 @@ def integer(text: str) -> int | None:
     return int(text) if _INTEGER.fullmatch(text.strip()) else None
 
 
-def fields(words: Sequence[Word], scope: Scope) -> list[str]:
-    """The arguments that a program receives."""
-    found: list[str] = []
+def expand_arguments(words: Sequence[Word], scope: ShellScope) -> list[str]:
+    """Expands words and splits them into the arguments that a program receives."""
+    arguments: list[str] = []
     for word in words:
         bare = "".join(part.text for part in word if isinstance(part, Text) and not part.quoted)
         if any("," in braces or ".." in braces for braces in _BRACES.findall(bare)):
-            found.append(UNKNOWN)
+            arguments.append(UNKNOWN)  # brace expansion is not followed
             continue
         current: list[str] = []
         for piece in _pieces(word, scope):
             chunks = re.split(r"[ \t\n]+", piece.text) if piece.splits else [piece.text]
             for index, chunk in enumerate(chunks):
                 if current and (index or piece.starts_word):
-                    found.append("".join(current))
+                    arguments.append("".join(current))
                     current = []
                 if chunk or piece.quoted:
                     current.append(chunk)
         if current:
-            found.append("".join(current))
-    return found
+            arguments.append("".join(current))
+    return arguments
 
 
-def text_of(word: Word, scope: Scope) -> str:
-    """A word that is not split, as on the right of an assignment."""
+def expand_text(word: Word, scope: ShellScope) -> str:
+    """Expands a word without splitting it, as on the right of an assignment."""
     return "".join(f" {piece.text}" if piece.starts_word else piece.text for piece in _pieces(word, scope))
 
 
-def pattern_of(word: Word, scope: Scope) -> str:
-    """A word as a glob pattern, in which what was quoted stands for itself."""
+def expand_pattern(word: Word, scope: ShellScope) -> str:
+    """Expands a word into a glob pattern, in which quoted text is literal."""
     return "".join(glob.escape(piece.text) if piece.quoted else piece.text for piece in _pieces(word, scope))
 
 
 def matches(text: str, pattern: str) -> bool | None:
+    """Does the text match the glob pattern? None if that is not known."""
     if pattern == "*":
         return True
     return fnmatchcase(text, pattern) if _can_match(text, pattern) else None
 
 
 def _can_match(text: str, pattern: str) -> bool:
-    beyond_fnmatch = any(each in pattern for each in ("(", "[^", "[:"))
+    beyond_fnmatch = any(feature in pattern for feature in ("(", "[^", "[:"))
     return is_known(text, pattern) and not beyond_fnmatch and max(len(text), len(pattern)) <= _MAX_MATCHED
 
 
 def compare(left: str, test: str, right: str) -> bool | None:
-    """The result of a test such as `-gt`, if it is one for numbers and both are known."""
+    """Returns the result of a numeric test such as `-gt`. None for any other test, or for an unknown number."""
     first, second = integer(left), integer(right)
     if test not in _NUMERIC_TESTS or first is None or second is None:
         return None
     return bool(_OPERATIONS[_NUMERIC_TESTS[test]](first, second))
 
 
-def calculate(expression: str, scope: Scope) -> int | None:
-    """The value of an arithmetic expression. Variables that it assigns become unknown."""
+def calculate(expression: str, scope: ShellScope) -> int | None:
+    """Returns the value of an arithmetic expression, if it is known. Variables that it assigns become unknown."""
     if assigned := _ASSIGNED.findall(expression):
         for before, after in assigned:
             scope.assign(before or after, (UNKNOWN,))
@@ -128,8 +133,8 @@ def calculate(expression: str, scope: Scope) -> int | None:
         match node:
             case ast.Constant(int(number)):
                 return number
-            case ast.Name(name) if (held := integer("".join((scope.lookup(name) or ())[:1]))) is not None:
-                return held
+            case ast.Name(name) if (stored := integer("".join((scope.lookup(name) or ())[:1]))) is not None:
+                return stored
             case ast.UnaryOp(ast.USub(), operand):
                 return -value(operand)
             case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
@@ -145,21 +150,21 @@ def calculate(expression: str, scope: Scope) -> int | None:
         return None
 
 
-def _pieces(word: Word, scope: Scope) -> Iterator[_Piece]:
+def _pieces(word: Word, scope: ShellScope) -> Iterator[_Piece]:
     for part in word:
         for piece in _expanded(part, scope):
             scope.count_text(len(piece.text))
             yield piece
 
 
-def _expanded(part: Text | Parameter | Substitution | Arithmetic, scope: Scope) -> Iterator[_Piece]:
+def _expanded(part: Text | Parameter | Substitution | Arithmetic, scope: ShellScope) -> Iterator[_Piece]:
     if isinstance(part, Text):
         yield _Piece(part.text, quoted=part.quoted)
     elif isinstance(part, Arithmetic):
-        number = calculate(text_of(part.expression, scope), scope)
+        number = calculate(expand_text(part.expression, scope), scope)
         yield _Piece(UNKNOWN if number is None else str(number))
     elif isinstance(part, Substitution):
-        output = scope.output_of(part.body).rstrip("\n")
+        output = scope.capture_output(part.body).rstrip("\n")
         if output == UNKNOWN and re.fullmatch(r"\$\([\w-]+\)", part.typed):
             output = part.typed
         yield _Piece(output, splits=not part.quoted, quoted=part.quoted)
@@ -167,10 +172,15 @@ def _expanded(part: Text | Parameter | Substitution | Arithmetic, scope: Scope) 
         yield from _parameter(part, scope)
 
 
-def _parameter(part: Parameter, scope: Scope) -> Iterator[_Piece]:
-    index = part.name if part.name in ("@", "*") else text_of(part.index, scope) if part.index else "0"
+def _parameter(part: Parameter, scope: ShellScope) -> Iterator[_Piece]:
+    """Expands `$name` or `${...}`."""
+    if part.name in _ALL_ELEMENTS:
+        index = part.name
+    elif part.index:
+        index = expand_text(part.index, scope)
+    else:
+        index = "0"
     values = _selected(scope.lookup(part.name), index, scope)
-    unknown = MORE if index in ("@", "*") else f"${{{part.name}}}" if part.name.isidentifier() else UNKNOWN
     kind = part.operator.lstrip(":")
     if part.prefix:
         values = _length(values, index) if part.prefix == "#" and not part.operator else (UNKNOWN,)
@@ -179,7 +189,7 @@ def _parameter(part: Parameter, scope: Scope) -> Iterator[_Piece]:
         is_set = bool("".join(values or ())) if part.operator.startswith(":") else bool(values)
         if kind == "+" and not is_known(*values or ()):
             values = (MORE,)
-        elif is_set == (kind == "+"):
+        elif is_set == (kind == "+"):  # the operand takes the variable's place
             pieces = list(_pieces(part.operand, scope))
             if kind == "=":
                 scope.assign(part.name, ("".join(piece.text for piece in pieces),))
@@ -190,15 +200,23 @@ def _parameter(part: Parameter, scope: Scope) -> Iterator[_Piece]:
     elif values is not None and (part.operator or part.operand) and kind != "?":
         values = _edited(values, part, index, scope) if part.operator else None
     if values is None:
-        values = (unknown,)
+        values = (_placeholder(part.name, index),)
     if index != "@":
         values = (" ".join(values),)
     for number, value in enumerate(values):
         yield _Piece(value, splits=not part.quoted, quoted=part.quoted, starts_word=number > 0)
 
 
-def _selected(values: Values | None, index: str, scope: Scope) -> Values | None:
-    if values is None or index in ("@", "*"):
+def _placeholder(name: str, index: str) -> str:
+    """Returns the text that stands for a parameter whose value is not known."""
+    if index in _ALL_ELEMENTS:
+        return MORE
+    return f"${{{name}}}" if name.isidentifier() else UNKNOWN
+
+
+def _selected(values: Values | None, index: str, scope: ShellScope) -> Values | None:
+    """Returns the elements that an array index selects."""
+    if values is None or index in _ALL_ELEMENTS:
         return values
     number = 0 if index == "0" else calculate(index, scope)
     # An unknown element may stand for several.
@@ -210,43 +228,47 @@ def _selected(values: Values | None, index: str, scope: Scope) -> Values | None:
 def _length(values: Values | None, index: str) -> Values:
     if values is None or not is_known(*values):
         return (UNKNOWN,)
-    return (str(len(values) if index in ("@", "*") else len("".join(values))),)
+    return (str(len(values) if index in _ALL_ELEMENTS else len("".join(values))),)
 
 
-def _edited(values: Values, part: Parameter, index: str, scope: Scope) -> Values | None:
-    """The result of an operator that cuts or replaces. None where it is not known."""
+def _edited(values: Values, part: Parameter, index: str, scope: ShellScope) -> Values | None:
+    """Applies an operator that slices, trims, replaces or changes case. Returns None if the result is not known."""
     if not is_known(*values):
         return None
     if part.operator == ":":
-        bounds = [calculate(each, scope) for each in text_of(part.operand, scope).split(":")]
-        numbers = [each for each in bounds if each is not None and each >= 0]
+        bounds = [calculate(bound, scope) for bound in expand_text(part.operand, scope).split(":")]
+        numbers = [bound for bound in bounds if bound is not None and bound >= 0]
         if numbers != bounds or len(numbers) > 2:
             return None
         span = slice(numbers[0], sum(numbers) if len(numbers) == 2 else None)
-        if part.name in ("@", "*"):
+        if part.name in _ALL_ELEMENTS:
             return (*(scope.lookup("0") or (UNKNOWN,)), *values)[span]
-        return values[span] if index in ("@", "*") else ("".join(values)[span],)
-    pattern = pattern_of(part.operand, scope)
-    if part.operator in _CASES and not pattern:
-        return tuple(map(_CASES[part.operator], values))
+        return values[span] if index in _ALL_ELEMENTS else ("".join(values)[span],)
+    pattern = expand_pattern(part.operand, scope)
+    if part.operator in _CASE_OPERATORS and not pattern:
+        return tuple(map(_CASE_OPERATORS[part.operator], values))
     if not _can_match("".join(values), pattern):
         return None
     if part.operator[0] in "#%":
         scope.count_text(len("".join(values)) * len(pattern))
         return tuple(_trimmed(value, part.operator, pattern) for value in values)
     if part.operator[0] == "/" and (plain := re.fullmatch(r"([^*?\[/#%&]+)(?:/([^*?\[/&]*))?", pattern)):
-        # A quoted slash is part of the pattern, and cannot be told from the separator here.
-        quotes_slash = any(isinstance(each, Text) and each.quoted and "/" in each.text for each in part.operand)
+        # A quoted slash is part of the pattern, and cannot be distinguished from the separator here.
+        quotes_slash = any(isinstance(text, Text) and text.quoted and "/" in text.text for text in part.operand)
         if not quotes_slash:
             return tuple(value.replace(plain[1], plain[2] or "", 1 if part.operator == "/" else -1) for value in values)
     return None
 
 
-def _trimmed(value: str, how: str, pattern: str) -> str:
+def _trimmed(value: str, trim_operator: str, pattern: str) -> str:
+    """Removes the shortest (`#`, `%`) or longest (`##`, `%%`) prefix or suffix that matches."""
     lengths = range(len(value) + 1)
-    for length in reversed(lengths) if len(how) == 2 else lengths:
-        cut = length if how[0] == "#" else len(value) - length
-        removed, kept = (value[:cut], value[cut:]) if how[0] == "#" else (value[cut:], value[:cut])
+    takes_longest, trims_prefix = len(trim_operator) == 2, trim_operator.startswith("#")
+    for length in reversed(lengths) if takes_longest else lengths:
+        if trims_prefix:
+            removed, kept = value[:length], value[length:]
+        else:
+            removed, kept = value[len(value) - length :], value[: len(value) - length]
         if fnmatchcase(removed, pattern):
             return kept
     return value
