@@ -1,1 +1,1 @@
-"""Rewrites each fix before it is shown, so that following it breaks nothing that works."""
+"""Rewrites each fix so that following it breaks nothing that works. The entry is `adviser.Adviser`."""

@@ -1,4 +1,4 @@
-"""Narrows an upgrade to the first series that cures."""
+"""Narrows an upgrade to the first release series that has the fix."""
 
 import re
 
@@ -7,22 +7,26 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.versions import Placement, place
 
-_STEPPED = "|".join(packages_with(Trait.UPGRADED_IN_STEPS))
-_FLOOR = re.compile(rf"({_STEPPED})(>=(\d+)\.(\d+)(?:\.\d+)?)")
+_PACKAGES = "|".join(packages_with(Trait.UPGRADED_IN_STEPS))
+_LOWER_BOUND = re.compile(rf"({_PACKAGES})(>=(\d+)\.(\d+)(?:\.\d+)?)")
 
 
 def smallest_steps(fix: Fix, environment: Environment) -> list[str]:
-    """What the command asks for. A bare `>=` brings the newest release, which rarely works in an older stack."""
+    """Returns the fix's requirements, with `peft>=0.12` narrowed to `peft>=0.12,<0.13` where peft is too old.
+
+    A bare `>=` brings the newest release, which rarely works in an older stack.
+    """
 
     def narrowed(requirement: str) -> str:
-        floor = _FLOOR.fullmatch(requirement)
-        if floor is None:
+        match = _LOWER_BOUND.fullmatch(requirement)
+        if match is None:
             return requirement
-        placement = place(environment.packages.get(floor[1]), floor[2])
-        # Of several packages only one need be too old, and a ceiling would take the others back.
-        may_be_newer = placement is Placement.UNKNOWN and len(fix.install) > 1 and not environment.lacks(floor[1])
+        name, bound, major, minor = match.groups()
+        placement = place(environment.packages.get(name), bound)
+        # Of several packages only one need be too old, and an upper bound would downgrade the others.
+        may_be_newer = placement is Placement.UNKNOWN and len(fix.install) > 1 and not environment.lacks(name)
         if may_be_newer or placement is Placement.INSIDE:
             return requirement
-        return f"{requirement},<{floor[3]}.{int(floor[4]) + 1}"
+        return f"{requirement},<{major}.{int(minor) + 1}"
 
     return [narrowed(text) for text in fix.install]

@@ -1,4 +1,4 @@
-"""What the scheduler has given this job, and which processes are the job's own."""
+"""Reads what the scheduler has allocated to this job, and tells the job's processes from others."""
 
 import os
 import re
@@ -7,61 +7,82 @@ from typing import NamedTuple
 
 from envdoctor.runtime.threads import call_with_timeout
 
-_PROCESS_SECONDS = 0.5
-_SHARED = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE")
-# They serve the machine and stay on its GPUs. The kernel cuts names to 15 characters.
+_PROC_TIMEOUT_SECONDS = 0.5
+_GPU_ID = r"\d{1,4}|(GPU|MIG)-\S+"
+# Slurm sets one of these when it shares a GPU between jobs.
+_SHARING_VARIABLES = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE")
+# These daemons always run on a node's GPUs. The kernel cuts process names to 15 characters.
 _DAEMONS = ("nvidia-cuda-mps", "nv-hostengine", "dcgm-exporter")
 
 
-class Allotment(NamedTuple):
-    job: str | None  # None outside a scheduler
-    gpus: tuple[str, ...]  # as CUDA_VISIBLE_DEVICES would name them
-    exclusive: bool
+class Allocation(NamedTuple):
+    """What Slurm or PBS has given the job."""
+
+    job_id: str | None  # None outside a scheduler
+    gpus: tuple[str, ...]  # on this node, as CUDA_VISIBLE_DEVICES would name them
+    exclusive: bool  # no other job shares these GPUs
     nodes: int
 
 
-def allotment(*, whole_node: bool) -> Allotment:
-    """`whole_node`: seen from outside the job's control group, where GPUs keep the numbers that the node gives them."""
-    job = os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID") or None
-    named = os.environ.get("CUDA_VISIBLE_DEVICES", os.environ.get("SLURM_JOB_GPUS", "") if whole_node else "")
-    gpus = tuple(each for each in map(str.strip, named.split(",")) if re.fullmatch(r"\d{1,4}|(GPU|MIG)-\S+", each))
-    if not (whole_node or "PBS_JOBID" in os.environ):
-        gpus = gpus[: _count("SLURM_GPUS_ON_NODE")]  # a job may have set the variable itself, to more than it has
-    gpus = tuple(dict.fromkeys(gpus)) if job or whole_node else ()
-    exclusive = bool(gpus) and not any(name in os.environ for name in _SHARED)
-    return Allotment(job, gpus, exclusive, _count("SLURM_JOB_NUM_NODES") or 1)
+def read_allocation(*, whole_node: bool) -> Allocation:
+    """Reads the allocation from the scheduler's variables.
+
+    With `whole_node` this process is outside the job's cgroup, where GPUs keep the numbers that the node gives them.
+    """
+    job_id = os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID") or None
+    gpus = _allocated_gpus(whole_node=whole_node) if job_id or whole_node else ()
+    is_shared = any(name in os.environ for name in _SHARING_VARIABLES)
+    nodes = _integer_variable("SLURM_JOB_NUM_NODES") or 1
+    return Allocation(job_id, gpus, exclusive=bool(gpus) and not is_shared, nodes=nodes)
 
 
-def _count(variable: str) -> int:
-    value = os.environ.get(variable, "")
+def _allocated_gpus(*, whole_node: bool) -> tuple[str, ...]:
+    default = os.environ.get("SLURM_JOB_GPUS", "") if whole_node else ""
+    entries = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", default).split(","))
+    gpus = [entry for entry in entries if re.fullmatch(_GPU_ID, entry)]
+    if not whole_node and "PBS_JOBID" not in os.environ:
+        # The job may have set CUDA_VISIBLE_DEVICES itself, to more GPUs than it has.
+        gpus = gpus[: _integer_variable("SLURM_GPUS_ON_NODE")]
+    return tuple(dict.fromkeys(gpus))
+
+
+def _integer_variable(name: str) -> int:
+    """Returns the value of an environment variable, or 0 if it is unset or not a number."""
+    value = os.environ.get(name, "")
     return int(value) if re.fullmatch(r"[0-9]{1,9}", value) else 0
 
 
-def belongs_here(pid: int, job: str | None) -> bool:
-    """Is the process one of this job's, one that started us, or a daemon of the machine?"""
-    if pid in lineage() or process_name(pid).startswith(_DAEMONS):
-        return True
-    if job is None:
+def is_foreign_process(pid: int, job_id: str | None) -> bool:
+    """Whether a process is neither the job's, nor an ancestor of this one, nor one of the node's GPU daemons."""
+    if pid in process_ancestry() or process_name(pid).startswith(_DAEMONS):
         return False
-    if f"/job_{job}/" in _read(pid, "cgroup"):
+    if job_id is None:
         return True
-    return not {f"SLURM_JOB_ID={job}", f"PBS_JOBID={job}"}.isdisjoint(_read(pid, "environ").split("\0"))
+    if f"/job_{job_id}/" in _read_proc(pid, "cgroup"):
+        return False
+    variables = _read_proc(pid, "environ").split("\0")
+    return f"SLURM_JOB_ID={job_id}" not in variables and f"PBS_JOBID={job_id}" not in variables
 
 
 def process_name(pid: int) -> str:
-    return _read(pid, "comm").strip()
+    return _read_proc(pid, "comm").strip()
 
 
-def lineage() -> list[int]:
-    """This process, and those that started it."""
+def process_ancestry() -> list[int]:
+    """Returns the pids of this process, its parent, and so on upwards."""
     pids = [os.getpid()]
-    while parent := re.search(r"^PPid:\s*([1-9]\d*)", _read(pids[-1], "status"), re.MULTILINE):
+    while parent := re.search(r"^PPid:\s*([1-9]\d*)", _read_proc(pids[-1], "status"), re.MULTILINE):
         pids.append(int(parent[1]))
     return pids
 
 
-def _read(pid: int, name: str) -> str:
-    """Empty for a process that is gone, another user's, outside this container, or stuck in the driver."""
-    return (call_with_timeout(_PROCESS_SECONDS, Path("/proc", str(pid), name).read_bytes) or b"").decode(
-        errors="replace"
-    )
+def _read_proc(pid: int, name: str) -> str:
+    """Returns the text of /proc/PID/NAME.
+
+    It is empty for a process that is gone, another user's, outside this container, or stuck in the driver.
+    """
+    content = call_with_timeout(_PROC_TIMEOUT_SECONDS, Path("/proc", str(pid), name).read_bytes)
+    return os.fsdecode(content or b"")
+
+
+lineage = process_ancestry  # forward

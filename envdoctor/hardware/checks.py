@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from envdoctor.hardware import gpu_findings, health_findings, health_messages
+from envdoctor.hardware import gpu_findings, health_findings
 from envdoctor.model.check import Check, Context, Gap
 from envdoctor.model.finding import Finding
 
 
 def _check_gpus(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
-    return gpu_findings.gpu_findings(context.environment, context.probes, context.require_gpu)
+    return gpu_findings.gpu_findings(context.environment, context.probes, require_gpu=context.require_gpu)
 
 
 def _check_health(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
@@ -17,10 +17,10 @@ def _check_health(context: Context, _earlier: Sequence[Finding]) -> Iterable[Fin
 
 
 def _check_coverage(context: Context, _earlier: Sequence[Finding]) -> Iterator[Gap]:
-    if reason := gpu_findings.gpu_gap(context.environment, context.probes, context.require_gpu):
+    if reason := gpu_findings.gpu_gap(context.environment, context.probes, require_gpu=context.require_gpu):
         yield Gap(reason)
 
 
 GPUS = Check(subject="the GPUs", run=_check_gpus, ids=gpu_findings.IDS)
-NODE_HEALTH = Check(subject="the node's health", run=_check_health, ids=health_messages.IDS)
+NODE_HEALTH = Check(subject="the node's health", run=_check_health, ids=health_findings.IDS)
 GPU_COVERAGE = Check(subject="whether a GPU was tried", run=_check_coverage)

@@ -1,54 +1,68 @@
-"""Findings about reaching the GPUs at all."""
+"""Reports a driver that does not work, a GPU that is required and absent, and a GPU that went unchecked."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from envdoctor.model.environment import Environment
+from envdoctor.model.environment import Environment, NvmlState
 from envdoctor.model.finding import Finding, Fix, Severity
 from envdoctor.model.probe import ProbeResult
 
-_REBOOT = "Have the machine rebooted"
-# NVML's state -> id, severity, title, explanation, fix. No driver at all is no fault: it may be a login node.
-_FAULTS: dict[str, tuple[str, Severity, str, str, str]] = {
-    "mismatch": (
+
+class _DriverFault(NamedTuple):
+    """The finding for one way in which NVML fails."""
+
+    id: str
+    severity: Severity
+    title: str
+    explanation: str
+    fix: str
+    fix_under_wsl: str | None = None
+
+
+# A missing or unloaded driver is no fault, since the machine may be a login node.
+_FAULTS: dict[NvmlState, _DriverFault] = {
+    "mismatch": _DriverFault(
         "driver-library-mismatch",
         "error",
         "The NVIDIA driver's library and kernel module are different versions",
         "This driver/library mismatch usually follows an upgrade without a reboot. CUDA cannot start until they agree.",
-        _REBOOT,
+        "Have the machine rebooted",
+        fix_under_wsl="Restart WSL (wsl --shutdown); its driver belongs to Windows",
     ),
-    "lost": (
+    "lost": _DriverFault(
         "gpu-lost",
         "error",
         "A GPU is lost: it has fallen off the bus",
         "The driver can no longer reach it, and jobs on this machine fail or hang when they start CUDA.",
         "Use another node, and have this one reset or its GPU reseated",
     ),
-    "hung": (
+    "hung": _DriverFault(
         "nvml-hung",
         "warning",
         "The NVIDIA driver hung and did not answer in time",
-        "A sick GPU can block every call into the driver. If nvidia-smi hangs too, so will the job.",
+        "A faulty GPU can block every call into the driver. If nvidia-smi hangs too, so will the job.",
         "Use another node, and have this one rebooted",
     ),
-    "denied": (
+    "denied": _DriverFault(
         "gpu-access-denied",
         "warning",
         "The NVIDIA driver denied permission to use the GPUs",
         "This user or container may not open /dev/nvidia*.",
         "Ask the scheduler or container runtime for a GPU, or check the permissions of /dev/nvidia*",
     ),
-    "failed": (
+    "failed": _DriverFault(
         "nvml-failed",
         "warning",
         "The NVIDIA driver could not be queried",
         "NVML answered with an error, so the GPUs are unknown.",
-        "See whether nvidia-smi works",
+        "Run nvidia-smi to see whether the driver works",
     ),
 }
-IDS = frozenset({"gpu-required", *(fault[0] for fault in _FAULTS.values())})
+IDS = frozenset({"gpu-required", *(fault.id for fault in _FAULTS.values())})
 
 
 def why_no_gpu(environment: Environment) -> str:
+    """Returns the reason that no GPU can be used, as a clause."""
     problem = environment.nvml_problem
     if problem and problem.state == "no-driver":
         return "no NVIDIA driver was found"
@@ -56,30 +70,32 @@ def why_no_gpu(environment: Environment) -> str:
         return "the NVIDIA driver is installed but not loaded"
     if problem:
         return problem.detail
+    if environment.gpus_hidden == 1:
+        return "CUDA_VISIBLE_DEVICES hides the only GPU"
     if environment.gpus_hidden:
-        return f"CUDA_VISIBLE_DEVICES hides all {environment.gpus_hidden}"
+        return f"CUDA_VISIBLE_DEVICES hides all {environment.gpus_hidden} GPUs"
     return "none is visible"
 
 
-def gpu_findings(environment: Environment, probes: Sequence[ProbeResult], require_gpu: bool) -> Iterator[Finding]:
+def gpu_findings(environment: Environment, probes: Sequence[ProbeResult], *, require_gpu: bool) -> Iterator[Finding]:
+    """Yields the driver's fault, or else the lack of a GPU that is required."""
     problem = environment.nvml_problem
     fault = _FAULTS.get(problem.state) if problem else None
     if problem and fault:
-        finding_id, severity, title, explanation, advice = fault
+        severity = fault.severity
         if require_gpu:
             severity = "error"
         elif environment.backend == "cpu":
             severity = "warning"  # this torch will not touch the GPU
-        if environment.wsl and advice == _REBOOT:
-            advice = "Restart WSL (wsl --shutdown); its driver belongs to Windows"
+        fix = fault.fix_under_wsl if environment.wsl and fault.fix_under_wsl else fault.fix
         yield Finding(
-            id=finding_id,
+            id=fault.id,
             severity=severity,
             certainty="known",
-            title=title,
-            explanation=explanation,
+            title=fault.title,
+            explanation=fault.explanation,
             evidence=(problem.detail,),
-            fixes=(Fix(advice),),
+            fixes=(Fix(fix),),
         )
     elif require_gpu and _certainly_no_gpu(environment, probes):
         yield Finding(
@@ -87,7 +103,8 @@ def gpu_findings(environment: Environment, probes: Sequence[ProbeResult], requir
             severity="error",
             certainty="known",
             title="A GPU is required, and none can be used",
-            explanation="--require-gpu was given. A login node has none, and a container sees only those passed to it.",
+            explanation="--require-gpu was given. A login node has no GPU, "
+            "and a container sees only the GPUs that are passed to it.",
             evidence=(why_no_gpu(environment),),
             fixes=(Fix("Run on a compute node, or give the job or container a GPU"),),
         )
@@ -98,18 +115,24 @@ def _ran_on_gpu(probes: Sequence[ProbeResult]) -> bool:
 
 
 def _certainly_no_gpu(environment: Environment, probes: Sequence[ProbeResult]) -> bool:
-    rocm_found_none = environment.backend == "rocm" and any(p.name == "device" and p.status == "passed" for p in probes)
-    return not _ran_on_gpu(probes) and (environment.gpus == () or rocm_found_none)
+    if _ran_on_gpu(probes):
+        return False
+    # NVML does not list AMD's GPUs, so under ROCm only a probe that ran on the CPU shows that there is none.
+    device_probe_passed = any(probe.name == "device" and probe.status == "passed" for probe in probes)
+    return environment.gpus == () or (environment.backend == "rocm" and device_probe_passed)
 
 
-def gpu_gap(environment: Environment, probes: Sequence[ProbeResult], require_gpu: bool) -> str | None:
-    """Why the GPU that the job will use went unchecked, if it did."""
+def gpu_gap(environment: Environment, probes: Sequence[ProbeResult], *, require_gpu: bool) -> str | None:
+    """Returns why the GPU that the job will use went unchecked, if it did."""
     if _ran_on_gpu(probes):
         return None
     if probes and environment.backend in ("xpu", "mps"):
         return "GPU not checked: probes run on NVIDIA and AMD GPUs only"
-    if environment.backend in ("cuda", "rocm") and (environment.gpus == () or (probes and not environment.gpus)):
+    gpus_unknown = environment.gpus is None
+    probed_without_gpu = gpus_unknown and bool(probes)
+    if environment.backend in ("cuda", "rocm") and (environment.gpus == () or probed_without_gpu):
         return "GPU not checked; rerun on a compute node"
-    if environment.gpus is None and (require_gpu or (environment.nvml_problem and environment.backend != "cpu")):
+    nvml_failed = environment.nvml_problem is not None and environment.backend != "cpu"
+    if gpus_unknown and (require_gpu or nvml_failed):
         return "GPU not checked: nothing is known about it"
     return None

@@ -1,107 +1,247 @@
-"""Findings about the machine's state: its GPUs' hardware, what else is on them, and what it is short of."""
+"""Reports the node's health: faults of its GPUs, foreign processes on them, and resources that are too low."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from envdoctor.hardware import health_messages as health_words
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding, Severity, worst
-from envdoctor.model.health import GpuHealth, NodeHealth, Shortage
+from envdoctor.model.finding import Finding, Fix, Severity, worst
+from envdoctor.model.health import GpuHealth, LowResource, NodeHealth
 from envdoctor.model.job import Job
+from envdoctor.model.lists import grouped
 from envdoctor.model.probe import ProbeResult
 
-_Sign = tuple[str, Severity, str]  # a finding's id, its severity and one line of evidence
-
-_BUSY_SHARE = 0.25  # of a GPU's memory. Less is a desktop, or an idle notebook
+_BUSY_SHARE = 0.25  # of a GPU's memory. A desktop or an idle notebook holds less.
 # Docker's 64 MiB is known to be too little for NCCL, whose guide gives a container 1 GiB.
-_SHARED_MEMORY_MIB = 256
-_SCRATCH_MIB = 256
+_MIN_SHARED_MEMORY_MIB = 256
+_MIN_SCRATCH_MIB = 256
+_MAX_PIDS_SHOWN = 8
+# The 100-class GPUs from the A100 on take a bad page out of use at once, so new work is safe.
+_CAPABILITIES_WITH_ERROR_CONTAINMENT = ("8.0", "9.0", "10.0", "10.3")
+
+_MEMORY_ERRORS_GUIDE = "https://docs.nvidia.com/deploy/a100-gpu-mem-error-mgmt/index.html"
+_NCCL_GUIDE = "https://github.com/NVIDIA/nccl/blob/v2.30.7-1/docs/userguide/source/troubleshooting"
+_RESET_FIX = "Use another GPU or node, and have this GPU reset (nvidia-smi --gpu-reset)"
+
+
+class _HealthProblem(NamedTuple):
+    """One problem of one GPU or resource. Those with the same id become one finding."""
+
+    id: str
+    severity: Severity
+    evidence: str
+
+
+class _HealthMessage(NamedTuple):
+    """The text of a finding."""
+
+    title: str
+    explanation: str
+    fix: str
+    source: str | None = None
+
+
+# A finding that shares its cause with a rule has that rule's id and title, so that the two merge.
+_MESSAGES = {
+    "gpu-missing": _HealthMessage(
+        "A GPU that the scheduler gave the job is missing",
+        "The driver has fewer GPUs than the job was promised, so a process that uses the missing one fails.",
+        "Leave CUDA_VISIBLE_DEVICES as the scheduler sets it; if you already do, have the node checked (nvidia-smi -L)",
+    ),
+    "gpu-needs-reset": _HealthMessage(
+        "A GPU needs a reset", "The driver refuses all work on this GPU until it is reset.", _RESET_FIX
+    ),
+    "gpu-memory-fault": _HealthMessage(
+        "The GPU reports a hardware fault",
+        "Its memory had an error that ECC could not correct, and nothing shows that the GPU has recovered.",
+        _RESET_FIX,
+        _MEMORY_ERRORS_GUIDE,
+    ),
+    "gpu-memory-fault-contained": _HealthMessage(
+        "A GPU has had a memory error, and awaits a reset",
+        "This GPU model takes the bad page out of use, so new jobs should be safe. A reset repairs it for good.",
+        "Have the GPU reset when it is next idle",
+        _MEMORY_ERRORS_GUIDE,
+    ),
+    "gpu-row-remap-failed": _HealthMessage(
+        "A GPU failed to remap a bad row of its memory",
+        "It can no longer replace failing memory with spare rows, and a reset does not repair that.",
+        "Use another GPU or node, and have this GPU checked for replacement",
+        _MEMORY_ERRORS_GUIDE,
+    ),
+    "fabric-manager-not-running": _HealthMessage(
+        "NVIDIA's fabric manager is not running",
+        "On a machine with NVSwitch, CUDA starts only once each GPU has registered with it. nvidia-smi works anyway.",
+        "Have nvidia-fabricmanager started, in the same version as the driver",
+        "https://github.com/NVIDIA/NVSentinel/issues/883",
+    ),
+    "gpu-slowdown": _HealthMessage(
+        "A GPU is being slowed by heat or by its power supply",
+        "A hardware slowdown halves its clocks or worse, and every other GPU of the job waits for it at each step.",
+        "Use another node, and have this one's cooling and power checked",
+    ),
+    "gpu-leftover-processes": _HealthMessage(
+        "Other processes are on the job's GPU",
+        "They may be left over from an earlier job. This job cannot use the GPU memory that they hold.",
+        "End them if they are yours (nvidia-smi lists them), or use another GPU",
+    ),
+    "mig-without-instance": _HealthMessage(
+        "A GPU is in MIG mode and has no instance for the job",
+        "Under MIG, CUDA runs only on instances, never on the GPU itself.",
+        "Ask for a MIG instance or a whole GPU, or have MIG turned off (nvidia-smi -mig 0)",
+    ),
+    "mig-with-several-processes": _HealthMessage(
+        "A job of several processes has MIG instances, not whole GPUs",
+        "NCCL treats two MIG instances of one GPU as the same device, and instances have no peer-to-peer link.",
+        "Ask for whole GPUs, or run one process",
+        "https://github.com/NVIDIA/nccl/issues/1716",
+    ),
+    "shared-memory-low": _HealthMessage(
+        "There is too little shared memory",
+        "NCCL and the DataLoader's workers pass data through /dev/shm, which has 64 MB in a container by default.",
+        "Clear /dev/shm, or give the container more: --shm-size=8g, or in Kubernetes an emptyDir of medium Memory",
+        f"{_NCCL_GUIDE}/runtime_and_mpi_issues.rst",
+    ),
+    "locked-memory-low": _HealthMessage(
+        "The locked-memory limit is too low for InfiniBand",
+        "NCCL pins the buffers that it sends between nodes, and fails in ibv_reg_mr when it reaches the limit.",
+        "Raise the limit: ulimit -l unlimited in a shell, LimitMEMLOCK=infinity in the scheduler's systemd unit, "
+        "or --ulimit memlock=-1 for Docker",
+        f"{_NCCL_GUIDE}/networking_troubleshooting.rst",
+    ),
+    "scratch-space-low": _HealthMessage(
+        "The temporary folder is full or nearly full",
+        "Compiled kernels, the launcher's files and the DataLoader's sockets are written there.",
+        "Free some space, or point TMPDIR at a larger disk",
+    ),
+}
+IDS = frozenset(_MESSAGES)
 
 
 def health_findings(environment: Environment, job: Job | None, probes: Sequence[ProbeResult] = ()) -> Iterator[Finding]:
-    """Without a job, for a node that must be fit for any."""
+    """Yields one finding for each kind of problem. Without a job, the node has to be fit for any job."""
     health = environment.health
     if health is None:
         return
-    signs = [sign for each in health.shortages if (sign := _shortage(each, environment, health, job))]
-    on_gpus = [probe for probe in probes if probe.name == "device" and probe.device != "cpu"]
-    cuda_started = bool(on_gpus) and all(probe.status == "passed" for probe in on_gpus)
-    for finding_id, severity, evidence in _gpu_signs(environment, health, job):
-        if finding_id == "fabric-manager-not-running" and cuda_started:
-            signs.append((finding_id, "warning", f"{evidence}, though CUDA started"))
+    problems = [problem for low in health.shortages if (problem := _resource_problem(low, environment, health, job))]
+    device_probes = [probe for probe in probes if probe.name == "device" and probe.device != "cpu"]
+    cuda_started = bool(device_probes) and all(probe.status == "passed" for probe in device_probes)
+    for problem in _gpu_problems(environment, health, job):
+        if problem.id == "fabric-manager-not-running" and cuda_started:
+            problems.append(_HealthProblem(problem.id, "warning", f"{problem.evidence}, though CUDA started"))
         elif environment.backend != "cpu":
-            signs.append((finding_id, severity, evidence))
-        elif severity == "error":  # this torch will not touch the GPU
-            signs.append((finding_id, "warning", evidence))
-    for finding_id in dict.fromkeys(sign[0] for sign in signs):
-        _, severities, lines = zip(*(sign for sign in signs if sign[0] == finding_id), strict=True)
-        yield health_words.finding(finding_id, worst(*severities), lines)
+            problems.append(problem)
+        elif problem.severity == "error":  # this torch will not touch the GPU
+            problems.append(problem._replace(severity="warning"))
+    for finding_id, alike in grouped((problem.id, problem) for problem in problems).items():
+        message = _MESSAGES[finding_id]
+        yield Finding(
+            id=finding_id,
+            severity=worst(*(problem.severity for problem in alike)),
+            certainty="known",
+            title=message.title,
+            explanation=message.explanation,
+            evidence=tuple(problem.evidence for problem in alike),
+            fixes=(Fix(message.fix),),
+            sources=(message.source,) if message.source else (),
+        )
 
 
-def _gpu_signs(environment: Environment, health: NodeHealth, job: Job | None) -> Iterator[_Sign]:
+def _gpu_problems(environment: Environment, health: NodeHealth, job: Job | None) -> Iterator[_HealthProblem]:
     if health.gpus_missing:
-        unloaded = environment.gpus == () and not environment.driver
-        lacks = "the NVIDIA driver is not loaded" if unloaded else f"the driver lacks {health.gpus_missing}"
-        yield "gpu-missing", "error", f"the job was given {health.gpus_allotted}, and {lacks}"
-    for gpu in health.gpus:
-        for finding_id, severity, seen in (*_hardware(gpu), *_use(gpu, environment, health, job)):
-            yield finding_id, severity, f"GPU {gpu.index}: {seen}"
-
-
-def _hardware(gpu: GpuHealth) -> Iterator[_Sign]:
-    if gpu.needs_reset:
-        yield "gpu-needs-reset", "error", "NVML error 16, reset required"
-    if gpu.remap == "failed":
-        yield "gpu-row-remap-failed", "error", "the failure flag is set"
-    elif gpu.ecc_errors:
-        seen = f"{gpu.ecc_errors} uncorrected ECC error{'s' * (gpu.ecc_errors > 1)} since the driver was loaded"
-        if _contains_errors(gpu) and gpu.remap in ("pending", "hidden"):
-            yield "gpu-memory-fault-contained", "warning", seen
+        allocated = "1 GPU" if health.gpus_allotted == 1 else f"{health.gpus_allotted} GPUs"
+        if environment.gpus == () and not environment.driver:
+            cause = "the NVIDIA driver is not loaded"
+        elif health.gpus_allotted == 1:
+            cause = "the driver cannot find it"
         else:
-            yield "gpu-memory-fault", "error", seen
+            cause = f"the driver cannot find {health.gpus_missing} of them"
+        yield _HealthProblem("gpu-missing", "error", f"the job was given {allocated}, and {cause}")
+    for gpu in health.gpus:
+        for problem in (*_hardware_problems(gpu), *_sharing_problems(gpu, environment, health, job)):
+            yield problem._replace(evidence=f"GPU {gpu.index}: {problem.evidence}")
+
+
+def _hardware_problems(gpu: GpuHealth) -> Iterator[_HealthProblem]:
+    if gpu.needs_reset:
+        yield _HealthProblem("gpu-needs-reset", "error", "NVML error 16, reset required")
+    if gpu.remap == "failed":
+        yield _HealthProblem("gpu-row-remap-failed", "error", "NVML reports a row remapping failure")
+    elif gpu.ecc_errors:
+        errors = "error" if gpu.ecc_errors == 1 else "errors"
+        evidence = f"{gpu.ecc_errors} uncorrected ECC {errors} since the driver was loaded"
+        if gpu.compute_capability in _CAPABILITIES_WITH_ERROR_CONTAINMENT and gpu.remap in ("pending", "hidden"):
+            yield _HealthProblem("gpu-memory-fault-contained", "warning", evidence)
+        else:
+            yield _HealthProblem("gpu-memory-fault", "error", evidence)
     if gpu.fabric:
-        yield "fabric-manager-not-running", "error", f"fabric registration: {gpu.fabric}"
+        yield _HealthProblem("fabric-manager-not-running", "error", f"fabric registration: {gpu.fabric}")
     if gpu.slowdown:
-        yield "gpu-slowdown", "warning", ", ".join(gpu.slowdown)
+        yield _HealthProblem("gpu-slowdown", "warning", ", ".join(gpu.slowdown))
 
 
-def _contains_errors(gpu: GpuHealth) -> bool:
-    """The 100-class GPUs from the A100 on take a bad page out of use at once, and new work is safe."""
-    return gpu.compute_capability in ("8.0", "9.0", "10.0", "10.3")
-
-
-def _use(gpu: GpuHealth, environment: Environment, health: NodeHealth, job: Job | None) -> Iterator[_Sign]:
+def _sharing_problems(
+    gpu: GpuHealth, environment: Environment, health: NodeHealth, job: Job | None
+) -> Iterator[_HealthProblem]:
+    """Yields the problems that come from MIG, or from foreign processes on the GPU."""
     if gpu.mig == "empty":
-        only_choice = health.gpus_allotted > 0 or len(environment.gpus or ()) == 1
-        yield "mig-without-instance", "error" if only_choice else "warning", "MIG is on, with no instance in sight"
-    elif gpu.mig == "slice" and job and (_count(job, "processes") > 1 or _count(job, "nodes") > 1):
-        yield "mig-with-several-processes", "warning", "the job has a MIG instance of it"
-    held = sum(occupant.memory_mib or 0 for occupant in gpu.occupants)
-    crowded = gpu.memory_mib is not None and held >= gpu.memory_mib * _BUSY_SHARE
-    # Outside a scheduler, a job of one process takes the first GPU, and the rest may be the neighbours'.
+        job_needs_it = health.gpus_allotted > 0 or len(environment.gpus or ()) == 1
+        severity: Severity = "error" if job_needs_it else "warning"
+        yield _HealthProblem("mig-without-instance", severity, "MIG is on, and no instance is visible")
+    elif gpu.mig == "slice" and job and (_known_count(job, "processes") > 1 or _known_count(job, "nodes") > 1):
+        yield _HealthProblem("mig-with-several-processes", "warning", "the job has a MIG instance of this GPU")
+    if not gpu.occupants:
+        return
+    held_mib = sum(process.memory_mib or 0 for process in gpu.occupants)
+    is_busy = gpu.memory_mib is not None and held_mib >= gpu.memory_mib * _BUSY_SHARE
+    if health.gpus_exclusive or (is_busy and not health.gpus_allotted and _job_will_use(gpu, environment, job)):
+        pids = ", ".join(str(process.pid) for process in gpu.occupants[:_MAX_PIDS_SHOWN])
+        evidence = f"pid {pids}" if len(gpu.occupants) == 1 else f"pids {pids}"
+        if held_mib:
+            evidence += f", holding {held_mib} MiB"
+        yield _HealthProblem("gpu-leftover-processes", "warning", evidence)
+
+
+def _job_will_use(gpu: GpuHealth, environment: Environment, job: Job | None) -> bool:
+    """Whether a job outside a scheduler runs on this GPU. It takes the first ones, and the rest may be others'."""
     visible = len(environment.gpus or ())
-    taken = environment.gpus_hidden or visible == 1 or gpu.index < (_count(job, "processes") if job else visible)
-    if gpu.occupants and (health.gpus_exclusive or (crowded and taken and not health.gpus_allotted)):
-        pids = ", ".join(str(occupant.pid) for occupant in gpu.occupants[:8])
-        yield "gpu-leftover-processes", "warning", f"pid {pids}" + f", holding {held} MiB" * (held > 0)
+    if environment.gpus_hidden or visible == 1:
+        return True
+    return gpu.index < (_known_count(job, "processes") if job else visible)
 
 
-def _shortage(shortage: Shortage, environment: Environment, health: NodeHealth, job: Job | None) -> _Sign | None:
-    mib = shortage.available_mib
-    free = f"{shortage.folder} has {mib} MiB free"
-    if shortage.kind == "scratch":
-        return ("scratch-space-low", "warning" if mib else "error", free) if mib < _SCRATCH_MIB else None
-    gpus = len(environment.gpus or ()) if environment.backend in ("cuda", None) else 0
-    if shortage.kind == "shared-memory":
-        processes = _count(job, "processes") // _count(job, "nodes") if job else gpus
-        unsized = job and "processes" not in job.facts and job.facts.get("distributed", "none") != "none"
-        uses_nccl = gpus > 1 and (processes > 1 or unsized or health.gpus_allotted > 1)
-        return ("shared-memory-low", "warning", free) if not mib or (uses_nccl and mib < _SHARED_MEMORY_MIB) else None
-    over_network = job is None or max(_count(job, "nodes"), health.nodes_allotted) > 1
-    if gpus and over_network and (environment.variables or {}).get("NCCL_IB_DISABLE") != "1":
-        return "locked-memory-low", "warning", f"the limit is {mib} MiB, and there is an InfiniBand or RoCE adapter"
+def _resource_problem(
+    low: LowResource, environment: Environment, health: NodeHealth, job: Job | None
+) -> _HealthProblem | None:
+    """Returns the problem if the resource is too low for this job."""
+    mib = low.available_mib
+    free_space = f"{low.folder} has {mib} MiB free"
+    cuda_gpus = len(environment.gpus or ()) if environment.backend in ("cuda", None) else 0
+    if low.kind == "scratch" and mib < _MIN_SCRATCH_MIB:
+        return _HealthProblem("scratch-space-low", "warning" if mib else "error", free_space)
+    if low.kind == "shared-memory":
+        too_low_for_nccl = mib < _MIN_SHARED_MEMORY_MIB and cuda_gpus > 1 and _has_several_local_ranks(health, job)
+        if mib == 0 or too_low_for_nccl:
+            return _HealthProblem("shared-memory-low", "warning", free_space)
+    if low.kind == "locked-memory" and cuda_gpus and _may_use_infiniband(environment, health, job):
+        evidence = f"the limit is {mib} MiB, and there is an InfiniBand or RoCE adapter"
+        return _HealthProblem("locked-memory-low", "warning", evidence)
     return None
 
 
-def _count(job: Job, fact: str) -> int:
-    """1 unless the job certainly has more."""
+def _has_several_local_ranks(health: NodeHealth, job: Job | None) -> bool:
+    """Whether the job is likely to run more than one rank on this node, given that the node has the GPUs."""
+    if job is None or health.gpus_allotted > 1:
+        return True
+    if "processes" in job.facts:
+        return _known_count(job, "processes") // _known_count(job, "nodes") > 1
+    return job.facts.get("distributed", "none") != "none"
+
+
+def _may_use_infiniband(environment: Environment, health: NodeHealth, job: Job | None) -> bool:
+    spans_nodes = job is None or max(_known_count(job, "nodes"), health.nodes_allotted) > 1
+    return spans_nodes and (environment.variables or {}).get("NCCL_IB_DISABLE") != "1"
+
+
+def _known_count(job: Job, fact: str) -> int:
+    """Returns the job's number of nodes or processes, or 1 if that is unknown or only assumed."""
     return 1 if fact in job.assumed else int(job.facts.get(fact, 1))

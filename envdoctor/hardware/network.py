@@ -1,4 +1,4 @@
-"""This machine's network interfaces, as gloo and NCCL see them: through getifaddrs."""
+"""Lists the node's network interfaces through getifaddrs, as gloo and NCCL do."""
 
 import ctypes
 import os
@@ -11,6 +11,8 @@ _IPV6_LOOPBACK = bytes(15) + b"\1"
 
 
 class Address(NamedTuple):
+    """One IP address of a network interface."""
+
     interface: str
     ipv6: bool
     running: bool
@@ -18,13 +20,13 @@ class Address(NamedTuple):
 
 
 class _SocketAddress(ctypes.Structure):
-    """sockaddr_in6, which begins as every other socket address does."""
+    """C's struct sockaddr_in6, whose first field every other socket address shares."""
 
     _fields_ = (("family", ctypes.c_ushort), ("port_and_flow", ctypes.c_ubyte * 6), ("address", ctypes.c_ubyte * 16))
 
 
-class _Entry(ctypes.Structure):
-    """The start of struct ifaddrs."""
+class _IfAddrs(ctypes.Structure):
+    """The first fields of C's struct ifaddrs."""
 
     _fields_ = (
         ("next", ctypes.c_void_p),
@@ -35,19 +37,19 @@ class _Entry(ctypes.Structure):
 
 
 def interface_addresses() -> list[Address] | None:
-    """One for each IP address. None if they cannot be listed, or on another system than Linux."""
+    """Returns the node's IP addresses. None if they cannot be listed, or if the system is not Linux."""
     if sys.platform != "linux":
         return None
     libc, first = ctypes.CDLL(None), ctypes.c_void_p()
     if libc.getifaddrs(ctypes.byref(first)):
         return None
-    found, pointer = [], first.value
+    addresses, pointer = [], first.value
     while pointer:
-        entry = _Entry.from_address(pointer)
+        entry = _IfAddrs.from_address(pointer)
         if entry.address and entry.address.contents.family in (socket.AF_INET, socket.AF_INET6):
             ipv6 = entry.address.contents.family == socket.AF_INET6
             loopback = ipv6 and bytes(entry.address.contents.address) == _IPV6_LOOPBACK
-            found.append(Address(os.fsdecode(entry.name), ipv6, bool(entry.flags & _IFF_RUNNING), loopback))
+            addresses.append(Address(os.fsdecode(entry.name), ipv6, bool(entry.flags & _IFF_RUNNING), loopback))
         pointer = entry.next
     libc.freeifaddrs(first)
-    return found
+    return addresses

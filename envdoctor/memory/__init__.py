@@ -1,1 +1,1 @@
-"""Estimates whether a job fits in GPU and host memory."""
+"""Estimates whether a job fits in GPU and host memory. The entry is `checks`."""

@@ -1,11 +1,11 @@
-"""What an optimizer keeps for each trained parameter, from its name in Trainer or DeepSpeed, or from its class."""
+"""Works out an optimizer's state from its name in Trainer or DeepSpeed, or from the name of its class."""
 
 import re
 
 from msgspec import Struct
 
-# The first part of a name that matches decides. Factored and low-rank state is too small to count.
-_MOMENTS = {
+# The first key that occurs in the name decides. Factored and low-rank state is too small to count.
+_MOMENT_COUNTS = {
     "galore": 0,
     "apollo": 0,
     "badam": 0,
@@ -22,19 +22,21 @@ _MOMENTS = {
 _MOMENT_BYTES = {"4bit": 0.5, "8bit": 1, "fp8": 1, "32bit": 4, "paged": 4, "anyprecision": 2}
 
 
-class Optimizer(Struct, frozen=True):
+class OptimizerState(Struct, frozen=True):
+    """What an optimizer stores for each trained parameter."""
+
     moments: int
     moment_bytes: float | None  # None: as wide as the parameters that it updates
     paged: bool  # its state moves to the host when the GPU is full
     keeps_gradients: bool  # some update each layer as soon as its gradient exists
 
 
-def optimizer_named(name: str) -> Optimizer:
-    """A name that says nothing is taken to keep no state, like SGD."""
-    word = re.sub("[^a-z0-9]", "", name.lower())
-    return Optimizer(
-        moments=next((count for part, count in _MOMENTS.items() if part in word), 0),
-        moment_bytes=next((size for part, size in _MOMENT_BYTES.items() if part in word), None),
-        paged="paged" in word,
-        keeps_gradients=not any(part in word for part in ("lomo", "layerwise", "badam")),
+def optimizer_state(name: str) -> OptimizerState:
+    """Returns the state of the optimizer with this name. An unknown one is assumed to have none, like SGD."""
+    normalized = re.sub("[^a-z0-9]", "", name.lower())
+    return OptimizerState(
+        moments=next((count for part, count in _MOMENT_COUNTS.items() if part in normalized), 0),
+        moment_bytes=next((size for part, size in _MOMENT_BYTES.items() if part in normalized), None),
+        paged="paged" in normalized,
+        keeps_gradients=not any(part in normalized for part in ("lomo", "layerwise", "badam")),
     )

@@ -1,4 +1,4 @@
-"""The size and shape of a model, from its Hugging Face config.json alone.
+"""Works out the size and shape of a model from its Hugging Face config.json alone.
 
 Only matrices are counted: biases and norms are under a thousandth of a real model. A model type that is not listed
 here has no shape, because its keys may look familiar and mean something else.
@@ -9,17 +9,19 @@ from typing import Any
 
 from msgspec import Struct
 
-_LARGEST_SIZE = 2**24  # beyond any real width, depth or vocabulary
+_MAX_DIMENSION = 2**24  # beyond any real width, depth or vocabulary
 
 
-class Shape(Struct, frozen=True, kw_only=True):
+class ModelShape(Struct, frozen=True, kw_only=True):
+    """The dimensions of a transformer that decide its memory."""
+
     hidden: int
     layers: int
     heads: int
     query_width: int
     key_width: int
     feed_forward: int  # the width that one token passes through: all its experts together
-    gated: bool
+    gated: bool  # the feed-forward block has three matrices, not two
     vocabulary: int
     embedding_parameters: int  # with the output head
     linear_parameters: int
@@ -31,8 +33,8 @@ class Shape(Struct, frozen=True, kw_only=True):
         return self.embedding_parameters + self.linear_parameters + self.expert_parameters
 
 
-class _Family(Struct, frozen=True):
-    """What a config class takes for granted, and so may leave out of the file."""
+class _ModelFamily(Struct, frozen=True):
+    """The defaults of a config class, which config.json may leave out."""
 
     gated: bool = True
     defaults: dict[str, int] = {}
@@ -50,43 +52,46 @@ _LLAMA_7B = {
 }
 _PLAIN_GATED = "mistral ministral mixtral qwen2 qwen2_moe qwen3_moe phi3 phimoe olmo olmo2 olmoe granite stablelm"
 _DECODERS = {
-    **dict.fromkeys((*_PLAIN_GATED.split(), "qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"), _Family()),
-    **dict.fromkeys(("gemma", "gemma2"), _Family(defaults=_GEMMA)),
-    **dict.fromkeys(("cohere", "smollm3"), _Family(defaults=_TIED)),
-    **dict.fromkeys(("qwen3", "qwen3_vl_text"), _Family(defaults={"head_dim": 128})),
-    **dict.fromkeys(("phi", "gpt_neox", "gptj"), _Family(gated=False)),
-    **dict.fromkeys(("gpt2", "opt", "bloom", "starcoder2"), _Family(gated=False, defaults=_TIED)),
-    "gemma3_text": _Family(defaults=_GEMMA_3),
-    "gpt_oss": _Family(defaults={"head_dim": 64}),
-    "llama": _Family(),
+    **dict.fromkeys(
+        (*_PLAIN_GATED.split(), "qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"), _ModelFamily()
+    ),
+    **dict.fromkeys(("gemma", "gemma2"), _ModelFamily(defaults=_GEMMA)),
+    **dict.fromkeys(("cohere", "smollm3"), _ModelFamily(defaults=_TIED)),
+    **dict.fromkeys(("qwen3", "qwen3_vl_text"), _ModelFamily(defaults={"head_dim": 128})),
+    **dict.fromkeys(("phi", "gpt_neox", "gptj"), _ModelFamily(gated=False)),
+    **dict.fromkeys(("gpt2", "opt", "bloom", "starcoder2"), _ModelFamily(gated=False, defaults=_TIED)),
+    "gemma3_text": _ModelFamily(defaults=_GEMMA_3),
+    "gpt_oss": _ModelFamily(defaults={"head_dim": 64}),
+    "llama": _ModelFamily(),
 }
 _LEARNT_POSITIONS = ("gpt2", "opt")
 
 
-class _CannotTell(Exception):
-    pass
+class _UnusableConfig(Exception):
+    """A dimension is missing from the config, or has an impossible value."""
 
 
 def parameter_count(config: Mapping[str, Any]) -> int | None:
-    """Of a multimodal model, only the language model is counted."""
-    shape = shape_of(config)
+    """Returns the number of parameters, if the config shows it. Of a multimodal model, only the text model counts."""
+    shape = model_shape(config)
     return shape.parameters if shape else None
 
 
-def shape_of(config: Mapping[str, Any]) -> Shape | None:
-    config = _language_model(config)
+def model_shape(config: Mapping[str, Any]) -> ModelShape | None:
+    """Returns the model's shape, or None if its type is not listed or its config is unusable."""
+    config = _language_model_config(config)
     model_type = config.get("model_type")
     try:
         if model_type in ("t5", "mt5"):
-            return _t5(config)
+            return _t5_shape(config)
         if isinstance(model_type, str) and (family := _DECODERS.get(model_type)):
-            return _decoder({**family.defaults, **config}, family.gated)
-    except _CannotTell:
+            return _decoder_shape({**family.defaults, **config}, gated=family.gated)
+    except _UnusableConfig:
         pass
     return None
 
 
-def _language_model(config: Mapping[str, Any]) -> Mapping[str, Any]:
+def _language_model_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
     text = config.get("text_config")
     if not isinstance(text, Mapping):
         return config
@@ -96,74 +101,76 @@ def _language_model(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**defaults, **text, **tied}
 
 
-def _size(config: Mapping[str, Any], *spellings: str, default: int | None = None) -> int:
-    value = next((config[key] for key in spellings if config.get(key) is not None), default)
-    if type(value) is not int or not (0 < value <= _LARGEST_SIZE or value == default):
-        raise _CannotTell
+def _dimension(config: Mapping[str, Any], *keys: str, default: int | None = None) -> int:
+    """Returns the value of the first of these keys that is set. Raises _UnusableConfig."""
+    value = next((config[key] for key in keys if config.get(key) is not None), default)
+    if type(value) is not int or not (0 < value <= _MAX_DIMENSION or value == default):
+        raise _UnusableConfig
     return value
 
 
-def _decoder(config: Mapping[str, Any], gated: bool) -> Shape:
-    hidden = _size(config, "hidden_size", "n_embd", "n_embed")
-    layers = _size(config, "num_hidden_layers", "n_layer")
-    heads = _size(config, "num_attention_heads", "n_head")
-    head_width = _size(config, "head_dim", default=hidden // heads)
+def _decoder_shape(config: Mapping[str, Any], *, gated: bool) -> ModelShape:
+    hidden = _dimension(config, "hidden_size", "n_embd", "n_embed")
+    layers = _dimension(config, "num_hidden_layers", "n_layer")
+    heads = _dimension(config, "num_attention_heads", "n_head")
+    head_width = _dimension(config, "head_dim", default=hidden // heads)
     query_width = heads * head_width
-    key_width = _size(config, "num_key_value_heads", default=heads) * head_width
-    width = _size(config, "intermediate_size", "n_inner", "ffn_dim", default=None if gated else 4 * hidden)
-    per_width = (3 if gated else 2) * hidden
+    key_width = _dimension(config, "num_key_value_heads", default=heads) * head_width
+    width = _dimension(config, "intermediate_size", "n_inner", "ffn_dim", default=None if gated else 4 * hidden)
+    parameters_per_width = (3 if gated else 2) * hidden  # of a feed-forward block
 
-    experts = _size(config, "num_local_experts", "num_experts", default=0)
-    sparse = _sparse_layers(config, layers) if experts else 0
-    expert_width = _size(config, "moe_intermediate_size", default=width)
-    shared_width = _size(config, "shared_expert_intermediate_size", default=0)
-    routed = _size(config, "num_experts_per_tok", default=1)
+    experts = _dimension(config, "num_local_experts", "num_experts", default=0)
+    sparse_layers = _count_sparse_layers(config, layers) if experts else 0
+    expert_width = _dimension(config, "moe_intermediate_size", default=width)
+    shared_width = _dimension(config, "shared_expert_intermediate_size", default=0)
+    experts_per_token = _dimension(config, "num_experts_per_tok", default=1)
 
     attention = layers * 2 * hidden * (query_width + key_width)
-    dense = per_width * ((layers - sparse) * width + sparse * shared_width)
-    vocabulary = _size(config, "vocab_size")
-    return Shape(
+    dense = parameters_per_width * ((layers - sparse_layers) * width + sparse_layers * shared_width)
+    vocabulary = _dimension(config, "vocab_size")
+    return ModelShape(
         hidden=hidden,
         layers=layers,
         heads=heads,
         query_width=query_width,
         key_width=key_width,
-        feed_forward=routed * expert_width + shared_width if sparse else width,
+        feed_forward=experts_per_token * expert_width + shared_width if sparse_layers else width,
         gated=gated,
         vocabulary=vocabulary,
-        embedding_parameters=_embeddings(config, vocabulary, hidden),
+        embedding_parameters=_embedding_parameters(config, vocabulary, hidden),
         linear_parameters=attention + dense,
-        expert_parameters=sparse * experts * (per_width * expert_width + hidden),
-        experts_per_token=routed if sparse else 0,
+        expert_parameters=sparse_layers * experts * (parameters_per_width * expert_width + hidden),
+        experts_per_token=experts_per_token if sparse_layers else 0,
     )
 
 
-def _sparse_layers(config: Mapping[str, Any], layers: int) -> int:
-    step = _size(config, "decoder_sparse_step", default=1)
+def _count_sparse_layers(config: Mapping[str, Any], layers: int) -> int:
+    """Counts the layers that have experts: every nth one, less those that are listed as dense."""
+    step = _dimension(config, "decoder_sparse_step", default=1)
     listed = config.get("mlp_only_layers")
-    kept_dense = {each for each in listed if type(each) is int} if isinstance(listed, list) else set()
-    return layers // step - sum(0 <= index < layers and (index + 1) % step == 0 for index in kept_dense)
+    dense = {index for index in listed if type(index) is int} if isinstance(listed, list) else set()
+    return layers // step - sum(0 <= index < layers and (index + 1) % step == 0 for index in dense)
 
 
-def _embeddings(config: Mapping[str, Any], vocabulary: int, hidden: int) -> int:
+def _embedding_parameters(config: Mapping[str, Any], vocabulary: int, hidden: int) -> int:
     tables = 1 if config.get("tie_word_embeddings") else 2
-    width = _size(config, "word_embed_proj_dim", default=hidden)
+    width = _dimension(config, "word_embed_proj_dim", default=hidden)
     projections = 2 * width * hidden if width != hidden else 0
-    learnt = config["model_type"] in _LEARNT_POSITIONS
-    positions = _size(config, "n_positions", "max_position_embeddings", default=0) if learnt else 0
+    has_position_table = config["model_type"] in _LEARNT_POSITIONS
+    positions = _dimension(config, "n_positions", "max_position_embeddings", default=0) if has_position_table else 0
     return tables * vocabulary * width + projections + positions * hidden
 
 
-def _t5(config: Mapping[str, Any]) -> Shape:
-    hidden, width, heads = _size(config, "d_model"), _size(config, "d_ff"), _size(config, "num_heads")
-    encoders = _size(config, "num_layers")
-    decoders = _size(config, "num_decoder_layers", default=encoders)
-    inner = heads * _size(config, "d_kv")
+def _t5_shape(config: Mapping[str, Any]) -> ModelShape:
+    hidden, width, heads = _dimension(config, "d_model"), _dimension(config, "d_ff"), _dimension(config, "num_heads")
+    encoders = _dimension(config, "num_layers")
+    decoders = _dimension(config, "num_decoder_layers", default=encoders)
+    inner = heads * _dimension(config, "d_kv")
     projection = config.get("feed_forward_proj")
     gated = projection.startswith("gated") if isinstance(projection, str) else config["model_type"] == "mt5"
     attention = (encoders + 2 * decoders) * 4 * hidden * inner  # a decoder layer also attends to the encoder
-    vocabulary = _size(config, "vocab_size")
-    return Shape(
+    vocabulary = _dimension(config, "vocab_size")
+    return ModelShape(
         hidden=hidden,
         layers=encoders + decoders,
         heads=heads,
@@ -172,6 +179,6 @@ def _t5(config: Mapping[str, Any]) -> Shape:
         feed_forward=width,
         gated=gated,
         vocabulary=vocabulary,
-        embedding_parameters=_embeddings({**_TIED, **config}, vocabulary, hidden),
+        embedding_parameters=_embedding_parameters({**_TIED, **config}, vocabulary, hidden),
         linear_parameters=attention + (encoders + decoders) * (3 if gated else 2) * hidden * width,
     )

@@ -1,4 +1,4 @@
-"""The state of a machine at this moment. Only what is amiss is recorded, so healthy machines are alike."""
+"""The state of a node at this moment. Only problems are recorded, so healthy nodes compare equal."""
 
 from typing import Literal
 
@@ -7,28 +7,30 @@ from msgspec import Struct
 Resource = Literal["shared-memory", "locked-memory", "scratch"]
 
 
-class Occupant(Struct, frozen=True):
-    """A process on a GPU that is no part of this job."""
+class GpuProcess(Struct, frozen=True):
+    """A process that runs on a GPU and does not belong to this job."""
 
     pid: int
     memory_mib: int | None = None
 
 
 class GpuHealth(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The problems of one GPU."""
+
     index: int  # as nvidia-smi numbers it
     compute_capability: str | None = None
     memory_mib: int | None = None
     needs_reset: bool = False
     ecc_errors: int = 0  # uncorrected, since the driver was loaded
-    remap: Literal["pending", "failed", "hidden"] | None = None  # MIG hides it
-    slowdown: tuple[str, ...] = ()
+    remap: Literal["pending", "failed", "hidden"] | None = None  # of bad memory rows; MIG hides it
+    slowdown: tuple[str, ...] = ()  # why its clocks are throttled
     fabric: str | None = None  # why it has not joined the NVLink fabric
     mig: Literal["empty", "slice"] | None = None  # empty: MIG is on, and there is no instance to use
-    occupants: tuple[Occupant, ...] = ()
+    occupants: tuple[GpuProcess, ...] = ()
 
 
-class Shortage(Struct, frozen=True):
-    """Something that there is little of. Whether it is too little depends on the job."""
+class LowResource(Struct, frozen=True):
+    """A resource that the node has little of. Whether it is too little depends on the job."""
 
     kind: Resource
     available_mib: int
@@ -36,9 +38,11 @@ class Shortage(Struct, frozen=True):
 
 
 class NodeHealth(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The problems of a node, and what the scheduler has allocated to the job."""
+
     gpus: tuple[GpuHealth, ...] = ()
     gpus_allotted: int = 0  # by the scheduler, to this job on this node
-    gpus_missing: int = 0  # of those
-    gpus_exclusive: bool = False  # has the scheduler promised them to this job alone?
+    gpus_missing: int = 0  # allocated, but unknown to the driver
+    gpus_exclusive: bool = False  # the scheduler has promised them to this job alone
     nodes_allotted: int = 1
-    shortages: tuple[Shortage, ...] = ()
+    shortages: tuple[LowResource, ...] = ()

@@ -1,1 +1,1 @@
-"""torch's releases and builds, and which of them suits a driver and its GPUs."""
+"""Knows torch's releases and builds, and chooses the one that suits a driver and its GPUs."""

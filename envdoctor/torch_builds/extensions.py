@@ -1,4 +1,4 @@
-"""Packages that are compiled against torch: which files they need, and which torch each release is for."""
+"""Describes packages that are compiled against torch: the files they need, and the torch that each release is for."""
 
 import re
 from fnmatch import fnmatchcase
@@ -9,7 +9,7 @@ import msgspec
 from envdoctor.model.versions import Placement, numbers, place, release_of
 from envdoctor.runtime.shipped import shipped_table
 
-# Their other libraries are optional, or loaded only on demand.
+# The libraries that each package cannot work without. Its others are optional, or loaded only on demand.
 ESSENTIAL_FILES = {
     "torchvision": ("torchvision/_C*.so",),
     "torchaudio": ("torchaudio/lib/libtorchaudio.*so", "torchaudio/lib/_torchaudio.*so"),
@@ -30,14 +30,16 @@ FLASH_ATTENTION_FOR_TORCH = {
 
 
 class Pairing(msgspec.Struct, frozen=True):
+    """A release of a compiled package, and the torch that it is built for."""
+
     release: str
     torch: str
     or_newer: bool = False  # it keeps to torch's stable ABI
 
     def suits(self, torch: str) -> bool:
-        """A patch release of torch keeps the symbols that its companions use."""
-        ours, theirs = numbers(self.torch)[:2], numbers(torch)[:2]
-        return theirs >= ours if self.or_newer else theirs == ours
+        """Whether it loads with this torch. A patch release of torch keeps the symbols that others use."""
+        built_for, series = numbers(self.torch)[:2], numbers(torch)[:2]
+        return series >= built_for if self.or_newer else series == built_for
 
 
 def is_essential(package: str, file: str) -> bool:
@@ -50,21 +52,22 @@ def _pairings() -> dict[str, tuple[Pairing, ...]]:
 
 
 def pairing_of(package: str, version: str) -> Pairing | None:
-    """Of a published release. A nightly or a vendor's build has none."""
+    """Returns the pairing of a published release. A nightly or a vendor's build has none."""
     release = release_of(version)
-    spellings = (release, f"{release}.0", re.sub(r"^(\d+\.\d+)\.\d+$", r"\1", release))  # the last is its series
-    return next((each for each in _pairings().get(package, ()) if each.release in spellings), None)
+    series = re.sub(r"^(\d+\.\d+)\.\d+$", r"\1", release)
+    spellings = (release, f"{release}.0", series)
+    return next((pairing for pairing in _pairings().get(package, ()) if pairing.release in spellings), None)
 
 
 def release_for(package: str, torch: str, bounds: str = "", *, earliest: bool = False) -> str | None:
-    """The newest release within `bounds` that is published for this very torch, or the earliest."""
+    """Returns the newest (or the earliest) release within `bounds` that is published for exactly this torch."""
     release = re.fullmatch(r"(\d+\.\d+(?:\.\d+)?)(\.post\d+|\.\*)?(\+.*)?", torch)
     if release is None:
         return None
     pairings = _pairings().get(package, ())
-    for each in reversed(pairings) if earliest else pairings:
-        by_series = each.or_newer or each.torch.count(".") == 1
-        is_for_it = each.suits(torch) if by_series else each.torch in (release[1], f"{release[1]}.0")
-        if is_for_it and place(each.release, bounds) is Placement.INSIDE:
-            return each.release
+    for pairing in reversed(pairings) if earliest else pairings:
+        by_series = pairing.or_newer or pairing.torch.count(".") == 1
+        is_for_torch = pairing.suits(torch) if by_series else pairing.torch in (release[1], f"{release[1]}.0")
+        if is_for_torch and place(pairing.release, bounds) is Placement.INSIDE:
+            return pairing.release
     return None

@@ -1,46 +1,54 @@
-"""Does a torch build suit a driver and its GPUs?"""
+"""Decides whether a build of torch can run on a driver and its GPUs."""
 
 import re
 from collections.abc import Iterable
 
-from envdoctor.hardware.tables import DRIVER_FLOORS
 from envdoctor.model.environment import Environment
 from envdoctor.model.versions import numbers
 
+# The oldest driver for each major version of CUDA. Every minor version within it runs on that driver too.
+# https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html
+_DRIVER_FLOORS = {11: "450.80.02", 12: "525.60.13", 13: "580"}
+
 
 def driver_floor(cuda: str) -> str | None:
-    return DRIVER_FLOORS.get(next(iter(numbers(cuda)), 0))
+    """Returns the oldest driver that runs this version of CUDA."""
+    return _DRIVER_FLOORS.get(next(iter(numbers(cuda)), 0))
 
 
 def driver_runs(environment: Environment, cuda: str) -> bool | None:
-    # The CUDA level comes from the libcuda that really loads, so it covers forward compatibility.
-    level = numbers(environment.driver_cuda or "")[:1]
-    if level and level >= numbers(cuda)[:1]:
+    """Whether the driver runs this version of CUDA. None if that is unknown."""
+    # The driver's CUDA version comes from the libcuda that really loads, so it covers forward compatibility.
+    driver_major = numbers(environment.driver_cuda or "")[:1]
+    if driver_major and driver_major >= numbers(cuda)[:1]:
         return True
     floor, driver = driver_floor(cuda), numbers(environment.driver or "")
     if floor and driver:
         return driver >= numbers(floor)[: len(driver)]  # a bare "525" names the series
-    return False if level else None
+    return False if driver_major else None
 
 
 def compat_may_help(environment: Environment, cuda: str) -> bool:
-    """Is there a forward-compatibility library that could carry this CUDA? GeForce cards refuse them."""
+    """Whether a forward-compatibility library on disk could run this CUDA. GeForce cards refuse such libraries."""
     floor = driver_floor(cuda)
     geforce = any("geforce" in gpu.name.lower() for gpu in environment.gpus or ())
     return bool(floor and not geforce and numbers(environment.compat_driver or "") >= numbers(floor))
 
 
 def has_kernels(architectures: Iterable[str], capability: str) -> bool:
+    """Whether code compiled for these architectures, such as `sm_80`, runs on a GPU of this compute capability."""
     gpu = (*numbers(capability), 0)[:2]
-    for architecture in architectures:
-        if match := re.fullmatch(r"(sm|compute)_(\d{1,2})(\d)([af]?)", architecture):
-            target = int(match[2]), int(match[3])
-            if match[4] == "a":
-                serves = gpu == target
-            elif match[1] == "compute" and not match[4]:
-                serves = gpu >= target  # PTX compiles at run time for anything newer
-            else:
-                serves = gpu[0] == target[0] and gpu >= target
-            if serves:
-                return True
-    return False
+    return any(_runs_on(architecture, gpu) for architecture in architectures)
+
+
+def _runs_on(architecture: str, gpu: tuple[int, ...]) -> bool:
+    match = re.fullmatch(r"(sm|compute)_(\d{1,2})(\d)([af]?)", architecture)
+    if match is None:
+        return False
+    kind, major, minor, suffix = match.groups()
+    target = int(major), int(minor)
+    if suffix == "a":  # it uses features of exactly this architecture
+        return gpu == target
+    if kind == "compute" and not suffix:
+        return gpu >= target  # PTX compiles at run time for anything newer
+    return gpu[0] == target[0] and gpu >= target

@@ -1,4 +1,4 @@
-"""The table of torch's releases on PyPI."""
+"""The table of torch's release series on PyPI."""
 
 from functools import cache
 
@@ -8,11 +8,13 @@ from envdoctor.model.versions import numbers
 from envdoctor.runtime.shipped import shipped_table
 
 
-class TorchRelease(msgspec.Struct, frozen=True):
-    torch: str  # the last release of its series
+class TorchSeries(msgspec.Struct, frozen=True):
+    """One series of torch, such as 2.5, and what its wheels on PyPI need."""
+
+    torch: str  # the last release of the series
     pypi_cuda: str
-    triton: str  # a series
-    python: str  # a range
+    triton: str  # the series that it requires
+    python: str  # the range that it has wheels for
 
     @property
     def pypi_tag(self) -> str:
@@ -20,11 +22,11 @@ class TorchRelease(msgspec.Struct, frozen=True):
 
 
 @cache
-def torch_releases() -> tuple[TorchRelease, ...]:
-    """Newest first."""
-    return shipped_table("torch-releases", dict[str, tuple[TorchRelease, ...]])["release"]
+def torch_series() -> tuple[TorchSeries, ...]:
+    """Returns the table, newest series first."""
+    return shipped_table("torch-releases", dict[str, tuple[TorchSeries, ...]])["release"]
 
 
-def series_record(version: str) -> TorchRelease | None:
-    """The row for the series that a version of torch belongs to."""
-    return next((each for each in torch_releases() if numbers(each.torch)[:2] == numbers(version)[:2]), None)
+def find_series(version: str) -> TorchSeries | None:
+    """Returns the row for the series that a version of torch belongs to."""
+    return next((series for series in torch_series() if numbers(series.torch)[:2] == numbers(version)[:2]), None)

@@ -1,5 +1,17 @@
-"""The fixes of a live environment's variables and packages, as the command line gives them."""
+"""Fixes that change environment variables keep what the job needs in them."""
 
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from envdoctor.advice.adviser import Adviser
+from envdoctor.model.environment import Environment
+from envdoctor.model.finding import Fix
+from envdoctor.model.job import Job
+from envdoctor.model.probe import Experiment, ProbeResult
+from envdoctor.model.rule import RuleFix
+from tests.support.advice import PYPI, RULES, from_rule, make_safe, safe_commands
 from tests.support.cli import finding, report, run
 from tests.support.installs import install
 
@@ -13,7 +25,7 @@ def test_a_paste_gets_no_command_that_could_remove_the_driver(tmp_path):
     assert "unset" not in run(*arguments, stdin=CUDNN_LOG).stdout.lower()
 
 
-def test_the_driver_is_still_found_after_the_cure(venv, nvml_folder, tmp_path):
+def test_the_driver_is_still_found_after_the_fix(venv, nvml_folder, tmp_path):
     venv.add_torch("2.5.1+cu124", cuda="12.4")
     for folder in (venv.site / "nvidia" / "cudnn" / "lib", tmp_path / "cuda"):
         folder.mkdir(parents=True)
@@ -40,22 +52,34 @@ def test_a_folder_stays_on_pythonpath_if_it_has_more_than_the_copy(venv, tmp_pat
     (other / "peft-0.5.0.dist-info").mkdir()
     (other / "peft-0.5.0.dist-info" / "METADATA").write_text("Name: peft\nVersion: 0.5.0\n")
 
-    def cure():
+    def fixed_variables():
         return finding(venv.report(PYTHONPATH=other), "copy-hides-library")["fixes"][0]["env"]
 
-    assert cure() == {"PYTHONPATH": None}
+    assert fixed_variables() == {"PYTHONPATH": None}
     (other / "my_data.py").touch()
-    assert cure() == {}
+    assert fixed_variables() == {}
 
 
-def test_what_an_installed_package_requires_is_not_removed(venv):
-    venv.add_torch("2.13.0+cpu")
-    venv.add("apex", "0.9.10")
-    venv.add("megatron-core", "0.9", "apex")
-    log = "ImportError: cannot import name 'UnencryptedCookieSessionFactoryConfig' from 'pyramid.session'"
-    (fix, *_) = finding(report("explain", "-", "--python", venv.python, stdin=log), "apex-from-pypi")["fixes"]
-    assert fix["summary"].endswith("megatron-core may stop working without apex")
-    assert fix["manual"]
+@pytest.mark.parametrize(
+    ("name", "value", "before", "after"),
+    [
+        ("PYTORCH_CUDA_ALLOC_CONF", "a:True", "b:1", "b:1,a:True"),
+        ("PYTORCH_CUDA_ALLOC_CONF", "a:True", None, "a:True"),
+        ("LD_PRELOAD", "/my $lib.so", "libc.so.6", "/my $lib.so:libc.so.6"),
+        ("PYTHONPATH", "/site", None, "/site"),
+    ],
+)
+def test_a_list_is_added_to(name, value, before, after):
+    (line,) = safe_commands(from_rule(RuleFix("", env={name: value}), Environment()).fixes[0], Environment())
+    shell = ["/bin/sh", "-c", f'{line}; printf %s "${name}"']
+    assert subprocess.run(shell, env={name: before} if before else {}, capture_output=True, text=True).stdout == after
+
+
+def test_a_known_option_is_replaced_and_the_others_stay():
+    name = "PYTORCH_CUDA_ALLOC_CONF"
+    environment = replace(PYPI, variables={name: "expandable_segments:True,max_split_size_mb:64"})
+    (fix,) = from_rule(RuleFix("", env={name: "expandable_segments:False"}), environment).fixes
+    assert fix.env == {name: "max_split_size_mb:64,expandable_segments:False"}
 
 
 def test_a_bug_report_has_the_same_safe_commands(tmp_path):
@@ -64,3 +88,11 @@ def test_a_bug_report_has_the_same_safe_commands(tmp_path):
     text = run("report", "--from", tmp_path / "paste", "--log", tmp_path / "log").stdout
     assert "pip install torch==2.5.1 --force-reinstall $(" in text
     assert "unset" not in text.lower()
+
+
+def test_a_change_that_made_a_probe_pass_is_kept_whatever_its_summary():
+    unset = {"LD_LIBRARY_PATH": None}
+    probe = ProbeResult(name="device", status="failed", experiment=Experiment(cures=(Fix("As tried", env=unset),)))
+    fix = Fix("In other words", env=unset)
+    assert Adviser(PYPI, Job(), RULES, probes=[probe]).fixes([fix]) == (fix,)
+    assert make_safe(fix, PYPI).env == {}

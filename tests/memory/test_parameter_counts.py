@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from envdoctor.model.architecture import parameter_count
 from tests.support.cli import DATA
 
-AS_THEY_COME = (
+WITH_DEFAULT_CONFIG = (
     "llama mistral mixtral qwen2 qwen3 qwen2_moe qwen3_moe gemma gemma2 gemma3_text phi phi3 phimoe gpt2 gptj gpt_neox "
     "gpt_oss opt olmo olmo2 olmoe granite stablelm starcoder2 cohere smollm3 t5 gemma3 llava "
     "qwen2_vl qwen2_5_vl qwen3_vl"
 )
-CASES = {name: (name, {}) for name in AS_THEY_COME.split()} | {
+CASES = {name: (name, {}) for name in WITH_DEFAULT_CONFIG.split()} | {
     "bloom": ("bloom", {"hidden_size": 1024, "n_layer": 24, "n_head": 16}),
     "ministral": ("ministral", {"head_dim": 128}),
     "grouped and tied": ("llama", {"num_key_value_heads": 8, "head_dim": 64, "tie_word_embeddings": True}),
@@ -67,7 +67,7 @@ def test_the_count_is_just_under_the_real_one(built, name):
         ),
     ],
 )
-def test_older_files_leave_out_what_their_class_takes_for_granted(config, billions):
+def test_older_files_leave_out_the_defaults_of_their_class(config, billions):
     assert round(parameter_count(config) / 1e9, 2) == billions
 
 
@@ -86,7 +86,7 @@ def test_older_files_leave_out_what_their_class_takes_for_granted(config, billio
         {"text_config": {}},
     ],
 )
-def test_no_count_when_it_cannot_tell(change):
+def test_an_unusable_config_has_no_count(change):
     assert parameter_count(LLAMA | change) is None
 
 

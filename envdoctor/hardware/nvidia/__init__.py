@@ -1,1 +1,1 @@
-"""NVIDIA's driver and GPUs, read through NVML."""
+"""Reads NVIDIA's driver and GPUs through NVML. Code outside this folder imports only `nvml`."""

@@ -1,80 +1,101 @@
-"""What is amiss with the GPUs, from NVML's readings."""
+"""Turns NVML's answers into the health of each GPU."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
-from envdoctor.hardware.allocation import Allotment, belongs_here
-from envdoctor.hardware.nvidia.visibility import Device, Readings, visible_devices
-from envdoctor.model.health import GpuHealth, Occupant
+from envdoctor.hardware.allocation import Allocation, is_foreign_process
+from envdoctor.hardware.nvidia.devices import NvmlDevice, NvmlStatus, visible_devices
+from envdoctor.model.health import GpuHealth, GpuProcess
 
-RESET_REQUIRED = 16
-_IDLE, _HARDWARE_SLOWDOWN, _SOFTWARE_THERMAL = 0x1, 0x8, 0x20
-_SLOWDOWNS = {
+RESET_REQUIRED = 16  # NVML's error code
+# The bits of NVML's clock event reasons.
+_IDLE, _HARDWARE_SLOWDOWN, _SOFTWARE_THERMAL, _HARDWARE_THERMAL, _POWER_BRAKE = 0x1, 0x8, 0x20, 0x40, 0x80
+_SLOWDOWN_REASONS = {
     _HARDWARE_SLOWDOWN: "hardware slowdown",
     _SOFTWARE_THERMAL: "over its operating temperature",
-    0x40: "overheating",
-    0x80: "power brake",
+    _HARDWARE_THERMAL: "overheating",
+    _POWER_BRAKE: "power brake",
 }
-_FABRIC_WAITING = {1: "not started", 2: "in progress"}
-_FABRIC_COMPLETED = 3
-_FABRIC_FINE = (0, 3)  # success, and not supported
-_OTHER_VENDORS = ("kfd", "accel/accel*", "dri/renderD*")
+_FABRIC_PENDING_STATES = {1: "not started", 2: "in progress"}
+_FABRIC_COMPLETED_STATE = 3
+_FABRIC_GOOD_RESULTS = (0, 3)  # success, and not supported
+_OTHER_VENDORS_DEVICE_FILES = ("kfd", "accel/accel*", "dri/renderD*")
 
 
-def gpu_health(examined: list[Device], own: list[Device], job: str | None) -> Iterator[GpuHealth]:
-    """Hardware faults of the `examined` GPUs. MIG and other processes matter on the job's `own` only."""
-    for index, device in {device.index: device for device in examined}.items():
-        readings = device.readings
-        mine = [each for each in own if each.index == index]
-        pids = dict(process for each in mine for process in each.processes)
+def unhealthy_gpus(visible: list[NvmlDevice], allocated: list[NvmlDevice], job_id: str | None) -> Iterator[GpuHealth]:
+    """Yields the health of every visible GPU that has a problem.
+
+    Hardware faults count on all of them. MIG mode and foreign processes count only on those `allocated` to the job.
+    """
+    for index, device in {device.index: device for device in visible}.items():
+        status = device.status
+        used = [own for own in allocated if own.index == index]  # the GPU itself, or MIG instances of it
+        memory_by_pid = {pid: mib for own in used for pid, mib in own.processes}
+        foreign = [GpuProcess(pid, mib) for pid, mib in memory_by_pid.items() if is_foreign_process(pid, job_id)]
         health = GpuHealth(
             index=index,
             needs_reset=device.error == RESET_REQUIRED,
-            ecc_errors=readings.ecc_errors or 0,
-            remap="failed" if readings.remap_failed else None,
-            slowdown=_slowdown(readings.clock_events or 0),
-            fabric=_fabric(readings),
-            mig=("slice" if any(each.is_slice for each in mine) else "empty") if mine and readings.mig else None,
-            occupants=tuple(Occupant(pid, mib) for pid, mib in pids.items() if not belongs_here(pid, job)),
+            ecc_errors=status.ecc_errors or 0,
+            slowdown=_slowdown_reasons(status.clock_events or 0),
+            fabric=_fabric_problem(status),
+            mig=_mig_state(status, used),
+            occupants=tuple(foreign),
         )
-        if health != GpuHealth(index=index):
-            hidden = readings.mig and readings.remap_pending is None
+        if status.remap_failed or health != GpuHealth(index=index):
+            # These fields help to judge a problem. Apart from a failed remap, they are no problem themselves.
             yield replace(
                 health,
-                remap=health.remap or ("pending" if readings.remap_pending else "hidden" if hidden else None),
+                remap=_remap_state(status),
                 compute_capability=device.compute_capability,
-                memory_mib=(mine or [device])[0].memory_mib,
+                memory_mib=used[0].memory_mib if used else device.memory_mib,
             )
 
 
-def _slowdown(events: int) -> tuple[str, ...]:
+def _slowdown_reasons(events: int) -> tuple[str, ...]:
     if events & _IDLE:
         events &= ~_SOFTWARE_THERMAL  # it costs an idle GPU nothing
-    return tuple(words for bit, words in _SLOWDOWNS.items() if events & bit)
+    return tuple(reason for bit, reason in _SLOWDOWN_REASONS.items() if events & bit)
 
 
-def _fabric(readings: Readings) -> str | None:
-    if readings.fabric is None or readings.mig:  # instances do not use NVLink
+def _fabric_problem(status: NvmlStatus) -> str | None:
+    if status.fabric is None or status.mig:  # MIG instances do not use NVLink
         return None
-    state, status = readings.fabric
-    if state == _FABRIC_COMPLETED and status not in _FABRIC_FINE:
-        return f"failed with NVML error {status}"
-    return _FABRIC_WAITING.get(state)
+    state, result = status.fabric
+    if state == _FABRIC_COMPLETED_STATE and result not in _FABRIC_GOOD_RESULTS:
+        return f"failed with NVML error {result}"
+    return _FABRIC_PENDING_STATES.get(state)
 
 
-def missing_count(devices: list[Device], allotted: Allotment) -> int:
-    """How many of the allotted GPUs the driver does not have."""
-    # Slurm numbers MIG instances as it does GPUs, and a GPU that cannot be asked has no UUID to look for.
-    units = sum(len(device.slices) or 1 for device in devices)
-    all_named = all(device.uuid for device in devices)
-    return sum(
-        int(name) >= units if name.isdigit() else all_named and not visible_devices(devices, name)
-        for name in allotted.gpus
-    )
+def _mig_state(status: NvmlStatus, used: list[NvmlDevice]) -> Literal["empty", "slice"] | None:
+    if not (status.mig and used):
+        return None
+    return "slice" if any(device.is_mig_instance for device in used) else "empty"
+
+
+def _remap_state(status: NvmlStatus) -> Literal["pending", "failed", "hidden"] | None:
+    if status.remap_failed:
+        return "failed"
+    if status.remap_pending:
+        return "pending"
+    return "hidden" if status.mig and status.remap_pending is None else None
+
+
+def count_missing_gpus(devices: list[NvmlDevice], allocation: Allocation) -> int:
+    """Counts the allocated GPUs that the driver does not have."""
+    numbered = sum(len(device.mig_instances) or 1 for device in devices)  # Slurm numbers MIG instances as it does GPUs
+    all_have_uuids = all(device.uuid for device in devices)  # a GPU that cannot be queried has none
+
+    def is_missing(gpu_id: str) -> bool:
+        if gpu_id.isdigit():
+            return int(gpu_id) >= numbered
+        return all_have_uuids and not visible_devices(devices, gpu_id)
+
+    return sum(map(is_missing, allocation.gpus))
 
 
 def other_vendor_present() -> bool:
-    """Could the GPUs that the scheduler speaks of be AMD's or Intel's? One image often serves a whole cluster."""
-    return any(True for pattern in _OTHER_VENDORS for _ in Path("/dev").glob(pattern))
+    """Whether the scheduler's GPUs could be AMD's or Intel's. One system image often serves a whole cluster."""
+    return any(any(Path("/dev").glob(pattern)) for pattern in _OTHER_VENDORS_DEVICE_FILES)

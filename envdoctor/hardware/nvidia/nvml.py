@@ -1,22 +1,22 @@
-"""The driver, the visible GPUs and their health, from what the NVML child reports."""
+"""Starts the child process that queries NVML, and reads the driver, the visible GPUs and their health from it."""
 
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from envdoctor.hardware.allocation import allotment
-from envdoctor.hardware.nvidia.health import RESET_REQUIRED, gpu_health, missing_count, other_vendor_present
-from envdoctor.hardware.nvidia.visibility import Device, order_uncertain, visible_devices
+from envdoctor.hardware.allocation import read_allocation
+from envdoctor.hardware.nvidia.devices import NvmlDevice, is_order_uncertain, visible_devices
+from envdoctor.hardware.nvidia.health import RESET_REQUIRED, count_missing_gpus, other_vendor_present, unhealthy_gpus
 from envdoctor.model.environment import Environment, Gpu, NvmlProblem, NvmlState
 from envdoctor.model.health import NodeHealth
 from envdoctor.runtime.process import Child
 
 _NO_PERMISSION, _GPU_IS_LOST = 4, 15
-_ERRORS: dict[int, tuple[NvmlState, str]] = {
+_ERROR_CODES: dict[int, tuple[NvmlState, str]] = {
     _NO_PERMISSION: ("denied", "permission denied"),
     9: ("driver-not-loaded", "the kernel driver is not loaded"),
     12: ("no-driver", "its library was not found"),
@@ -25,101 +25,131 @@ _ERRORS: dict[int, tuple[NvmlState, str]] = {
 }
 
 
+class _NvmlReply(NamedTuple):
+    """All that the child sent before it finished, failed or hung."""
+
+    driver: str | None
+    cuda_version: int | None  # 12040 is 12.4
+    devices: list[NvmlDevice]
+    problem: NvmlProblem | None  # why the query as a whole did not finish
+
+    @property
+    def permitted(self) -> list[NvmlDevice]:
+        """The devices that no cgroup withholds. CUDA counts only these, though NVML may list the others."""
+        return [device for device in self.devices if device.error != _NO_PERMISSION]
+
+
 def start_nvml() -> Child:
+    """Starts the query, which runs while the caller does other work. `with_gpus` reads the result."""
     return Child([sys.executable, str(Path(__file__).with_name("query_nvml.py"))])
 
 
 def with_gpus(environment: Environment, child: Child, deadline: float, *, whole_node: bool = False) -> Environment:
-    """`whole_node`: every GPU is examined, and not only those that CUDA would show this process."""
-    answers, devices, problem = _listen(child, deadline)
-    # CUDA does not count the devices that a cgroup withholds, though NVML may.
-    permitted = [device for device in devices if device.error != _NO_PERMISSION]
+    """Returns the environment with its driver, GPUs and GPU health filled in.
+
+    With `whole_node` every GPU is examined, and not only those that CUDA would show this process.
+    """
+    reply = _read_reply(child, deadline)
     variable = None if whole_node else os.environ.get("CUDA_VISIBLE_DEVICES")
-    visible = visible_devices(permitted, variable)
-    level = answers.get("cuda")
+    visible = visible_devices(reply.permitted, variable)
+    cuda = reply.cuda_version
     environment = replace(
         environment,
-        driver=answers.get("driver"),
-        driver_cuda=f"{level // 1000}.{level % 1000 // 10}" if level else None,
-        health=_health(environment.health or NodeHealth(), permitted, visible, problem, whole_node),
+        driver=reply.driver,
+        driver_cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        health=_with_gpu_health(environment.health or NodeHealth(), reply, visible, whole_node=whole_node),
     )
-    faulty = visible
-    if variable and not visible and variable.startswith(("GPU-", "MIG-")):
-        faulty = permitted  # a lost GPU has no UUID to match
-    if devices and not permitted:
-        faulty = devices
-    fault = _first_fault(faulty)
-    if problem:
-        no_driver = problem.state in ("no-driver", "driver-not-loaded")
-        cause = fault if fault and fault.state == "lost" else problem
+    device_problem = _device_problem(reply, visible, variable)
+    if reply.problem:
+        no_driver = reply.problem.state in ("no-driver", "driver-not-loaded")
+        cause = device_problem if device_problem and device_problem.state == "lost" else reply.problem
         return replace(environment, gpus=() if no_driver else None, nvml_problem=cause)
     return replace(
         environment,
-        gpus=tuple(_gpu(device) for device in visible if device.error is None),
-        gpus_hidden=len(permitted) - len(visible),
-        gpu_order_uncertain=order_uncertain(permitted, variable, os.environ.get("CUDA_DEVICE_ORDER")),
-        nvml_problem=fault,
+        gpus=tuple(_as_gpu(device) for device in visible if device.error is None),
+        gpus_hidden=len(reply.permitted) - len(visible),
+        gpu_order_uncertain=is_order_uncertain(reply.permitted, variable, os.environ.get("CUDA_DEVICE_ORDER")),
+        nvml_problem=device_problem,
     )
 
 
 def visible_gpu_uuids(deadline: float) -> list[str] | None:
-    """None if NVML cannot name them all. They identify a machine, so they are kept out of the Environment."""
+    """Returns the UUIDs of the visible GPUs, or None if NVML cannot give them all.
+
+    They identify a machine, so they are kept out of the Environment.
+    """
     with start_nvml() as child:
-        _, devices, problem = _listen(child, deadline)
-    permitted = [device for device in devices if device.error != _NO_PERMISSION]
-    visible = visible_devices(permitted, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        reply = _read_reply(child, deadline)
+    visible = visible_devices(reply.permitted, os.environ.get("CUDA_VISIBLE_DEVICES"))
     uuids = [device.uuid for device in visible if device.uuid]
-    return uuids if not problem and len(uuids) == len(visible) else None
+    return uuids if not reply.problem and len(uuids) == len(visible) else None
 
 
-def _first_fault(devices: list[Device]) -> NvmlProblem | None:
-    """A lost GPU before any other. One that needs a reset is a matter of health."""
-    by_gravity = sorted(devices, key=lambda device: device.error != _GPU_IS_LOST)
-    failed = ((each.error, each.index) for each in by_gravity if each.error and each.error != RESET_REQUIRED)
-    return next((_problem(code, f"GPU {index}") for code, index in failed), None)
-
-
-def _health(
-    health: NodeHealth, devices: list[Device], visible: list[Device], problem: NvmlProblem | None, whole_node: bool
-) -> NodeHealth:
-    allotted = allotment(whole_node=whole_node)
-    if whole_node:
-        own = visible_devices(devices, ",".join(allotted.gpus))
-    else:  # a scheduler that names no GPU has given none, and those in sight are the neighbours'
-        own = visible if allotted.job is None or "CUDA_VISIBLE_DEVICES" in os.environ else []
-    unloaded = problem is not None and problem.state == "driver-not-loaded" and not other_vendor_present()
-    return replace(
-        health,
-        gpus=tuple(gpu_health(visible, own, allotted.job)),
-        gpus_allotted=len(allotted.gpus),
-        gpus_missing=missing_count(devices, allotted) if unloaded or not problem else 0,
-        gpus_exclusive=allotted.exclusive,
-        nodes_allotted=allotted.nodes,
-    )
-
-
-def _listen(child: Child, deadline: float) -> tuple[dict[str, Any], list[Device], NvmlProblem | None]:
-    answers: dict[str, Any] = {}
-    devices: list[Device] = []
-    while "done" not in answers:
+def _read_reply(child: Child, deadline: float) -> _NvmlReply:
+    received: dict[str, Any] = {}
+    devices: list[NvmlDevice] = []
+    problem = None
+    while "done" not in received:
         try:
             message = child.receive(deadline)
         except TimeoutError:
-            asked = f"GPU {len(devices)}" if answers else "the driver"
-            return answers, devices, NvmlProblem("hung", f"NVML hung when asked about {asked}")
+            subject = f"GPU {len(devices)}" if received else "the driver"
+            problem = NvmlProblem("hung", f"NVML hung when asked about {subject}")
+            break
         if message is None:
-            said = child.last_stderr_line() or f"status {child.exit_status()}"
-            return answers, devices, NvmlProblem("failed", f"the NVML query crashed: {said}")
-        answers |= message
+            reason = child.last_stderr_line() or f"exit status {child.exit_status()}"
+            problem = NvmlProblem("failed", f"the NVML query crashed: {reason}")
+            break
+        received |= message
         if "device" in message:
-            devices.append(msgspec.convert(message["device"], Device))
-    return answers, devices, _problem(answers["error"], "the driver") if "error" in answers else None
+            devices.append(msgspec.convert(message["device"], NvmlDevice))
+    if "error" in received:
+        problem = _as_problem(received["error"], "the driver")
+    return _NvmlReply(received.get("driver"), received.get("cuda"), devices, problem)
 
 
-def _problem(code: int, subject: str) -> NvmlProblem:
-    state, meaning = _ERRORS.get(code, ("failed", "the query failed"))
-    return NvmlProblem(state, f"NVML error {code} for {subject}: {meaning}")
+def _device_problem(reply: _NvmlReply, visible: list[NvmlDevice], variable: str | None) -> NvmlProblem | None:
+    """Returns the error of a device that the job would use, with a lost GPU before any other.
+
+    A GPU that needs a reset is left out, since it is reported with the node's health.
+    """
+    if not reply.permitted:
+        devices = reply.devices
+    elif not visible and variable and variable.startswith(("GPU-", "MIG-")):
+        devices = reply.permitted  # a lost GPU has no UUID to match
+    else:
+        devices = visible
+    for device in sorted(devices, key=lambda device: device.error != _GPU_IS_LOST):
+        if device.error and device.error != RESET_REQUIRED:
+            return _as_problem(device.error, f"GPU {device.index}")
+    return None
 
 
-def _gpu(device: Device) -> Gpu:
+def _with_gpu_health(
+    health: NodeHealth, reply: _NvmlReply, visible: list[NvmlDevice], *, whole_node: bool
+) -> NodeHealth:
+    allocation = read_allocation(whole_node=whole_node)
+    if whole_node:
+        allocated = visible_devices(reply.permitted, ",".join(allocation.gpus))
+    elif allocation.job_id is None or "CUDA_VISIBLE_DEVICES" in os.environ:
+        allocated = visible
+    else:
+        allocated = []  # the scheduler named no GPU, so the visible ones belong to other jobs
+    can_count = reply.problem is None or (reply.problem.state == "driver-not-loaded" and not other_vendor_present())
+    return replace(
+        health,
+        gpus=tuple(unhealthy_gpus(visible, allocated, allocation.job_id)),
+        gpus_allotted=len(allocation.gpus),
+        gpus_missing=count_missing_gpus(reply.permitted, allocation) if can_count else 0,
+        gpus_exclusive=allocation.exclusive,
+        nodes_allotted=allocation.nodes,
+    )
+
+
+def _as_problem(error_code: int, subject: str) -> NvmlProblem:
+    state, meaning = _ERROR_CODES.get(error_code, ("failed", "the query failed"))
+    return NvmlProblem(state, f"NVML error {error_code} for {subject}: {meaning}")
+
+
+def _as_gpu(device: NvmlDevice) -> Gpu:
     return Gpu(device.name or "NVIDIA GPU", device.compute_capability, device.memory_mib)

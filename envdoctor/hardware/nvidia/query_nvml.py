@@ -1,4 +1,7 @@
-"""Run as a child, since any NVML call can hang. Each answer is printed at once, so a hang loses only the rest."""
+"""A script that queries NVML and prints its answers as JSON lines. It runs as a child, since any NVML call can hang.
+
+Each answer is printed at once, so a hang loses only the later ones. devices.py has the types that they decode to.
+"""
 
 import ctypes
 import json
@@ -12,29 +15,35 @@ from typing import Any
 
 import pynvml
 
-_UNKNOWN = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION)
+_NO_ANSWER = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_NOT_FOUND,
+)
 _FATAL = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _HARDWARE_SLOWDOWN = 0x8
-_FABRIC_V1, _FABRIC_V2 = struct.Struct("16x i 4x B 3x"), struct.Struct("20x i 4x B 7x")  # status and state
+_FABRIC_V1, _FABRIC_V2 = struct.Struct("16x i 4x B 3x"), struct.Struct("20x i 4x B 7x")  # result code and state
 
 
-def say(**message: object) -> None:
+def send(**message: object) -> None:
     print("@envdoctor", json.dumps(message), flush=True)
 
 
-def ask(function: str, *arguments: object) -> Any:
-    """NVML's answer, or None where this binding, driver or device has none."""
-    query: Callable[..., Any] = getattr(pynvml, function, lambda *_: None)
+def query(function: str, *arguments: object) -> Any:
+    """Calls a function of pynvml. Returns None where this binding, driver or device has no answer."""
+    call: Callable[..., Any] = getattr(pynvml, function, lambda *_: None)
     try:
-        answer = query(*arguments)
+        answer = call(*arguments)
     except pynvml.NVMLError as error:
-        if error.value in (*_UNKNOWN, pynvml.NVML_ERROR_NOT_FOUND):
+        if error.value in _NO_ANSWER:
             return None
         raise
     return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
 
 
-def cuda_level() -> int | None:
+def cuda_version() -> int | None:
+    """Returns the newest CUDA version that the driver supports, as 12040 for 12.4."""
     # The _v2 form asks the libcuda that loads, and fails where none does.
     for function in ("nvmlSystemGetCudaDriverVersion_v2", "nvmlSystemGetCudaDriverVersion"):
         try:
@@ -44,11 +53,11 @@ def cuda_level() -> int | None:
     return None
 
 
-def reading(*functions: str, of: tuple[object, ...]) -> Any:
-    """The first answer that any of them gives. A query that fails says nothing of health, unless it says so."""
+def query_health(*functions: str, arguments: tuple[object, ...]) -> Any:
+    """Returns the first answer from these alternative functions. Only an error that shows a GPU fault is raised."""
     for function in functions:
         try:
-            if (answer := ask(function, *of)) is not None:
+            if (answer := query(function, *arguments)) is not None:
                 return answer
         except pynvml.NVMLError as error:
             if error.value in _FATAL:
@@ -57,81 +66,89 @@ def reading(*functions: str, of: tuple[object, ...]) -> Any:
 
 
 def clock_events(handle: object) -> int | None:
+    """Returns the bit mask of the reasons for which the GPU is throttled."""
     functions = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
-    events: int | None = reading(*functions, of=(handle,))
+    events: int | None = query_health(*functions, arguments=(handle,))
     if events and events & _HARDWARE_SLOWDOWN:  # also set for a moment whenever the clocks change
         time.sleep(0.1)
-        events &= reading(*functions, of=(handle,)) or 0
+        events &= query_health(*functions, arguments=(handle,)) or 0
     return events
 
 
-def fabric(handle: object) -> tuple[int, int] | None:
-    """Laid out as in nvml.h, since the binding's own structures are wrong up to 12.560 at least."""
+def fabric_state(handle: object) -> tuple[int, int] | None:
+    """Returns the state and the result code of the GPU's registration with the NVLink fabric.
+
+    The structures are laid out as in nvml.h, since pynvml's own are wrong up to 12.560 at least.
+    """
     for function, layout in (("nvmlDeviceGetGpuFabricInfoV", _FABRIC_V2), ("nvmlDeviceGetGpuFabricInfo", _FABRIC_V1)):
         info = ctypes.create_string_buffer(_FABRIC_V2.size)
         struct.pack_into("I", info, 0, 2 << 24 | _FABRIC_V2.size)  # the version, which the first form overwrites
-        if reading(function, of=(handle, info)) is not None:
-            status, state = layout.unpack_from(info)
-            return state, status
+        if query_health(function, arguments=(handle, info)) is not None:
+            result, state = layout.unpack_from(info)
+            return state, result
     return None
 
 
 def processes(handle: object) -> list[tuple[int, int | None]]:
-    found = reading("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2", of=(handle,))
-    return [(each.pid, each.usedGpuMemory and each.usedGpuMemory // 2**20) for each in found or ()]
+    """Returns the pid and the MiB of GPU memory of every compute process."""
+    functions = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2")
+    running = query_health(*functions, arguments=(handle,)) or ()
+    return [(process.pid, process.usedGpuMemory and process.usedGpuMemory // 2**20) for process in running]
 
 
-def readings(handle: object) -> dict[str, object]:
-    recent = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-    rows = reading("nvmlDeviceGetRemappedRows", of=(handle,))
-    mig = reading("nvmlDeviceGetMigMode", of=(handle,))
+def health_status(handle: object) -> dict[str, object]:
+    uncorrected_volatile = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
+    rows = query_health("nvmlDeviceGetRemappedRows", arguments=(handle,))  # two counts, then pending and failed
+    mig = query_health("nvmlDeviceGetMigMode", arguments=(handle,))  # the current mode, then the pending one
     return {
-        "ecc_errors": reading("nvmlDeviceGetTotalEccErrors", of=(handle, *recent)),
+        "ecc_errors": query_health("nvmlDeviceGetTotalEccErrors", arguments=(handle, *uncorrected_volatile)),
         "remap_pending": rows and bool(rows[2]),
         "remap_failed": rows and bool(rows[3]),
         "clock_events": clock_events(handle),
-        "fabric": fabric(handle),
+        "fabric": fabric_state(handle),
         "mig": mig and bool(mig[0]),
     }
 
 
-def describe(handle: object) -> dict[str, object]:
-    memory = ask("nvmlDeviceGetMemoryInfo", handle)
+def describe_device(handle: object) -> dict[str, object]:
+    """Returns the fields that a GPU and a MIG instance both have."""
+    memory = query("nvmlDeviceGetMemoryInfo", handle)
     return {
-        "name": ask("nvmlDeviceGetName", handle),
-        "uuid": ask("nvmlDeviceGetUUID", handle),
+        "name": query("nvmlDeviceGetName", handle),
+        "uuid": query("nvmlDeviceGetUUID", handle),
         "memory_mib": (memory.total // 2**20 or None) if memory else None,  # unified memory reads as zero
         "processes": processes(handle),
     }
 
 
-def device(index: int) -> dict[str, object]:
+def describe_gpu(index: int) -> dict[str, object]:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        slots = range(ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0)
-        slices = [ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
-        return describe(handle) | {
+        slots = range(query("nvmlDeviceGetMaxMigDeviceCount", handle) or 0)
+        instances = [query("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
+        return describe_device(handle) | {
             "index": index,
-            "capability": ask("nvmlDeviceGetCudaComputeCapability", handle),
-            "slices": [describe(each) for each in slices if each is not None],
-            "readings": readings(handle),
+            "capability": query("nvmlDeviceGetCudaComputeCapability", handle),
+            "mig_instances": [describe_device(instance) for instance in instances if instance is not None],
+            "status": health_status(handle),
         }
     except pynvml.NVMLError as error:
         return {"index": index, "error": error.value}
 
 
-def leave_with_parent() -> None:
+def exit_with_parent() -> None:
+    """Waits until the parent closes standard input, then exits even if an NVML call hangs."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     try:
         pynvml.nvmlInit()
-        say(driver=ask("nvmlSystemGetDriverVersion"), cuda=cuda_level())
+        send(driver=query("nvmlSystemGetDriverVersion"), cuda=cuda_version())
         for number in range(pynvml.nvmlDeviceGetCount()):
-            say(device=device(number))
-        say(done=True)
+            send(device=describe_gpu(number))
+        send(done=True)
     except pynvml.NVMLError as failure:
-        say(done=True, error=failure.value)
+        send(done=True, error=failure.value)

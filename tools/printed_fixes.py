@@ -26,11 +26,13 @@ _CUDNN_LOG = "RuntimeError: cuDNN version incompatibility: PyTorch was compiled 
 _OLD_DRIVER_LOG = "RuntimeError: The NVIDIA driver on your system is too old (found version 12040)."
 
 
-class Case(NamedTuple):
+class FixCase(NamedTuple):
+    """A way to damage the environment, and the input that makes envdoctor print a fix."""
+
     prepare: Callable[[Path], object]  # is given the environment's folder
     log: str | None = None  # without one, the environment is checked
     paste: str | None = None  # what envdoctor is given in place of the environment
-    moves: tuple[str, ...] = ()  # the packages that the cure is meant to change
+    moves: tuple[str, ...] = ()  # the packages that the fix is meant to change
 
 
 def _uv(verb: str, folder: Path, *arguments: str) -> None:
@@ -42,26 +44,26 @@ def _delete(pattern: str) -> Callable[[Path], None]:
 
 
 def _to_cuda_13(folder: Path) -> None:
-    """This leaves the CUDA 12 wheels on record, with some of their files overwritten."""
+    """Upgrades torch, which leaves the CUDA 12 wheels on record, with some of their files overwritten."""
     _uv("install", folder, "torch==2.11.0", "torchvision==0.26.0")
 
 
 CASES = {
-    "healthy-with-cudnn-log": Case(lambda _: None, _CUDNN_LOG),
-    "healthy-with-short-paste": Case(lambda _: None, _CUDNN_LOG, paste="Python version: 3.11\n"),
-    "torch-file-lost": Case(_delete("torch/lib/libtorch_cuda.so")),
-    "cudnn-file-lost": Case(_delete("nvidia/cudnn/lib/libcudnn.so.9")),
-    "nccl-uninstalled": Case(lambda folder: _uv("uninstall", folder, "nvidia-nccl-cu12")),
-    "other-torchvision": Case(lambda folder: _uv("install", folder, "--no-deps", "torchvision==0.26.0")),
-    "newer-torch-needed": Case(
+    "healthy-with-cudnn-log": FixCase(lambda _: None, _CUDNN_LOG),
+    "healthy-with-short-paste": FixCase(lambda _: None, _CUDNN_LOG, paste="Python version: 3.11\n"),
+    "torch-file-lost": FixCase(_delete("torch/lib/libtorch_cuda.so")),
+    "cudnn-file-lost": FixCase(_delete("nvidia/cudnn/lib/libcudnn.so.9")),
+    "nccl-uninstalled": FixCase(lambda folder: _uv("uninstall", folder, "nvidia-nccl-cu12")),
+    "other-torchvision": FixCase(lambda folder: _uv("install", folder, "--no-deps", "torchvision==0.26.0")),
+    "newer-torch-needed": FixCase(
         lambda _: None, "RuntimeError: torch.compile is not supported on Python 3.14+", moves=("torch", "torchvision")
     ),
-    "back-from-cuda-13": Case(_to_cuda_13, _OLD_DRIVER_LOG, moves=("torch", "torchvision")),
+    "back-from-cuda-13": FixCase(_to_cuda_13, _OLD_DRIVER_LOG, moves=("torch", "torchvision")),
 }
 
 
-def printed_commands(envdoctor: str, case: Case, folder: Path) -> list[str]:
-    """The lines of the first fix that installs something."""
+def printed_commands(envdoctor: str, case: FixCase, folder: Path) -> list[str]:
+    """Returns the commands of the first fix that installs something."""
     arguments = ["explain", "-"] if case.log else ["check", "--no-probes"]
     if case.paste:
         (folder / "paste.txt").write_text(case.paste)
@@ -73,7 +75,8 @@ def printed_commands(envdoctor: str, case: Case, folder: Path) -> list[str]:
     return []
 
 
-def outcome(case: Case, lines: list[str], folder: Path) -> str:
+def run_commands(case: FixCase, lines: list[str], folder: Path) -> str | None:
+    """Runs the commands and imports torch. Returns what went wrong, or None."""
     path = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
     for line in lines:
         done = subprocess.run(["sh", "-c", line], env={**os.environ, "PATH": path}, capture_output=True, text=True)
@@ -85,7 +88,7 @@ def outcome(case: Case, lines: list[str], folder: Path) -> str:
     versions = json.loads(done.stdout)
     moved = [f"{name}=={version}" for name, version in versions.items() if name not in case.moves]
     moved = [pin for pin in moved if pin not in _STACK]
-    return f"imports, but moved {', '.join(moved)}" if moved else "ok"
+    return f"imports, but moved {', '.join(moved)}" if moved else None
 
 
 def main() -> int:
@@ -111,12 +114,12 @@ def main() -> int:
                 case.prepare(folder)
                 shutil.rmtree(cache)
                 lines = printed_commands(options.envdoctor, case, folder)
-                result = outcome(case, lines, folder) if lines else "no command was printed"
+                problem = run_commands(case, lines, folder) if lines else "no command was printed"
             finally:
                 shutil.rmtree(folder)
                 shutil.rmtree(cache, ignore_errors=True)
-            print(f"{name} with {installer}: {result}", *lines, sep="\n    ", flush=True)
-            failed |= result != "ok"
+            print(f"{name} with {installer}: {problem or 'ok'}", *lines, sep="\n    ", flush=True)
+            failed |= problem is not None
     return int(failed)
 
 

@@ -13,24 +13,28 @@ from envdoctor.hardware.gpu_findings import gpu_findings
 from envdoctor.hardware.health_findings import health_findings
 from envdoctor.hardware.nvidia.nvml import start_nvml, with_gpus
 from envdoctor.model.environment import Environment, Gpu, TorchBuild
-from envdoctor.model.health import NodeHealth, Shortage
+from envdoctor.model.health import LowResource, NodeHealth
 from envdoctor.model.job import Job
 from envdoctor.model.source import SET_OPTION
+from envdoctor.rulebook.findings import finding_of
 from envdoctor.rulebook.loader import load_rules
 from tests.support.cli import COMMAND, finding, problems, settings
 
 H100, A10, T4 = "NVIDIA H100,9,0,81920", "NVIDIA A10,8,6,24576", "Tesla T4,7,5,15360"
 CUDA = Environment(torch_build=TorchBuild("cuda", "12.4"))
-STRANGER = 4_200_000  # above any pid, as a process outside the container is
+FOREIGN_PID = 4_200_000  # above any pid, as a process outside the container is
 IN_JOB = {"SLURM_JOB_ID": "7", "SLURM_GPUS_ON_NODE": "1", "CUDA_VISIBLE_DEVICES": "0"}
+LEFTOVERS = {"gpu-leftover-processes": "warning"}
 
 
 def severities(findings):
-    return {each.id: each.severity for each in findings}
+    return {problem.id: problem.severity for problem in findings}
 
 
 @pytest.fixture
 def diagnosed(machine, monkeypatch):
+    """Returns a function that gives the findings for these stand-in GPUs."""
+
     def diagnose(gpus, health="", variables=(), *, init=0, whole_node=False, **facts):
         machine(*gpus, health=health, init=init)
         for name, value in dict(variables).items():
@@ -38,7 +42,7 @@ def diagnosed(machine, monkeypatch):
         with start_nvml() as nvml:
             environment = with_gpus(CUDA, nvml, time.monotonic() + 60, whole_node=whole_node)
         job = None if whole_node else Job.stated_by(SET_OPTION, facts)
-        return [*gpu_findings(environment, [], False), *health_findings(environment, job)]
+        return [*gpu_findings(environment, [], require_gpu=False), *health_findings(environment, job)]
 
     return diagnose
 
@@ -68,7 +72,7 @@ def diagnosed(machine, monkeypatch):
         (f"{H100},0,2", "0:fabric=1", {}),
     ],
 )
-def test_each_reading(diagnosed, gpu, health, expected):
+def test_each_nvml_status(diagnosed, gpu, health, expected):
     assert severities(diagnosed([gpu], health)) == expected
 
 
@@ -85,34 +89,36 @@ def test_a_neighbours_broken_gpu_is_the_nodes_fault_and_not_the_jobs(diagnosed):
 @pytest.mark.parametrize(
     ("health", "variables", "whole_node", "reported"),
     [
-        (f"0:pid={STRANGER} 0:pid_mib=300", IN_JOB, False, True),
-        (f"0:pid={STRANGER}", IN_JOB, True, True),
-        (f"1:pid={STRANGER} 1:pid_mib=80000", IN_JOB, True, False),
-        (f"0:pid={STRANGER} 0:pid_mib=80000", {"SLURM_JOB_ID": "7"}, True, False),
-        (f"0:pid={STRANGER} 0:pid_mib=80000", {"SLURM_JOB_ID": "7"}, False, False),
-        (f"0:pid={STRANGER} 0:pid_mib=80000", IN_JOB | {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "50"}, True, False),
-        (f"0:pid={STRANGER} 0:pid_mib=300", {}, False, False),
-        (f"0:pid={STRANGER} 0:pid_mib=30000", {}, False, True),
-        (f"1:pid={STRANGER} 1:pid_mib=30000", {}, False, False),
-        (f"1:pid={STRANGER} 1:pid_mib=30000", {"CUDA_VISIBLE_DEVICES": "1"}, False, True),
+        (f"0:pid={FOREIGN_PID} 0:pid_mib=300", IN_JOB, False, True),
+        (f"0:pid={FOREIGN_PID}", IN_JOB, True, True),
+        (f"1:pid={FOREIGN_PID} 1:pid_mib=80000", IN_JOB, True, False),
+        (f"0:pid={FOREIGN_PID} 0:pid_mib=80000", {"SLURM_JOB_ID": "7"}, True, False),
+        (f"0:pid={FOREIGN_PID} 0:pid_mib=80000", {"SLURM_JOB_ID": "7"}, False, False),
+        (f"0:pid={FOREIGN_PID} 0:pid_mib=80000", IN_JOB | {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "50"}, True, False),
+        (f"0:pid={FOREIGN_PID} 0:pid_mib=300", {}, False, False),
+        (f"0:pid={FOREIGN_PID} 0:pid_mib=30000", {}, False, True),
+        (f"1:pid={FOREIGN_PID} 1:pid_mib=30000", {}, False, False),
+        (f"1:pid={FOREIGN_PID} 1:pid_mib=30000", {"CUDA_VISIBLE_DEVICES": "1"}, False, True),
         ("0:pid={parent} 0:pid_mib=30000", {}, False, False),
     ],
 )
 def test_leftover_processes(diagnosed, health, variables, whole_node, reported):
     found = diagnosed([H100, H100], health.format(parent=os.getppid()), variables, whole_node=whole_node)
-    assert severities(found) == ({"gpu-leftover-processes": "warning"} if reported else {})
+    assert severities(found) == (LEFTOVERS if reported else {})
 
 
 @pytest.mark.parametrize(("job", "reported"), [("7", False), ("6", True)])
 def test_the_jobs_own_tasks_are_not_leftovers(diagnosed, job, reported):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"SLURM_JOB_ID": job}) as task:
-        assert bool(diagnosed([H100], f"0:pid={task.pid}", IN_JOB)) is reported
+        found = diagnosed([H100], f"0:pid={task.pid}", IN_JOB)
+    assert severities(found) == (LEFTOVERS if reported else {})
 
 
-@pytest.mark.parametrize(("piece", "reported"), [(0, False), (1, True)])
-def test_under_mig_only_the_jobs_instance_counts(diagnosed, piece, reported):
+@pytest.mark.parametrize(("instance", "reported"), [(0, False), (1, True)])
+def test_under_mig_only_the_jobs_instance_counts(diagnosed, instance, reported):
     variables = IN_JOB | {"CUDA_VISIBLE_DEVICES": "MIG-01-feed"}
-    assert bool(diagnosed([f"{H100},0,2"], f"0:pid={STRANGER} 0:pid_slice={piece}", variables)) is reported
+    found = diagnosed([f"{H100},0,2"], f"0:pid={FOREIGN_PID} 0:pid_slice={instance}", variables)
+    assert severities(found) == (LEFTOVERS if reported else {})
 
 
 def test_several_processes_on_mig(diagnosed):
@@ -143,11 +149,11 @@ def test_a_node_without_nvidias_driver_is_at_fault_only_if_it_should_have_one(di
         assert severities(diagnosed([], "", IN_JOB, init=9, whole_node=True)) == expected
 
 
-SHM, LOCKED = Shortage("shared-memory", 64, "/dev/shm"), Shortage("locked-memory", 8)
+SHM, LOCKED = LowResource("shared-memory", 64, "/dev/shm"), LowResource("locked-memory", 8)
 
 
 @pytest.mark.parametrize(
-    ("shortage", "gpus", "facts", "expected"),
+    ("resource", "gpus", "facts", "expected"),
     [
         (SHM, 2, {}, {}),
         (SHM, 0, {"processes": 2}, {}),
@@ -159,13 +165,13 @@ SHM, LOCKED = Shortage("shared-memory", 64, "/dev/shm"), Shortage("locked-memory
         (LOCKED, 2, {"processes": 2}, {}),
         (LOCKED, 0, {"nodes": 2}, {}),
         (LOCKED, 2, {"nodes": 2}, {"locked-memory-low": "warning"}),
-        (Shortage("scratch", 256, "/tmp"), 0, {}, {}),
-        (Shortage("scratch", 255, "/tmp"), 0, {}, {"scratch-space-low": "warning"}),
-        (Shortage("scratch", 0, "/tmp"), 0, {}, {"scratch-space-low": "error"}),
+        (LowResource("scratch", 256, "/tmp"), 0, {}, {}),
+        (LowResource("scratch", 255, "/tmp"), 0, {}, {"scratch-space-low": "warning"}),
+        (LowResource("scratch", 0, "/tmp"), 0, {}, {"scratch-space-low": "error"}),
     ],
 )
-def test_a_shortage_is_reported_only_if_the_job_would_be_hurt(shortage, gpus, facts, expected):
-    environment = replace(CUDA, gpus=(Gpu("T4"),) * gpus, health=NodeHealth(shortages=(shortage,)))
+def test_a_low_resource_is_reported_only_if_the_job_would_be_hurt(resource, gpus, facts, expected):
+    environment = replace(CUDA, gpus=(Gpu("T4"),) * gpus, health=NodeHealth(shortages=(resource,)))
     assert severities(health_findings(environment, Job.stated_by(SET_OPTION, facts))) == expected
 
 
@@ -182,7 +188,9 @@ def test_findings_that_share_a_cause_with_a_rule_can_merge_with_it(diagnosed):
     found = diagnosed([T4], "0:ecc=1 0:fabric=1")
     rules = load_rules(())
     assert len(found) == 2
-    assert [each.title for each in found] == [rules[each.id].title for each in found]
+    assert [problem.title for problem in found] == [rules[problem.id].title for problem in found]
+    from_rules = [finding_of(problem.id, rules[problem.id], CUDA, "error", "known", []) for problem in found]
+    assert [problem.identity for problem in found] == [problem.identity for problem in from_rules]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mount namespaces")

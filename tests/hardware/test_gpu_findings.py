@@ -2,6 +2,8 @@
 
 import pytest
 
+from envdoctor.hardware.gpu_findings import gpu_findings, why_no_gpu
+from envdoctor.model.environment import Environment, NvmlProblem
 from tests.support.cli import finding, problems, processes_with, report, run, settings
 
 A100, T4, V100 = "NVIDIA A100-SXM4-40GB,8,0,40960", "Tesla T4,7,5,15360", "Tesla V100,7,0,16384"
@@ -14,7 +16,7 @@ def cuda(venv, compiler):
     return venv.add_torch("2.6.0+cu124", UP_TO_HOPPER, cuda="12.4")
 
 
-def names(answer):
+def gpu_models(answer):
     return [gpu["name"].split()[1][:4] for gpu in answer["environment"]["gpus"]]
 
 
@@ -44,11 +46,11 @@ def test_a_healthy_machine(cuda, machine):
 )
 def test_cuda_visible_devices(cuda, machine, variable, visible):
     machine(A100, T4, V100)
-    assert names(cuda.report(CUDA_VISIBLE_DEVICES=variable)) == visible
+    assert gpu_models(cuda.report(CUDA_VISIBLE_DEVICES=variable)) == visible
 
 
 @pytest.mark.parametrize(("variable", "memory"), [("MIG-11-feed", 10240), ("1", 5120), ("MIG-GPU-1111-feed/1/0", 5120)])
-def test_a_mig_slice_has_its_own_memory(cuda, machine, variable, memory):
+def test_a_mig_instance_has_its_own_memory(cuda, machine, variable, memory):
     machine(T4, f"{A100},0,2")
     (gpu,) = cuda.report(CUDA_VISIBLE_DEVICES=variable)["environment"]["gpus"]
     assert (gpu["compute_capability"], gpu["memory_mib"]) == ("8.0", memory)
@@ -65,17 +67,17 @@ def test_an_index_among_mixed_gpus_is_in_doubt(cuda, machine):
 def test_gpus_withheld_by_a_cgroup_are_passed_over(cuda, machine):
     machine(DENIED, T4)
     answer = cuda.report(CUDA_VISIBLE_DEVICES="0")
-    assert (names(answer), answer["verdict"]) == (["T4"], "ready")
+    assert (gpu_models(answer), answer["verdict"]) == (["T4"], "ready")
 
 
 @pytest.mark.parametrize(
-    ("code", "words"), [(12, "no NVIDIA driver was found"), (9, "the NVIDIA driver is installed but not loaded")]
+    ("code", "reason"), [(12, "no NVIDIA driver was found"), (9, "the NVIDIA driver is installed but not loaded")]
 )
-def test_a_login_node_is_incomplete_and_not_broken(cuda, machine, code, words):
+def test_a_login_node_is_incomplete_and_not_broken(cuda, machine, code, reason):
     machine(init=code)
     done = run("--python", cuda.python, "--no-probes")
     assert done.returncode == 0
-    assert words in done.stdout
+    assert reason in done.stdout
     assert "incomplete: nothing wrong so far. GPU not checked; rerun on a compute node." in done.stdout
     assert [cuda.report("--fail-on", level)["status"] for level in ("warning", "incomplete")] == [0, 1]
     assert problems(cuda.report("--require-gpu")) == {"gpu-required": "error"}
@@ -188,4 +190,24 @@ def test_nothing_of_nvidias_applies_to_a_rocm_build(venv, machine):
     done = run(
         "--python", venv.add_torch("2.5.1+rocm6.2", hip="6.2.4").python, "--no-probes", "--set", "precision=bf16"
     )
-    assert (done.returncode, "ROCm 6.2" in done.stdout, "NVIDIA" in done.stdout) == (0, True, False)
+    assert done.returncode == 0
+    assert "ROCm 6.2" in done.stdout
+    assert "NVIDIA" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("state", "wsl", "advice"),
+    [
+        ("mismatch", False, "Have the machine rebooted"),
+        ("mismatch", True, "Restart WSL"),
+        ("lost", True, "Use another"),
+    ],
+)
+def test_wsl_is_restarted_where_a_machine_would_be_rebooted(state, wsl, advice):
+    (found,) = gpu_findings(Environment(wsl=wsl, nvml_problem=NvmlProblem(state, "")), [], require_gpu=False)
+    assert advice in found.fixes[0].summary
+
+
+@pytest.mark.parametrize(("hidden", "reason"), [(1, "hides the only GPU"), (4, "hides all 4 GPUs")])
+def test_hidden_gpus_are_counted(hidden, reason):
+    assert why_no_gpu(Environment(gpus=(), gpus_hidden=hidden)) == f"CUDA_VISIBLE_DEVICES {reason}"
