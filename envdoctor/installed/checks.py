@@ -5,22 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from envdoctor.installed.binaries.findings import binary_findings
 from envdoctor.installed.binaries.kernels import kernel_findings
-from envdoctor.installed.binaries.versions import two_generations, version_findings
-from envdoctor.installed.integrity.findings import DAMAGE_IDS, FILES_MISSING, damage_findings
-from envdoctor.installed.missing_libraries import library_findings
+from envdoctor.installed.binaries.versions import clashing_cuda_wheels, inferred_faults
+from envdoctor.installed.ids import BINARY_IDS, DAMAGE_IDS, FILES_MISSING
+from envdoctor.installed.missing_libraries import missing_library_findings
 from envdoctor.installed.requirement_findings import UNMET_ELSEWHERE, requirement_findings
 from envdoctor.model.check import Check, Context, Outcome, Retraction
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
-from envdoctor.model.ids import (
-    BITSANDBYTES_LIBRARY_MISSING,
-    BUILT_FOR_ANOTHER_TORCH,
-    BUILT_FOR_NUMPY_1,
-    NAME_MISSING,
-    UNMET_REQUIREMENT,
-)
+from envdoctor.model.ids import BUILT_FOR_ANOTHER_TORCH, BUILT_FOR_NUMPY_1, NAME_MISSING, UNMET_REQUIREMENT
 from envdoctor.model.installs import cuda_wheel_of
 from envdoctor.model.job import Job
 
@@ -31,75 +24,79 @@ SAME_AS_RULE = {
     ("torch", "cuda-library-missing"): "torch-cuda-library-missing",
     ("transformer-engine", BUILT_FOR_ANOTHER_TORCH): "transformer-engine-built-for-another-torch",
 }
-_BINARY_IDS = {
-    BITSANDBYTES_LIBRARY_MISSING,
-    BUILT_FOR_ANOTHER_TORCH,
-    BUILT_FOR_NUMPY_1,
-    "compiler-missing",
-    "cuda-library-mismatch",
-    "cuda-library-missing",
-    "cuda-library-shadowed",
-    "nvcc-mismatch",
-    "nvcc-missing",
-    "system-library-too-old",
-    "two-cuda-generations",
-}
 
 
-def install_findings(environment: Environment, job: Job, others: Sequence[Finding]) -> list[Finding]:
-    """Damage comes first, since it may be the cause of the rest and of the `others`."""
-    by_package = [*binary_findings(environment, job), *version_findings(environment, job)]
-    compiled = [
-        *(_under_its_rule(package, finding, others) for package, finding in by_package),
-        *two_generations(environment).values(),
-        *kernel_findings(environment, job),
-    ]
-    damage = tuple(each for each in environment.damage if not _is_lost_wheel(each.package, environment))
-    return [*damage_findings(replace(environment, damage=damage), job, [*compiled, *others]), *compiled]
+def _check_missing_libraries(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
+    return missing_library_findings(context.environment, context.job)
+
+
+def _check_requirements(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
+    """Reports the unmet requirements, except those that a finding about binaries already gives as its cause."""
+    environment = context.environment
+    explained = {
+        (fault.package, "numpy" if fault.kind == "numpy-1" else "torch") for fault in environment.binary_faults or ()
+    }
+    unexplained = tuple(
+        unmet
+        for unmet in environment.unmet_requirements
+        if (unmet.package, unmet.needs) not in explained and not _is_missing_cuda_wheel(unmet.needs, environment)
+    )
+    return requirement_findings(replace(environment, unmet_requirements=unexplained), context.job)
 
 
 def _check_installed_files(context: Context, earlier: Sequence[Finding]) -> Iterator[Outcome]:
-    findings = install_findings(context.environment, context.job, earlier)
+    findings = installed_file_findings(context.environment, context.job, earlier)
     yield from findings
-    # While files that the job imports are lost, a missing name says nothing about the releases.
+    # While files that the job imports are missing, a missing name says nothing about the releases.
     if any(finding.id == FILES_MISSING and finding.severity == "error" for finding in findings):
         yield from (Retraction(finding) for finding in earlier if finding.id == NAME_MISSING)
 
 
-def _check_missing_libraries(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
-    return library_findings(context.environment, context.job)
+def installed_file_findings(environment: Environment, job: Job, earlier: Sequence[Finding]) -> list[Finding]:
+    """Returns the findings about damage, binaries and kernels. Damage comes first, since it may cause the rest."""
+    compiled = [*_binary_findings(environment, job, earlier), *kernel_findings(environment, job)]
+    return [*_damage_findings(environment, job, [*compiled, *earlier]), *compiled]
 
 
-def _check_requirements(context: Context, _earlier: Sequence[Finding]) -> Iterable[Finding]:
-    return requirement_findings(_without_explained_requirements(context.environment), context.job)
+def _binary_findings(environment: Environment, job: Job, earlier: Sequence[Finding]) -> list[Finding]:
+    scanned, inferred = environment.binary_faults or (), list(inferred_faults(environment))
+    clashes = clashing_cuda_wheels(environment)
+    if not (scanned or inferred or clashes):
+        return []
+    # Slow to import, and a healthy environment does not need it.
+    from envdoctor.installed.binaries.findings import clashing_wheels_finding, judge_fault, judge_inferred_fault
+
+    by_package = [(fault.package, judge_fault(fault, environment, job)) for fault in scanned]
+    by_package += [(found.fault.package, judge_inferred_fault(found, environment, job)) for found in inferred]
+    return [
+        *(_with_rule_identity(package, finding, earlier) for package, finding in by_package),
+        *(clashing_wheels_finding(wheels, environment, has_failed=False) for wheels in clashes.values()),
+    ]
 
 
-def _without_explained_requirements(environment: Environment) -> Environment:
-    """Less the unmet requirements that a finding about binaries already has as its cause."""
-    faulty = {
-        (each.package, "numpy" if each.kind == "numpy-1" else "torch") for each in environment.binary_faults or ()
-    }
-    unmet = tuple(
-        each
-        for each in environment.unmet_requirements
-        if (each.package, each.needs) not in faulty and not _is_lost_wheel(each.needs, environment)
-    )
-    return replace(environment, unmet_requirements=unmet)
+def _damage_findings(environment: Environment, job: Job, others: Sequence[Finding]) -> list[Finding]:
+    reportable = [damage for damage in environment.damage if not _is_missing_cuda_wheel(damage.package, environment)]
+    if not reportable:
+        return []
+    from envdoctor.installed.integrity.findings import judge_damage  # slow to import, as above
+
+    return [judge_damage(damage, environment, job, others) for damage in reportable]
 
 
-def _under_its_rule(package: str, finding: Finding, others: Sequence[Finding]) -> Finding:
+def _with_rule_identity(package: str, finding: Finding, earlier: Sequence[Finding]) -> Finding:
     """Gives a finding the identity of the rule that says the same, so that the two merge under the rule's id."""
     rule_id = SAME_AS_RULE.get((package, finding.id))
-    rule = next((other for other in others if other.id == rule_id), None)
+    rule = next((other for other in earlier if other.id == rule_id), None)
     if rule is None:
         return finding
     return replace(finding, id=rule.id, subjects=rule.subjects, title=rule.title, from_rule=True, also=(finding.id,))
 
 
-def _is_lost_wheel(package: str, environment: Environment) -> bool:
-    """Is it a wheel of NVIDIA's that is already reported, as the library that torch cannot find?"""
-    missing = (each.needs[0] for each in environment.binary_faults or () if each.kind == "cuda-missing" and each.needs)
-    return any(re.fullmatch(rf"nvidia-{cuda_wheel_of(library)}(-cu\d+)?", package) for library in missing)
+def _is_missing_cuda_wheel(package: str, environment: Environment) -> bool:
+    """Whether the package is NVIDIA's wheel for a library that is already reported as missing."""
+    faults = environment.binary_faults or ()
+    libraries = (fault.needs[0] for fault in faults if fault.kind == "cuda-missing" and fault.needs)
+    return any(re.fullmatch(rf"nvidia-{cuda_wheel_of(library)}(-cu\d+)?", package) for library in libraries)
 
 
 MISSING_LIBRARIES = Check(
@@ -111,6 +108,6 @@ REQUIREMENTS = Check(
 INSTALLED_FILES = Check(
     subject="the installed files",
     run=_check_installed_files,
-    ids=frozenset({*_BINARY_IDS, *DAMAGE_IDS.values()}),
+    ids=frozenset({*BINARY_IDS, *DAMAGE_IDS.values()}),
     root_cause=True,
 )

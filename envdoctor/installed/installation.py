@@ -1,49 +1,30 @@
-"""What the installed files say, remembered for as long as they stay as they are."""
+"""The result of scanning the installed files. It has its own module so that the cache is read without scan.py."""
 
-import os
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec import Struct
 
-from envdoctor.installed.integrity.shadows import impostor, shadows
-from envdoctor.installed.interpreter.find import Interpreter
-from envdoctor.installed.model import Installation
-from envdoctor.installed.required_imports import Reach
-from envdoctor.model.crash import CrashGuard
-from envdoctor.model.installs import Damage
-from envdoctor.model.versions import numbers
-from envdoctor.runtime.cache import Cache
-
-_SEARCH_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
+from envdoctor.model.crash import Crash
+from envdoctor.model.environment import Origin, TorchBuild, UnmetRequirement
+from envdoctor.model.installs import BinaryFault, Damage
 
 
-def read_installation(executable: str, interpreter: Interpreter, folders: Sequence[str], cache: Cache) -> Installation:
-    """`folders` are those that Python puts first on the job's path."""
+class ModuleOwner(NamedTuple):
+    """The distribution that provides a top-level module, and the folder in which it is installed."""
 
-    def afresh() -> tuple[Installation, set[str] | None]:
-        from envdoctor.installed.survey import survey  # slow to import
-
-        surveyed, read = survey(executable, interpreter)
-        return surveyed, None if surveyed.crashes else read
-
-    key = [executable, interpreter, *map(os.environ.get, _SEARCH_VARIABLES)]
-    found = cache.get_or_compute("installation", key, Installation, afresh)
-    if interpreter.safe_path:
-        return found
-    guard = CrashGuard()
-    local = guard.run("the job's folder", lambda: _local_damage(found, interpreter, folders, cache), ())
-    # The script's folder may be on PYTHONPATH as well.
-    known = {(each.package, each.kind) for each in found.damage}
-    damage = (*(each for each in local if (each.package, each.kind) not in known), *found.damage)
-    return replace(found, damage=damage, crashes=found.crashes + guard.crashes)
+    package: str
+    folder: str
 
 
-def _local_damage(
-    found: Installation, interpreter: Interpreter, folders: Sequence[str], cache: Cache
-) -> tuple[Damage, ...]:
-    reach = Reach(interpreter.path, found.packages, cache)
-    absent = "datasets" not in found.packages
-    return (
-        *shadows(dict.fromkeys(folders, "script folder"), found.modules, interpreter, reach),
-        *(impostor(folders, numbers(found.packages.get("transformers", "")), interpreter.path) if absent else ()),
-    )
+class Installation(Struct, frozen=True, kw_only=True):
+    """The facts that the installed files give. All but `module_owners` become the same fields of `Environment`."""
+
+    packages: dict[str, str] = {}
+    origins: dict[str, Origin] = {}
+    unmet_requirements: tuple[UnmetRequirement, ...] = ()
+    torch_build: TorchBuild | None = None
+    binary_faults: tuple[BinaryFault, ...] | None = None
+    damage: tuple[Damage, ...] = ()
+    bitsandbytes_cuda: tuple[str, ...] | None = None
+    module_owners: dict[str, ModuleOwner] = {}  # for each top-level module of the training stack
+    crashes: tuple[Crash, ...] = ()

@@ -25,7 +25,7 @@ class ImportTable(Struct, frozen=True, forbid_unknown_fields=True):
         return self.loaded_by([*self.frameworks, *self.brings, *self.may_bring], surely=False)
 
     def loaded_by(self, modules: Iterable[str], *, surely: bool) -> set[str]:
-        """These modules, and the libraries that they load in turn."""
+        """Returns these modules and the libraries that they load in turn. `surely` follows only certain imports."""
         tables: list[Mapping[str, tuple[str, ...]]] = [self.brings, dict.fromkeys(self.frameworks, (TRAINER,))]
         if not surely:
             tables.append(self.may_bring)
@@ -39,7 +39,7 @@ class ImportTable(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def import_table() -> ImportTable:
-    """The shipped table, with the modules of every framework that is built on the Trainer added to its `frameworks`."""
+    """Returns the shipped table, with the modules of each framework that uses Trainer added to its `frameworks`."""
     table = shipped_table("api-imports", ImportTable)
     modules: set[str] = set()
     for framework in FRAMEWORKS:

@@ -1,4 +1,7 @@
-"""The table of where a job enters the libraries, and of their names. rules/data/api-layout.toml explains its keys."""
+"""The table of the libraries' entry points and module names, which their source does not show.
+
+rules/data/api-layout.toml explains its keys.
+"""
 
 import sys
 from functools import cache
@@ -11,9 +14,9 @@ from envdoctor.runtime.shipped import shipped_table
 
 # The modules of the standard library, with those that only some of the Pythons which envdoctor inspects have.
 STANDARD_LIBRARY = sys.stdlib_module_names | {"annotationlib", "cgi", "compression", "distutils", "imp", "tomllib"}
-LOADER = "transformers.PreTrainedModel.from_pretrained"
-# A release that does not take one of these hands it on to the model, which raises. Others may be quietly dropped.
-FATAL_TO_A_LOADER = (
+FROM_PRETRAINED = "transformers.PreTrainedModel.from_pretrained"
+# A from_pretrained that does not take one of these passes it to the model, which raises. It may drop other keywords.
+FATAL_FROM_PRETRAINED_KEYWORDS = (
     "attn_implementation", "dtype", "load_in_4bit", "load_in_8bit", "resume_download", "use_auth_token",
     "use_flash_attention_2",
 )  # fmt: skip
@@ -29,7 +32,7 @@ class EntryPoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What reading the libraries' source cannot tell."""
+    """The contents of api-layout.toml."""
 
     followed: frozenset[str]
     usual: frozenset[str]
@@ -44,18 +47,25 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     entry: tuple[EntryPoint, ...]
 
     def distribution_of(self, module: str) -> str:
+        """Returns the distribution that provides a top-level module: `scikit-learn` for `sklearn`."""
         return self.distributions.get(module) or canonicalize_name(module)
 
     def module_of(self, distribution: str) -> str:
+        """Returns the top-level module of a distribution: `sklearn` for `scikit-learn`."""
         name = canonicalize_name(distribution)
-        return next(
-            (module for module, provider in self.distributions.items() if provider == name), name.replace("-", "_")
-        )
+        for module, provider in self.distributions.items():
+            if provider == name:
+                return module
+        return name.replace("-", "_")
 
 
 @cache
 def layout() -> Layout:
-    """The shipped table, with the module of each library whose distribution has another name."""
+    """Returns the shipped table, plus the module of each library whose distribution has another name."""
     table = shipped_table("api-layout", Layout)
     renamed = {library.module: library.name for library in LIBRARIES if library.imported_as}
     return msgspec.structs.replace(table, distributions=table.distributions | renamed)
+
+
+LOADER = FROM_PRETRAINED  # forward
+FATAL_TO_A_LOADER = FATAL_FROM_PRETRAINED_KEYWORDS  # forward

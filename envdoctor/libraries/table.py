@@ -21,33 +21,32 @@ class Trait(Enum):
     OPTIONAL = auto()  # many jobs never import it, so its unmet requirements matter only to those that do
     IMPORTED_IF_PRESENT = auto()  # others import it merely because it is installed, so removing it may be a fix
     # How it behaves.
-    CHANGES_FAST = auto()  # its releases often break their callers, so a ceiling on it is to be believed
+    CHANGES_FAST = auto()  # its releases often break their callers, so an upper bound on it is taken seriously
     CALLED_DIRECTLY = auto()  # scripts call it, so a release that is newer than the API record leaves a gap
-    UPGRADED_IN_STEPS = (
-        auto()
-    )  # its newest release rarely works in an older stack, so a fix asks for the next that does
+    UPGRADED_IN_STEPS = auto()  # its newest release rarely suits an older stack, so a fix asks for the next that does
     SUSPECT_IN_FAILURES = auto()  # `fix` tries its newest release for a failure in its code that nothing explains
     SAME_ON_ALL_NODES = auto()  # ranks that differ in its version may hang, or compute differently
-    STALE_IN_NOTEBOOKS = auto()  # a kernel that loaded it before an upgrade has to be restarted
+    STALE_IN_NOTEBOOKS = auto()  # a notebook's kernel that loaded it before an upgrade has to be restarted
     # Where its version is shown.
     IN_SUMMARY = auto()
     IN_BUG_REPORT = auto()
     IN_ENV_COMMANDS = auto()  # `transformers env`, `accelerate env` or `trl env` names it, even when it is absent
 
 
-class Library(NamedTuple):
-    """One distribution."""
+class LibraryRow(NamedTuple):
+    """A distribution that envdoctor knows, and its traits."""
 
     name: str
     traits: tuple[Trait, ...]
     requires: tuple[str, ...] = ()  # optional libraries that some releases cannot do without; a paste has no metadata
-    imported_as: str | None = None  # where that is not the name with underscores
+    imported_as: str | None = None  # its module, if that is not its name with underscores
 
     @property
     def module(self) -> str:
         return self.imported_as or self.name.replace("-", "_")
 
 
+# Groups of traits that several rows share.
 _CORE = (Trait.CORE, Trait.STACK, Trait.CHANGES_FAST, Trait.IN_ENV_COMMANDS)
 _CALLED = (Trait.CALLED_DIRECTLY, Trait.STALE_IN_NOTEBOOKS)
 _IN_EVERY_JOB = (Trait.BASE, Trait.ALWAYS_IMPORTED)
@@ -58,56 +57,56 @@ _FRAMEWORK = (*_EXTRA, Trait.IN_SUMMARY, Trait.IN_BUG_REPORT)
 
 # Reports list the libraries in this order.
 _ROWS = (
-    Library("torch", (*_CORE, *_CALLED, *_IN_EVERY_JOB, Trait.SAME_ON_ALL_NODES)),  # the summary has a line for it
-    Library("transformers", (*_CORE, *_CALLED, *_IN_EVERY_JOB, *_TRAINS, *_UPGRADED)),
-    Library("peft", (*_CORE, *_CALLED, *_IN_EVERY_JOB, *_TRAINS, *_UPGRADED)),
-    Library("accelerate", (*_CORE, *_CALLED, *_IN_EVERY_JOB, *_TRAINS, *_UPGRADED)),
-    Library("bitsandbytes", (*_CORE, *_CALLED, *_TRAINS, Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT, *_UPGRADED)),
-    Library("trl", (*_CORE, *_CALLED, *_TRAINS, Trait.OPTIONAL, *_UPGRADED)),
-    Library("deepspeed", (*_CORE, *_TRAINS, Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT)),
-    Library("datasets", (*_CORE, *_CALLED, Trait.SUSPECT_IN_FAILURES)),
-    Library("huggingface-hub", (*_CALLED, Trait.ALWAYS_IMPORTED, Trait.CHANGES_FAST, Trait.IN_ENV_COMMANDS)),
-    Library("safetensors", (Trait.ALWAYS_IMPORTED, Trait.IN_ENV_COMMANDS)),
-    Library("numpy", (Trait.ALWAYS_IMPORTED, Trait.STALE_IN_NOTEBOOKS, Trait.IN_ENV_COMMANDS)),
-    Library("liger-kernel", (*_EXTRA, Trait.IMPORTED_IF_PRESENT, Trait.IN_ENV_COMMANDS), requires=("triton",)),
-    Library("vllm", (Trait.OPTIONAL, Trait.IN_ENV_COMMANDS), requires=("triton", "xformers", "torchvision")),
-    Library("tokenizers", (Trait.ALWAYS_IMPORTED, Trait.CHANGES_FAST, Trait.CALLED_DIRECTLY, Trait.IN_BUG_REPORT)),
-    Library("triton", (Trait.CHANGES_FAST, Trait.IN_BUG_REPORT)),
-    Library("flash-attn", (*_EXTRA, *_TRAINS, Trait.IN_BUG_REPORT)),
-    Library("xformers", (*_EXTRA, Trait.IN_BUG_REPORT)),
-    Library("torchvision", (*_EXTRA, Trait.IN_BUG_REPORT)),
-    Library("torchaudio", _EXTRA),
-    Library("torchao", (*_EXTRA, Trait.IMPORTED_IF_PRESENT, Trait.IN_BUG_REPORT)),
-    Library("diffusers", (Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT, Trait.IN_BUG_REPORT)),
-    Library("kernels", (Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT)),
-    Library("gradio", (Trait.OPTIONAL,)),  # frameworks require it for their web interfaces
-    Library("gradio-client", (Trait.OPTIONAL,)),
-    Library("mixture-of-depth", (Trait.IN_SUMMARY, Trait.IN_BUG_REPORT), imported_as="MoD"),
+    LibraryRow("torch", (*_CORE, *_CALLED, *_IN_EVERY_JOB, Trait.SAME_ON_ALL_NODES)),  # the summary has a line for it
+    LibraryRow("transformers", (*_CORE, *_CALLED, *_IN_EVERY_JOB, *_TRAINS, *_UPGRADED)),
+    LibraryRow("peft", (*_CORE, *_CALLED, *_IN_EVERY_JOB, *_TRAINS, *_UPGRADED)),
+    LibraryRow("accelerate", (*_CORE, *_CALLED, *_IN_EVERY_JOB, *_TRAINS, *_UPGRADED)),
+    LibraryRow("bitsandbytes", (*_CORE, *_CALLED, *_TRAINS, Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT, *_UPGRADED)),
+    LibraryRow("trl", (*_CORE, *_CALLED, *_TRAINS, Trait.OPTIONAL, *_UPGRADED)),
+    LibraryRow("deepspeed", (*_CORE, *_TRAINS, Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT)),
+    LibraryRow("datasets", (*_CORE, *_CALLED, Trait.SUSPECT_IN_FAILURES)),
+    LibraryRow("huggingface-hub", (*_CALLED, Trait.ALWAYS_IMPORTED, Trait.CHANGES_FAST, Trait.IN_ENV_COMMANDS)),
+    LibraryRow("safetensors", (Trait.ALWAYS_IMPORTED, Trait.IN_ENV_COMMANDS)),
+    LibraryRow("numpy", (Trait.ALWAYS_IMPORTED, Trait.STALE_IN_NOTEBOOKS, Trait.IN_ENV_COMMANDS)),
+    LibraryRow("liger-kernel", (*_EXTRA, Trait.IMPORTED_IF_PRESENT, Trait.IN_ENV_COMMANDS), requires=("triton",)),
+    LibraryRow("vllm", (Trait.OPTIONAL, Trait.IN_ENV_COMMANDS), requires=("triton", "xformers", "torchvision")),
+    LibraryRow("tokenizers", (Trait.ALWAYS_IMPORTED, Trait.CHANGES_FAST, Trait.CALLED_DIRECTLY, Trait.IN_BUG_REPORT)),
+    LibraryRow("triton", (Trait.CHANGES_FAST, Trait.IN_BUG_REPORT)),
+    LibraryRow("flash-attn", (*_EXTRA, *_TRAINS, Trait.IN_BUG_REPORT)),
+    LibraryRow("xformers", (*_EXTRA, Trait.IN_BUG_REPORT)),
+    LibraryRow("torchvision", (*_EXTRA, Trait.IN_BUG_REPORT)),
+    LibraryRow("torchaudio", _EXTRA),
+    LibraryRow("torchao", (*_EXTRA, Trait.IMPORTED_IF_PRESENT, Trait.IN_BUG_REPORT)),
+    LibraryRow("diffusers", (Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT, Trait.IN_BUG_REPORT)),
+    LibraryRow("kernels", (Trait.OPTIONAL, Trait.IMPORTED_IF_PRESENT)),
+    LibraryRow("gradio", (Trait.OPTIONAL,)),  # frameworks require it for their web interfaces
+    LibraryRow("gradio-client", (Trait.OPTIONAL,)),
+    LibraryRow("mixture-of-depth", (Trait.IN_SUMMARY, Trait.IN_BUG_REPORT), imported_as="MoD"),
 )
 
 
-def _framework_rows() -> Iterator[Library]:
-    """A row for each package of a framework that is not a library above already."""
+def _framework_rows() -> Iterator[LibraryRow]:
+    """Yields a row for each package of a framework that is not a library above already."""
     listed = {library.name for library in _ROWS}
     for framework in PUBLIC_FRAMEWORKS:
         if framework.package not in listed:
-            yield Library(framework.package, _FRAMEWORK, framework.requires, framework.modules[0])
+            yield LibraryRow(framework.package, _FRAMEWORK, framework.requires, framework.modules[0])
         for companion, requires in framework.companions.items():
-            yield Library(companion, (Trait.OPTIONAL,), requires)
+            yield LibraryRow(companion, (Trait.OPTIONAL,), requires)
 
 
 LIBRARIES = (*_ROWS, *_framework_rows())
 
 
 def packages_with(*traits: Trait) -> tuple[str, ...]:
-    """The distributions that have any of these traits, in the table's order."""
-    return tuple(library.name for library in _having(traits))
+    """Returns the distributions that have any of these traits, in the table's order."""
+    return tuple(library.name for library in _libraries_with(traits))
 
 
 def modules_with(*traits: Trait) -> tuple[str, ...]:
-    """The top-level modules of the distributions that have any of these traits, in the table's order."""
-    return tuple(library.module for library in _having(traits))
+    """Returns the top-level modules of the distributions that have any of these traits, in the table's order."""
+    return tuple(library.module for library in _libraries_with(traits))
 
 
-def _having(traits: tuple[Trait, ...]) -> Iterator[Library]:
+def _libraries_with(traits: tuple[Trait, ...]) -> Iterator[LibraryRow]:
     return (library for library in LIBRARIES if any(trait in library.traits for trait in traits))

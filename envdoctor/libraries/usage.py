@@ -1,6 +1,6 @@
 """Tells whether a job will load a package, which decides whether a broken one is an error."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from envdoctor.facts import needed_packages
 from envdoctor.libraries.table import Trait, packages_with
@@ -24,8 +24,8 @@ _IMPORTED_BY_TRANSFORMERS = {
 }
 
 
-def asked_for(package: str, job: Job) -> str | None:
-    """The known job fact that needs the package, as evidence. None if there is none."""
+def why_needed(package: str, job: Job) -> str | None:
+    """Returns the evidence that a known job fact needs the package, or None if none does."""
     for key, need in needed_packages(job.without_assumptions().facts):
         if need.package == package:
             return f"{job.cited(key)}, needs {package}"
@@ -33,19 +33,19 @@ def asked_for(package: str, job: Job) -> str | None:
 
 
 def why_loaded(package: str, environment: Environment, job: Job) -> str | None:
-    """The evidence that the job loads a package. None if it is not known to."""
-    if reason := asked_for(package, job):
+    """Returns the evidence that the job imports a package, or None if nothing shows that it does."""
+    if reason := why_needed(package, job):
         return reason
     if package in environment.script_imports:
         return f"the job imports {package}"
     if not environment.job_imports(package):
         return None
     if package == TRAINER:
-        return "the job is taken to train with Trainer"
+        return "the job is assumed to use transformers' Trainer"
     if environment.imported is not None:
         return f"the job imports {package}" if package in environment.imported else None
     if package in _ALWAYS_IMPORTED or (package in _IMPORTED_WITH_DATASETS and "datasets" in environment.packages):
-        return f"a fine-tune imports {package}"
+        return f"a typical fine-tuning job imports {package}"
     if package == "bitsandbytes" and _peft_loads_bitsandbytes(environment, job):
         return "peft imports bitsandbytes whenever it is installed"
     if _transformers_loads(package, environment):
@@ -83,14 +83,21 @@ def _is_job_known(environment: Environment, job: Job) -> bool:
     return bool(job.without_assumptions().facts or environment.not_imported or environment.maybe_imported)
 
 
-def consequence(broken: Iterable[str], environment: Environment, job: Job) -> tuple[Severity, str]:
-    """The severity of a fault that keeps these packages from being imported, and the evidence for it."""
+def broken_import_severity(broken: Sequence[str], environment: Environment, job: Job) -> tuple[Severity, str]:
+    """Returns the severity of a fault that keeps these packages from being imported, and the evidence for it."""
     for package in broken:
         if reason := why_loaded(package, environment, job):
             return "error", reason
-    return severity_if_unused(environment, job), "this job is not known to load it"
+    names = " or ".join(broken) or "the broken file"
+    return severity_if_unused(environment, job), f"nothing shows that the job imports {names}"
 
 
 def severity_if_unused(environment: Environment, job: Job) -> Severity:
-    """The severity of a fault in a package that the job is not known to use. An unknown job may need any package."""
+    """Returns the severity of a fault in a package that the job is not known to use.
+
+    It is a warning if nothing is known of the job, which may then need any package.
+    """
     return "info" if _is_job_known(environment, job) else "warning"
+
+
+asked_for = why_needed  # forward

@@ -16,7 +16,7 @@ def live(venv):
     return venv.add_torch("2.3.1+cpu")
 
 
-def pasted(*arguments, packages=()):
+def report_on_freeze(*arguments, packages=()):
     others = [f"{name}==1.0" for name in ("filelock", "fsspec", "jinja2", "mpmath", "networkx", "sympy", *packages)]
     lines = ["markupsafe==2.1.5", "typing_extensions==4.12.2", "torch==2.3.1", *others]
     return report("--from", "-", *arguments, stdin="\n".join(sorted(lines)))
@@ -34,7 +34,8 @@ def pasted(*arguments, packages=()):
     ],
 )
 def test_a_framework_in_a_checkout(live, source, arguments, variables):
-    write("job.yaml", CONFIG), write("repo/examples/job.yaml", CONFIG)
+    write("job.yaml", CONFIG)
+    write("repo/examples/job.yaml", CONFIG)
     write("repo/src/train.py", "print()")
     write("job.sh", "PYTHONPATH=far llamafactory-cli train job.yaml")
     stated = ("--set", "framework=llamafactory", *arguments)
@@ -76,12 +77,12 @@ def test_a_checkout_that_a_pth_file_names(live, tmp_path):
     ],
 )
 def test_what_a_freeze_lacks(facts, packages, severity):
-    answer = pasted(*(word for fact in facts.split() for word in ("--set", fact)), packages=packages)
+    answer = report_on_freeze(*(word for fact in facts.split() for word in ("--set", fact)), packages=packages)
     assert answer["environment"]["packages_complete"]
     assert problems(answer).get("library-missing") == severity
 
 
 def test_a_framework_that_a_freeze_lacks_is_named_as_unchecked():
-    answer = pasted("--set", "framework=axolotl")
+    answer = report_on_freeze("--set", "framework=axolotl")
     assert answer["verdict"] == "incomplete"
     assert "axolotl is not among the packages" in "\n".join(answer["unchecked"])

@@ -1,4 +1,4 @@
-"""Explains the errors of the dynamic linker and of compiled packages, with or without known versions."""
+"""Recognises the error messages of the dynamic linker and of compiled packages, with or without known versions."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from envdoctor.installed.binaries.findings import fault_finding
-from envdoctor.installed.binaries.fixes import has_old_strings
-from envdoctor.installed.binaries.versions import two_generations, version_faults
+from envdoctor.installed.binaries.cxx_abi import uses_new_abi, uses_old_abi
+from envdoctor.installed.binaries.findings import clashing_wheels_finding, fault_finding
+from envdoctor.installed.binaries.versions import clashing_cuda_wheels, inferred_faults
 from envdoctor.installed.integrity.findings import damage_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
@@ -17,19 +17,19 @@ from envdoctor.model.installs import TORCH_DEVICE_LIBRARY, TORCH_SYMBOL, BinaryF
 from envdoctor.model.versions import numbers
 from envdoctor.torch_builds.extensions import release_for
 
-_LONGEST_MESSAGE = 4000
-_UNDEFINED = re.compile(
+_MAX_MESSAGE_LENGTH = 4000
+_UNDEFINED_SYMBOL = re.compile(
     r"(?:(?<!\S)(?P<file>\S+): )?(?:undefined symbol:? [`'\"]?|symbol (?=\S+ version )|Symbol not found: _)"
     r"(?P<symbol>\w+)"
 )
-_NOT_FOUND = re.compile(
+_LIBRARY_NOT_FOUND = re.compile(
     r"(?<![\w.+-])(lib[\w.+-]+?)(?:: cannot open shared object file|\.\*\[0-9\] not found in the system path)"
 )
-_OLD_SYSTEM = re.compile(
+_VERSION_NOT_FOUND = re.compile(
     r"(?<!\S)(?P<library>\S+): version [`'‘](?P<version>(?:GLIBC|GLIBCXX|CXXABI)_[\d.]+)['’] not found"  # noqa: RUF001
     r"(?: \(required by (?P<file>[^)]+)\))?"
 )
-_NO_OPERATORS = re.compile(
+_NO_TORCHVISION_OPERATORS = re.compile(
     r"operator torchvision::\w+ does not exist|Couldn't load custom C\+\+ ops"
     r"|partially initialized module 'torchvision' [^\n]{0,300}?has no attribute 'extension'"
 )
@@ -52,136 +52,157 @@ _DISTRIBUTIONS = {
     "sklearn": "scikit-learn", "torio": "torchaudio", "selective_scan_cuda": "mamba-ssm", "cv2": "opencv-python",
     "causal_conv1d": "causal-conv1d", "transformer_engine": "transformer-engine", "awq_": "autoawq-kernels",
 }  # fmt: skip
-# Known by name in any path, as in a source tree, and suspected when the message has no path.
+# Extensions of torch that are recognised anywhere in a path, as in a source tree, and suspected if there is no path.
 _EXTENSIONS = ("flash-attn", "vllm", "xformers", "torchcodec", "torchaudio", "torchvision", "torchao", "deepspeed")
+_IMPORT_EXCEPTIONS = ("ImportError", "ModuleNotFoundError", "AttributeError", "SyntaxError")
 
 
 def binary_failure_finding(failure: Failure, environment: Environment) -> Finding | None:
-    """Its id and title are those of the static finding for the same cause, so that the two merge."""
+    """Explains a failure by damaged files or a binary fault. The finding merges with the static one for that cause."""
     for link in reversed(failure.chain()):
         if damage := _damage_behind(link, environment):
-            finding = damage_finding(damage, environment, "error")
-        elif fault := next(_faults(link, environment), None):
-            finding = fault_finding(_as_read(fault, environment), environment, "error", ())
-            if fault.kind == "cuda-symbols":
-                twins = two_generations(environment, has_failed=True).get(cuda_wheel_of(fault.needs[0]))
-                finding = twins or finding
-            elif fault.kind == "torch-symbols" and not fault.package:
-                finding = replace(finding, fixes=(*finding.fixes, *_companions(environment)))
+            finding = damage_finding(damage, environment)
+        elif fault := next(_faults_in_message(link, environment), None):
+            finding = _finding_for_fault(fault, environment)
         else:
             continue
         return replace(finding, certainty="confirmed", evidence=(*finding.evidence, link.headline))
     return None
 
 
-def _companions(environment: Environment) -> Iterator[Fix]:
-    """Where nothing names the package, the likeliest are those that are installed along with torch."""
-    torch, names = environment.packages.get("torch", ""), ("torchvision", "torchaudio")
-    releases = {name: release_for(name, torch) for name in names if not environment.lacks(name)}
+def _finding_for_fault(fault: BinaryFault, environment: Environment) -> Finding:
+    if fault.kind == "cuda-symbols":
+        library = cuda_wheel_of(fault.needs[0])
+        if library and (wheels := clashing_cuda_wheels(environment).get(library)):
+            return clashing_wheels_finding(wheels, environment, has_failed=True)
+    finding = fault_finding(_scanned_counterpart(fault, environment) or fault, environment)
+    if fault.kind == "torch-symbols" and not fault.package:
+        return replace(finding, fixes=(*finding.fixes, *_companion_fixes(environment)))
+    return finding
+
+
+def _scanned_counterpart(fault: BinaryFault, environment: Environment) -> BinaryFault | None:
+    """Returns the same fault as the scan of the files found it, which is more exact than a message."""
+    for scanned in environment.binary_faults or ():
+        # A message may show a failure to link under another kind than the files do.
+        both_fail_to_link = {scanned.kind, fault.kind}.isdisjoint({"numpy-1", "cuda-shadowed"})
+        if (scanned.kind == fault.kind or both_fail_to_link) and fault.package in (scanned.package, ""):
+            return scanned
+    return None
+
+
+def _companion_fixes(environment: Environment) -> Iterator[Fix]:
+    """Yields a fix for torchvision and torchaudio, which are the likeliest cause where no package is named."""
+    torch = environment.packages.get("torch", "")
+    releases = {name: release_for(name, torch) for name in ("torchvision", "torchaudio") if not environment.lacks(name)}
     if wanted := tuple(f"{name}=={release}" for name, release in releases.items() if release):
-        yield Fix(f"If it is torchvision or torchaudio, install the releases for torch {torch}", install=wanted)
+        summary = f"If that package is torchvision or torchaudio, install their releases for torch {torch}"
+        yield Fix(summary, install=wanted)
 
 
-def _faults(failure: Failure, environment: Environment) -> Iterator[BinaryFault]:
-    message, importer = failure.message[:_LONGEST_MESSAGE], _importer(failure)
-    if match := _OLD_SYSTEM.search(message):
-        owner = _owner(match["file"] or "") or importer
+def _faults_in_message(failure: Failure, environment: Environment) -> Iterator[BinaryFault]:
+    """Yields the faults that the message may mean, the best first."""
+    message, importer = failure.message[:_MAX_MESSAGE_LENGTH], _importing_package(failure)
+    if match := _VERSION_NOT_FOUND.search(message):
+        owner = _file_owner(match["file"] or "") or importer
         yield BinaryFault(owner, "system-library", "", (match["version"],), found=match["library"])
-    if match := _UNDEFINED.search(message):
-        file, symbol = match["file"] or "", match["symbol"]
-        owner = _owner(file) or importer
-        # cuDNN's parts call one another by C++ names.
-        symbol = "cudnn" if symbol.startswith("_ZN5cudnn") or "libcudnn_" in file else symbol
-        if cuda_wheel_of(symbol):
-            yield BinaryFault("torch" if owner in ("", "nvidia") else owner, "cuda-symbols", "", (symbol,))
-        elif TORCH_SYMBOL.match(symbol) and owner != "torch":
-            suspects = [name for name in _EXTENSIONS if name in environment.packages]
-            owner = owner or (suspects[0] if len(suspects) == 1 and not file else "")
-            yield BinaryFault(owner, "cxx-abi" if _other_abi(symbol, environment) else "torch-symbols", "", (symbol,))
-    if match := _NOT_FOUND.search(message):
-        yield from _library_faults(match[1], importer)
+    if match := _UNDEFINED_SYMBOL.search(message):
+        yield from _undefined_symbol_faults(match["symbol"], match["file"] or "", importer, environment)
+    if match := _LIBRARY_NOT_FOUND.search(message):
+        yield from _missing_library_faults(match[1], importer)
     if match := _NOT_LOADED_ON_WINDOWS.search(message):
-        owners = (_distribution(match[1] or ""), importer)
+        owners = (_distribution_name(match[1] or ""), importer)
         yield from (BinaryFault(owner, "torch-symbols", "") for owner in owners if owner in _EXTENSIONS)
-    if _NO_OPERATORS.search(message):
+    if _NO_TORCHVISION_OPERATORS.search(message):
         yield BinaryFault("torchvision", "torch-symbols", "")
     if match := _OTHER_CUDA.search(message):
         yield BinaryFault(match[1].lower(), "cuda-major", "")
-    if (match := _NOT_LOADED.search(message)) and (owner := _owner(match[1])) in ("torchaudio", "torchvision"):
+    if (match := _NOT_LOADED.search(message)) and (owner := _file_owner(match[1])) in ("torchaudio", "torchvision"):
         yield BinaryFault(owner, "torch-symbols", "")
-    if "libtorchcodec" in message:  # it also says so when FFmpeg is missing
-        yield from (fault for fault, _ in version_faults(environment) if fault.package == "torchcodec")
-    in_torch = bool(_TORCH_WITHOUT_NUMPY.search(message))
-    other_cause = environment.lacks("numpy") or numbers(environment.packages.get("torch", "")) >= (2, 3)
-    seen = not other_cause if in_torch else _NUMPY_1.search(message)
-    if seen and numbers(environment.packages.get("numpy", "2")) >= (2,):
-        outdated = (fault.package for fault, _ in version_faults(environment) if fault.kind == "numpy-1")
-        owner = "torch" if in_torch else _importer(failure, skipped=("numpy",)) or next(outdated, "")
-        yield BinaryFault(owner, "numpy-1", "")
+    if "libtorchcodec" in message:  # a missing FFmpeg gives the same message, so the versions have to decide
+        yield from (fault for fault, _ in inferred_faults(environment) if fault.package == "torchcodec")
+    yield from _numpy_faults(message, failure, environment)
 
 
-def _library_faults(library: str, importer: str) -> Iterator[BinaryFault]:
-    extension = importer not in ("", "torch", "bitsandbytes")
+def _undefined_symbol_faults(symbol: str, file: str, importer: str, environment: Environment) -> Iterator[BinaryFault]:
+    owner = _file_owner(file) or importer
+    if symbol.startswith("_ZN5cudnn") or "libcudnn_" in file:  # cuDNN's parts call one another by C++ names
+        symbol = "cudnn"
+    if cuda_wheel_of(symbol):
+        yield BinaryFault("torch" if owner in ("", "nvidia") else owner, "cuda-symbols", "", (symbol,))
+    elif TORCH_SYMBOL.match(symbol) and owner != "torch":
+        suspects = [name for name in _EXTENSIONS if name in environment.packages]
+        if not owner and not file and len(suspects) == 1:
+            owner = suspects[0]
+        yield BinaryFault(owner, "cxx-abi" if _is_abi_mismatch(symbol, environment) else "torch-symbols", "", (symbol,))
+
+
+def _missing_library_faults(library: str, importer: str) -> Iterator[BinaryFault]:
+    in_extension = importer not in ("", "torch", "bitsandbytes")
     # Before 2.0 torch split its CUDA library in two, and what was built then still asks for the halves.
-    split = library.startswith(("libtorch_cuda_cu.", "libtorch_cuda_cpp."))
-    if (extension or (split and not importer)) and TORCH_DEVICE_LIBRARY.fullmatch(library):
-        yield BinaryFault(importer, "torch-symbols" if split else "torch-backend", "", (library,))
+    is_split_library = library.startswith(("libtorch_cuda_cu.", "libtorch_cuda_cpp."))
+    if (in_extension or (is_split_library and not importer)) and TORCH_DEVICE_LIBRARY.fullmatch(library):
+        yield BinaryFault(importer, "torch-symbols" if is_split_library else "torch-backend", "", (library,))
     elif cuda_wheel_of(library):
-        # torch loads its own runtime first, so an extension that finds none wants another.
-        other_runtime = extension and library.startswith("libcudart.")
-        yield BinaryFault(importer, "cuda-major" if other_runtime else "cuda-missing", "", (library,))
+        # torch loads its own CUDA runtime first, so an extension that finds none wants another release.
+        wants_other_runtime = in_extension and library.startswith("libcudart.")
+        yield BinaryFault(importer, "cuda-major" if wants_other_runtime else "cuda-missing", "", (library,))
 
 
-def _as_read(fault: BinaryFault, environment: Environment) -> BinaryFault:
-    """The same fault as the files showed it, which is more exact than a message."""
-    for known in environment.binary_faults or ():
-        same_sort = known.kind == fault.kind or {known.kind, fault.kind}.isdisjoint({"numpy-1", "cuda-shadowed"})
-        if same_sort and fault.package in (known.package, ""):
-            return known
-    return fault
+def _numpy_faults(message: str, failure: Failure, environment: Environment) -> Iterator[BinaryFault]:
+    if numbers(environment.packages.get("numpy", "2")) < (2,):  # an unknown NumPy may well be 2
+        return
+    if _TORCH_WITHOUT_NUMPY.search(message):
+        has_other_cause = environment.lacks("numpy") or numbers(environment.packages.get("torch", "")) >= (2, 3)
+        if not has_other_cause:
+            yield BinaryFault("torch", "numpy-1", "")
+    elif _NUMPY_1.search(message):
+        outdated = (fault.package for fault, _ in inferred_faults(environment) if fault.kind == "numpy-1")
+        yield BinaryFault(_importing_package(failure, skipped=("numpy",)) or next(outdated, ""), "numpy-1", "")
 
 
-def _other_abi(symbol: str, environment: Environment) -> bool:
-    """torch's wheels have the old std::string up to 2.5, and the new one from 2.7."""
+def _is_abi_mismatch(symbol: str, environment: Environment) -> bool:
+    """Whether the symbol is for the C++ ABI that this release of torch certainly does not have."""
     torch = numbers(environment.packages.get("torch", ""))[:2]
-    if "__cxx11" in symbol:
+    if uses_new_abi(symbol):
         return (0,) < torch <= (2, 5)
-    return torch >= (2, 7) and has_old_strings(symbol)
+    return torch >= (2, 7) and uses_old_abi(symbol)
 
 
-def _owner(path: str) -> str:
-    """The distribution that a file belongs to, or nothing."""
-    below = re.split(r"(?:site|dist)-packages[/\\]", path)
-    if len(below) > 1 and "/nvidia/" in below[-1]:
-        return "nvidia"
-    if len(below) > 1:
-        return _distribution(below[-1])
-    names = (
-        _distribution(part.removeprefix("lib").partition("_core")[0]) for part in reversed(re.split(r"[/\\]", path))
-    )
-    return next((name for name in names if name in (*_EXTENSIONS, *_DISTRIBUTIONS.values(), "torch")), "")
+def _file_owner(path: str) -> str:
+    """Returns the distribution that a file belongs to, `nvidia` for any of NVIDIA's wheels, or "" if it is unknown."""
+    *above, below = re.split(r"(?:site|dist)-packages[/\\]", path)
+    if above:
+        return "nvidia" if "/nvidia/" in below else _distribution_name(below)
+    for part in reversed(re.split(r"[/\\]", path)):
+        name = _distribution_name(part.removeprefix("lib").partition("_core")[0])
+        if name in (*_EXTENSIONS, *_DISTRIBUTIONS.values(), "torch"):
+            return name
+    return ""
 
 
-def _distribution(relative: str) -> str:
-    top = re.split(r"[/\\.]", relative)[0]
-    name = next((name for start, name in _DISTRIBUTIONS.items() if top.startswith(start)), top)
+def _distribution_name(relative_path: str) -> str:
+    """Returns the distribution that a path below site-packages suggests, or "" if that is no valid name."""
+    top = re.split(r"[/\\.]", relative_path)[0]
+    name = next((name for prefix, name in _DISTRIBUTIONS.items() if top.startswith(prefix)), top)
     return canonicalize_name(name) if re.fullmatch(r"[A-Za-z][\w-]*", name) else ""
 
 
-def _importer(failure: Failure, skipped: tuple[str, ...] = ()) -> str:
-    """The package whose import was under way. torch only lends its loader to others."""
-    files = [each.file for each in failure.frames if "/" in each.file and each.file != "torch/_ops.py"]
-    packages = (_distribution(file) for file in reversed(files))
-    return next((each for each in packages if each and each not in ("ctypes", "importlib", *skipped)), "")
+def _importing_package(failure: Failure, skipped: tuple[str, ...] = ()) -> str:
+    """Returns the package whose import was under way, or "". torch/_ops.py only loads libraries for other packages."""
+    files = [frame.file for frame in failure.frames if "/" in frame.file and frame.file != "torch/_ops.py"]
+    packages = (_distribution_name(file) for file in reversed(files))
+    return next((package for package in packages if package not in ("", "ctypes", "importlib", *skipped)), "")
 
 
 def _damage_behind(failure: Failure, environment: Environment) -> Damage | None:
-    """Damage that stops an import, where the failure is of that sort and points at the damaged package."""
-    message = failure.message[:_LONGEST_MESSAGE]
+    """Returns damage that breaks an import, if the failure is one of an import and points at the damaged package."""
+    if not failure.exception.endswith(_IMPORT_EXCEPTIONS):
+        return None
+    message = failure.message[:_MAX_MESSAGE_LENGTH]
     for damage in environment.damage:
         modules = {damage.package.replace("-", "_"), *(re.split(r"[/.]", path)[0] for path in damage.paths)} - {""}
-        mentioned = any(re.search(rf"['/]{re.escape(module)}[./']", message) for module in modules)
-        of_import = failure.exception.endswith(("ImportError", "ModuleNotFoundError", "AttributeError", "SyntaxError"))
-        if damage.breaks and of_import and (mentioned or _importer(failure) == damage.package):
+        is_mentioned = any(re.search(rf"['/]{re.escape(module)}[./']", message) for module in modules)
+        if damage.breaks and (is_mentioned or _importing_package(failure) == damage.package):
             return damage
     return None

@@ -1,4 +1,4 @@
-"""Compiled packages that will not load beside this torch, NumPy and C library."""
+"""Reads a package's shared libraries, to find those that will not load beside this torch, NumPy and C library."""
 
 import mmap
 import os
@@ -9,115 +9,137 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from envdoctor.installed.binaries.cxx_abi import uses_new_abi, uses_old_abi
 from envdoctor.installed.binaries.elf import Elf
-from envdoctor.installed.binaries.linker import Linker, Loaded
-from envdoctor.installed.binaries.torch_process import TorchProcess, lacking_cuda_symbols
-from envdoctor.installed.integrity.records import SHOWN, Contents
-from envdoctor.installed.required_imports import Reach
-from envdoctor.model.installs import TORCH_DEVICE_LIBRARY, TORCH_SYMBOL, BinaryFault, BinaryKind
+from envdoctor.installed.binaries.linker import Linker, LoadResult
+from envdoctor.installed.binaries.torch_process import TorchProcess, missing_cuda_symbols
+from envdoctor.installed.integrity.records import PackageFiles
+from envdoctor.installed.required_imports import RequiredImports
+from envdoctor.model.installs import MAX_EXAMPLES, TORCH_DEVICE_LIBRARY, TORCH_SYMBOL, BinaryFault, BinaryKind
 from envdoctor.model.versions import numbers
 from envdoctor.torch_builds.extensions import ESSENTIAL_FILES, is_essential
 
 _SYSTEM_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_[\d.]+")
 _CUDA_RUNTIME = re.compile(r"libcudart[.-][\w.]*so\.(\d+)")  # a wheel's private copy has a hash in its name
-_CHECK_CUDA_THEMSELVES = ("torchvision", "torchaudio")
-_NEW_STRING = "St7__cxx11"
+_REFUSE_ANOTHER_CUDA = ("torchvision", "torchaudio")  # they compare their CUDA with torch's as they are imported
 
 
-def extension_fault(package: Contents, process: TorchProcess, cuda: str | None) -> BinaryFault | None:
-    """Why a package that is compiled against torch cannot be loaded."""
-    linker = process.linker
-    known = package.name in ESSENTIAL_FILES
+def extension_fault(package: PackageFiles, process: TorchProcess, cuda: str | None) -> BinaryFault | None:
+    """Returns why a package that is compiled against torch cannot load. `cuda` is the version that torch is built for.
+
+    For a known package, each essential library has to load. For an unknown one, any one library is enough, since the
+    rest may be for other releases of torch.
+    """
+    is_known = package.name in ESSENTIAL_FILES
     files = [
         path
         for path in package.binaries
-        if not known or is_essential(package.name, path)
-        if any(name.startswith(("libtorch", "libc10")) for name in linker.read(f"{package.folder}/{path}").needed)
+        if not is_known or is_essential(package.name, path)
+        if _links_to_torch(process.linker.read(f"{package.folder}/{path}"))
     ]
     faults = []
-    # Of an unknown package's libraries one that loads is enough: the rest may be for other releases of torch.
     for path in sorted(files, key=str.lower, reverse=True):
         if fault := _load_fault(package, path, process, cuda):
-            faults.append(replace(fault, breaks=(package.name,) if known else ()))
-        elif not known:
+            faults.append(replace(fault, breaks=(package.name,) if is_known else ()))
+        elif not is_known:
             return None
-    return next(iter(faults), None)
+    return faults[0] if faults else None
 
 
-def _load_fault(package: Contents, path: str, process: TorchProcess, cuda: str | None) -> BinaryFault | None:
+def _links_to_torch(library: Elf) -> bool:
+    return any(name.startswith(("libtorch", "libc10")) for name in library.needed)
+
+
+def _load_fault(package: PackageFiles, path: str, process: TorchProcess, cuda: str | None) -> BinaryFault | None:
+    """Loads one library of the package after torch, and returns the first reason why that would fail."""
     loaded = process.linker.load(f"{package.folder}/{path}")
-    library, scope = loaded.libraries[0], [*loaded.libraries, *process.core.libraries]
+    library, scope = loaded.libraries[0], [*loaded.libraries, *process.torch.libraries]
 
     def fault(kind: BinaryKind, needs: list[str]) -> BinaryFault:
-        return BinaryFault(package.name, kind, path, tuple(needs[:SHOWN]), len(needs))
+        return BinaryFault(package.name, kind, path, tuple(needs[:MAX_EXAMPLES]), len(needs))
 
-    if absent := [name for name in loaded.missing if TORCH_DEVICE_LIBRARY.fullmatch(name)]:
-        return fault("torch-backend", absent)
+    if device_libraries := [name for name in loaded.missing if TORCH_DEVICE_LIBRARY.fullmatch(name)]:
+        return fault("torch-backend", device_libraries)
     for name in library.needed:
-        other = (runtime := _CUDA_RUNTIME.match(name)) and cuda and (int(runtime[1]),) != numbers(cuda)[:1]
-        if other and (name in loaded.missing or package.name in _CHECK_CUDA_THEMSELVES):
+        if _is_other_cuda_runtime(name, cuda) and (name in loaded.missing or package.name in _REFUSE_ANOTHER_CUDA):
             return fault("cuda-major", [name])
-    # A library of its own that was not found may be loaded by hand first, and hold any symbol.
-    if not set(loaded.missing) & {each.rpartition("/")[2] for each in package.binaries}:
-        wanted = filter(TORCH_SYMBOL.match, library.imports)
-        if lacking := [symbol for symbol in wanted if not any(symbol in each.exports for each in scope)]:
-            return fault("cxx-abi" if _other_abi(lacking, scope) else "torch-symbols", sorted(lacking, key=len))
-    for provider, symbols in lacking_cuda_symbols(library, scope).items():
+    # If one of the package's own libraries was not found, the package may load it by path, and it may hold any symbol.
+    own_libraries = {binary.rpartition("/")[2] for binary in package.binaries}
+    if own_libraries.isdisjoint(loaded.missing):
+        torch_symbols = filter(TORCH_SYMBOL.match, library.imports)
+        if missing := [symbol for symbol in torch_symbols if not any(symbol in other.exports for other in scope)]:
+            return fault("cxx-abi" if _is_abi_mismatch(missing, scope) else "torch-symbols", sorted(missing, key=len))
+    for provider, symbols in missing_cuda_symbols(library, scope).items():
         return process.symbols_fault(package.name, path, provider, symbols)
-    return _system_fault(package, path, loaded, process.linker)
+    return _symbol_version_fault(package, path, loaded, process.linker)
 
 
-def _other_abi(lacking: list[str], scope: list[Elf]) -> bool:
-    c10 = next((each for each in scope if each.name == "libc10.so"), None)
-    if c10 and any(_NEW_STRING in symbol for symbol in c10.exports):
-        return any(re.search(r"RK?Ss|ESs", symbol) and _NEW_STRING not in symbol for symbol in lacking)
-    return c10 is not None and any(_NEW_STRING in symbol for symbol in lacking)
+def _is_other_cuda_runtime(library_name: str, cuda: str | None) -> bool:
+    runtime = _CUDA_RUNTIME.match(library_name)
+    return bool(runtime and cuda and (int(runtime[1]),) != numbers(cuda)[:1])
 
 
-def system_fault(package: Contents, linker: Linker, reach: Reach) -> BinaryFault | None:
-    """A library that is built for a newer glibc or libstdc++ than it gets, and that an import needs."""
+def _is_abi_mismatch(missing_symbols: list[str], scope: list[Elf]) -> bool:
+    """Whether a missing symbol is for the C++ ABI that torch's libc10 does not have."""
+    c10 = next((library for library in scope if library.name == "libc10.so"), None)
+    if c10 is None:
+        return False
+    if any(map(uses_new_abi, c10.exports)):
+        return any(map(uses_old_abi, missing_symbols))
+    return any(map(uses_new_abi, missing_symbols))
+
+
+def system_library_fault(package: PackageFiles, linker: Linker, imports: RequiredImports) -> BinaryFault | None:
+    """Returns a fault if an import needs an extension module that is built for a newer glibc or libstdc++."""
     modules = [path for path in package.binaries if not path.rpartition("/")[2].startswith("lib")]
     faults = [
         fault
         for path in modules
-        if (fault := _system_fault(package, path, linker.load(f"{package.folder}/{path}"), linker))
+        if (fault := _symbol_version_fault(package, path, linker.load(f"{package.folder}/{path}"), linker))
     ]
-    breaks = package.broken_by((fault.file for fault in faults), reach) if faults else ()
-    return replace(faults[0], breaks=breaks) if breaks else None
+    if faults and (breaks := package.libraries_needing((fault.file for fault in faults), imports)):
+        return replace(faults[0], breaks=breaks)
+    return None
 
 
-def _system_fault(package: Contents, path: str, loaded: Loaded, linker: Linker) -> BinaryFault | None:
+def _symbol_version_fault(package: PackageFiles, path: str, loaded: LoadResult, linker: Linker) -> BinaryFault | None:
+    """Returns a fault if a loaded library needs a symbol version, such as GLIBC_2.32, that the system's lacks."""
     for library in loaded.libraries:
-        lacking = [
+        missing = [
             (version, provider)
             for name, version in library.versions_needed
             if (provider := linker.loaded.get(name)) and provider.versions and version not in provider.versions
             if _SYSTEM_VERSION.fullmatch(version)
         ]
-        if lacking:
-            version, provider = max(lacking, key=lambda each: numbers(each[0]))
-            on_path = os.fspath(Path(provider.path).parent) in (each.rstrip("/") for each in linker.library_path)
-            found = os.path.normpath(provider.path)
+        if missing:
+            version, provider = max(missing, key=lambda pair: numbers(pair[0]))
+            on_path = os.fspath(Path(provider.path).parent) in (folder.rstrip("/") for folder in linker.library_path)
             return BinaryFault(
-                package.name, "system-library", path, (version,), 1, found, "LD_LIBRARY_PATH" if on_path else None
+                package.name,
+                "system-library",
+                path,
+                needs=(version,),
+                count=1,
+                found=os.path.normpath(provider.path),
+                place="LD_LIBRARY_PATH" if on_path else None,
             )
     return None
 
 
-def numpy_fault(package: Contents) -> BinaryFault | None:
-    """Is it built against NumPy 1? The name by which a library asks for NumPy's C API says so."""
-    for path in _numpy_users(package):
+def numpy_fault(package: PackageFiles) -> BinaryFault | None:
+    """Returns a fault if the package is built against NumPy 1. The name under which it imports the C API shows that."""
+    for path in _python_binaries(package):
         with suppress(OSError, ValueError), Path(package.folder, path).open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             if data.find(b"numpy.core._multiarray_umath\0") >= 0 and data.find(b"_ARRAY_API") >= 0:
-                old = data.find(b"numpy._core._multiarray_umath") < 0
-                return BinaryFault(package.name, "numpy-1", path, breaks=(package.name,)) if old else None
+                knows_numpy_2 = data.find(b"numpy._core._multiarray_umath") >= 0
+                return None if knows_numpy_2 else BinaryFault(package.name, "numpy-1", path, breaks=(package.name,))
     return None
 
 
-def _numpy_users(package: Contents) -> Iterator[str]:
-    """The libraries that call Python, smallest first: one answer holds for the whole build."""
-    for path in sorted(package.binaries, key=lambda each: package.files[each] or 0):
+def _python_binaries(package: PackageFiles) -> Iterator[str]:
+    """Yields the libraries that call Python. The smallest come first, since one answer holds for the whole build."""
+    for path in sorted(package.binaries, key=lambda binary: package.sizes[binary] or 0):
         name = path.rpartition("/")[2]
         if not name.startswith("lib") or "python" in name:
             yield path

@@ -1,4 +1,4 @@
-"""The libraries of a process that has imported torch, and what is amiss among NVIDIA's."""
+"""Simulates the libraries that `import torch` loads, and finds the faults among NVIDIA's."""
 
 import os
 import re
@@ -6,92 +6,111 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envdoctor.installed.binaries.elf import Elf
-from envdoctor.installed.binaries.linker import Linker, Loaded
-from envdoctor.installed.integrity.records import SHOWN
+from envdoctor.installed.binaries.linker import Linker, LoadResult
 from envdoctor.installed.interpreter.find import Interpreter
-from envdoctor.model.installs import BinaryFault, Place, cuda_wheel_of
+from envdoctor.model.installs import MAX_EXAMPLES, BinaryFault, SearchLocation, cuda_wheel_of
+
+_LIBRARY_GLOB = r'"(lib[\w-]+\.so\.)\*'  # as torch's source names a library: "libnccl.so.*[0-9]"
 
 
 class TorchProcess:
-    def __init__(self, linker: Linker, torch: Path, interpreter: Interpreter) -> None:
+    """The shared libraries of a process that has imported torch. Creating one loads them into `linker`."""
+
+    def __init__(self, linker: Linker, torch_folder: Path, interpreter: Interpreter) -> None:
         self.linker = linker
-        self._torch = torch
+        self._torch_folder = torch_folder
         self._prefix = interpreter.prefix
-        # torch prefers the folders named after a library to the one named after the CUDA release.
         roots = [Path(folder, "nvidia") for folder in interpreter.path]
-        folders = [
-            each for root in roots for each in sorted(root.glob("*/lib"), key=lambda lib: lib.parts[-2][-1].isdigit())
+        # torch prefers the folders named after a library to the one named after the CUDA release, such as cu13.
+        wheel_folders = [
+            folder
+            for root in roots
+            for folder in sorted(root.glob("*/lib"), key=lambda lib: lib.parent.name[-1].isdigit())
         ]
-        linker.consulted.update(map(str, [*roots, *folders]))
-        self._wheels = [file for folder in folders for file in sorted(folder.glob("lib*.so.*"))]
+        linker.paths_read.update(map(str, [*roots, *wheel_folders]))
+        self._wheel_files = [file for folder in wheel_folders for file in sorted(folder.glob("lib*.so.*"))]
 
         # Where a CUDA library is not found, torch looks for it among NVIDIA's wheels.
-        last_resort = list(map(str, folders))
-        first = linker.load(str(torch / "lib" / "libtorch_global_deps.so"), last_resort)
+        last_resort = list(map(str, wheel_folders))
+        global_deps = linker.load(str(torch_folder / "lib" / "libtorch_global_deps.so"), last_resort)
         if any(name.startswith("libcudart.") for name in linker.loaded):
-            for file in self._preloaded():
+            for file in self._preloaded_wheel_files():
                 linker.load(str(file))
-        second = linker.load(str(torch / "lib" / "libtorch_python.so"), last_resort)
-        self.core = Loaded(list(dict.fromkeys([*first.libraries, *second.libraries])), first.missing + second.missing)
+        bindings = linker.load(str(torch_folder / "lib" / "libtorch_python.so"), last_resort)
+        libraries = list(dict.fromkeys([*global_deps.libraries, *bindings.libraries]))
+        self.torch = LoadResult(libraries, global_deps.missing + bindings.missing)
 
-    def _preloaded(self) -> Iterator[Path]:
-        """What newer releases load by path so that LD_LIBRARY_PATH cannot interfere: all the wheels, or a few."""
+    @property
+    def has_known_layout(self) -> bool:
+        """Whether torch's libraries are where its wheels have them. If not, nothing can be concluded."""
+        return any(library.name == "libc10.so" and library.readable for library in self.torch.libraries)
+
+    def _preloaded_wheel_files(self) -> Iterator[Path]:
+        """Yields the libraries that newer releases load by path, so that LD_LIBRARY_PATH cannot interfere.
+
+        torch's source shows which: some releases name a few after they read /proc/self/maps, and others load them all.
+        """
         try:
-            source = (self._torch / "__init__.py").read_text(encoding="utf-8", errors="replace")
+            source = (self._torch_folder / "__init__.py").read_text(encoding="utf-8", errors="replace")
         except OSError:
             return
-        after_success = source.partition('"/proc/self/maps"')[2].partition("except OSError")[0]
-        pattern = r'"(lib[\w-]+\.so\.)\*'
-        names = re.findall(pattern, after_success)
-        for name in names or (re.findall(pattern, source) if "_preload_cuda_deps(" in after_success else []):
-            yield from [file for file in self._wheels if file.name.startswith(name)][:1]
+        preloading_code = source.partition('"/proc/self/maps"')[2].partition("except OSError")[0]
+        names = re.findall(_LIBRARY_GLOB, preloading_code)
+        if not names and "_preload_cuda_deps(" in preloading_code:
+            names = re.findall(_LIBRARY_GLOB, source)
+        for name in names:
+            if found := next((file for file in self._wheel_files if file.name.startswith(name)), None):
+                yield found
 
     def faults(self) -> Iterator[BinaryFault]:
-        if missing := [name for name in dict.fromkeys(self.core.missing) if cuda_wheel_of(name)]:
+        """Yields only the worst kind of fault among NVIDIA's libraries: missing, lacking symbols, or shadowed."""
+        if missing := [name for name in dict.fromkeys(self.torch.missing) if cuda_wheel_of(name)]:
             yield BinaryFault("torch", "cuda-missing", "torch/lib", tuple(missing), len(missing), breaks=("torch",))
             return
-        nvidia = [each for each in self.core.libraries if cuda_wheel_of(each.name)]
-        if any(not each.readable for each in nvidia):
+        nvidia = [library for library in self.torch.libraries if cuda_wheel_of(library.name)]
+        if not nvidia or not all(library.readable for library in nvidia):
             return
-        blamed = set()
-        for user in self.core.libraries if nvidia else ():
-            for provider, symbols in lacking_cuda_symbols(user, [*self.linker.preloaded, *nvidia]).items():
-                if provider not in blamed:
-                    blamed.add(provider)
-                    yield self.symbols_fault("torch", Path(user.path).name, provider, symbols)
-        if not blamed:
-            yield from self._shadowed(nvidia)
+        reported = set()
+        for library in self.torch.libraries:
+            for provider, symbols in missing_cuda_symbols(library, [*self.linker.preloaded, *nvidia]).items():
+                if provider not in reported:
+                    reported.add(provider)
+                    yield self.symbols_fault("torch", Path(library.path).name, provider, symbols)
+        if not reported:
+            yield from self._shadowing_faults(nvidia)
 
     def symbols_fault(self, package: str, file: str, provider: Elf, symbols: list[str]) -> BinaryFault:
-        place = self._place(provider)
-        found = os.path.normpath(provider.path) if place else provider.name
-        return BinaryFault(
-            package, "cuda-symbols", file, tuple(symbols[:SHOWN]), len(symbols), found, place, (package,)
-        )
+        """Returns the fault of a package's file, which needs symbols that the CUDA library `provider` lacks."""
+        location = self._location(provider)
+        found = os.path.normpath(provider.path) if location else provider.name
+        shown = tuple(symbols[:MAX_EXAMPLES])
+        return BinaryFault(package, "cuda-symbols", file, shown, len(symbols), found, location, breaks=(package,))
 
-    def _shadowed(self, nvidia: list[Elf]) -> Iterator[BinaryFault]:
+    def _shadowing_faults(self, nvidia: list[Elf]) -> Iterator[BinaryFault]:
+        """Yields a fault for each folder whose libraries load in place of different ones from the wheels."""
         # cuDNN opens its parts by name once it is used.
-        parts = [
+        cudnn_parts = [
             part
             for cudnn in nvidia
             if cudnn.name.startswith("libcudnn.")
-            for file in self._wheels
+            for file in self._wheel_files
             if file.name.startswith("libcudnn_") and (part := self.linker.search(file.name, [cudnn]))
         ]
-        strangers: dict[tuple[str, Place], dict[str, None]] = {}
-        for library in nvidia + parts:
-            ours = [self.linker.read(str(file)).size for file in self._wheels if file.name == library.name]
-            if ours and library.size not in ours and (place := self._place(library)):
-                strangers.setdefault((os.path.normpath(Path(library.path).parent), place), {})[library.name] = None
-        for (folder, place), names in strangers.items():
-            yield BinaryFault("torch", "cuda-shadowed", "torch/lib", tuple(names), len(names), folder, place)
+        by_folder: dict[tuple[str, SearchLocation], list[str]] = {}
+        for library in nvidia + cudnn_parts:
+            wheel_sizes = [self.linker.read(str(file)).size for file in self._wheel_files if file.name == library.name]
+            if wheel_sizes and library.size not in wheel_sizes and (location := self._location(library)):
+                names = by_folder.setdefault((os.path.normpath(Path(library.path).parent), location), [])
+                if library.name not in names:
+                    names.append(library.name)
+        for (folder, location), names in by_folder.items():
+            yield BinaryFault("torch", "cuda-shadowed", "torch/lib", tuple(names), len(names), folder, location)
 
-    def _place(self, library: Elf) -> Place | None:
-        """What brought in a library that is not the wheels' own."""
+    def _location(self, library: Elf) -> SearchLocation | None:
+        """Returns where the linker found a library, or None if it is torch's own or from NVIDIA's wheels."""
         folder = os.path.realpath(Path(library.path).parent)
-        if folder in {
-            os.path.realpath(each) for each in {self._torch / "lib", *(file.parent for file in self._wheels)}
-        }:
+        own_folders = {self._torch_folder / "lib", *(file.parent for file in self._wheel_files)}
+        if folder in map(os.path.realpath, own_folders):
             return None
         if library in self.linker.preloaded:
             return "LD_PRELOAD"
@@ -100,12 +119,15 @@ class TorchProcess:
         return "conda" if folder.startswith(os.path.realpath(self._prefix) + os.sep) else "system"
 
 
-def lacking_cuda_symbols(user: Elf, scope: list[Elf]) -> dict[Elf, list[str]]:
-    """The symbols that one library needs of NVIDIA's and does not get, under the library that should have them."""
-    providers = {cuda_wheel_of(each.name): each for each in reversed(scope) if each.name in user.needed}
-    lacking: dict[Elf, list[str]] = {}
-    for symbol in user.imports if providers.keys() - {None} else ():
-        wheel = cuda_wheel_of(symbol)
-        if wheel and wheel in providers and not any(symbol in each.exports for each in (providers[wheel], *scope)):
-            lacking.setdefault(providers[wheel], []).append(symbol)
-    return lacking
+def missing_cuda_symbols(library: Elf, scope: list[Elf]) -> dict[Elf, list[str]]:
+    """Returns NVIDIA's symbols that a library needs and none in `scope` has, by the library that should have them."""
+    providers = {cuda_wheel_of(other.name): other for other in reversed(scope) if other.name in library.needed}
+    providers.pop(None, None)
+    if not providers:  # its symbols, which are slow to read, are then not needed
+        return {}
+    missing: dict[Elf, list[str]] = {}
+    for symbol in library.imports:
+        provider = providers.get(cuda_wheel_of(symbol))
+        if provider and not any(symbol in other.exports for other in (provider, *scope)):
+            missing.setdefault(provider, []).append(symbol)
+    return missing

@@ -1,4 +1,7 @@
-"""Passed to the inspected interpreter with -c. Any Python can run it, so that one too old can be told so."""
+"""Prints the facts about the interpreter that runs it, as the fields of `Interpreter` in find.py.
+
+It is passed with -c. Any Python has to be able to run it, however old, so that envdoctor can name one that is too old.
+"""
 
 # ruff: noqa: E402
 import sys

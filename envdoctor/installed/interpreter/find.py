@@ -14,46 +14,54 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.versions import numbers
 from envdoctor.runtime.process import Child
 
-_IN_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe", "python", "python3")
-_ON_PATH = "python" if sys.platform == "win32" else "python3"  # which on Windows only opens the Store
+_EXECUTABLES_IN_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe", "python", "python3")
+_DEFAULT_COMMAND = "python" if sys.platform == "win32" else "python3"  # on Windows, python3 only opens the Store
 
 
 class Interpreter(msgspec.Struct, frozen=True):
-    path: tuple[str, ...]
+    """What the inspected Python says about itself."""
+
+    path: tuple[str, ...]  # sys.path, without the script's folder
     prefix: str
     externally_managed: bool
-    user_site: bool
+    user_site: bool  # whether `user_folder` is on the path
     glibc: str | None
-    markers: dict[str, str]
-    user_folder: str | None = None
-    built_in: tuple[str, ...] = ()  # modules that no file can stand in for
-    safe_path: bool = False  # is the script's folder kept off the path?
+    markers: dict[str, str]  # the environment markers of PEP 508
+    user_folder: str | None = None  # the user site-packages
+    built_in: tuple[str, ...] = ()  # modules that no file can shadow
+    safe_path: bool = False  # whether the script's folder is kept off the path
     standard_library: str = ""
     base_prefix: str = ""
     abi: str | None = None  # such as cpython-311
     abi_flags: str = ""
 
 
-def find_interpreter(requested: str | None) -> str:
-    """The executable's absolute path. Symlinks are kept: resolving one would leave its virtual environment."""
+def find_interpreter(requested: str | None, *, option: str | None = "--python") -> str:
+    """Returns the absolute path of the requested Python, or of the default one.
+
+    `requested` is an executable or an environment's folder. An error names the `option` that gave it, if there is one.
+    Symlinks are not resolved, since that would lead out of a virtual environment.
+    """
     if requested is not None:
-        if found := _executable(requested):
+        if found := _resolve_executable(requested):
             return found
-        raise EnvdoctorError(f"--python {requested} {_why_unusable(os.path.expanduser(requested))}")  # noqa: PTH111
+        subject = f"{option} {requested}" if option else requested
+        raise EnvdoctorError(f"{subject} {_why_unusable(os.path.expanduser(requested))}")  # noqa: PTH111
     if importlib.util.find_spec("torch"):
         return sys.executable
-    candidates = filter(None, [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), _ON_PATH])
-    return next(filter(None, map(_executable, candidates)), sys.executable)
+    candidates = filter(None, [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), _DEFAULT_COMMAND])
+    return next(filter(None, map(_resolve_executable, candidates)), sys.executable)
 
 
-def _executable(name: str) -> str | None:
+def _resolve_executable(name: str) -> str | None:
     path = os.path.expanduser(name)  # noqa: PTH111 - Path.expanduser raises for an unknown user
-    inside = filter(os.path.isfile, (str(Path(path, each)) for each in _IN_FOLDER))
+    inside = filter(os.path.isfile, (str(Path(path, executable)) for executable in _EXECUTABLES_IN_FOLDER))
     found = next(filter(None, map(shutil.which, [*inside, path])), None)
     return str(Path(found).absolute()) if found else None
 
 
 def _why_unusable(path: str) -> str:
+    """Returns the rest of a sentence that starts with the path."""
     try:
         Path(path).stat()
     except FileNotFoundError:
@@ -64,13 +72,14 @@ def _why_unusable(path: str) -> str:
     return "is not an executable or an environment's folder"
 
 
-def describe(executable: str, deadline: float) -> Interpreter:
+def describe_interpreter(executable: str, deadline: float) -> Interpreter:
+    """Starts the interpreter and asks it about itself. Raises EnvdoctorError if it cannot be inspected."""
     script = Path(__file__).with_name("describe_interpreter.py").read_text(encoding="utf-8")
     try:
         with Child([executable, "-c", script]) as child:
             answer = child.receive(deadline)
             if answer is None:
-                raise EnvdoctorError(f"{executable} {_why_silent(child)}")
+                raise EnvdoctorError(f"{executable} {_why_no_answer(child)}")
     except TimeoutError:
         raise EnvdoctorError(f"{executable} did not answer in time") from None
     except OSError as error:
@@ -82,24 +91,33 @@ def describe(executable: str, deadline: float) -> Interpreter:
     return interpreter
 
 
-def _why_silent(child: Child) -> str:
-    status, said = child.exit_status() or 0, child.last_stderr_line()
+def _why_no_answer(child: Child) -> str:
+    """Returns the rest of a sentence that starts with the executable."""
+    status, last_line = child.exit_status() or 0, child.last_stderr_line()
     if status < 0:
         return f"crashed as it started: {signal.strsignal(-status)}"
     if "in addpackage" in child.stderr_tail():
-        return f"cannot start, since a .pth file in its site-packages is damaged: {said}"
-    echoed = "sys.stdout" in said  # the script's last line
-    return "did not run as a Python interpreter" + (f": {said}" if said and not echoed else "")
+        return f"cannot start, since a .pth file in its site-packages is damaged: {last_line}"
+    quotes_the_script = "sys.stdout" in last_line  # some programs repeat their arguments, which tells the user nothing
+    if last_line and not quotes_the_script:
+        return f"did not run as a Python interpreter: {last_line}"
+    return "did not run as a Python interpreter"
 
 
-def own_folders(interpreter: Interpreter) -> list[str]:
-    """Where the environment's installer puts packages. The rest of the path is inherited."""
+def install_folders(interpreter: Interpreter) -> list[str]:
+    """Returns the folders in which the environment's installer puts packages. The rest of the path is inherited."""
     prefix, outside_venv = Path(interpreter.prefix), interpreter.prefix == interpreter.base_prefix
 
     def is_own(folder: str) -> bool:
         if folder == interpreter.user_folder:
             return outside_venv
-        inner = Path(folder).relative_to(prefix).as_posix() if Path(folder).is_relative_to(prefix) else ""
-        return bool(re.fullmatch(r"(?i)(local/)?lib(64)?/(\w+3\.\d+t?/)?(site|dist)-packages", inner))
+        if not Path(folder).is_relative_to(prefix):
+            return False
+        relative = Path(folder).relative_to(prefix).as_posix()
+        return bool(re.fullmatch(r"(?i)(local/)?lib(64)?/(\w+3\.\d+t?/)?(site|dist)-packages", relative))
 
     return list(filter(is_own, dict.fromkeys(interpreter.path)))
+
+
+describe = describe_interpreter  # forward
+own_folders = install_folders  # forward

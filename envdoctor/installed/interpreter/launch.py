@@ -1,7 +1,9 @@
-"""The interpreter that a launch would run, found without starting the launch.
+"""Finds the interpreter that a launch would run, without starting the launch.
 
 A file that is handed in is data. So an interpreter that only a file names is never started, and the variables that a
 file sets are never applied.
+
+A "doubt" here is a clause that says why the job may run in another interpreter than the one that was found.
 """
 
 import os
@@ -17,13 +19,13 @@ from envdoctor.installed.interpreter.find import find_interpreter
 from envdoctor.installed.interpreter.program import (
     UnknownInterpreterError,
     find_program,
-    interpreter_of,
     is_python,
-    moved_away_from,
+    program_interpreter,
+    relative_entries_moved,
     same_interpreter,
 )
-from envdoctor.installed.interpreter.uv_run import uv_environment, uv_project_environment
-from envdoctor.installed.interpreter.variables import changed_by_file
+from envdoctor.installed.interpreter.uv_run import uv_project_environment, uv_scripts_folder
+from envdoctor.installed.interpreter.variables import variable_doubt
 from envdoctor.jobs.launch.command import shebang
 from envdoctor.jobs.launch.env_wrappers import ENVIRONMENT_MANAGERS, RUNS_ELSEWHERE, container_in
 from envdoctor.jobs.launch.launchers import OTHER_TRAINERS, python_switches, reader_for
@@ -36,33 +38,37 @@ _CONDA_ACTIVATION = re.compile(r"(?:conda|mamba|micromamba|source) activate (.+)
 _CONDA_SETUP = re.compile(r"eval .*|source .*(?:conda|mamba)\.sh")
 
 
-class Choice(NamedTuple):
-    """`known`: the job runs in this interpreter. `guess`: it may. `unknown`: there is none to inspect."""
+class JobInterpreter(NamedTuple):
+    """The interpreter to inspect for a launch, and how sure it is that the job runs in it."""
 
+    # known: the job runs in it. guess: the job may run in it. unknown: there is none to inspect.
     certainty: Literal["known", "guess", "unknown"] = "known"
     python: str | None = None  # None for the default
-    reason: str | None = None  # for any doubt
+    reason: str | None = None  # the doubt, if there is one
 
     @property
     def advice(self) -> str:
-        return f"{self.reason}. Name its interpreter with --python"
+        return f"{self.reason}. Name the job's interpreter with --python"
 
 
-def launch_interpreter(start: Start, deadline: float, *, is_command: bool = True) -> Choice:
-    """`is_command` is false for a script that is handed in as a file: it is taken to run in the default Python."""
+def launch_interpreter(start: Start, deadline: float, *, is_command: bool = True) -> JobInterpreter:
+    """Returns the interpreter to inspect. Raises EnvdoctorError if the job runs where envdoctor cannot look.
+
+    `is_command` is false for a script that is handed in as a file, which is assumed to run in the default Python.
+    """
     _refuse_other_environments(start)
     try:
-        return _chosen(start, deadline, is_command)
+        return _choose(start, deadline, is_command=is_command)
     except UnknownInterpreterError as error:
-        return Choice("unknown", reason=str(error))
+        return JobInterpreter("unknown", reason=str(error))
 
 
 def _refuse_other_environments(start: Start) -> None:
     for wrapper in start.wrappers:
         if container := container_in([wrapper.name, *(word for word in wrapper.options if word.startswith("--"))]):
             raise EnvdoctorError(
-                f"{container} starts the job in a container, which this machine's Python says nothing about; "
-                "run envdoctor inside it, or name the environment with --python or --from"
+                f"{container} starts the job in a container, whose packages envdoctor cannot see; "
+                "run envdoctor inside the container, or name the environment with --python or --from"
             )
         if wrapper.name in ENVIRONMENT_MANAGERS and wrapper.source.kind == "command":
             raise EnvdoctorError(
@@ -70,27 +76,29 @@ def _refuse_other_environments(start: Start) -> None:
             )
 
 
-def _chosen(start: Start, deadline: float, is_command: bool) -> Choice:
-    doubts = []
+def _choose(start: Start, deadline: float, *, is_command: bool) -> JobInterpreter:
+    doubts: list[str | None] = []
     for wrapper in start.wrappers:
         if wrapper.name == "uv" and wrapper.source.kind == "command" and not start.preparations:
-            folder, doubt = uv_environment(wrapper, start, deadline)
+            folder, doubt = uv_scripts_folder(wrapper, start, deadline)
             start = _with_first_on_path(start, folder, wrapper.variables.get("PATH", ""))
-            doubts += [doubt] if doubt else []
-        elif doubt := _wrapper_doubt(wrapper, start, is_command):
             doubts.append(doubt)
-    python, doubt = _interpreter(start, deadline, is_command)
-    doubts += filter(None, [_preparation_doubt(start, python), changed_by_file(start)])
-    if is_command and not is_known(start.folder):  # where a file of the script's name may be another
-        doubts.append("the folder in which the job starts is decided as it runs")
-    if python is None and is_command and not doubt and not doubts and _is_absent(start):
-        return Choice(reason=f"{start.program} is not on PATH")
-    if reason := next(filter(None, [*doubts, doubt]), None):
-        return Choice("guess", python, reason)
-    return Choice(python=python)
+        else:
+            doubts.append(_wrapper_doubt(wrapper, start, is_command=is_command))
+    python, program_doubt = _program_python(start, deadline, is_command=is_command)
+    doubts += [_preparation_doubt(start, python), variable_doubt(start)]
+    if is_command and not is_known(start.folder):  # another folder may hold another script of the same name
+        doubts.append("the folder in which the job starts is not known until it runs")
+    doubts.append(program_doubt)
+
+    if first_doubt := next(filter(None, doubts), None):
+        return JobInterpreter("guess", python, first_doubt)
+    if python is None and is_command and _is_missing_launcher(start):
+        return JobInterpreter(reason=f"{start.program} is not on PATH")
+    return JobInterpreter(python=python)
 
 
-def _is_absent(start: Start) -> bool:
+def _is_missing_launcher(start: Start) -> bool:
     return bool(reader_for(start.program)) and not find_program(start.program, start)
 
 
@@ -103,12 +111,14 @@ def _with_first_on_path(start: Start, folder: str, before: str) -> Start:
     return replace(start, variables=extended(start.variables), typed_variables=extended(start.typed_variables))
 
 
-def _wrapper_doubt(wrapper: Wrapper, start: Start, is_command: bool) -> str | None:
+def _wrapper_doubt(wrapper: Wrapper, start: Start, *, is_command: bool) -> str | None:
+    """Returns a doubt if a wrapper such as srun or sudo may give the job another environment."""
     if wrapper.name in (*RUNS_ELSEWHERE, *ENVIRONMENT_MANAGERS, "uv"):
         reason = f"`{wrapper.name}` chooses the job's environment"
-        own = uv_project_environment(start) if wrapper.name == "uv" else None
-        in_default = own and same_interpreter(str(own / "bin" / "python"), find_interpreter(None))
-        if (is_command or (own and own.is_dir())) and not in_default:
+        venv = uv_project_environment(start) if wrapper.name == "uv" else None
+        if venv and same_interpreter(str(venv / "bin" / "python"), find_interpreter(None)):
+            return reason
+        if is_command or (venv and venv.is_dir()):
             raise UnknownInterpreterError(reason)
         return reason
     if wrapper.name not in TRANSPARENT:
@@ -121,100 +131,110 @@ def _wrapper_doubt(wrapper: Wrapper, start: Start, is_command: bool) -> str | No
     return None
 
 
-def _interpreter(start: Start, deadline: float, is_command: bool) -> tuple[str | None, str | None]:
-    """The interpreter of the program itself, and any doubt about it."""
+def _program_python(start: Start, deadline: float, *, is_command: bool) -> tuple[str | None, str | None]:
+    """Returns the interpreter of the program itself, or None for the default, and any doubt about it."""
     program, name = start.program, Path(start.program).name
-    if not program or not is_known(program):
-        return (
-            None,
-            "the program that starts the job is decided as it runs"
-            if program
-            else "the command is no launch that envdoctor knows",
-        )
+    if not program:
+        return None, "envdoctor does not recognise the command as a launch"
+    if not is_known(program):
+        return None, "the program that starts the job is not known until it runs"
     if is_python(program) and "S" in python_switches(start.arguments):
-        raise UnknownInterpreterError("`python -S` leaves the installed packages off its path")
+        raise UnknownInterpreterError("`python -S` keeps the installed packages off Python's path")
     if not is_known(start.variables.get("PATH", "")) and "/" not in program:
-        return None, f"the PATH on which {program} is looked for is not known"
+        return None, f"the PATH that is searched for {program} is not known until the job runs"
     if "/" in program and not os.path.isabs(program) and not is_known(start.folder):  # noqa: PTH117 - never raises
-        return None, f"the folder in which {program} is looked for is not known"
+        return None, f"{program} is relative to a folder that is not known until the job runs"
     if start.wrappers and start.wrappers[-1].name == "uv" and _uv_runs_python(start):
         start = replace(start, program="python")
-    typed_path = start.typed_variables.get("PATH")
-    other_path = start.variables.get("PATH") != typed_path or moved_away_from("PATH", start)
-    by_file = start.source.kind != "command" and ("/" in program or other_path or "PYTHON_EXEC" in start.variables)
-    if not is_command and not by_file:
+    named_by_file = _is_named_by_file(start)
+    if not is_command and not named_by_file:
         return None, None
 
     path = find_program(start.program, start)
     if path is None:
-        return None, _why_not_found(start)
-    python = interpreter_of(path, start, deadline, may_ask=not by_file)
+        return None, _not_found_doubt(start)
+    python = program_interpreter(path, start, deadline, may_run_pyenv=not named_by_file)
     if python is None and program.endswith(".py"):
         if shebang(path):  # such as `#!/usr/bin/env -S uv run`
-            raise UnknownInterpreterError(f"the first line of {program} has another program choose its interpreter")
-        return None, f"{program} names no interpreter" if start.wrappers else None
+            raise UnknownInterpreterError(f"the first line of {program} lets another program choose the interpreter")
+        if start.wrappers:
+            return None, f"{program} has no `#!` line that names its interpreter"
+        return None, None
     if python is None:
         return None, f"`{name}` decides which Python runs the job"
     if name == "torchrun" and (worker := start.variables.get("PYTHON_EXEC")):
         python = find_program(worker, start) if worker == start.typed_variables.get("PYTHON_EXEC") else None
         if python is None:
             raise UnknownInterpreterError("PYTHON_EXEC names another interpreter for torchrun's workers")
-    if by_file:
-        python = _already_trusted(python, start)
+    if named_by_file:
+        python = _trusted_equivalent(python, start)
     return python, _program_doubt(start, path, python, deadline)
+
+
+def _is_named_by_file(start: Start) -> bool:
+    """Whether a file picks the interpreter: by its path, by changing PATH, or through PYTHON_EXEC."""
+    if start.source.kind == "command":
+        return False
+    changes_path = start.variables.get("PATH") != start.typed_variables.get("PATH") or relative_entries_moved(
+        "PATH", start
+    )
+    return "/" in start.program or changes_path or "PYTHON_EXEC" in start.variables
 
 
 def _uv_runs_python(start: Start) -> bool:
     return start.program.endswith(".py") or not {"-m", "--module"}.isdisjoint(start.wrappers[-1].options)
 
 
-def _why_not_found(start: Start) -> str | None:
+def _not_found_doubt(start: Start) -> str | None:
+    """Returns the doubt for a program that is not found. Raises EnvdoctorError if the command is sure to fail."""
     program = start.program
     if program.endswith(".py"):  # named without its interpreter, or run by `python` on the job's own machine
         return None if start.source.kind == "command" and not start.wrappers else f"{program} was not found"
     if "/" not in program:
         return None if reader_for(program) else f"`{program}` is not on PATH"
-    if (
-        start.source.kind == "command"
-        and not start.preparations
-        and {each.name for each in start.wrappers} <= TRANSPARENT
-    ):
+    runs_as_typed = not start.preparations and all(wrapper.name in TRANSPARENT for wrapper in start.wrappers)
+    if start.source.kind == "command" and runs_as_typed:
         raise EnvdoctorError(f"{program}, which the launch command starts, is not an executable")
-    return f"{program} does not exist here"
+    return f"{program} does not exist on this machine"
 
 
-def _already_trusted(python: str, start: Start) -> str:
-    """An interpreter that a file names is inspected only if it is one that envdoctor would start anyway."""
+def _trusted_equivalent(python: str, start: Start) -> str:
+    """Returns the interpreter that a file names, but only if it is one that envdoctor would start anyway."""
     on_path = (shutil.which(name, path=start.typed_variables.get("PATH")) for name in ("python", "python3"))
     for trusted in filter(None, [find_interpreter(None), *on_path]):
         if same_interpreter(python, trusted):
             return trusted
     raise UnknownInterpreterError(
-        f"{start.source} runs the job with {python}, and envdoctor starts nothing that a file names"
+        f"{start.source} runs the job with {python}, and envdoctor does not start a program that only a file names"
     )
 
 
 def _program_doubt(start: Start, path: str, python: str, deadline: float) -> str | None:
+    """Returns a doubt if the program at `path`, which runs in `python`, may start the job in another interpreter."""
     name = Path(start.program).name
     if (worker := start.variables.get("PYTHON_EXEC")) and find_program(worker, start) != python:
         return "PYTHON_EXEC names another interpreter for torchrun's workers"
-    installed = Path(path).parent.name in ("bin", "shims", "Scripts") and not name.endswith(".py")
-    if installed and not reader_for(name) and name not in OTHER_TRAINERS:
-        return f"`{name}` may run the job in another interpreter than its own"
+    is_console_script = Path(path).parent.name in ("bin", "shims", "Scripts") and not name.endswith(".py")
+    if is_console_script and not reader_for(name) and name not in OTHER_TRAINERS:
+        return f"`{name}` may run the job in an interpreter other than its own"
     if Path(path).parent.name == "shims" and Path(python).parent == Path(path).parent and not is_python(path):
         return f"{path} is a shim, which may lead to another interpreter"
     worker_launcher = COMMANDS[name].worker_launcher if name in COMMANDS else None
     if start.source.kind == "command" and worker_launcher and (launcher := find_program(worker_launcher, start)):
-        workers = interpreter_of(launcher, start, deadline, may_ask=True)
+        workers = program_interpreter(launcher, start, deadline, may_run_pyenv=True)
         if workers and not same_interpreter(workers, python):
-            return f"{name} may start its workers with {launcher}, of another environment"
+            return f"{name} may start its workers with {launcher}, which belongs to another environment"
     return None
 
 
 def _preparation_doubt(start: Start, python: str | None) -> str | None:
+    """Returns a doubt if an earlier command may change the environment. Activating the inspected one does not."""
     lines = list(start.preparations)
     if activated := [match[1] for line in lines if (match := _CONDA_ACTIVATION.fullmatch(line))]:
         prefix = Path(python or find_interpreter(None)).parent.parent
         if (prefix / "conda-meta").is_dir() and set(activated) <= {prefix.name, str(prefix)}:
             lines = [line for line in lines if not (_CONDA_ACTIVATION.fullmatch(line) or _CONDA_SETUP.fullmatch(line))]
     return f"`{lines[-1]}` may change the job's environment" if lines else None
+
+
+Choice = JobInterpreter  # forward

@@ -1,9 +1,8 @@
-"""From the name of a program to the Python that runs it: PATH, `#!` lines and version managers' shims."""
+"""Follows a program's name to the Python that runs it, through PATH, `#!` lines and version managers' shims."""
 
 import os
 import re
 import shutil
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,8 +13,9 @@ from envdoctor.jobs.launch.wrappers import unwrap
 from envdoctor.jobs.shell.evaluate import Command
 from envdoctor.jobs.shell.words import is_known
 from envdoctor.model.source import Source
+from envdoctor.runtime.process import run_command
 
-_ASKING_SECONDS = 30.0
+_QUERY_TIMEOUT_SECONDS = 30.0
 
 
 class UnknownInterpreterError(Exception):
@@ -26,37 +26,38 @@ def is_python(program: str) -> bool:
     return re.fullmatch(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", Path(program).name) is not None
 
 
-def same_interpreter(one: str, other: str) -> bool:
-    """Every virtual environment links to the same binary, so the folder has to be the same too."""
-    first, second = ((os.path.realpath(Path(each).parent), os.path.realpath(each)) for each in (one, other))
-    return first == second
+def same_interpreter(first: str, second: str) -> bool:
+    """Whether two paths are one interpreter. Virtual environments link to one binary, so the folders must match too."""
+    same_folder = os.path.realpath(Path(first).parent) == os.path.realpath(Path(second).parent)
+    return same_folder and os.path.realpath(first) == os.path.realpath(second)
 
 
-def in_folder(path: str, start: Start) -> str:
-    """A path as the job means it."""
+def resolve_path(path: str, start: Start) -> str:
+    """Returns the absolute form of a path that is relative to the folder in which the job starts."""
     return os.path.abspath(os.path.join(start.folder, os.path.expanduser(path)))  # noqa: PTH100, PTH111, PTH118
 
 
-def moved_away_from(name: str, start: Start) -> bool:
-    """Has a file changed the folder, and with it the meaning of a relative entry in this search path?"""
+def relative_entries_moved(name: str, start: Start) -> bool:
+    """Whether a file changes folder before the job starts, so that a relative entry of this variable means another."""
     entries = start.variables[name].split(os.pathsep) if start.variables.get(name) else []
     moved = start.source.kind != "command" and os.path.normpath(start.folder) != "."
     return moved and any(not entry.startswith(("/", "~", "$")) for entry in entries)
 
 
 def find_program(program: str, start: Start) -> str | None:
-    """The file that the job's shell would start for this name."""
+    """Returns the file that the job's shell would start for this name."""
     if "\0" in program or not program:
         return None
     if "/" in program or os.sep in program:
-        path = in_folder(program, start)
+        path = resolve_path(program, start)
         return path if program.endswith(".py") and os.path.isfile(path) else shutil.which(path)  # noqa: PTH113
-    folders = start.variables.get("PATH", os.defpath).split(os.pathsep)
-    return shutil.which(program, path=os.pathsep.join(in_folder(each, start) for each in folders if "\0" not in each))
+    entries = start.variables.get("PATH", os.defpath).split(os.pathsep)
+    folders = [resolve_path(entry, start) for entry in entries if "\0" not in entry]
+    return shutil.which(program, path=os.pathsep.join(folders))
 
 
 def shebang_command(path: str) -> Command | None:
-    """What a script's `#!` line starts, past `env`."""
+    """Returns the command that a script's `#!` line starts, without any `env` in front of it."""
     if not (line := shebang(path)):
         return None
     command = Command([*line, path], Source("file", path), {})
@@ -65,9 +66,9 @@ def shebang_command(path: str) -> Command | None:
     return command if command.words else None
 
 
-def interpreter_of(path: str, start: Start, deadline: float, *, may_ask: bool) -> str | None:
-    """The Python that runs an executable. None if it is no Python program. `may_ask`: pyenv may be started."""
-    if may_ask and (real := _behind_pyenv_shim(path, start, deadline)):
+def program_interpreter(path: str, start: Start, deadline: float, *, may_run_pyenv: bool) -> str | None:
+    """Returns the Python that runs an executable, or None if it is not a Python program."""
+    if may_run_pyenv and (real := _pyenv_shim_target(path, start, deadline)):
         path = real
     if is_python(path):
         if _is_shim(path) and start.folder:
@@ -81,21 +82,20 @@ def interpreter_of(path: str, start: Start, deadline: float, *, may_ask: bool) -
     python = find_program(command.words[0], start)
     if python is None:
         raise UnknownInterpreterError(f"{command.words[0]}, in the first line of {path}, does not exist")
-    # A file could name any script and call it python. A binary of that name, or what is on PATH, is one.
-    if command.variables or ("/" in command.words[0] and shebang(python) and not _is_on_path(python, start)):
+    # A file could name any script and call it python. Only a binary of that name, or what is on PATH, is trusted.
+    is_untrusted_script = "/" in command.words[0] and shebang(python) and not _is_on_path(python, start)
+    if command.variables or is_untrusted_script:
         raise UnknownInterpreterError(f"the first line of {path} sets up an interpreter of its own")
-    return interpreter_of(python, start, deadline, may_ask=may_ask)
+    return program_interpreter(python, start, deadline, may_run_pyenv=may_run_pyenv)
 
 
-def ask(command: Sequence[str], folder: str, variables: Mapping[str, str], deadline: float) -> str | None:
-    """What a tool prints when it is asked a question. None if it fails, or does not answer in time."""
+def query_tool(command: Sequence[str], folder: str, variables: Mapping[str, str], deadline: float) -> str | None:
+    """Runs a tool such as uv or pyenv, and returns what it prints. Returns None if it fails or times out."""
     known = {name: value for name, value in variables.items() if is_known(value)}
-    seconds = max(min(_ASKING_SECONDS, (deadline - time.monotonic()) / 2), 0.1)
+    timeout = max(min(_QUERY_TIMEOUT_SECONDS, (deadline - time.monotonic()) / 2), 0.1)
     try:
-        done = subprocess.run(
-            command, cwd=folder or None, env=known, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
-        )
-    except (OSError, ValueError, subprocess.TimeoutExpired):
+        done = run_command(command, timeout, env=known, cwd=folder or None)
+    except (OSError, ValueError):
         return None
     return os.fsdecode(done.stdout).strip() if done.returncode == 0 else None
 
@@ -108,8 +108,11 @@ def _is_shim(path: str) -> bool:
     return Path(path).parent.name == "shims"
 
 
-def _behind_pyenv_shim(path: str, start: Start, deadline: float) -> str | None:
-    """Several of pyenv's versions may be active at once, so its `torchrun` need not belong to its `python`."""
+def _pyenv_shim_target(path: str, start: Start, deadline: float) -> str | None:
+    """Returns the executable that pyenv would run for a shim, or None if pyenv need not or cannot be asked.
+
+    Several of pyenv's versions may be active at once, so its `torchrun` need not belong to its `python`.
+    """
     if not _is_shim(path) or (is_python(path) and not start.folder):
         return None
     try:
@@ -119,7 +122,7 @@ def _behind_pyenv_shim(path: str, start: Start, deadline: float) -> str | None:
     if not (pyenv := re.search(r'(?m)^exec "(.+/pyenv)" exec ', text)):
         return None
     variables = start.typed_variables | {"PYENV_ROOT": str(Path(path).parent.parent)}
-    if real := ask([pyenv[1], "which", Path(path).name], start.folder, variables, deadline):
+    if real := query_tool([pyenv[1], "which", Path(path).name], start.folder, variables, deadline):
         return real
     raise UnknownInterpreterError(f"pyenv does not say which `{Path(path).name}` it would run")
 

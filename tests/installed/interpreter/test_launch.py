@@ -1,4 +1,4 @@
-"""The interpreter that is inspected for a launch, held against the one that the launch really runs."""
+"""The interpreter that is inspected for a launch, compared with the one that the launch last_line_printed runs."""
 
 import json
 import os
@@ -23,8 +23,8 @@ from tests.support.jobs import (
 )
 from tests.support.wheelhouse import write_wheel
 
-TELLS = "import sys\nprint(sys.prefix)\n"
-STARTS = "import os, sys\nos.execv(sys.executable, [sys.executable, sys.argv[-1]])\n"  # as any launcher does
+PRINTS_PREFIX = "import sys\nprint(sys.prefix)\n"
+EXECS_SCRIPT = "import os, sys\nos.execv(sys.executable, [sys.executable, sys.argv[-1]])\n"  # as any launcher does
 
 
 def program(name, text):
@@ -33,18 +33,18 @@ def program(name, text):
 
 
 @pytest.fixture
-def two(tmp_path, monkeypatch):
+def venvs(tmp_path, monkeypatch):
     """Two environments, of which `near` is on PATH. Each has a launcher that is its own."""
-    made = {name: Venv(tmp_path / name) for name in ("near", "far")}
-    for name, venv in made.items():
-        program(f"{name}/bin/torchrun", f"#!{venv.python}\n{STARTS}")
+    created = {name: Venv(tmp_path / name) for name in ("near", "far")}
+    for name, venv in created.items():
+        program(f"{name}/bin/torchrun", f"#!{venv.python}\n{EXECS_SCRIPT}")
     program("tools/placeholder", "")
     Path("tools/uv").symlink_to(find_uv_bin())
     monkeypatch.setenv("PATH", f"{tmp_path}/near/bin:{tmp_path}/tools:/usr/bin:/bin")
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    write("train.py", TELLS)
-    return made
+    write("train.py", PRINTS_PREFIX)
+    return created
 
 
 def chosen(line):
@@ -56,10 +56,11 @@ def checked(*arguments):
 
 
 def prefix(choice):
+    """Returns the sys.prefix of the chosen interpreter."""
     return str(Path(choice.python).parent.parent)
 
 
-def really(line):
+def last_line_printed(line):
     done = subprocess.run(line, shell=True, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()[-1]
@@ -92,30 +93,30 @@ def really(line):
         "./job",
     ],
 )
-def test_the_interpreter_is_the_one_that_runs(two, line):
-    far = two["far"].python
-    program("far.py", f"#!{far}\n{TELLS}")
-    program("no_suffix", f"#!{far} -u\n{TELLS}")
-    program("by_env.py", f"#!/usr/bin/env python3\n{TELLS}")
-    program("by_split_env.py", f"#!/usr/bin/env -S {far} -u\n{TELLS}")
+def test_the_interpreter_is_the_one_that_runs(venvs, line):
+    far = venvs["far"].python
+    program("far.py", f"#!{far}\n{PRINTS_PREFIX}")
+    program("no_suffix", f"#!{far} -u\n{PRINTS_PREFIX}")
+    program("by_env.py", f"#!/usr/bin/env python3\n{PRINTS_PREFIX}")
+    program("by_split_env.py", f"#!/usr/bin/env -S {far} -u\n{PRINTS_PREFIX}")
     # As after `pip install --user`: the python beside the command is not the one that runs it.
-    program("local/bin/torchrun", f"#!{far}\n{STARTS}")
-    Path("local/bin/python").symlink_to(two["near"].python)
-    hop = "#!/bin/sh\n'''exec' {} \"$0\" \"$@\"\n' '''\n" + STARTS
+    program("local/bin/torchrun", f"#!{far}\n{EXECS_SCRIPT}")
+    Path("local/bin/python").symlink_to(venvs["near"].python)
+    hop = "#!/bin/sh\n'''exec' {} \"$0\" \"$@\"\n' '''\n" + EXECS_SCRIPT
     program("hop/bin/torchrun", hop.format(f'"{far}"'))
     program("far/bin/accelerate-launch", hop.format('"$(dirname -- "$(realpath -- "$0")")"/\'python\''))
     write("job.sh", "mkdir -p out\npython train.py")
     program("job", "#!/bin/bash\ntorchrun train.py")
     choice = chosen(line)
-    assert (choice.certainty, choice.reason, prefix(choice)) == ("known", None, really(line))
+    assert (choice.certainty, choice.reason, prefix(choice)) == ("known", None, last_line_printed(line))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("line", ["{} --no-python far/bin/python train.py", "PYTHON_EXEC=far/bin/python {} train.py"])
-def test_torchruns_workers_may_have_another_interpreter(two, line):
+def test_torchruns_workers_may_have_another_interpreter(venvs, line):
     line = line.format(f"{Path(sys.executable).with_name('torchrun')} --standalone --local-addr 127.0.0.1")
     choice = chosen(line)
-    assert (choice.certainty, prefix(choice)) == ("known", really(line))
+    assert (choice.certainty, prefix(choice)) == ("known", last_line_printed(line))
 
 
 @pytest.mark.skipif(not shutil.which("pyenv"), reason="needs pyenv")
@@ -124,19 +125,21 @@ def test_pyenv_is_asked_what_a_shim_leads_to(tmp_path, monkeypatch, line):
     pyenv = shutil.which("pyenv")
     Venv(tmp_path / "pyenv/versions/one")
     second = Venv(tmp_path / "pyenv/versions/two")
-    program("pyenv/versions/two/bin/torchrun", f"#!{second.python}\n{STARTS}")
-    write("train.py", TELLS), write(".python-version", "one\ntwo\n"), write("sub/.python-version", "two\n")
+    program("pyenv/versions/two/bin/torchrun", f"#!{second.python}\n{EXECS_SCRIPT}")
+    write("train.py", PRINTS_PREFIX)
+    write(".python-version", "one\ntwo\n")
+    write("sub/.python-version", "two\n")
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
     monkeypatch.setenv("PATH", f"{tmp_path}/pyenv/shims:/usr/bin:/bin")
     for name in ("PYENV_VERSION", "PYENV_DIR"):
         monkeypatch.delenv(name, raising=False)
     subprocess.run([pyenv, "rehash"], check=True)
     choice = chosen(line)
-    assert (choice.certainty, prefix(choice)) == ("known", really(line))
+    assert (choice.certainty, prefix(choice)) == ("known", last_line_printed(line))
 
 
 @pytest.fixture
-def project(two, monkeypatch):
+def project(venvs, monkeypatch):
     """A uv project whose environment is in step with its lock."""
     Path("wheels").mkdir()
     for name, version in (("needed", "1.0"), ("needed", "2.0"), ("optional", "1.0")):
@@ -145,8 +148,8 @@ def project(two, monkeypatch):
     monkeypatch.setenv("UV_CACHE_DIR", str(Path("cache").absolute()))
     table = '[project]\nname = "job"\nversion = "1"\nrequires-python = ">=3.8"\ndependencies = ["needed==1.0"]\n'
     write("app/pyproject.toml", f'{table}optional-dependencies.more = ["optional"]\n[tool.uv]\nno-index = true\n')
-    write("app/train.py", TELLS)
-    really("cd app && uv sync && echo")
+    write("app/train.py", PRINTS_PREFIX)
+    last_line_printed("cd app && uv sync && echo")
     return Path("app/.venv").absolute()
 
 
@@ -173,7 +176,7 @@ def test_uv_run_in_an_environment_that_it_leaves_as_it_is(project, line):
     write("job.sh", "cd far\nexport UV_PROJECT_ENVIRONMENT=far\npython ../train.py")
     line = line.replace("$PWD", str(Path.cwd()))
     choice = chosen(line)
-    assert (choice.certainty, prefix(choice)) == ("known", os.path.normpath(really(line)))
+    assert (choice.certainty, prefix(choice)) == ("known", os.path.normpath(last_line_printed(line)))
 
 
 @pytest.mark.parametrize(
@@ -194,7 +197,7 @@ def test_uv_run_in_an_environment_that_it_leaves_as_it_is(project, line):
     ],
 )
 def test_uv_run_in_an_environment_that_it_would_make_or_change(project, change, options, reason):
-    really(f"cd app && {change} && echo")
+    last_line_printed(f"cd app && {change} && echo")
     before = sorted(Path("app").rglob("*.dist-info")), sorted(Path("app").iterdir())
     choice = chosen(f"uv run --directory app {options} train.py")
     assert choice.certainty == "unknown"
@@ -207,7 +210,7 @@ def test_a_member_of_a_uv_workspace_uses_the_roots_environment(project):
         file.write('[tool.uv.workspace]\nmembers = ["parts/*"]\n')
     write("app/parts/one/pyproject.toml", '[project]\nname = "one"\nversion = "1"\nrequires-python = ">=3.8"\n')
     line = "uv run --project app/parts/one train.py"
-    truth = really(line)
+    truth = last_line_printed(line)
     assert prefix(chosen(line)) == truth == str(project)
 
 
@@ -241,8 +244,8 @@ def test_a_projects_build_script_is_not_run_to_check_its_lock(project):
         ("make train", "guess", "`make`"),
     ],
 )
-def test_a_command_whose_interpreter_cannot_be_told(two, line, certainty, reason):
-    program("by_uv.py", f"#!/usr/bin/env -S uv run --script\n{TELLS}")
+def test_a_command_whose_interpreter_cannot_be_told(venvs, line, certainty, reason):
+    program("by_uv.py", f"#!/usr/bin/env -S uv run --script\n{PRINTS_PREFIX}")
     choice = chosen(line)
     assert choice.certainty == certainty
     assert reason in choice.reason
@@ -274,12 +277,12 @@ def test_a_command_whose_interpreter_cannot_be_told(two, line, certainty, reason
         ("uv run -p far/bin/python train.py", "unknown"),
     ],
 )
-def test_an_interpreter_that_only_a_script_names_is_never_chosen(two, text, certainty):
+def test_an_interpreter_that_only_a_script_names_is_never_chosen(venvs, text, certainty):
     Path("near/conda-meta").mkdir()
     write("patched/peft/__init__.py", "")
     choice = chosen(f"bash {write('job.sh', text)}")
     assert choice.certainty == certainty
-    assert choice.python is None or prefix(choice) == str(two["near"].folder)
+    assert choice.python is None or prefix(choice) == str(venvs["near"].folder)
 
 
 @pytest.mark.parametrize(
@@ -305,7 +308,7 @@ def test_a_container_is_never_judged_by_the_host(text, container):
 @pytest.mark.parametrize(
     "arguments", [("--job", "job.sh"), ("--", "bash", "job.sh"), ("--", "./train.py"), ("--job", "variables.sh")]
 )
-def test_check_starts_nothing_that_a_file_names(two, arguments):
+def test_check_starts_nothing_that_a_file_names(venvs, arguments):
     trap = Path(program("trap/python", "#!/bin/sh\ntouch started")).absolute()
     write("trap/sitecustomize.py", "open('started', 'w')")
     write("job.sh", f"{trap} train.py")
@@ -326,27 +329,28 @@ def test_check_starts_nothing_that_a_file_names(two, arguments):
         "/usr/bin/env -i near/bin/python",
     ],
 )
-def test_the_check_has_the_path_that_the_job_has(two, monkeypatch, line):
+def test_the_check_has_the_path_that_the_job_has(venvs, monkeypatch, line):
     monkeypatch.setenv("PYTHONPATH", str(Path("inherited").absolute()))
-    code = "import sys; print([each for each in sys.path if each])"
+    code = "import sys; print([entry for entry in sys.path if entry])"
     write("lib/empty.py", "")
     before = dict(os.environ)
     with launch_variables(command_start([*shlex.split(line), "-c", code])):
-        seen = subprocess.run([two["near"].python, "-c", code], capture_output=True, text=True).stdout.strip()
-    assert seen == really(f"{line} -c {shlex.quote(code)}")
+        seen = subprocess.run([venvs["near"].python, "-c", code], capture_output=True, text=True).stdout.strip()
+    assert seen == last_line_printed(f"{line} -c {shlex.quote(code)}")
     assert dict(os.environ) == before
 
 
 def broken(venv):
+    """Fills an environment, and returns options under which the check finds an error in it."""
     venv.add_torch("2.3.1+cpu").add("peft", "0.11.1")
     return ["--no-probes", "--set", "distributed=deepspeed"]
 
 
-def test_run_goes_by_the_first_line_of_a_script(two):
-    two["far"].add_torch("2.3.1+cpu")
-    program("good.py", f"#!{two['far'].python}\n{TELLS}")
-    program("bad.py", f"#!{two['near'].python}\n{TELLS}")
-    assert run("run", "--no-probes", "--", "./good.py").stdout == f"{two['far'].folder}\n"
+def test_run_goes_by_the_first_line_of_a_script(venvs):
+    venvs["far"].add_torch("2.3.1+cpu")
+    program("good.py", f"#!{venvs['far'].python}\n{PRINTS_PREFIX}")
+    program("bad.py", f"#!{venvs['near'].python}\n{PRINTS_PREFIX}")
+    assert run("run", "--no-probes", "--", "./good.py").stdout == f"{venvs['far'].folder}\n"
     refused = run("run", "--no-probes", "--format", "json", "--", "./bad.py")
     assert (refused.returncode, problems(json.loads(refused.stdout))) == (125, {"torch-missing": "error"})
 
@@ -358,24 +362,24 @@ def test_run_starts_a_job_whose_environment_uv_has_yet_to_make(project):
     assert "the job was not checked: `uv run` has yet to create" in done.stderr
 
 
-def test_check_says_that_such_an_environment_was_not_checked(two):
+def test_check_says_that_such_an_environment_was_not_checked(venvs):
     answer = checked("--", "uv", "run", "--with", "torch", "train.py", "--bf16")
     assert (answer["verdict"], answer["environment"]["interpreter"], answer["findings"]) == ("incomplete", None, [])
     assert "environment was not checked" in answer["unchecked"][0]
 
 
-def test_an_error_in_an_interpreter_that_is_only_likely_does_not_stop_the_job(two):
-    options, job = broken(two["near"]), ["--", "bash", "-lc", f"PATH={os.environ['PATH']} python train.py"]
+def test_an_error_in_an_interpreter_that_is_only_likely_does_not_stop_the_job(venvs):
+    options, job = broken(venvs["near"]), ["--", "bash", "-lc", f"PATH={os.environ['PATH']} python train.py"]
     done = run("run", *options, *job)
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, str(two["near"].folder))
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, str(venvs["near"].folder))
     assert "library-missing" in done.stderr
     assert "the job starts all the same" in done.stderr
     assert run("run", "--fail-on", "incomplete", *options, *job).returncode == 125
 
 
-def test_an_unknown_trainer_is_refused_for_an_error_in_its_own_interpreter(two):
-    program("far/bin/xtuner", f"#!{two['far'].python}\n{TELLS}")
-    done = run("run", *broken(two["far"]), "--", "far/bin/xtuner", "train")
+def test_an_unknown_trainer_is_refused_for_an_error_in_its_own_interpreter(venvs):
+    program("far/bin/xtuner", f"#!{venvs['far'].python}\n{PRINTS_PREFIX}")
+    done = run("run", *broken(venvs["far"]), "--", "far/bin/xtuner", "train")
     assert (done.returncode, done.stdout) == (125, "")
 
 
@@ -383,9 +387,9 @@ def test_an_interpreter_on_the_command_line_that_does_not_exist_is_an_error():
     assert "gone/bin/python, which the launch command starts" in refusal("--", "gone/bin/python", "train.py")
 
 
-def test_check_finds_a_library_through_the_commands_variables(two):
-    two["near"].add_torch("2.3.1+cpu")
-    two["far"].add("deepspeed", "0.14.4")
-    arguments = "--set", "distributed=deepspeed", "--", "env", f"PYTHONPATH={two['far'].site}", "python"
+def test_check_finds_a_library_through_the_commands_variables(venvs):
+    venvs["near"].add_torch("2.3.1+cpu")
+    venvs["far"].add("deepspeed", "0.14.4")
+    arguments = "--set", "distributed=deepspeed", "--", "env", f"PYTHONPATH={venvs['far'].site}", "python"
     assert "library-missing" not in problems(checked(*arguments, "train.py"))
     assert problems(checked(*arguments, "-E", "train.py"))["library-missing"] == "error"

@@ -1,4 +1,4 @@
-"""Damaged installs, and those that only look it. Python itself says which is which."""
+"""Damaged installs, and those that only look damaged. The real Python's import says which is which."""
 
 import json
 import os
@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from envdoctor.installed.integrity.records import recorded_code
-from envdoctor.model.environment import TRAINER
+from envdoctor.model.environment import TRAINER, Environment
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.installs import Damage
 from tests.support.cli import problems, report
 from tests.support.installs import findings, gather, install, library, summary
 from tests.support.stacks import JULY_2023, JULY_2024, pins, stack
@@ -59,16 +60,25 @@ def imports(venv, cwd=None):
 )
 def test_a_lost_file_is_an_error_exactly_when_the_import_fails(env, path, content, severity):
     target = env.site / path
-    shutil.rmtree(target) if target.is_dir() else target.unlink()
+    if target.is_dir():
+        shutil.rmtree(target)
+    else:
+        target.unlink()
     if content is not None:
         target.write_text(content)
     assert imports(env) == (severity != "error")
-    found = [(each.id, each.severity, each.fixes[0].install) for each in findings(gather(env))]
+    found = [(finding.id, finding.severity, finding.fixes[0].install) for finding in findings(gather(env))]
     assert found == ([("files-missing", severity, ("peft==0.15.0",))] if severity else [])
 
 
+@pytest.mark.parametrize(("file", "severity"), [("modeling_llama", "error"), ("modeling_flax_llama", "warning")])
+def test_a_lost_file_of_the_jobs_model(file, severity):
+    damage = Damage("transformers", "missing-files", (f"transformers/models/llama/{file}.py",))
+    assert summary(Environment(damage=(damage,)), model_type="llama") == {"files-missing": severity}
+
+
 @pytest.mark.parametrize("victim", ["safetensors/_rust.abi3.so", "safetensors.libs/libhelp.so.1"])
-def test_a_library_that_is_cut_short_in_place(env, compiler, victim):
+def test_a_library_that_is_truncated_in_place(env, compiler, victim):
     helper = library(env.site / "safetensors.libs/libhelp.so.1")
     library(env.site / "safetensors/_rust.abi3.so", needs=[helper])
     files = {"safetensors/__init__.py": "from ._rust import x\n", "safetensors/_rust.abi3.so": None}
@@ -105,14 +115,25 @@ def test_a_local_file_is_an_error_exactly_when_the_import_fails(env, tmp_path, n
     assert summary(gather(env, project)) == ({"local-file-shadows-library": "error"} if broken else {})
 
 
+def test_each_file_that_shadows_a_module_of_one_package_has_its_own_finding(env, tmp_path):
+    files = {"accelerate/__init__.py": "import accelerate_extra\n", "accelerate_extra.py": "x = 1\n"}
+    install(env, "accelerate", "1.0", files)
+    (tmp_path / "accelerate.py").touch()
+    (tmp_path / "accelerate_extra.py").touch()
+    assert [finding["title"] for finding in env.report(cwd=tmp_path)["findings"]] == [
+        "accelerate.py is imported in place of accelerate",
+        "accelerate_extra.py is imported in place of accelerate",
+    ]
+
+
 def test_the_working_directory_is_looked_at_by_default(env, tmp_path):
     (tmp_path / "peft.py").write_text("RANK = 8\n")
     answer = env.report(cwd=tmp_path)
     assert (answer["status"], answer["findings"][0]["title"]) == (1, "peft.py is imported in place of peft")
-    assert env.report(cwd=tmp_path, PYTHONSAFEPATH=1)["status"] == (sys.version_info < (3, 11))
+    assert env.report(cwd=tmp_path, PYTHONSAFEPATH=1)["status"] == (0 if sys.version_info >= (3, 11) else 1)
 
 
-def test_a_checkout_of_the_library_is_no_namesake(env, tmp_path):
+def test_a_checkout_of_the_library_is_a_copy_and_not_an_unrelated_file(env, tmp_path):
     shutil.copytree(env.site / "peft", tmp_path / "checkout/peft")
     assert summary(gather(env, tmp_path / "checkout")) == {"copy-hides-library": "warning"}
 
@@ -148,8 +169,8 @@ def test_a_stale_record_is_an_error_exactly_when_transformers_is_told_its_versio
     for version, text in (("0.15.0", "old"), ("0.21.0", "newer")):
         install(env, "tokenizers", version, {"tokenizers/__init__.py": text})
     code = "import importlib.metadata as m; print(m.version('tokenizers'))"
-    told = subprocess.check_output([env.python, "-c", code], text=True).strip()
-    assert summary(gather(env)) == {"installed-twice": "error" if told == "0.15.0" else "warning"}
+    reported = subprocess.check_output([env.python, "-c", code], text=True).strip()
+    assert summary(gather(env)) == {"installed-twice": "error" if reported == "0.15.0" else "warning"}
 
 
 def test_what_pip_sets_aside_is_no_second_copy(env):
@@ -187,7 +208,7 @@ def test_a_copy_from_outside_matters_only_if_it_hides_another_release(
 def test_a_stray_module_on_pythonpath(env, tmp_path, monkeypatch):
     (tmp_path / "peft.py").write_text("")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert [(each.id, each.severity) for each in findings(gather(env, tmp_path))] == [
+    assert [(finding.id, finding.severity) for finding in findings(gather(env, tmp_path))] == [
         ("local-file-shadows-library", "error")
     ]
 

@@ -18,12 +18,13 @@ FILES = {
 
 
 @pytest.fixture
-def spelled(tmp_path):
+def search_path(tmp_path):
+    """Returns a function that turns names from FILES into a value of LD_LIBRARY_PATH."""
     for folder, names in FILES.items():
         (tmp_path / folder).mkdir(parents=True)
         for name in names:
             (tmp_path / folder / name).touch()
-    return lambda folders: folders and ":".join(str(tmp_path / each) for each in folders.split())
+    return lambda folders: folders and ":".join(str(tmp_path / folder) for folder in folders.split())
 
 
 @pytest.mark.parametrize(
@@ -38,13 +39,15 @@ def spelled(tmp_path):
         ("", None),
     ],
 )
-def test_only_what_shadows_is_taken_off(spelled, before, after):
-    assert safe_library_path(spelled(before), [spelled("site")]) == spelled(after)
+def test_only_what_shadows_is_taken_off(search_path, before, after):
+    assert safe_library_path(search_path(before), [search_path("site")]) == search_path(after)
 
 
-def test_a_torch_without_wheels_keeps_the_system_cuda(spelled):
-    assert safe_library_path(spelled("driver toolkit"), [spelled("absent")]) is None
+def test_a_torch_without_wheels_keeps_the_system_cuda(search_path):
+    assert safe_library_path(search_path("driver toolkit"), [search_path("absent")]) is None
 
 
-def test_a_culprit_goes_unless_it_holds_the_driver(spelled):
-    assert safe_library_path(spelled("gcc driver"), [], [spelled("gcc"), spelled("driver")]) == spelled("driver")
+def test_a_bad_folder_goes_unless_it_holds_the_driver(search_path):
+    assert safe_library_path(search_path("gcc driver"), [], [search_path("gcc"), search_path("driver")]) == search_path(
+        "driver"
+    )

@@ -1,3 +1,5 @@
+"""Error messages of the dynamic linker and of compiled packages, and the findings that explain them."""
+
 # ruff: noqa: E501 - messages are kept whole
 import pytest
 from hypothesis import given
@@ -55,7 +57,9 @@ def failure(message, package=""):
 def test_a_message_is_explained_without_any_versions(message, package, finding_id, named):
     wrapped = Failure("RuntimeError", "Failed to import transformers.trainer", cause=failure(message, package))
     found = binary_failure_finding(wrapped, Environment())
-    assert (found.id, found.certainty, named in found.title, bool(found.fixes)) == (finding_id, "confirmed", True, True)
+    assert (found.id, found.certainty) == (finding_id, "confirmed")
+    assert named in found.title
+    assert found.fixes
 
 
 def test_a_symbol_with_no_owner_points_at_the_companions_of_torch():
@@ -93,7 +97,7 @@ def test_a_failure_merges_with_the_static_finding(message, facts):
 
 
 @pytest.mark.parametrize(
-    ("message", "packages", "ways_out"),
+    ("message", "packages", "requirements"),
     [
         (f"flash_attn_2_cuda.so: undefined symbol: {OLD_STRING}", {"torch": "2.7.0", "flash-attn": "2.7.4.post1"}, ["flash-attn>=2.8.0", "torch<2.7"]),
         (f"flash_attn_2_cuda.so: undefined symbol: {NEW_STRING}", {"torch": "2.6.0", "flash-attn": "2.8.3"}, ["flash-attn==2.7.4.post1", "torch>=2.7"]),
@@ -102,9 +106,9 @@ def test_a_failure_merges_with_the_static_finding(message, facts):
         ("operator torchvision::nms does not exist", {"torch": "2.5.*", "torchvision": "0.19.1"}, ["torchvision==0.20.0", "torch==2.4.1"]),
     ],
 )  # fmt: skip
-def test_either_the_extension_or_torch_can_move(message, packages, ways_out):
+def test_either_the_extension_or_torch_can_move(message, packages, requirements):
     found = binary_failure_finding(failure(message), Environment(packages=packages))
-    assert [fix.install[0] for fix in found.fixes[:2]] == ways_out
+    assert [fix.install[0] for fix in found.fixes[:2]] == requirements
 
 
 def test_torchcodec_beside_its_own_torch_is_not_blamed():
@@ -125,7 +129,9 @@ def test_a_missing_nccl_symbol_beside_two_wheels_removes_the_older():
 @given(st.sampled_from(CASES), st.integers(0, 150), st.text(max_size=5), st.text(max_size=5))
 def test_a_garbled_message_gives_only_fixes_that_can_be_installed(case, at, noise, package):
     found = binary_failure_finding(failure(case[0][:at] + noise + case[0][at:], package), Environment())
-    assert all(Requirement(text).name for fix in (found.fixes if found else ()) for text in (*fix.install, *fix.remove))
+    for fix in found.fixes if found else ():
+        for requirement in (*fix.install, *fix.remove):
+            assert Requirement(requirement).name
 
 
 def test_without_versions_the_commands_still_move_torchvision():
@@ -137,7 +143,7 @@ def test_without_versions_the_commands_still_move_torchvision():
 
 
 @pytest.mark.parametrize(
-    ("message", "torch", "wheel", "cure"),
+    ("message", "torch", "wheel", "requirement"),
     [
         ("undefined symbol: ncclCommResume", "2.13.0", "nvidia-nccl-cu12", "torch==2.13.0"),
         ("undefined symbol: ncclCommResume", "2.8.0+cu128", "nvidia-nccl-cu12", "torch==2.8.0"),
@@ -147,7 +153,7 @@ def test_without_versions_the_commands_still_move_torchvision():
         (f"libnccl.so.2: {ABSENT}", "2.8.0", "nvidia-nccl-cu12", "nvidia-nccl-cu12==2.21.5"),
     ],
 )  # fmt: skip
-def test_a_listed_cuda_wheel_is_reinstalled_only_if_it_can_be_the_right_one(message, torch, wheel, cure):
+def test_a_listed_cuda_wheel_is_reinstalled_only_if_it_can_be_the_right_one(message, torch, wheel, requirement):
     fixes = binary_failure_finding(failure(message), Environment(packages={"torch": torch, wheel: "2.21.5"})).fixes
-    (fix,) = [each for each in fixes if each.summary.startswith("Reinstall")]
-    assert (fix.install, fix.reinstall) == ((cure,), True)
+    (fix,) = [fix for fix in fixes if fix.install]
+    assert (fix.install, fix.reinstall) == ((requirement,), True)
