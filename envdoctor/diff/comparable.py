@@ -1,4 +1,4 @@
-"""An environment and its job as named values that can be compared, and exchanged one at a time."""
+"""Flattens an environment and its job into named values, which can be compared and swapped one at a time."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from envdoctor.model.environment import Environment
+from envdoctor.model.comparison import FactKey, FactKind
+from envdoctor.model.environment import Environment, UnmetRequirement
 from envdoctor.model.job import Job, spell
 from envdoctor.model.versions import could_be_same, numbers
+from envdoctor.sources.pastes.names import UNKNOWN_VERSION
 
-ABSENT = "not installed"
-Fact = tuple[str, str]  # a kind (machine, package, commit, variable or job) and a name
+MEMORY_SIZES = (FactKey("machine", "host_memory_mib"), FactKey("machine", "gpu_memory_mib"))
 
-# These say where or how the facts were gathered, and not what they are.
-_INCIDENTAL = (
+# These fields of Environment say where or how the facts were gathered, and not what they are.
+_NOT_COMPARED = (
     "interpreter",
     "installer",
     "externally_managed",
@@ -23,102 +24,126 @@ _INCIDENTAL = (
     "cuda_home",
     "gpu_order_uncertain",
 )
-_TOGETHER = {
+# The fields of Environment that are swapped for a machine fact, where that is not just the field of the same name.
+_SWAPPED_FIELDS = {
     "driver": ("driver", "driver_cuda"),
     "driver_cuda": ("driver", "driver_cuda"),
     "gpu_count": ("gpus",),
     "gpu_memory_mib": ("gpus",),
     "gpu": ("gpus",),
 }
-_OTHER_MODEL = ("ti", "super", "ada", "laptop")  # a name with one of these is not the same GPU told more exactly
-_SIZE_TOLERANCE = 1.08  # ECC and firmware take this much of like machines' memory
+_GPU_MODEL_SUFFIXES = ("ti", "super", "ada", "laptop")  # these name another GPU, and not the same one more exactly
+_SIZE_TOLERANCE = 1.08  # ECC and firmware make the memory of identical machines differ by this much
 
 
-class Subject(NamedTuple):
+class DiffInput(NamedTuple):
+    """One of the things that are compared: an environment with its job."""
+
     environment: Environment
     job: Job
 
 
-def values_of(subject: Subject, packages: Iterable[str]) -> dict[Fact, str]:
-    """What is known, and nothing for what is not. Of the given packages, absence is a value too."""
-    environment, job = subject
-    values = {("machine", name): value for name, value in _machine(environment).items() if value}
+def known_values(diff_input: DiffInput, packages: Iterable[str]) -> dict[FactKey, str]:
+    """Returns the value of every fact that is known. For the given packages, being absent is a value too."""
+    environment, job = diff_input
+    values = {FactKey("machine", name): value for name, value in _machine_values(environment).items() if value}
     for name in packages:
-        version = ABSENT if environment.lacks(name) else environment.packages.get(name, "unknown")
-        if version != "unknown":
-            values["package", name] = version
-    values |= {("commit", name): origin.commit[:12] for name, origin in environment.origins.items() if origin.commit}
-    values |= {("variable", name): value for name, value in (environment.variables or {}).items()}
-    return values | {("job", key): spell(value) for key, value in job.facts.items()}
+        if environment.lacks(name):
+            values[FactKey("package", name)] = "not installed"
+        elif environment.packages.get(name, UNKNOWN_VERSION) != UNKNOWN_VERSION:
+            values[FactKey("package", name)] = environment.packages[name]
+    for name, origin in environment.origins.items():
+        if origin.commit:
+            values[FactKey("commit", name)] = origin.commit[:12]
+    values |= {FactKey("variable", name): value for name, value in (environment.variables or {}).items()}
+    values |= {FactKey("job", name): spell(value) for name, value in job.facts.items()}
+    return values
 
 
-def _machine(environment: Environment) -> dict[str, str | None]:
-    live = environment.interpreter is not None  # in a paste, a switch that is off was only not mentioned
-    values: dict[str, str | None] = {}
+def _machine_values(environment: Environment) -> dict[str, str]:
+    """Returns the facts about the machine and the interpreter. An empty value is unknown."""
+    is_live = environment.interpreter is not None  # in a paste, a switch that is off may only be unmentioned
+    values = {}
     for name, value in asdict(environment).items():
-        if name not in _INCIDENTAL and isinstance(value, str | int) and (value or live):
+        if name not in _NOT_COMPARED and isinstance(value, str | int) and (value or is_live):
             values[name] = spell(value)
         elif name == "toolchain" and isinstance(value, Struct):
-            values[name] = " ".join(tool for tool, there in asdict(value).items() if there) or "none"
+            values[name] = " ".join(tool for tool, is_present in asdict(value).items() if is_present) or "none"
     if build := environment.torch_build:
         values["torch_build"] = f"{build.backend} {build.version or ''}".strip()
-    if live:
+    if is_live:
         values["nvml_problem"] = environment.nvml_problem.state if environment.nvml_problem else "none"
     if (gpus := environment.gpus) is not None:
         values["gpu_count"] = str(len(gpus))
         values["gpu"] = ", ".join(sorted({gpu.name for gpu in gpus}))
-        values["gpu_memory_mib"] = str(min((gpu.memory_mib or 0 for gpu in gpus), default=0) or "")
+        if smallest_memory := min((gpu.memory_mib or 0 for gpu in gpus), default=0):
+            values["gpu_memory_mib"] = str(smallest_memory)
     return values
 
 
-def agree(fact: Fact, one: str, other: str) -> bool:
-    """Could two values be the same thing, told more and less exactly?"""
-    kind, name = fact
+def could_be_equal(key: FactKey, one: str, other: str) -> bool:
+    """Whether two values of a fact could be the same, with one given more exactly than the other."""
+    kind, name = key
     if kind == "package":
         return could_be_same(one, other)
     if kind != "machine":
         return one == other
     if name in ("gpu", "torch_build"):
-        fewer, more = sorted((set(re.findall(r"[a-z0-9.]+", each.lower())) for each in (one, other)), key=len)
-        return fewer <= more and one.count(",") == other.count(",") and (more - fewer).isdisjoint(_OTHER_MODEL)
+        fewer, more = sorted((set(re.findall(r"[a-z0-9.]+", value.lower())) for value in (one, other)), key=len)
+        return fewer <= more and one.count(",") == other.count(",") and (more - fewer).isdisjoint(_GPU_MODEL_SUFFIXES)
+    if not (one[0].isdigit() and other[0].isdigit()):
+        return one == other
     shorter, longer = sorted((numbers(one), numbers(other)), key=len)
-    return one == other or (one[0].isdigit() and other[0].isdigit() and longer[: len(shorter)] == shorter)
+    return longer[: len(shorter)] == shorter
 
 
-def like_sizes(sizes: Iterable[int]) -> dict[int, int]:
-    """Each size, and the smallest one that it is as good as equal to."""
-    alike: dict[int, int] = {}
+agree = could_be_equal  # forward
+
+
+def rounded_sizes(sizes: Iterable[int]) -> dict[int, int]:
+    """Maps each memory size to the smallest of them that counts as equal to it."""
+    rounded = {}
     smallest = 0
     for size in sorted(set(sizes)):
-        smallest = alike[size] = smallest if size <= smallest * _SIZE_TOLERANCE else size
-    return alike
+        if size > smallest * _SIZE_TOLERANCE:
+            smallest = size
+        rounded[size] = smallest
+    return rounded
 
 
-def with_values_of(other: Subject, subject: Subject, facts: Collection[Fact]) -> Subject:
-    """The subject as it would be with the other's values for these facts."""
-    ours, theirs = subject.environment, other.environment
+def swap_values(base: DiffInput, donor: DiffInput, keys: Collection[FactKey]) -> DiffInput:
+    """Returns `base` with the donor's values for these facts."""
+    ours, theirs = base.environment, donor.environment
 
-    def named(kind: str) -> set[str]:
-        return {name for each, name in facts if each == kind}
+    def names(kind: FactKind) -> set[str]:
+        return {key.name for key in keys if key.kind == kind}
 
-    def mixed(kept: dict[str, Any], taken: dict[str, Any], names: set[str]) -> dict[str, Any]:
-        return {k: v for k, v in kept.items() if k not in names} | {k: v for k, v in taken.items() if k in names}
+    packages, variables, job_facts = names("package"), names("variable"), names("job")
 
-    fields = {field: getattr(theirs, field) for name in named("machine") for field in _TOGETHER.get(name, (name,))}
-    packages, variables, keys = named("package"), named("variable"), named("job")
+    def is_swapped(unmet: UnmetRequirement) -> bool:
+        return unmet.package in packages or unmet.needs in packages
+
+    fields = [field for name in names("machine") for field in _SWAPPED_FIELDS.get(name, (name,))]
     environment = replace(
         ours,
-        **fields,
-        packages=mixed(ours.packages, theirs.packages, packages),
-        variables=mixed(ours.variables or {}, theirs.variables or {}, variables) if variables else ours.variables,
+        **{field: getattr(theirs, field) for field in fields},
+        packages=_swap_entries(ours.packages, theirs.packages, packages),
         unmet_requirements=(
-            *(unmet for unmet in ours.unmet_requirements if packages.isdisjoint((unmet.package, unmet.needs))),
-            *(unmet for unmet in theirs.unmet_requirements if not packages.isdisjoint((unmet.package, unmet.needs))),
+            *(unmet for unmet in ours.unmet_requirements if not is_swapped(unmet)),
+            *(unmet for unmet in theirs.unmet_requirements if is_swapped(unmet)),
         ),
     )
+    if variables:  # otherwise unknown variables have to stay None
+        swapped = _swap_entries(ours.variables or {}, theirs.variables or {}, variables)
+        environment = replace(environment, variables=swapped)
     job = replace(
-        subject.job,
-        facts=mixed(subject.job.facts, other.job.facts, keys),
-        sources=mixed(subject.job.sources, other.job.sources, keys),
+        base.job,
+        facts=_swap_entries(base.job.facts, donor.job.facts, job_facts),
+        sources=_swap_entries(base.job.sources, donor.job.sources, job_facts),
     )
-    return Subject(environment, job)
+    return DiffInput(environment, job)
+
+
+def _swap_entries(base: dict[str, Any], donor: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    kept = {name: value for name, value in base.items() if name not in names}
+    return kept | {name: value for name, value in donor.items() if name in names}

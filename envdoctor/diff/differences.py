@@ -1,4 +1,4 @@
-"""What differs between environments, and which differences change a finding."""
+"""Finds what differs between environments, and which differences change a finding."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
@@ -7,15 +7,15 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from envdoctor.diff.comparable import Fact, Subject, agree, like_sizes, values_of, with_values_of
+from envdoctor.diff.comparable import MEMORY_SIZES, DiffInput, could_be_equal, known_values, rounded_sizes, swap_values
 from envdoctor.libraries.table import Trait, packages_with
-from envdoctor.model.comparison import Comparison, Difference, Effect, Variant
+from envdoctor.model.comparison import Comparison, Difference, Effect, FactKey, Variant
 from envdoctor.model.finding import Finding, Severity, severity_rank
 from envdoctor.model.lists import grouped
 
-Judge = Callable[[Subject], Iterable[Finding]]
+CheckInput = Callable[[DiffInput], Iterable[Finding]]
 
-_LABELS = {
+_MACHINE_LABELS = {
     "python": "Python",
     "driver_cuda": "driver's CUDA",
     "torch_build": "torch build",
@@ -25,161 +25,221 @@ _LABELS = {
     "host_memory_mib": "host memory (MiB)",
     "nvml_problem": "driver fault",
 }
-_FIRST_AMONG_PACKAGES = packages_with(Trait.CORE)
-_MOST_VALUES_RECONCILED = 50  # pair by pair; among more, there is a difference in any case
+_CORE_PACKAGES = packages_with(Trait.CORE)
+_MAX_MERGED_VALUES = 50  # merging compares every pair, and among more values there is a difference in any case
 
 
-class _Sign(NamedTuple):
-    """What makes two inputs' findings the same one."""
+class _FindingKey(NamedTuple):
+    """Identifies a finding across inputs. It leaves out the subjects, which hold the versions that differ."""
 
     id: str
     severity: Severity
 
 
-class _Kind:
-    """Inputs that are the same, and so are judged once."""
+class _InputGroup:
+    """Inputs that are identical, and so are checked only once."""
 
-    def __init__(self, subject: Subject, names: list[str], values: dict[Fact, str], judge: Judge) -> None:
-        self.subject, self.names, self.values = subject, names, values
-        self.job = frozenset(subject.job.facts.items())
-        self.findings = _judged(subject, judge)
+    def __init__(self, sample: DiffInput, names: list[str], values: dict[FactKey, str], check: CheckInput) -> None:
+        self.sample = sample
+        self.names = names
+        self.values = values
+        self.job_facts = frozenset(sample.job.facts.items())
+        self.findings = _findings_by_key(sample, check)
+        self.differing: dict[FactKey, str] = {}  # its variant of each fact that differs between the inputs
 
 
-def compare(subjects: Mapping[str, Subject], judge: Judge) -> Comparison:
-    """In time linear in the number of subjects, which are given by name."""
-    kinds = _kinds(subjects, judge)
-    holders = grouped((fact, kind) for kind in kinds for fact in kind.values)
-    variants = {fact: found for fact, each in holders.items() if len(found := _variants(fact, each)) > 1}
-    if ("machine", "driver") in variants:
-        variants.pop(("machine", "driver_cuda"), None)  # it follows from the driver
-    choices: dict[_Kind, dict[Fact, str]] = {kind: {} for kind in kinds}
-    for fact, found in variants.items():
-        for value, members in found.items():
-            for kind in members:
-                choices[kind][fact] = value
-    effects = _effects(variants, choices, judge)
-    having = grouped((sign, kind) for kind in kinds for sign in kind.findings)
+_GroupsByValue = dict[str, list[_InputGroup]]
 
-    def effect(sign: _Sign) -> Effect:
-        return Effect(*sign, having[sign][0].findings[sign].title, _names(having[sign]))
 
-    differences = [
-        Difference(
-            _label(fact),
-            tuple(Variant(value, _names(members)) for value, members in variants[fact].items()),
-            tuple(map(effect, sorted(effects.get(fact, ()), key=lambda sign: (severity_rank(sign.severity), sign)))),
-        )
-        for fact in sorted(variants, key=_order)
-    ]
-    # A damaged file is no value, but its finding differs. Only an inspected interpreter shows that it has none.
-    explained = {sign.id for signs in effects.values() for sign in signs}
-    inspected = [kind for kind in kinds if kind.subject.environment.interpreter]
-    for sign, members in having.items():
-        if sign.id not in explained and sign.severity != "info" and members[0].subject.environment.interpreter:
-            jobs = {kind.job for kind in members}
-            if spared := [kind for kind in inspected if sign not in kind.findings and kind.job in jobs]:
-                values = (Variant("found", _names(members)), Variant("not found", _names(spared)))
-                rarest_first = tuple(sorted(values, key=lambda variant: len(variant.inputs)))
-                differences.append(Difference(sign.id, rarest_first, (effect(sign),)))
-                for kind in members:
-                    choices[kind]["finding", sign.id] = "found"
-    differences.sort(key=lambda each: min((severity_rank(found.severity) for found in each.findings), default=inf))
-    groups = grouped((tuple(choices[kind].items()), kind) for kind in kinds)
+def compare(inputs: Mapping[str, DiffInput], check: CheckInput) -> Comparison:
+    """Compares the inputs, which are given by name, in time linear in their number."""
+    groups = _group_identical(inputs, check)
+    groups_by_fact = grouped((key, group) for group in groups for key in group.values)
+    variants = _differing_facts(groups_by_fact)
+    for key, by_value in variants.items():
+        for value, members in by_value.items():
+            for group in members:
+                group.differing[key] = value
+    changed_findings = _changed_findings(variants, check)
+    groups_by_finding = grouped((finding, group) for group in groups for finding in group.findings)
+
+    def effect(finding: _FindingKey) -> Effect:
+        members = groups_by_finding[finding]
+        return Effect(finding.id, finding.severity, members[0].findings[finding].title, _names(members))
+
+    differences = []
+    for key in sorted(variants, key=_display_order):
+        values = tuple(Variant(value, _names(members)) for value, members in variants[key].items())
+        findings = sorted(changed_findings.get(key, ()), key=lambda finding: (severity_rank(finding.severity), finding))
+        differences.append(Difference(_label(key), values, tuple(map(effect, findings)), key))
+
+    # A finding can differ although no value does, as for a damaged file. It is then a difference of its own.
+    explained_ids = {finding.id for findings in changed_findings.values() for finding in findings}
+    for finding, members in groups_by_finding.items():
+        if finding.id in explained_ids or finding.severity == "info":
+            continue
+        if unaffected := _unaffected_groups(finding, members, groups):
+            key = FactKey("finding", finding.id)
+            values = (Variant("found", _names(members)), Variant("not found", _names(unaffected)))
+            rarest_first = tuple(sorted(values, key=lambda variant: len(variant.inputs)))
+            differences.append(Difference(_label(key), rarest_first, (effect(finding),), key))
+            for group in members:
+                group.differing[key] = "found"
+
+    agreeing = grouped((tuple(group.differing.items()), group) for group in groups)
     return Comparison(
-        groups=tuple(sorted(map(_names, groups.values()), key=len, reverse=True)),
-        differences=tuple(differences),
-        compared=sum(len(each) > 1 or len(each[0].names) > 1 for each in holders.values()),
+        groups=tuple(sorted(map(_names, agreeing.values()), key=len, reverse=True)),
+        differences=tuple(sorted(differences, key=_worst_severity_rank)),
+        compared=sum(_input_count(members) > 1 for members in groups_by_fact.values()),
     )
 
 
-def _kinds(subjects: Mapping[str, Subject], judge: Judge) -> list[_Kind]:
-    sizes = like_sizes(each.environment.host_memory_mib or 0 for each in subjects.values())
+def _group_identical(inputs: Mapping[str, DiffInput], check: CheckInput) -> list[_InputGroup]:
+    """Groups the inputs that differ at most in their interpreter's path, and slightly in their host memory."""
+    sizes = rounded_sizes(environment.host_memory_mib or 0 for environment, _ in inputs.values())
 
-    def identity(subject: Subject) -> bytes:
-        environment = subject.environment
-        alike = replace(
+    def fingerprint(diff_input: DiffInput) -> bytes:
+        environment, job = diff_input
+        normalized = replace(
             environment,
             host_memory_mib=sizes[environment.host_memory_mib or 0],
             interpreter=environment.interpreter and ".",
         )
-        return msgspec.json.encode((alike, subject.job.facts, sorted(subject.job.assumed)), order="deterministic")
+        return msgspec.json.encode((normalized, job.facts, sorted(job.assumed)), order="deterministic")
 
-    same = grouped((identity(subject), name) for name, subject in subjects.items()).values()
-    packages = sorted({package for names in same for package in subjects[names[0]].environment.packages})
-    variables = {name for names in same for name in subjects[names[0]].environment.variables or ()}
-    kinds = []
-    for names in same:
-        subject = subjects[names[0]]
-        unset = {("variable", name): "unset" for name in variables if subject.environment.variables is not None}
-        kinds.append(_Kind(subject, names, unset | values_of(subject, packages), judge))
-    return kinds
-
-
-def _variants(fact: Fact, kinds: list[_Kind]) -> dict[str, list[_Kind]]:
-    """The kinds by their value, the rarest first. A vague value joins the one that it may be, or none if several."""
-    by_value = grouped((kind.values[fact], kind) for kind in kinds)
-    if fact[0] == "machine" and fact[1].endswith("_mib"):
-        sizes = like_sizes(map(int, by_value))
-        by_value = grouped((str(sizes[int(kind.values[fact])]), kind) for kind in kinds)
-    elif 1 < len(by_value) <= _MOST_VALUES_RECONCILED:
-        exact: dict[str, list[_Kind]] = {}
-        for value in sorted(by_value, key=lambda value: ("*" in value, -len(value))):
-            fuller = [other for other in exact if agree(fact, value, other)]
-            if len(fuller) < 2:
-                exact.setdefault(fuller[0] if fuller else value, []).extend(by_value[value])
-        by_value = {value: exact[value] for value in by_value if value in exact}
-    return dict(sorted(by_value.items(), key=lambda item: sum(len(kind.names) for kind in item[1])))
+    identical = grouped((fingerprint(diff_input), name) for name, diff_input in inputs.items()).values()
+    samples = [inputs[names[0]] for names in identical]
+    packages = sorted({name for sample in samples for name in sample.environment.packages})
+    unset = {FactKey("variable", name): "unset" for sample in samples for name in sample.environment.variables or ()}
+    groups = []
+    for sample, names in zip(samples, identical, strict=True):
+        values = known_values(sample, packages)
+        if sample.environment.variables is not None:  # its variables are known, so one that it lacks is unset
+            values = unset | values
+        groups.append(_InputGroup(sample, names, values, check))
+    return groups
 
 
-def _effects(
-    variants: dict[Fact, dict[str, list[_Kind]]], choices: dict[_Kind, dict[Fact, str]], judge: Judge
-) -> dict[Fact, set[_Sign]]:
-    """The findings that come or go when a fact alone is given the value that it has elsewhere."""
-    pairs: dict[tuple[_Kind, _Kind], None] = {}
-    for found in variants.values():
-        *rare, common = found.values()
-        usual = max(common, key=lambda kind: len(kind.names))
-        pairs |= {
-            (kind, usual): None for members in rare for kind in members if kind.findings.keys() != usual.findings.keys()
-        }
-    effects: dict[Fact, set[_Sign]] = {}
+def _differing_facts(groups_by_fact: dict[FactKey, list[_InputGroup]]) -> dict[FactKey, _GroupsByValue]:
+    variants = {}
+    for key, groups in groups_by_fact.items():
+        by_value = _group_by_value(key, groups)
+        if len(by_value) > 1:
+            variants[key] = by_value
+    if FactKey("machine", "driver") in variants:
+        variants.pop(FactKey("machine", "driver_cuda"), None)  # it follows from the driver
+    return variants
+
+
+def _group_by_value(key: FactKey, groups: list[_InputGroup]) -> _GroupsByValue:
+    """Returns the groups by their value of a fact, the rarest value first."""
+    by_value = grouped((group.values[key], group) for group in groups)
+    if key in MEMORY_SIZES:
+        sizes = rounded_sizes(map(int, by_value))
+        by_value = grouped((str(sizes[int(group.values[key])]), group) for group in groups)
+    elif 1 < len(by_value) <= _MAX_MERGED_VALUES:
+        by_value = _merge_inexact_values(key, by_value)
+    return dict(sorted(by_value.items(), key=lambda item: _input_count(item[1])))
+
+
+def _merge_inexact_values(key: FactKey, by_value: _GroupsByValue) -> _GroupsByValue:
+    """Merges a value such as 0.4 into the exact one that it could be. If it could be several, it counts as unknown."""
+    merged: _GroupsByValue = {}
+    most_exact_first = sorted(by_value, key=lambda value: ("*" in value, -len(value)))
+    for value in most_exact_first:
+        matches = [exact for exact in merged if could_be_equal(key, value, exact)]
+        if not matches:
+            merged[value] = list(by_value[value])
+        elif len(matches) == 1:
+            merged[matches[0]] += by_value[value]
+    return {value: merged[value] for value in by_value if value in merged}
+
+
+def _changed_findings(variants: dict[FactKey, _GroupsByValue], check: CheckInput) -> dict[FactKey, set[_FindingKey]]:
+    """Returns, for each fact, the findings that appear or disappear when that fact alone is swapped."""
+    changed: dict[FactKey, set[_FindingKey]] = {}
     tried = set()
-    for one, other in pairs:
-        facts = [fact for fact, value in choices[one].items() if choices[other].get(fact, value) != value]
-        if (case := (frozenset(one.findings), frozenset(other.findings), tuple(facts))) not in tried:
-            tried.add(case)
-            for changed, model in ((one, other), (other, one)):
-                for fact, signs in _culprits(facts, changed, model, judge):
-                    effects.setdefault(fact, set()).update(signs)
-    return effects
+    for one, other in _pairs_to_bisect(variants):
+        keys = [key for key, value in one.differing.items() if other.differing.get(key, value) != value]
+        case = (frozenset(one.findings), frozenset(other.findings), tuple(keys))
+        if case in tried:
+            continue
+        tried.add(case)
+        for key, findings in (*_bisect(keys, one, other, check), *_bisect(keys, other, one, check)):
+            changed.setdefault(key, set()).update(findings)
+    return changed
 
 
-def _culprits(facts: list[Fact], kind: _Kind, other: _Kind, judge: Judge) -> Iterator[tuple[Fact, set[_Sign]]]:
-    """By halving, since two freezes may differ in hundreds of packages of which one matters."""
-    after = _judged(with_values_of(other.subject, kind.subject, facts), judge)
-    changed = (after.keys() ^ kind.findings.keys()) & (other.findings.keys() ^ kind.findings.keys())
-    if changed and len(facts) == 1:
-        yield facts[0], changed
+def _pairs_to_bisect(variants: dict[FactKey, _GroupsByValue]) -> list[tuple[_InputGroup, _InputGroup]]:
+    """Pairs each group that has a rare value with the largest that has the commonest, if their findings differ."""
+    pairs = []
+    for by_value in variants.values():
+        *rare, commonest = by_value.values()
+        usual = max(commonest, key=lambda group: len(group.names))
+        pairs += [(group, usual) for members in rare for group in members]
+    return [(group, usual) for group, usual in dict.fromkeys(pairs) if group.findings.keys() != usual.findings.keys()]
+
+
+def _bisect(
+    keys: list[FactKey], base: _InputGroup, donor: _InputGroup, check: CheckInput
+) -> Iterator[tuple[FactKey, set[_FindingKey]]]:
+    """Yields each fact whose swap makes the findings of `base` more like the donor's, with those findings.
+
+    It bisects, since two freezes may differ in hundreds of packages of which one matters.
+    """
+    swapped = _findings_by_key(swap_values(base.sample, donor.sample, keys), check)
+    changed = (swapped.keys() ^ base.findings.keys()) & (donor.findings.keys() ^ base.findings.keys())
+    if changed and len(keys) == 1:
+        yield keys[0], changed
     elif changed:
-        for half in (facts[: len(facts) // 2], facts[len(facts) // 2 :]):
-            yield from _culprits(half, kind, other, judge)
+        middle = len(keys) // 2
+        yield from _bisect(keys[:middle], base, donor, check)
+        yield from _bisect(keys[middle:], base, donor, check)
 
 
-def _judged(subject: Subject, judge: Judge) -> dict[_Sign, Finding]:
-    return {_Sign(finding.id, finding.severity): finding for finding in judge(subject)}
+def _unaffected_groups(
+    finding: _FindingKey, affected: list[_InputGroup], groups: list[_InputGroup]
+) -> list[_InputGroup]:
+    """Returns the groups with the same job that are known not to have the finding. A paste cannot show that."""
+    if not affected[0].sample.environment.interpreter:
+        return []
+    jobs = {group.job_facts for group in affected}
+    return [
+        group
+        for group in groups
+        if group.sample.environment.interpreter and finding not in group.findings and group.job_facts in jobs
+    ]
 
 
-def _names(kinds: Iterable[_Kind]) -> tuple[str, ...]:
-    return tuple(name for kind in kinds for name in kind.names)
+def _findings_by_key(diff_input: DiffInput, check: CheckInput) -> dict[_FindingKey, Finding]:
+    return {_FindingKey(finding.id, finding.severity): finding for finding in check(diff_input)}
 
 
-def _label(fact: Fact) -> str:
-    kind, name = fact
-    if kind == "machine":
-        return _LABELS.get(name, name.replace("_", " "))
-    return {"job": f"job {name}", "commit": f"{name} commit"}.get(kind, name)
+def _names(groups: Iterable[_InputGroup]) -> tuple[str, ...]:
+    return tuple(name for group in groups for name in group.names)
 
 
-def _order(fact: Fact) -> tuple[int, str]:
-    kind, name = fact
-    return (0, "") if kind in ("machine", "job", "variable") else (2 - (name in _FIRST_AMONG_PACKAGES), name)
+def _input_count(groups: Iterable[_InputGroup]) -> int:
+    return sum(len(group.names) for group in groups)
+
+
+def _label(key: FactKey) -> str:
+    if key.kind == "machine":
+        return _MACHINE_LABELS.get(key.name, key.name.replace("_", " "))
+    if key.kind == "job":
+        return f"job {key.name}"
+    if key.kind == "commit":
+        return f"{key.name} commit"
+    return key.name
+
+
+def _display_order(key: FactKey) -> tuple[int, str]:
+    """Sort key: the machine, job and variables in their own order, then the core packages, then the others."""
+    if key.kind in ("machine", "job", "variable"):
+        return 0, ""
+    return (1 if key.name in _CORE_PACKAGES else 2), key.name
+
+
+def _worst_severity_rank(difference: Difference) -> float:
+    """Sort key: differences that change an error first, and those that change no finding last."""
+    return min((severity_rank(effect.severity) for effect in difference.findings), default=inf)

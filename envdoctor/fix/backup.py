@@ -1,4 +1,7 @@
-"""Saves what is needed to go back: the very files, so that going back needs no index and restores local edits too."""
+"""Locks an environment for `--apply`, and backs up the files that a plan replaces into an undo folder.
+
+The files themselves are copied, so that an undo needs no index and restores local edits too.
+"""
 
 import json
 import os
@@ -12,24 +15,33 @@ from pathlib import Path
 
 import platformdirs
 
-from envdoctor.fix.files import files_of
-from envdoctor.fix.installed_packages import Holdings
-from envdoctor.fix.restore import INSTALLED, MANIFEST, Locked, Refused, digest, distributions, locked, restore
+from envdoctor.fix.installed_files import outgoing_files
+from envdoctor.fix.installed_packages import InstalledPackages
+from envdoctor.fix.restore import (
+    INSTALLED_DIGESTS,
+    MANIFEST,
+    EnvironmentLocked,
+    UndoRefused,
+    digest,
+    locked,
+    metadata_folders,
+    restore,
+)
 from envdoctor.installed.interpreter.find import Interpreter, own_folders
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Plan
 
 _SCRIPT = Path(__file__).with_name("restore.py")
-_PAUSE_SECONDS = 0.5
-# Told the command that goes back before anything changes, and None if fix was stopped and has gone back by itself.
-Announce = Callable[[tuple[str, ...] | None], None]
+_LOCK_POLL_SECONDS = 0.5
+# Is called with the undo command before anything changes, and with None if fix was interrupted and has rolled back.
+AnnounceUndo = Callable[[tuple[str, ...] | None], None]
 
 
 def install_folder(interpreter: Interpreter) -> Path:
-    """Raises where fix may not install."""
+    """Returns the site-packages folder to install into, and raises if `--apply` may not change it."""
     if interpreter.externally_managed:
         raise EnvdoctorError("the system manages this Python, so --apply will not change it; use a virtual environment")
-    folders = [Path(each) for each in own_folders(interpreter) if each != interpreter.user_folder]
+    folders = [Path(folder) for folder in own_folders(interpreter) if folder != interpreter.user_folder]
     if not folders:
         raise EnvdoctorError(f"found no site-packages in {interpreter.prefix} to install into")
     if not all(map(_is_writable, folders)):
@@ -38,19 +50,19 @@ def install_folder(interpreter: Interpreter) -> Path:
 
 
 @contextmanager
-def exclusively(site: Path, deadline: float, on_waiting: Callable[[str], None]) -> Iterator[None]:
-    """Hold the environment's lock, waiting for it until the monotonic deadline."""
+def wait_for_lock(site: Path, deadline: float, on_waiting: Callable[[str], None]) -> Iterator[None]:
+    """Holds the environment's lock during the block. It waits for the lock until the monotonic deadline."""
     with ExitStack() as stack:
         for attempt in count():
             try:
                 stack.enter_context(locked(site))
                 break
-            except Locked as reason:
+            except EnvironmentLocked as reason:
                 if time.monotonic() > deadline:
                     raise EnvdoctorError(f"nothing was changed, because {reason}") from None
                 if attempt == 0:
                     on_waiting(f"Waiting, because {reason}")
-                time.sleep(_PAUSE_SECONDS)
+                time.sleep(_LOCK_POLL_SECONDS)
             except OSError as error:
                 raise EnvdoctorError(f"cannot lock {site}, so nothing was changed: {error.strerror}") from None
         yield
@@ -60,25 +72,31 @@ def _is_writable(folder: Path) -> bool:
     return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)  # root may write anywhere
 
 
-def refuse_foreign_packages(plan: Plan, holdings: Holdings, interpreter: Interpreter) -> None:
-    for name in (change.package for change in plan.changes if change.package in holdings.packages):
-        origin, folder = holdings.environment.origins.get(name), holdings.packages[name].folder
+def refuse_foreign_packages(plan: Plan, installed: InstalledPackages, interpreter: Interpreter) -> None:
+    """Raises if the plan changes a package that belongs to conda, or lies outside the environment."""
+    advice = "run the plan's commands yourself"
+    for name in (change.package for change in plan.changes if change.package in installed.packages):
+        origin, folder = installed.environment.origins.get(name), installed.packages[name].folder
         if origin and origin.kind == "conda":
-            raise EnvdoctorError(f"{name} belongs to conda, so --apply will not overwrite it; run the plan's commands")
+            raise EnvdoctorError(f"{name} belongs to conda, so --apply will not overwrite it; {advice}")
         if folder == interpreter.user_folder or folder not in own_folders(interpreter):
-            raise EnvdoctorError(f"{name} is in {folder}, which --apply does not change; run the plan's commands")
+            raise EnvdoctorError(f"{name} is in {folder}, which --apply does not change; {advice}")
 
 
-def save(plan: Plan, incoming: list[str], interpreter: Interpreter) -> Path:
-    """The folder that holds the files and the script that puts them back."""
+def create(plan: Plan, incoming: list[str], interpreter: Interpreter) -> Path:
+    """Creates an undo folder, with the files that the plan will replace and the script that restores them.
+
+    `incoming` are the files that the plan installs, relative to site-packages.
+    """
     site = install_folder(interpreter)
-    arriving = [Path(os.path.normpath(site / path)) for path in incoming]
-    leaving = files_of([change.package for change in plan.changes], interpreter, own_folders(interpreter))
-    saved = sorted({*leaving, *(path for path in arriving if path.is_file())})
-    home, folder = platformdirs.user_state_path("envdoctor") / "undo", None
+    incoming_paths = [Path(os.path.normpath(site / path)) for path in incoming]
+    overwritten = [path for path in incoming_paths if path.is_file()]
+    saved = sorted({*outgoing_files(plan, interpreter), *overwritten})
+    undo_root = platformdirs.user_state_path("envdoctor") / "undo"
+    folder = None
     try:
-        home.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=home))
+        undo_root.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=undo_root))
         (folder / "files").mkdir()
         for number, path in enumerate(saved):
             shutil.copy2(path, folder / "files" / str(number), follow_symlinks=False)
@@ -86,8 +104,8 @@ def save(plan: Plan, incoming: list[str], interpreter: Interpreter) -> Path:
             "site": str(site),
             "saved": list(map(str, saved)),
             "digests": list(map(digest, saved)),
-            "incoming": list(map(str, arriving)),
-            "distributions": distributions(site),
+            "incoming": list(map(str, incoming_paths)),
+            "distributions": metadata_folders(site),
         }
         (folder / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
         shutil.copy(_SCRIPT, folder)
@@ -96,37 +114,43 @@ def save(plan: Plan, incoming: list[str], interpreter: Interpreter) -> Path:
             shutil.rmtree(folder, ignore_errors=True)
         if not isinstance(error, OSError):
             raise
-        raise EnvdoctorError(f"cannot save the present packages in {home}, so nothing was changed: {error}") from None
-    _renew_scripts(home)
+        raise EnvdoctorError(f"cannot back up the packages to {undo_root}, so nothing was changed: {error}") from None
+    _update_scripts(undo_root)
     return folder
 
 
-def _renew_scripts(home: Path) -> None:
-    """Give earlier backups today's script, since this change is a later install that they must refuse to mix with."""
-    for script in home.glob(f"*/{_SCRIPT.name}"):
+def undo_command(python: str, folder: Path) -> tuple[str, ...]:
+    """Returns the command that restores an undo folder. It loads nothing from site-packages, which may be broken."""
+    return python, "-I", "-S", str(folder / _SCRIPT.name)
+
+
+def _update_scripts(undo_root: Path) -> None:
+    """Gives earlier undo folders the current script, which refuses to undo past a later install such as this one."""
+    for script in undo_root.glob(f"*/{_SCRIPT.name}"):
         with suppress(OSError):
             if digest(script) != digest(_SCRIPT):
                 Path(shutil.copy(_SCRIPT, script.with_suffix(".new"))).replace(script)
 
 
-def record_installed(saved: Path) -> None:
-    """Note the files as the install left them, so that going back can tell whether they have changed since."""
+def record_installed(folder: Path) -> None:
+    """Records the digests of the newly installed files, so that an undo can tell whether they have changed since."""
     try:
-        incoming = json.loads((saved / MANIFEST).read_text(encoding="utf-8"))["incoming"]
-        partial = saved / f"{INSTALLED}.partial"
+        incoming = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))["incoming"]
+        partial = folder / f"{INSTALLED_DIGESTS}.partial"
         partial.write_text(json.dumps({path: digest(Path(path)) for path in incoming}), encoding="utf-8")
-        partial.replace(saved / INSTALLED)
+        partial.replace(folder / INSTALLED_DIGESTS)
     except OSError as error:
-        raise EnvdoctorError(f"cannot note the installed files in {saved}: {error.strerror}") from None
+        raise EnvdoctorError(f"cannot record the installed files in {folder}: {error.strerror}") from None
 
 
-def go_back(saved: Path) -> None:
-    """Restore the packages and drop the backup. It may be cut short at any point, and called again."""
-    manifest = saved / MANIFEST
+def roll_back(folder: Path) -> None:
+    """Restores the packages and deletes the undo folder. It can be interrupted at any point, and called again."""
+    manifest = folder / MANIFEST
     try:
         if manifest.exists():
-            restore(saved)
-            manifest.unlink()  # first: restoring from a part of the copy would lose files
-    except (OSError, Refused) as error:
-        raise EnvdoctorError(f"could not restore the packages ({error}); run {saved / 'restore.py'}") from None
-    shutil.rmtree(saved, ignore_errors=True)
+            restore(folder)
+            manifest.unlink()  # before the rest, since restoring from a half-deleted backup would lose files
+    except (OSError, UndoRefused) as error:
+        script = folder / _SCRIPT.name
+        raise EnvdoctorError(f"could not roll back ({error}); remove the cause, then run python {script}") from None
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,95 +1,135 @@
-"""A search's result as a plan for people to read."""
+"""Builds the `Plan` that is shown to the user: the changes, the reason for each, the conflicts and the notes."""
 
 from collections.abc import Iterator, Sequence
 
-from envdoctor.fix.candidates import cures_of, objection, with_one_torch
-from envdoctor.fix.installed_packages import Holdings, goes_with_torch
-from envdoctor.fix.predict import same
-from envdoctor.fix.resolver import merged
-from envdoctor.fix.search import Candidate, Choice, is_worth_a_change
+from envdoctor.fix.installed_packages import InstalledPackages, is_tied_to_torch
+from envdoctor.fix.package_fixes import has_package_fix, package_fixes, why_forbidden, with_one_torch
+from envdoctor.fix.predict import errors, is_among
+from envdoctor.fix.resolver import merged_requirements
+from envdoctor.fix.search import CandidatePlan, ChosenFix, RejectedFix, is_worth_a_change
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.plan import Change, Plan
 
-_MOST_CONFLICTS = 6
-_ORIGINS = {"git": "git install", "editable": "editable install", "url": "install"}
+_MAX_CONFLICTS = 6
+_ORIGIN_NOUNS = {"git": "git install", "editable": "editable install", "url": "install"}
 
 
-def plan_of(
-    candidate: Candidate, obstacles: Sequence[tuple[Finding, str]], holdings: Holdings, present: Sequence[Finding]
+def resolved_plan(
+    candidate: CandidatePlan, rejected: Sequence[RejectedFix], installed: InstalledPackages, current: Sequence[Finding]
 ) -> Plan:
-    """`present` are the findings of the environment as it is; the search also met others on its way."""
-
-    def why(name: str) -> tuple[str, ...]:
-        askers = [each for each in candidate.solution.asked_by.get(name, ()) if each in candidate.changes]
-        to_fit = [each.name for each in holdings.packages[name].needs] if name in holdings.packages else []
-        partners = askers or [each for each in to_fit if each in candidate.changes]
-        fitting = f"to fit {' and '.join(partners) or 'the declared requirements'}"
-        return _titles(name, candidate.choices, present) or (fitting,)
-
-    installed = holdings.environment.packages
-    changes = [Change(name, installed.get(name), after, why(name)) for name, after in sorted(candidate.changes.items())]
-    changes.sort(key=lambda change: not _titles(change.package, candidate.choices, present))
-    # What stood in the way of a cure may lie further on, in a finding that only the cure raised.
-    stuck = any(each.severity == "error" and any(cures_of(each, holdings)) for each in candidate.problems)
-    unmet = [*candidate.problems, *(choice.finding for choice in candidate.choices if choice.cure.removed)]
-    conflicts = [text for finding, text in obstacles if stuck or any(same(finding, each) for each in unmet)]
+    """Returns a result of the search as a plan. `current` are the findings of the unchanged environment."""
+    requested, dependencies = [], []
+    for name, after in sorted(candidate.changes.items()):
+        before = installed.environment.packages.get(name)
+        if reasons := _findings_fixed_by(name, candidate.choices, current):
+            requested.append(Change(name, before, after, reasons))
+        else:
+            dependencies.append(Change(name, before, after, (_dependency_reason(name, candidate, installed),)))
+    changes = (*requested, *dependencies)
     return Plan(
-        install=tuple(f"{each.package}=={each.after}" for each in changes if each.after),
-        remove=tuple(each.package for each in changes if not each.after),
-        index_url=_index(candidate.choices),
-        changes=tuple(changes),
+        install=tuple(f"{change.package}=={change.after}" for change in changes if change.after),
+        remove=tuple(change.package for change in changes if not change.after),
+        index_url=_index_url(candidate.choices),
+        changes=changes,
         manual=_settings(candidate.choices),
         remaining=tuple(candidate.problems),
-        conflicts=tuple(dict.fromkeys(conflicts))[:_MOST_CONFLICTS],
-        notes=tuple(_notes(changes, holdings)),
+        conflicts=_conflicts(candidate, rejected, installed),
+        notes=tuple(_notes(changes, installed)),
     )
 
 
-def plan_of_ranges(findings: Sequence[Finding], holdings: Holdings, reason: str) -> Plan:
-    """Without an index: each finding's first permitted fix, and torch's last."""
-    choices = []
-    for finding in filter(is_worth_a_change, findings):
-        ways = [Choice(finding, *way) for way in cures_of(finding, holdings) if not objection(way[1], holdings)]
-        ways = [way for way in ways if finding.severity == "error" or "torch" not in way.cure.names]
-        choices += sorted(ways, key=lambda way: "torch" in way.cure.names)[:1]
-    wanted = merged(with_one_torch([choice.cure for choice in choices]))
-    removed = {name: None for choice in choices for name in choice.cure.removed if name not in wanted}
-    again = {name for choice in choices if choice.cure.reinstall for name in choice.cure.names}
-    for name, each in wanted.items():
-        if not each.specifier and (version := holdings.version(name)):  # or the installer would leave it as it is
-            each.specifier &= f"=={version}" if name in again else f">{version.public}"
-    after = {name: str(each.specifier).removeprefix("==") or "any" for name, each in wanted.items()} | removed
-    changes = [Change(n, holdings.environment.packages.get(n), after[n], _titles(n, choices, findings)) for n in after]
+def unresolved_plan(findings: Sequence[Finding], installed: InstalledPackages, reason: str) -> Plan:
+    """Returns a plan of version ranges, for when they cannot be resolved. `reason` says why they cannot."""
+    choices = [choice for finding in findings if (choice := _first_usable_fix(finding, installed))]
+    wanted = merged_requirements(with_one_torch([choice.packages for choice in choices]))
+    removed = dict.fromkeys(name for choice in choices for name in choice.packages.removed if name not in wanted)
+    reinstalled = {name for choice in choices if choice.packages.reinstall for name in choice.packages.names}
+    for name, requirement in wanted.items():
+        # Given a bare name, the installer would leave an installed package as it is.
+        if not requirement.specifier and (version := installed.version(name)):
+            requirement.specifier &= f"=={version}" if name in reinstalled else f">{version.public}"
+    ranges = {name: str(requirement.specifier).removeprefix("==") or "any" for name, requirement in wanted.items()}
+    changes = [
+        Change(name, installed.environment.packages.get(name), after, _findings_fixed_by(name, choices, findings))
+        for name, after in (ranges | removed).items()
+    ]
+    note = f"The version ranges were not resolved, so they may conflict with each other. The reason: {reason}"
     return Plan(
         install=tuple(map(str, wanted.values())),
         remove=tuple(removed),
         resolved=False,
-        index_url=_index(choices),
+        index_url=_index_url(choices),
         changes=tuple(changes),
         manual=_settings(choices),
-        remaining=tuple(each for each in findings if not any(each is choice.finding for choice in choices)),
-        notes=(f"The ranges are unresolved, and may not fit each other: {reason}", *_notes(changes, holdings)),
+        remaining=tuple(finding for finding in findings if not any(finding is choice.finding for choice in choices)),
+        notes=(note, *_notes(changes, installed)),
     )
 
 
 def hazard_note(hazard: Finding) -> str:
-    when = f"if {hazard.condition}" if hazard.condition else "".join(hazard.evidence[:1])
-    return f"After this change, {when}: {hazard.title} [{hazard.id}]"
+    """Returns the note for an error that the plan could cause in another kind of job."""
+    when = ""
+    if hazard.condition:
+        when = f" (if {hazard.condition})"
+    elif hazard.evidence:
+        when = f" ({hazard.evidence[0]})"
+    return f"This plan may break other jobs in the environment{when}: {hazard.title} [{hazard.id}]"
 
 
-def _titles(name: str, choices: Sequence[Choice], present: Sequence[Finding]) -> tuple[str, ...]:
-    def title(finding: Finding) -> str:
-        elsewhere = not any(same(finding, each) for each in present)
-        return "with other versions that were tried: " * elsewhere + f"{finding.title} [{finding.id}]"
+def _first_usable_fix(finding: Finding, installed: InstalledPackages) -> ChosenFix | None:
+    """Returns the finding's first permitted fix. One that changes torch comes last, and only for an error."""
+    if not is_worth_a_change(finding):
+        return None
+    permitted = [
+        ChosenFix(finding, fix, packages)
+        for fix, packages in package_fixes(finding, installed)
+        if not why_forbidden(packages, installed)
+    ]
+    if without_torch := [choice for choice in permitted if "torch" not in choice.packages.names]:
+        return without_torch[0]
+    return permitted[0] if permitted and finding.severity == "error" else None
 
-    return tuple(dict.fromkeys(title(choice.finding) for choice in choices if name in choice.cure.names))
+
+def _findings_fixed_by(name: str, choices: Sequence[ChosenFix], current: Sequence[Finding]) -> tuple[str, ...]:
+    """Returns a line for each finding whose chosen fix names this package."""
+    lines = []
+    for finding, _, packages in choices:
+        if name in packages.names:
+            # The search may have met the finding on its way, in a plan with fewer fixes.
+            prefix = "" if is_among(finding, current) else "a smaller change would run into this: "
+            lines.append(f"{prefix}{finding.title} [{finding.id}]")
+    return tuple(dict.fromkeys(lines))
 
 
-def _index(choices: Sequence[Choice]) -> str | None:
-    return next((cure.index_url for cure in with_one_torch([each.cure for each in choices]) if cure.index_url), None)
+def _dependency_reason(name: str, candidate: CandidatePlan, installed: InstalledPackages) -> str:
+    """Returns why a package changes although no fix names it."""
+    dependents = [other for other in candidate.resolution.required_by.get(name, ()) if other in candidate.changes]
+    if dependents:
+        return f"required by {' and '.join(dependents)}"
+    requires = installed.packages[name].requires if name in installed.packages else ()
+    if dependencies := [requirement.name for requirement in requires if requirement.name in candidate.changes]:
+        return f"to allow the new version of {' and '.join(dependencies)}"
+    return "to meet the other packages' requirements"
 
 
-def _settings(choices: Sequence[Choice]) -> tuple[Fix, ...]:
+def _conflicts(
+    candidate: CandidatePlan, rejected: Sequence[RejectedFix], installed: InstalledPackages
+) -> tuple[str, ...]:
+    """Returns why fixes were rejected, for the findings that remain or that only a removal fixes."""
+    # If an error with a fix remains, all are shown: the obstacle may be in a finding that only its fix would cause.
+    if not any(has_package_fix(error, installed) for error in errors(candidate.problems)):
+        relevant = [*candidate.problems, *(choice.finding for choice in candidate.choices if choice.packages.removed)]
+        rejected = [fix for fix in rejected if is_among(fix.finding, relevant)]
+    return tuple(dict.fromkeys(fix.message for fix in rejected))[:_MAX_CONFLICTS]
+
+
+def _index_url(choices: Sequence[ChosenFix]) -> str | None:
+    fixes = with_one_torch([choice.packages for choice in choices])
+    return next((fix.index_url for fix in fixes if fix.index_url), None)
+
+
+def _settings(choices: Sequence[ChosenFix]) -> tuple[Fix, ...]:
+    """Returns the parts of the chosen fixes that change settings or variables, which the user has to make."""
     return tuple(
         Fix(fix.summary, set=fix.set, env=fix.env, env_add=fix.env_add)
         for _, fix, _ in choices
@@ -97,16 +137,23 @@ def _settings(choices: Sequence[Choice]) -> tuple[Fix, ...]:
     )
 
 
-def _notes(changes: Sequence[Change], holdings: Holdings) -> Iterator[str]:
-    names = [change.package for change in changes]
-    for name in names:
-        origin = holdings.environment.origins.get(name)
+def _notes(changes: Sequence[Change], installed: InstalledPackages) -> Iterator[str]:
+    """Yields notes on replaced packages that did not come from an index, and on what a new torch may break."""
+    changed = [change.package for change in changes]
+    for name in changed:
+        origin = installed.environment.origins.get(name)
         if origin and origin.kind == "conda":
             yield f"{name} belongs to conda, so change it with conda: pip would overwrite its files."
         elif origin:
-            source = f" from {origin.url}" * bool(origin.url) + f" at {origin.commit}" * bool(origin.commit)
-            yield f"This replaces your {_ORIGINS[origin.kind]} of {name}{source}."
-    compiled = [n for n in holdings.packages if goes_with_torch(n) and n not in names]
-    compiled = [n for n in compiled if any(need.name == "torch" for need in holdings.packages[n].needs)]
-    if "torch" in names and compiled:
-        yield f"Compiled against the present torch, and so may need building again: {', '.join(compiled)}."
+            url = f" from {origin.url}" if origin.url else ""
+            commit = f" at {origin.commit}" if origin.commit else ""
+            yield f"This replaces your {_ORIGIN_NOUNS[origin.kind]} of {name}{url}{commit}."
+    if "torch" in changed:
+        compiled = [
+            name
+            for name, package in installed.packages.items()
+            if name not in changed and is_tied_to_torch(name)
+            if any(requirement.name == "torch" for requirement in package.requires)
+        ]
+        if compiled:
+            yield f"Packages that were compiled against the old torch may need rebuilding: {', '.join(compiled)}."

@@ -1,13 +1,13 @@
-"""What only a real check shows, and so has to be remembered while other versions are weighed."""
+"""Problems that only a real check shows. They cannot be predicted, so the search remembers them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.fix.candidates import Cure, cures_of, is_met
-from envdoctor.fix.installed_packages import Holdings
-from envdoctor.fix.predict import Changes, changed, problems, same
+from envdoctor.fix.installed_packages import InstalledPackages
+from envdoctor.fix.package_fixes import PackageFix, is_met, package_fixes
+from envdoctor.fix.predict import VersionChanges, problems, with_changes
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.ids import UNMET_REQUIREMENT
@@ -16,59 +16,73 @@ from envdoctor.model.report import Report
 _SUSPECTS = packages_with(Trait.SUSPECT_IN_FAILURES)
 
 
-class Lesson(NamedTuple):
+class ObservedFailure(NamedTuple):
+    """An error or warning from a real check, with what decides whether another plan would have it too."""
+
     finding: Finding
-    cures: tuple[Cure, ...]
-    given: Changes  # it is known only of plans with these changes
-    ends_with: Changes  # and of none that changes all of these packages from the versions here
+    fixes: tuple[PackageFix, ...]
+    seen_with: VersionChanges  # only a plan that makes all these changes is known to have it
+    owner_versions: VersionChanges  # it goes away once all these packages have other versions
 
-    def is_open(self, changes: Changes, chosen: Collection[Cure], holdings: Holdings) -> bool:
-        if any(changes.get(name, "") != version for name, version in self.given.items()):
+    def applies_to(self, changes: VersionChanges, chosen: Collection[PackageFix], installed: InstalledPackages) -> bool:
+        """Whether a plan that makes these changes, for the `chosen` fixes, would still have this problem."""
+        if not self.seen_with.items() <= changes.items():
             return False
-        packages = changed(holdings.environment.packages, changes)
-        if self.ends_with and all(packages.get(name) != version for name, version in self.ends_with.items()):
+        packages = with_changes(installed.environment.packages, changes)
+        if self.owner_versions and all(packages.get(name) != old for name, old in self.owner_versions.items()):
             return False
-        return not any(cure in chosen or cure.holds_in(packages) for cure in self.cures)
+        return not any(fix in chosen or fix.is_satisfied_by(packages) for fix in self.fixes)
 
 
-def lessons_from(
-    report: Report, changes: Changes, foreseen: list[Finding], holdings: Holdings, *, guess: bool
-) -> Iterator[Lesson]:
-    """From the check of an environment with these changes. Guess only where the guess will be tried."""
+def observed_failures(
+    report: Report, changes: VersionChanges, predicted: Sequence[Finding], installed: InstalledPackages, *, guess: bool
+) -> Iterator[ObservedFailure]:
+    """Yields the problems that were not predicted, from the check of an environment with these changes.
+
+    With `guess`, an error without a fix gets guessed ones. That makes sense only if a trial will test them.
+    """
     packages = report.environment.packages
+    expected = {(finding.identity, finding.severity) for finding in predicted}
     for finding in problems(report.findings):
-        if any(same(finding, each) and finding.severity == each.severity for each in foreseen):
+        if (finding.identity, finding.severity) in expected:
             continue
-        culprits = _in_traceback(finding, report)
+        suspects = _libraries_in_traceback(finding, report)
         if guess and finding.severity == "error" and not finding.fixes:
-            finding = replace(finding, fixes=tuple(_guesses(culprits, holdings)))
-        cures = tuple(cure for _, cure in cures_of(finding, holdings) if not cure.holds_in(packages))
-        involved = {*culprits, *(name for cure in cures for name in cure.names)}
-        given = {name: version for name, version in changes.items() if name in involved or not cures}
-        yield Lesson(finding, cures, given, {name: packages.get(name) for name in _owners(finding, cures, report)})
+            finding = replace(finding, fixes=tuple(_guessed_fixes(suspects, installed)))
+        fixes = tuple(fix for _, fix in package_fixes(finding, installed) if not fix.is_satisfied_by(packages))
+        involved = {*suspects, *(name for fix in fixes for name in fix.names)}
+        seen_with = {name: version for name, version in changes.items() if name in involved or not fixes}
+        owner_versions = {name: packages.get(name) for name in _owners(finding, fixes, report)}
+        yield ObservedFailure(finding, fixes, seen_with, owner_versions)
 
 
-def _owners(finding: Finding, cures: tuple[Cure, ...], report: Report) -> set[str]:
-    """Another release brings its own requirements, and whole files."""
+def _owners(finding: Finding, fixes: Sequence[PackageFix], report: Report) -> set[str]:
+    """Returns the packages whose unmet requirement or damaged files the finding is about.
+
+    Any other release of them ends the problem, since it brings its own requirements and fresh files.
+    """
     if finding.id == UNMET_REQUIREMENT:
-        needed = {name for cure in cures for name in cure.names}
-        unmet = report.environment.unmet_requirements
-        return {each.package for each in unmet if each.in_training_stack and each.needs in needed}
-    installed = report.environment.packages
-    again = (each for cure in cures if cure.reinstall for each in cure.wanted)
-    return {each.name for each in again if is_met(each, installed.get(each.name))}
+        needed = {name for fix in fixes for name in fix.names}
+        requirements = report.environment.unmet_requirements
+        return {unmet.package for unmet in requirements if unmet.in_training_stack and unmet.needs in needed}
+    versions = report.environment.packages
+    reinstalled = (wanted for fix in fixes if fix.reinstall for wanted in fix.wanted)
+    return {wanted.name for wanted in reinstalled if is_met(wanted, versions.get(wanted.name))}
 
 
-def _in_traceback(finding: Finding, report: Report) -> list[str]:
-    """The training libraries that the failure passed through, the innermost first."""
+def _libraries_in_traceback(finding: Finding, report: Report) -> list[str]:
+    """Returns the training libraries that the finding's failure passed through, the innermost first."""
     failures = [probe.failure for probe in report.probes if probe.failure and probe.name in finding.probes]
     frames = [frame for failure in failures for link in failure.chain() for frame in link.frames]
-    return list(dict.fromkeys(name for f in reversed(frames) if (name := f.file.partition("/")[0]) in _SUSPECTS))
+    packages = dict.fromkeys(frame.file.partition("/")[0] for frame in reversed(frames))
+    return [name for name in packages if name in _SUSPECTS]
 
 
-def _guesses(culprits: list[str], holdings: Holdings) -> Iterator[Fix]:
-    """With no known cause, the newest releases are the likeliest to suit each other."""
-    free = [name for name in _SUSPECTS if name in holdings.packages and name not in holdings.kept]
-    yield from (Fix(f"Try the newest {name}", install=(name,)) for name in culprits[:2] if name in free)
-    if culprits and len(free) > 1:
-        yield Fix("Try the newest of all the training libraries", install=tuple(free))
+def _guessed_fixes(suspects: Sequence[str], installed: InstalledPackages) -> Iterator[Fix]:
+    """Yields upgrades to try for a failure without a known cause: the newest releases most likely work together."""
+    upgradable = [name for name in _SUSPECTS if name in installed.packages and name not in installed.pinned]
+    for name in suspects[:2]:
+        if name in upgradable:
+            yield Fix(f"Try the newest {name}", install=(name,))
+    if suspects and len(upgradable) > 1:
+        yield Fix("Try the newest releases of all the training libraries", install=tuple(upgradable))

@@ -1,10 +1,14 @@
-"""A plan, for a terminal, in Markdown and as JSON."""
+"""Prints a plan as terminal text, Markdown or JSON.
+
+`sources.saved_outcome` recognises a pasted plan by the first words of its conclusion.
+"""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
+from envdoctor.fix.predict import errors
 from envdoctor.model.environment import Environment
 from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Report
@@ -14,68 +18,10 @@ from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.plain import printable
-from envdoctor.render.summary import facts, fix_line, ignored_sentence, verdict_line
+from envdoctor.render.summary import counted, facts, fix_line, ignored_sentence, verdict_line
 from envdoctor.render.terminal import marked, write_facts, write_fixes
 
 _HEADINGS = ("Package", "Before", "After")
-
-
-def plan_commands(plan: Plan, environment: Environment) -> list[str]:
-    python, uv = environment.interpreter or "python", environment.installer == "uv"
-    conda = {name for name, origin in environment.origins.items() if origin.kind == "conda"}
-
-    def by_conda(texts: Sequence[str]) -> list[str]:
-        return [text for text in texts if re.split(r"[^\w.-]", text)[0] in conda]
-
-    if plan.as_fix and not by_conda([*plan.install, *plan.remove]):
-        return commands(plan.as_fix, environment) or [f"# {printable(plan.as_fix.summary)}"]
-    install, remove = ([text for text in texts if text not in by_conda(texts)] for texts in (plan.install, plan.remove))
-    # Only a whole resolution may do without the installer's own, which could otherwise replace torch.
-    options = ["--no-deps"] if plan.resolved and environment.packages_complete else []
-    if options and any(change.is_reinstall for change in plan.changes):
-        options.append("--force-reinstall")
-    options += ["--extra-index-url", plan.index_url] if plan.index_url else []
-    options += ["--index-strategy", "unsafe-best-match"] if plan.index_url and uv else []
-    lines = [pip_words(environment, "uninstall", *["-y"] * (not uv), *remove)] * bool(remove)
-    lines += [pip_words(environment, "install", *options, *install)] * bool(install)
-    if lines and not uv and environment.lacks("pip"):
-        lines.insert(0, [python, "-m", "ensurepip"])
-    prefix = re.sub(r"([/\\]bin)?[/\\][^/\\]*$", "", environment.interpreter or "")
-    for verb, texts in (("install", by_conda(plan.install)), ("remove", by_conda(plan.remove))):
-        specs = [re.sub(r"^torch\b(?!-)", "pytorch", text.partition("+")[0]) for text in texts]
-        lines = [["conda", verb, *["--prefix", prefix] * bool(prefix), *specs]] * bool(specs) + lines
-    return [command_line(line, environment) for line in lines]
-
-
-def _cells(change: Change) -> tuple[str, str, str]:
-    after = f"{change.after} again" if change.is_reinstall else change.after
-    return change.package, change.before or "-", after or "removed"
-
-
-def _conclusion(repair: Repair) -> tuple[str, str]:
-    """A word for the plan's state, and what follows it."""
-    plan, report = repair.plan, repair.report
-    errors = sum(finding.severity == "error" for finding in plan.remaining)
-    left = f" {errors} error{'s' * (errors > 1)} left, listed above." if errors else ""
-    left += ignored_sentence(report.ignored)
-    if plan.outcome == "applied":
-        return "applied", f"the plan was installed. The check now says {report.verdict}: {verdict_line(report)}"
-    if plan.outcome != "planned":
-        return plan.outcome, "the environment is as it was."
-    if not plan.changes:
-        if plan.remaining and all((each.severity, each.certainty) == ("warning", "likely") for each in plan.remaining):
-            return "no plan", f"no change of packages is planned for a warning that is only likely.{left}"
-        if plan.remaining:
-            return "no plan", f"no change of packages was found that helps.{left}"
-        return "nothing to fix", verdict_line(report)
-    if not plan.resolved:
-        return "unresolved", f"these are ranges, and are unverified. Nothing was changed.{left}"
-    if plan.verified:
-        trial = "the plan passed the check in a throwaway overlay; your code and data were not run"
-        return "verified", f"{trial}. Nothing was changed.{left}"
-    if plan.trials:
-        return "unverified", f"no plan passed its trial; this is the last that was tried. Nothing was changed.{left}"
-    return "unverified", f"nothing was changed. `envdoctor fix --verify` tries a plan in the environment itself.{left}"
 
 
 def write_plan(repair: Repair, stream: TextIO) -> None:
@@ -95,66 +41,174 @@ def write_plan(repair: Repair, stream: TextIO) -> None:
             page.line(" " * 11, command, "bold", wrap=False)
     for finding in plan.remaining:
         page.line()
-        page.line(marked(finding.severity, 9), f"Not cured: {finding.title} [{finding.id}]")
+        page.line(marked(finding.severity, 9), f"Not fixed: {finding.title} [{finding.id}]")
         write_fixes(page, finding.fixes, environment)
     if plan.conflicts or plan.notes or plan.undo:
         page.line()
-    for label, texts in (("conflict", plan.conflicts), ("note", plan.notes)):
-        for text in texts:
-            page.line(Styled(f"{label:<9}", "bold"), text)
+    for conflict in plan.conflicts:
+        page.line(Styled("conflict ", "bold"), conflict)
+    for note in plan.notes:
+        page.line(Styled("note     ", "bold"), note)
     if plan.undo:
         page.line(Styled("undo     ", "bold"), command_line(list(plan.undo), environment), wrap=False)
-    word, rest = _conclusion(repair)
+    state, sentence = _conclusion(repair)
     page.line()
-    page.line(Styled(f"{word}: ", "bold"), rest, wrap=False)
+    page.line(Styled(f"{state}: ", "bold"), sentence, wrap=False)
 
 
 def _write_table(page: Page, changes: Sequence[Change]) -> None:
     rows = [_HEADINGS, *(tuple(map(printable, _cells(change))) for change in changes)]
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
-    heading, *leads = ("".join(map(str.ljust, row, widths)) for row in rows)
+    heading, *padded_rows = ("".join(map(str.ljust, row, widths)) for row in rows)
     page.line(Styled(f"{heading}Why", "bold"))
-    for lead, change in zip(leads, changes, strict=True):
-        page.line(lead, "; ".join(change.why))
+    for row, change in zip(padded_rows, changes, strict=True):
+        page.line(row, "; ".join(change.why))
+
+
+def _cells(change: Change) -> tuple[str, str, str]:
+    after = f"{change.after} (reinstall)" if change.is_reinstall else change.after
+    return change.package, change.before or "-", after or "removed"
+
+
+def _conclusion(repair: Repair) -> tuple[str, str]:
+    """Returns the last line: the plan's state in a word or two, and the sentences that follow it."""
+    plan, report = repair.plan, repair.report
+    if plan.outcome == "applied":
+        return "applied", f"the plan was installed, and the environment was checked again: {verdict_line(report)}"
+    if plan.outcome == "declined":
+        return "declined", "the environment is as it was. The plan was not installed."
+    if plan.outcome == "restored":
+        return "restored", "the environment is as it was. The plan failed and was rolled back; the last note says why."
+    if not plan.changes and not plan.remaining:
+        return "nothing to fix", verdict_line(report)
+    state, sentence = _unapplied_state(plan)
+    if unfixed := errors(plan.remaining):
+        sentence += f" Not fixed: {counted(len(unfixed), 'error')}."
+    return state, sentence + ignored_sentence(report.ignored)
+
+
+def _unapplied_state(plan: Plan) -> tuple[str, str]:
+    if not plan.changes:
+        if all(finding.severity == "warning" and finding.certainty == "likely" for finding in plan.remaining):
+            return "no plan", "no change of packages is planned for a warning that is only likely."
+        return "no plan", "no change of packages was found that would help."
+    if not plan.resolved:
+        return "unresolved", "these are version ranges, which were neither resolved nor tested. Nothing was changed."
+    if plan.verified:
+        return "verified", (
+            "the plan passed the check in a temporary environment; your code and data were not run. "
+            "Nothing was changed."
+        )
+    if plan.trials:
+        return "unverified", "no plan passed its trial; this is the last one that was tried. Nothing was changed."
+    return "unverified", (
+        "nothing was changed, and the plan was not tested. "
+        "To test it, run `envdoctor fix --verify` on the installed environment."
+    )
+
+
+def plan_commands(plan: Plan, environment: Environment) -> list[str]:
+    """Returns the shell lines that carry out the plan: conda's for the packages that it owns, then pip's or uv's."""
+    conda_install, pip_install = _split_by_owner(plan.install, environment)
+    conda_remove, pip_remove = _split_by_owner(plan.remove, environment)
+    if plan.as_fix and not (conda_install or conda_remove):
+        return commands(plan.as_fix, environment) or [f"# {printable(plan.as_fix.summary)}"]
+    lines = []
+    if conda_remove:
+        lines.append(_conda_words("remove", conda_remove, environment))
+    if conda_install:
+        lines.append(_conda_words("install", conda_install, environment))
+    uses_pip = environment.installer != "uv"
+    if (pip_remove or pip_install) and uses_pip and environment.lacks("pip"):
+        lines.append([environment.interpreter or "python", "-m", "ensurepip"])
+    if pip_remove:
+        yes = ["-y"] if uses_pip else []
+        lines.append(pip_words(environment, "uninstall", *yes, *pip_remove))
+    if pip_install:
+        lines.append(pip_words(environment, "install", *_install_options(plan, environment), *pip_install))
+    return [command_line(words, environment) for words in lines]
+
+
+def _split_by_owner(requirements: Sequence[str], environment: Environment) -> tuple[list[str], list[str]]:
+    """Returns the requirements whose packages conda installed, and the others."""
+    conda, others = [], []
+    for requirement in requirements:
+        origin = environment.origins.get(re.split(r"[^\w.-]", requirement)[0])
+        if origin and origin.kind == "conda":
+            conda.append(requirement)
+        else:
+            others.append(requirement)
+    return conda, others
+
+
+def _conda_words(verb: str, requirements: Sequence[str], environment: Environment) -> list[str]:
+    prefix = re.sub(r"([/\\]bin)?[/\\][^/\\]*$", "", environment.interpreter or "")
+    options = ["--prefix", prefix] if prefix else []
+    # conda calls torch pytorch, and has no local version tags.
+    specs = [re.sub(r"^torch\b(?!-)", "pytorch", requirement.partition("+")[0]) for requirement in requirements]
+    return ["conda", verb, *options, *specs]
+
+
+def _install_options(plan: Plan, environment: Environment) -> list[str]:
+    options = []
+    # The installer's own resolver could replace torch, but only a full resolution can do without it.
+    if plan.resolved and environment.packages_complete:
+        options.append("--no-deps")
+        if any(change.is_reinstall for change in plan.changes):
+            options.append("--force-reinstall")
+    if plan.index_url:
+        options += ["--extra-index-url", plan.index_url]
+        if environment.installer == "uv":
+            options += ["--index-strategy", "unsafe-best-match"]
+    return options
 
 
 def undo_line(undo: Sequence[str] | None, report: Report) -> str:
+    """Returns the line that gives the undo command before an install, or for None the one that withdraws it."""
     if undo is None:
-        return "Stopped. The environment is as it was, and that command is not needed."
-    return f"If this is cut short, go back with: {printable(command_line(list(undo), report.environment))}"
+        return "Stopped. The environment is as it was, so you do not need the undo command."
+    return f"If the install is interrupted, undo it with: {printable(command_line(list(undo), report.environment))}"
 
 
 def plan_json(repair: Repair) -> str:
-    both = json.loads(json_text(repair))
-    plan = both["plan"] | {"undo": repair.plan.undo}  # a program runs it, so it is never redacted
-    return json.dumps(both["report"] | {"plan": plan}, indent=2) + "\n"
+    """Returns the check's redacted JSON report, with the key `plan` added."""
+    data = json.loads(json_text(repair))
+    plan = data["plan"] | {"undo": repair.plan.undo}  # a program runs it, so it is never redacted
+    return json.dumps(data["report"] | {"plan": plan}, indent=2) + "\n"
 
 
 def plan_markdown(repair: Repair) -> str:
+    """Returns the plan as redacted Markdown."""
     return "\n".join(_markdown_lines(repair)) + "\n"
 
 
-def _markdown_lines(private: Repair) -> Iterator[str]:
-    repair = redacted(private)
-    plan, report = repair.plan, repair.report
-    word, rest = _conclusion(repair)
-    yield f"**envdoctor fix: {word}**: {escaped(rest)}"
+def _markdown_lines(unredacted: Repair) -> Iterator[str]:
+    repair = redacted(unredacted)
+    plan, environment = repair.plan, repair.report.environment
+    state, sentence = _conclusion(repair)
+    yield f"**envdoctor fix: {state}**: {escaped(sentence)}"
     if plan.changes:
         yield from ("", f"| {' | '.join(_HEADINGS)} | Why |", "| --- | --- | --- | --- |")
-        yield from (f"| {' | '.join(map(escaped, (*_cells(each), '; '.join(each.why))))} |" for each in plan.changes)
-        if plan.index_url == private.plan.index_url:
-            yield from ("", *fenced("\n".join(plan_commands(plan, report.environment)), "sh"))
-        else:  # the commands would uninstall, and then fail to reach the index
-            yield from ("", "The commands name a private index; `--format text` shows them.")
-    points = [
-        *(
-            f"Also: {' '.join([escaped(fix_line(f)), *map(code, commands(f, report.environment))])}"
-            for f in plan.manual
-        ),
-        *(f"Conflict: {escaped(text)}" for text in plan.conflicts),
-        *(f"Note: {escaped(text)}" for text in plan.notes),
-        *[f"Undo: {code(command_line(list(plan.undo), report.environment))}"] * bool(plan.undo),
-    ]
-    yield from ["", *(f"- {point}" for point in points)] if points else []
+        for change in plan.changes:
+            cells = (*_cells(change), "; ".join(change.why))
+            yield f"| {' | '.join(map(escaped, cells))} |"
+        yield ""
+        if plan.index_url == unredacted.plan.index_url:
+            yield from fenced("\n".join(plan_commands(plan, environment)), "sh")
+        else:  # the commands would uninstall, and then fail to reach the redacted index
+            yield "The commands name a private index; `--format text` shows them."
+    if bullets := list(_markdown_bullets(plan, environment)):
+        yield from ("", *bullets)
     for finding in plan.remaining:
-        yield from finding_lines(finding, report)
+        yield from finding_lines(finding, repair.report)
+
+
+def _markdown_bullets(plan: Plan, environment: Environment) -> Iterator[str]:
+    for fix in plan.manual:
+        yield " ".join(["- Also:", escaped(fix_line(fix)), *map(code, commands(fix, environment))])
+    for conflict in plan.conflicts:
+        yield f"- Conflict: {escaped(conflict)}"
+    for note in plan.notes:
+        yield f"- Note: {escaped(note)}"
+    if plan.undo:
+        yield f"- Undo: {code(command_line(list(plan.undo), environment))}"

@@ -1,156 +1,217 @@
-"""Best-first search through the findings' alternative fixes for the smallest change that leaves nothing wrong."""
+"""A best-first search through the findings' alternative fixes, for the smallest change that leaves no problem."""
 
 import heapq
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from envdoctor.fix.candidates import Cure, cures_of, objection
-from envdoctor.fix.installed_packages import Holdings, goes_with_torch
-from envdoctor.fix.observed_failures import Lesson, lessons_from
-from envdoctor.fix.predict import Changes, Judge, changed, same
-from envdoctor.fix.resolver import Collision, NotOnOffer, Resolver, Solution
+from envdoctor.fix.installed_packages import InstalledPackages, is_tied_to_torch
+from envdoctor.fix.observed_failures import ObservedFailure, observed_failures
+from envdoctor.fix.package_fixes import PackageFix, has_package_fix, package_fixes, why_forbidden
+from envdoctor.fix.predict import Predictor, VersionChanges, errors, is_among, with_changes
+from envdoctor.fix.resolver import PackageUnavailable, Resolution, ResolutionImpossible, Resolver
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.finding import Finding, Fix, importance
 from envdoctor.model.report import Report
 from envdoctor.model.versions import parse_version
 
-_MOST_RESOLUTIONS = 60  # in one search
-_PER_PROBLEM = 0.05  # little, since a package that moves anyway may cure it at no cost
+_MAX_RESOLUTIONS = 60  # in one call of PlanSearch.best
+
+# The size of a plan is the sum of these costs. Changing one package of the training stack costs 1.
+_MINOR_PACKAGE_COST = 0.4
+_SOURCE_INSTALL_COST = 2  # for replacing what did not come from an index
+_REMOVAL_COST = 3
+_DOWNGRADE_FACTOR = 0.5
+_MAX_VERSION_STEPS = 30  # minor releases, each adding a hundredth; another major release counts as this many
+_PENDING_PROBLEM_COST = 0.05  # small, since a package that changes anyway may fix the problem at no cost
 
 
-class Choice(NamedTuple):
+class ChosenFix(NamedTuple):
+    """The one of a finding's alternative fixes that a plan uses."""
+
     finding: Finding
     fix: Fix
-    cure: Cure
+    packages: PackageFix
 
 
-class Candidate(NamedTuple):
-    choices: tuple[Choice, ...]
-    solution: Solution
-    problems: list[Finding]  # what would still be wrong
+class CandidatePlan(NamedTuple):
+    """A node of the search: some fixes, the versions that they resolve to, and the problems that would remain."""
+
+    choices: tuple[ChosenFix, ...]
+    resolution: Resolution
+    problems: list[Finding]
 
     @property
-    def changes(self) -> Changes:
-        return self.solution.changes
+    def changes(self) -> VersionChanges:
+        return self.resolution.changes
+
+
+class RejectedFix(NamedTuple):
+    """A fix that the search could not use."""
+
+    finding: Finding
+    message: str  # names the fix, and says what prevents it
+
+
+class _PlanRank(NamedTuple):
+    """The sort key of a plan; lower is better. Its order lets torch change for an error, but never for a warning."""
+
+    errors: int
+    changes_torch: bool
+    warnings: int
+    changes_compiled_packages: bool
+    size: float
 
 
 def is_worth_a_change(finding: Finding) -> bool:
+    """Whether packages should change for this problem. A warning that is only likely is not worth it."""
     return finding.severity == "error" or finding.certainty != "likely"
 
 
-def size(changes: Changes, holdings: Holdings) -> float:
-    """Fewest packages, then upgrades before downgrades before removals, then the smallest steps."""
-    total = 0.0
-    for name, version in changes.items():
-        before, after = holdings.version(name), parse_version(version)
-        weight = 1.0 if name in (*packages_with(Trait.STACK), "numpy") else 0.4
-        total += weight + 2 * (name in holdings.environment.origins) + 3 * (after is None)
-        if before and after:
-            steps = 30 if before.major != after.major else abs(before.minor - after.minor)
-            total += weight * (0.5 * (after < before) + min(steps, 30) / 100)
-    return total
+class PlanSearch:
+    """Finds the best plan. It can be asked again after a trial, and then takes the trial's failures into account."""
 
+    def __init__(
+        self, report: Report, installed: InstalledPackages, predictor: Predictor, resolver: Resolver, *, guess: bool
+    ) -> None:
+        self._installed = installed
+        self._predictor = predictor
+        self._resolver = resolver
+        self._guess = guess
+        self._observed: list[ObservedFailure] = []
+        self._excluded: list[VersionChanges] = []
+        self._resolutions: dict[frozenset[PackageFix], Resolution | ResolutionImpossible] = {}
+        self.rejected: list[RejectedFix] = []
+        self.first_unavailable: PackageUnavailable | None = None
+        self.record_check(report, {})
 
-class Search:
-    def __init__(self, report: Report, holdings: Holdings, judge: Judge, resolver: Resolver, *, guess: bool) -> None:
-        self._holdings, self._judge, self._resolver, self._guess = holdings, judge, resolver, guess
-        self._lessons: list[Lesson] = []
-        self._tried: list[Changes] = []
-        self._solutions: dict[frozenset[Cure], Solution | Collision] = {}
-        self.obstacles: list[tuple[Finding, str]] = []
-        self.not_on_offer: str | None = None
-        self.learn(report, {})
+    def record_check(self, report: Report, changes: VersionChanges) -> None:
+        """Remembers what a real check of these changes found. They are not proposed again."""
+        predicted = self._predictor.problems(changes)
+        self._observed += observed_failures(report, changes, predicted, self._installed, guess=self._guess)
+        self.exclude(changes)
 
-    def learn(self, report: Report, changes: Changes) -> None:
-        """From a real check of these changes, which are then not proposed again."""
-        self._lessons += lessons_from(report, changes, self._judge(changes), self._holdings, guess=self._guess)
-        self._tried.append(changes)
+    def exclude(self, changes: VersionChanges) -> None:
+        self._excluded.append(changes)
 
-    def exclude(self, changes: Changes) -> None:
-        self._tried.append(changes)
-
-    def best(self, deadline: float) -> Candidate:
-        """The untouched environment, if nothing improves on it."""
-        best = start = self._candidate((), Solution({}, {}))
-        order, limit = count(), len(self._solutions) + _MOST_RESOLUTIONS
-        queue: list[tuple[tuple[float, ...], int, Candidate, tuple[Finding, ...]]] = [((), 0, start, ())]
+    def best(self, deadline: float) -> CandidatePlan:
+        """Returns the best plan, which changes nothing if no change is an improvement."""
+        best = unchanged = self._candidate((), Resolution({}, {}))
+        resolution_limit = len(self._resolutions) + _MAX_RESOLUTIONS
+        tiebreak = count()
+        # An entry ends with a plan, and the problems that this branch of the search leaves unfixed.
+        queue: list[tuple[tuple[float, ...], int, CandidatePlan, tuple[Finding, ...]]] = [((), 0, unchanged, ())]
         while queue:
-            _, _, candidate, given_up = heapq.heappop(queue)
-            pending = self._pending(candidate, given_up)
-            if not pending and self._is_acceptable(candidate, start):
-                return min(best, candidate, key=lambda each: self._rank(each, each.problems))
-            in_budget = len(self._solutions) < limit and time.monotonic() < deadline
+            _, _, candidate, skipped = heapq.heappop(queue)
+            pending = self._pending(candidate, skipped)
+            if not pending and self._is_acceptable(candidate, unchanged):
+                return self._better(best, candidate)
+            in_budget = len(self._resolutions) < resolution_limit and time.monotonic() < deadline
             if not (pending and in_budget):
                 continue
-            children = [(child, given_up) for child in self._children(candidate, pending[0])]
-            for child, lost in (*children, (candidate, (*given_up, pending[0]))):
-                heapq.heappush(queue, (self._prospect(child, lost), next(order), child, lost))
-                if self._is_acceptable(child, start):
-                    best = min(best, child, key=lambda each: self._rank(each, each.problems))
+            # Branch on the first problem: use one of its fixes, or leave it unfixed.
+            branches = [(child, skipped) for child in self._children(candidate, pending[0])]
+            branches.append((candidate, (*skipped, pending[0])))
+            for child, child_skipped in branches:
+                heapq.heappush(queue, (self._lower_bound(child, child_skipped), next(tiebreak), child, child_skipped))
+                if self._is_acceptable(child, unchanged):
+                    best = self._better(best, child)
         return best
 
-    def _pending(self, candidate: Candidate, given_up: tuple[Finding, ...]) -> list[Finding]:
+    def _pending(self, candidate: CandidatePlan, skipped: Sequence[Finding]) -> list[Finding]:
+        """Returns the plan's problems that the search has yet to branch on."""
         return [
             finding
             for finding in candidate.problems
-            if is_worth_a_change(finding) and not any(same(finding, each) for each in given_up)
-            if any(cures_of(finding, self._holdings))
+            if is_worth_a_change(finding)
+            and not is_among(finding, skipped)
+            and has_package_fix(finding, self._installed)
         ]
 
-    def _prospect(self, candidate: Candidate, given_up: tuple[Finding, ...]) -> tuple[float, ...]:
-        """The best rank that further cures could reach. What is only dragged along now may then stay after all."""
-        pending = self._pending(candidate, given_up)
-        rank = self._rank(candidate, [each for each in candidate.problems if each not in pending])
+    def _lower_bound(self, candidate: CandidatePlan, skipped: Sequence[Finding]) -> _PlanRank:
+        """Returns the best rank that further fixes could give this plan."""
+        pending = self._pending(candidate, skipped)
+        rank = self._rank(candidate, [finding for finding in candidate.problems if finding not in pending])
         if not pending:
             return rank
-        asked = {name for choice in candidate.choices for name in choice.cure.names}
-        sure = {name: version for name, version in candidate.changes.items() if name in asked}
-        return *rank[:-1], size(sure, self._holdings) + _PER_PROBLEM * len(pending)
+        # A package that changes only as a dependency may not have to change once further fixes are added.
+        requested = {name for choice in candidate.choices for name in choice.packages.names}
+        certain = {name: version for name, version in candidate.changes.items() if name in requested}
+        return rank._replace(size=_size(certain, self._installed) + _PENDING_PROBLEM_COST * len(pending))
 
-    def _rank(self, candidate: Candidate, left: list[Finding]) -> tuple[float, ...]:
-        """torch moves for an error, never for a warning."""
-        errors = sum(finding.severity == "error" for finding in left)
-        warnings = sum(is_worth_a_change(finding) for finding in left) - errors
-        moved = [name for name, version in candidate.changes.items() if version and goes_with_torch(name)]
-        return errors, "torch" in moved, warnings, bool(moved), size(candidate.changes, self._holdings)
+    def _better(self, one: CandidatePlan, other: CandidatePlan) -> CandidatePlan:
+        return min(one, other, key=lambda candidate: self._rank(candidate, candidate.problems))
 
-    def _is_acceptable(self, candidate: Candidate, start: Candidate) -> bool:
-        """It raises no new error, and has not been tried."""
-        errors = (finding for finding in candidate.problems if finding.severity == "error")
-        is_new = candidate is start or candidate.changes not in self._tried
-        return is_new and all(any(same(error, old) for old in start.problems) for error in errors)
+    def _rank(self, candidate: CandidatePlan, remaining: Sequence[Finding]) -> _PlanRank:
+        error_count = len(errors(remaining))
+        compiled = [name for name, version in candidate.changes.items() if version and is_tied_to_torch(name)]
+        return _PlanRank(
+            errors=error_count,
+            changes_torch="torch" in compiled,
+            warnings=sum(map(is_worth_a_change, remaining)) - error_count,
+            changes_compiled_packages=bool(compiled),
+            size=_size(candidate.changes, self._installed),
+        )
 
-    def _children(self, parent: Candidate, finding: Finding) -> Iterator[Candidate]:
-        chosen = [choice.cure for choice in parent.choices]
-        packages = changed(self._holdings.environment.packages, parent.changes)
-        for fix, cure in cures_of(finding, self._holdings):
-            if cure in chosen or cure.holds_in(packages):
+    def _is_acceptable(self, candidate: CandidatePlan, unchanged: CandidatePlan) -> bool:
+        """Whether the plan adds no error, and has not been tried already."""
+        if candidate is not unchanged and candidate.changes in self._excluded:
+            return False
+        return all(is_among(error, unchanged.problems) for error in errors(candidate.problems))
+
+    def _children(self, parent: CandidatePlan, finding: Finding) -> Iterator[CandidatePlan]:
+        """Yields the parent plan with each usable fix of the finding added."""
+        chosen = [choice.packages for choice in parent.choices]
+        versions = with_changes(self._installed.environment.packages, parent.changes)
+        for fix, packages in package_fixes(finding, self._installed):
+            if packages in chosen or packages.is_satisfied_by(versions):
                 continue
-            outcome = objection(cure, self._holdings) or self._solve([*chosen, cure])
-            if not isinstance(outcome, Solution):
-                with_others = f" (beside {', '.join(map(str, chosen))})" if chosen else ""
-                self.obstacles.append((finding, f"{cure}{with_others}: {outcome}"))
+            outcome = why_forbidden(packages, self._installed) or self._resolve([*chosen, packages])
+            if not isinstance(outcome, Resolution):
+                with_others = f" (together with {', '.join(map(str, chosen))})" if chosen else ""
+                self.rejected.append(RejectedFix(finding, f"{packages}{with_others}: {outcome}"))
             elif outcome.changes != parent.changes:
-                yield self._candidate((*parent.choices, Choice(finding, fix, cure)), outcome)
+                yield self._candidate((*parent.choices, ChosenFix(finding, fix, packages)), outcome)
 
-    def _solve(self, cures: list[Cure]) -> Solution | Collision:
-        key = frozenset(cures)
-        if key not in self._solutions:
+    def _resolve(self, fixes: Sequence[PackageFix]) -> Resolution | ResolutionImpossible:
+        key = frozenset(fixes)
+        if key not in self._resolutions:
             try:
-                self._solutions[key] = self._resolver.solve(cures)
-            except Collision as error:
-                self._solutions[key] = error
-                if isinstance(error, NotOnOffer):
-                    self.not_on_offer = self.not_on_offer or str(error)
-        return self._solutions[key]
+                self._resolutions[key] = self._resolver.resolve(fixes)
+            except ResolutionImpossible as error:
+                self._resolutions[key] = error
+                if isinstance(error, PackageUnavailable):
+                    self.first_unavailable = self.first_unavailable or error
+        return self._resolutions[key]
 
-    def _candidate(self, choices: tuple[Choice, ...], solution: Solution) -> Candidate:
-        chosen = [choice.cure for choice in choices]
-        open_ones = [each.finding for each in self._lessons if each.is_open(solution.changes, chosen, self._holdings)]
-        found: list[Finding] = []
-        for finding in (*open_ones, *self._judge(solution.changes)):
-            if not any(same(finding, each) for each in found):
-                found.append(finding)
-        return Candidate(choices, solution, sorted(found, key=importance))
+    def _candidate(self, choices: tuple[ChosenFix, ...], resolution: Resolution) -> CandidatePlan:
+        chosen, changes = [choice.packages for choice in choices], resolution.changes
+        observed = [
+            failure.finding for failure in self._observed if failure.applies_to(changes, chosen, self._installed)
+        ]
+        remaining: list[Finding] = []
+        for finding in (*observed, *self._predictor.problems(changes)):
+            if not is_among(finding, remaining):
+                remaining.append(finding)
+        return CandidatePlan(choices, resolution, sorted(remaining, key=importance))
+
+
+def _size(changes: VersionChanges, installed: InstalledPackages) -> float:
+    """Returns a plan's size. It favours few packages, then upgrades over downgrades over removals, then small steps."""
+    major_packages = (*packages_with(Trait.STACK), "numpy")
+    total = 0.0
+    for name, version in changes.items():
+        before, after = installed.version(name), parse_version(version)
+        weight = 1.0 if name in major_packages else _MINOR_PACKAGE_COST
+        cost = weight
+        if name in installed.environment.origins:
+            cost += _SOURCE_INSTALL_COST
+        if after is None:
+            cost += _REMOVAL_COST
+        total += cost
+        if before and after:
+            steps = abs(before.minor - after.minor) if before.major == after.major else _MAX_VERSION_STEPS
+            downgrade = _DOWNGRADE_FACTOR if after < before else 0.0
+            total += weight * (downgrade + min(steps, _MAX_VERSION_STEPS) / 100)
+    return total

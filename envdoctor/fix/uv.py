@@ -3,82 +3,103 @@
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from envdoctor.fix.pip_settings import pip_settings
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.runtime.process import Child
+from envdoctor.runtime.files import decode
+from envdoctor.runtime.process import run_command
 
-OUT_OF_TIME = "the time ran out; give a longer --timeout"
-_LONGEST_MESSAGE = 700
+TIMEOUT_MESSAGE = "the time ran out; give a longer --timeout"
+_MAX_MESSAGE_LENGTH = 700
 
 
 class UvFailed(Exception):
-    """uv refused. The message is its own."""
+    """A uv command failed. The message is uv's own, on one line and without credentials."""
 
 
-class NoUv(EnvdoctorError):
+class UvTimeout(UvFailed):
+    """A uv command did not finish before the deadline."""
+
     def __init__(self) -> None:
-        super().__init__("uv is not installed: pip install uv")
+        super().__init__(TIMEOUT_MESSAGE)
 
 
-def _executable() -> str:
+class UvMissing(EnvdoctorError):
+    """uv is neither installed beside envdoctor nor on the PATH."""
+
+    def __init__(self) -> None:
+        super().__init__("uv is not installed; install it with `pip install uv`")
+
+
+class Uv:
+    """The uv program, with pip's settings for the environment at `prefix`, a scratch folder and a deadline."""
+
+    def __init__(self, prefix: str | None, scratch: Path, deadline: float) -> None:
+        self.scratch = scratch
+        self.deadline = deadline
+        self._settings = pip_settings(prefix)
+
+    def run(self, *arguments: str | Path, best_of_all_indexes: bool = False) -> None:
+        """Runs uv with these arguments. Raises UvFailed or UvMissing."""
+        defaults = dict(self._settings.variables)
+        if best_of_all_indexes:
+            defaults["UV_INDEX_STRATEGY"] = "unsafe-best-match"
+        variables = {**defaults, **os.environ, "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
+        command = [_find_uv(), "--color", "never", "--no-progress", *map(str, arguments)]
+        try:
+            result = run_command(command, self.deadline - time.monotonic(), env=variables)
+        except TimeoutError:
+            raise UvTimeout from None
+        if result.returncode != 0:
+            raise UvFailed(_error_message(decode(result.stderr) or "") or f"uv exited with status {result.returncode}")
+
+    def pip(
+        self, verb: Literal["compile", "install"], lines: Iterable[str], index_url: str | None, *options: str | Path
+    ) -> None:
+        """Runs `uv pip` on a requirements file with these lines, and with the user's indexes and constraints."""
+        settings = self._settings
+        extra_index = [f"--extra-index-url {index_url}"] if index_url and not settings.no_index else []
+        file = self.write_file("requirements.in", [*settings.sources, *extra_index, *settings.constraints, *lines])
+        source = [file] if verb == "compile" else ["--requirement", file]
+        self.run("pip", verb, *source, *options, best_of_all_indexes=bool(extra_index))
+
+    def install(self, python: str, pins: Sequence[str], index_url: str | None) -> None:
+        """Installs exactly these releases, without dependencies, even if they are installed already."""
+        if pins:
+            reinstall = [f"--reinstall-package={pin.partition('==')[0]}" for pin in pins]
+            self.pip("install", pins, index_url, "--python", python, "--no-deps", *reinstall)
+
+    def uninstall(self, python: str, names: Sequence[str]) -> None:
+        if names:
+            self.run("pip", "uninstall", "--python", python, "--requirement", self.write_file("remove.txt", names))
+
+    def write_file(self, name: str, lines: Iterable[str]) -> str:
+        """Writes a file in the scratch folder, and returns its path."""
+        path = self.scratch / name
+        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return str(path)
+
+
+def _find_uv() -> str:
     try:
         from uv import find_uv_bin
 
         return find_uv_bin()
     except (ImportError, FileNotFoundError):
-        if found := shutil.which("uv"):
-            return found
-        raise NoUv from None
+        if path := shutil.which("uv"):
+            return path
+        raise UvMissing from None
 
 
-class Uv:
-    def __init__(self, prefix: str | None, scratch: Path, deadline: float) -> None:
-        self.scratch, self.deadline = scratch, deadline
-        self._settings = pip_settings(prefix)
-
-    def run(self, *arguments: str | Path, best_of_all_indexes: bool = False) -> None:
-        own = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
-        strategy = {"UV_INDEX_STRATEGY": "unsafe-best-match"} if best_of_all_indexes else {}
-        command = [_executable(), "--color", "never", "--no-progress", *map(str, arguments)]
-        with Child(command, {**self._settings.variables, **strategy, **os.environ, **own}) as child:
-            try:
-                child.receive(self.deadline)  # it sends nothing, so this is the wait for its end
-            except TimeoutError:
-                raise UvFailed(OUT_OF_TIME) from None
-            if (status := child.exit_status()) != 0:
-                raise UvFailed(_message(child.stderr_tail()) or f"uv ended with status {status}")
-
-    def pip(self, verb: str, lines: Iterable[str], index_url: str | None, *options: str | Path) -> None:
-        """`compile` or `install` these lines of a requirements file."""
-        extra = [f"--extra-index-url {index_url}"] if index_url and not self._settings.no_index else []
-        file = self.file("requirements.in", [*self._settings.sources, *extra, *self._settings.constraints, *lines])
-        source = [file] if verb == "compile" else ["--requirement", file]
-        self.run("pip", verb, *source, *options, best_of_all_indexes=bool(extra))
-
-    def install(self, python: str, pins: Sequence[str], index_url: str | None) -> None:
-        """Exactly these, whatever is there and whatever they require."""
-        if pins:
-            self.pip("install", pins, index_url, "--python", python, "--no-deps", *_each_again(pins))
-
-    def uninstall(self, python: str, names: Sequence[str]) -> None:
-        if names:
-            self.run("pip", "uninstall", "--python", python, "--requirement", self.file("remove.txt", names))
-
-    def file(self, name: str, lines: Iterable[str]) -> str:
-        (self.scratch / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        return str(self.scratch / name)
-
-
-def _each_again(pins: Sequence[str]) -> list[str]:
-    return [f"--reinstall-package={pin.partition('==')[0]}" for pin in pins]
-
-
-def _message(said: str) -> str:
-    start = re.search(r"^\s*(error:|\N{MULTIPLICATION SIGN})", said, re.MULTILINE)
-    text = " ".join(re.sub("[\u2500-\u25ff]", " ", said[start.end() if start else 0 :]).split())
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    half = _LONGEST_MESSAGE // 2
-    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} ... {text[-half:]}"
+def _error_message(stderr: str) -> str:
+    """Returns uv's error as one line of limited length."""
+    if marker := re.search(r"^\s*(error:|\N{MULTIPLICATION SIGN})", stderr, re.MULTILINE):
+        stderr = stderr[marker.end() :]
+    text = " ".join(re.sub("[\u2500-\u25ff]", " ", stderr).split())  # without box drawing and arrows
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)  # without the credentials in URLs
+    half = _MAX_MESSAGE_LENGTH // 2
+    return text if len(text) <= _MAX_MESSAGE_LENGTH else f"{text[:half]} ... {text[-half:]}"

@@ -1,4 +1,4 @@
-"""The temporary folder of one fix: the resolver's files, the overlays, and copies of piped inputs."""
+"""The temporary folder of one run of fix. It holds the resolver's files, the overlays, and copies of piped inputs."""
 
 import errno
 import shutil
@@ -18,11 +18,13 @@ from envdoctor.runtime.files import STDIN, read_text
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    make, remove = partial(tempfile.mkdtemp, prefix="envdoctor-fix-"), partial(shutil.rmtree, ignore_errors=True)
+    """Yields a temporary folder. A full disk during the block becomes an error that says what to do."""
+    make = partial(tempfile.mkdtemp, prefix="envdoctor-fix-")
+    remove = partial(shutil.rmtree, ignore_errors=True)
     try:
         temporary = ManagedResource(make, remove)
     except OSError as error:
-        raise EnvdoctorError(f"fix needs a temporary folder; set TMPDIR ({error})") from None
+        raise EnvdoctorError(f"fix cannot create a temporary folder ({error}); set TMPDIR to a writable one") from None
     with temporary as folder:
         try:
             yield Path(folder)
@@ -30,14 +32,14 @@ def scratch_folder() -> Iterator[Path]:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
             raise EnvdoctorError(
-                f"fix has no room in {Path(folder).parent} ({error.strerror}); set TMPDIR to a folder that has"
+                f"fix has no room in {Path(folder).parent} ({error.strerror}); set TMPDIR to a folder with space"
             ) from None
 
 
-def rereadable(request: Request, scratch: Path) -> Request:
-    """Fix reads its inputs for every trial, which a pipe does not allow."""
+def with_rereadable_inputs(request: Request, scratch: Path) -> Request:
+    """Returns the request with its piped inputs copied to files, since fix reads its inputs more than once."""
 
-    def kept(paths: tuple[str, ...], kind: str) -> Iterator[str]:
+    def copy_pipes(paths: tuple[str, ...], kind: str) -> Iterator[str]:
         for number, path in enumerate(paths, start=1):
             if path == STDIN or Path(path).is_fifo():
                 copy = scratch / f"piped-{kind}-{number}"
@@ -46,5 +48,7 @@ def rereadable(request: Request, scratch: Path) -> Request:
             else:
                 yield path
 
-    pastes = tuple(kept(request.pastes, "paste")) if request.job_files or request.command else request.pastes
-    return replace(request, job_files=tuple(kept(request.job_files, "job")), pastes=pastes)
+    pastes = request.pastes
+    if request.job_files or request.command:  # only then are the pastes read a second time
+        pastes = tuple(copy_pipes(pastes, "paste"))
+    return replace(request, job_files=tuple(copy_pipes(request.job_files, "job")), pastes=pastes)

@@ -1,4 +1,4 @@
-"""The answer for all the nodes of a job. Its fields are the keys of the JSON report."""
+"""The report on all the nodes of a job. The fields of these structs are the keys of its JSON."""
 
 from msgspec import Struct
 
@@ -12,29 +12,36 @@ class NodeGroup(Struct, frozen=True):
     """Nodes that agree in their facts, findings and probes."""
 
     nodes: tuple[str, ...]
-    report: Report  # the first one's
+    report: Report  # that of the first node
 
 
 class NodeFinding(Finding, frozen=True, kw_only=True):
+    """A finding, with the nodes that have it."""
+
     nodes: tuple[str, ...]
 
 
-class JointResult(Struct, frozen=True):
-    """What the probe that the nodes run together came to, on those that agree."""
+class AllReduceGroup(Struct, frozen=True):
+    """Nodes whose ranks of the all-reduce probe had the same result."""
 
     nodes: tuple[str, ...]
     probe: ProbeResult
 
 
+JointResult = AllReduceGroup  # forward
+
+
 class NodesReport(Struct, frozen=True, kw_only=True):
+    """The result of `--all-nodes`."""
+
     schema: int = SCHEMA
     envdoctor: str
     verdict: Verdict
     nodes: tuple[str, ...]
-    silent: tuple[str, ...]
+    silent: tuple[str, ...]  # the nodes that never answered, or stopped answering
     groups: tuple[NodeGroup, ...]  # the largest first
     comparison: Comparison
-    together: tuple[JointResult, ...]
+    together: tuple[AllReduceGroup, ...]  # the results of the all-reduce
     findings: tuple[NodeFinding, ...]
     unchecked: tuple[str, ...]
     ignored: tuple[Ignored, ...] = ()

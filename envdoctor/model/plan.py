@@ -1,4 +1,4 @@
-"""The change of packages that cures an environment, and what came of trying it."""
+"""The package changes that `envdoctor fix` proposes, and the outcome of trying or applying them."""
 
 from typing import Literal
 
@@ -9,38 +9,42 @@ from envdoctor.model.report import Report
 
 
 class Change(Struct, frozen=True):
+    """One package that a plan installs, replaces or removes."""
+
     package: str
-    before: str | None  # None: absent, or not in the paste
-    after: str | None  # None: removed. A range where the plan is unresolved
+    before: str | None  # None if it is not installed, or not in the paste
+    after: str | None  # None if it is removed; a version range if the plan is unresolved
     why: tuple[str, ...] = ()
 
     @property
     def is_reinstall(self) -> bool:
-        """The index may know the installed build without its local tag."""
+        """Whether the version stays the same. The index may list the installed build without its local tag."""
         return self.before is not None and self.after in (self.before, self.before.partition("+")[0])
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """Its fields are the keys of `plan` in fix's JSON."""
+    """A set of package changes, and what is known about it. The fields are the keys of `plan` in fix's JSON."""
 
     install: tuple[str, ...] = ()
     remove: tuple[str, ...] = ()
     verified: bool = False
-    trials: int = 0  # overlays that were tried
-    resolved: bool = True  # False: no index was in reach, and `install` holds ranges
-    index_url: str | None = None  # where torch's build is, beside the user's own indexes
+    trials: int = 0  # how many plans were tried in an overlay
+    resolved: bool = True  # False if no index could be reached, so that `install` holds ranges
+    index_url: str | None = None  # the index of the new torch build, used in addition to the user's own
     changes: tuple[Change, ...] = ()
-    as_fix: Fix | None = None  # where `install` is no whole resolution: the same, with what holds the rest still
-    manual: tuple[Fix, ...] = ()  # settings that go with the changes
-    remaining: tuple[Finding, ...] = ()  # errors and warnings that the changes do not cure
-    conflicts: tuple[str, ...] = ()  # why some of those have no cure
+    as_fix: Fix | None = None  # if `install` is not a full resolution: the plan as a fix that pins the other packages
+    manual: tuple[Fix, ...] = ()  # settings to change along with the packages
+    remaining: tuple[Finding, ...] = ()  # the errors and warnings that the plan does not fix
+    conflicts: tuple[str, ...] = ()  # why some of those cannot be fixed
     notes: tuple[str, ...] = ()
     outcome: Literal["planned", "declined", "applied", "restored"] = "planned"
-    undo: tuple[str, ...] = ()  # the command that goes back, once applied
+    undo: tuple[str, ...] = ()  # the undo command, once the plan is applied
 
 
 class Repair(Struct, frozen=True):
-    report: Report  # of the environment as it is now
+    """The result of `envdoctor fix`: a plan, and the check of the environment as fix leaves it."""
+
+    report: Report
     plan: Plan
 
     def exit_status(self, fail_on: str) -> int:

@@ -1,124 +1,145 @@
-"""Checks every node of a job, and the nodes together, on the launcher that the cluster already has."""
+"""Checks every node of a job and an all-reduce between them, with the launcher that the cluster already has."""
 
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.lists import some_of
 from envdoctor.model.nodes import NodesReport
-from envdoctor.multinode import protocol as messages
-from envdoctor.multinode.agent import take_part
-from envdoctor.multinode.coordinator import Gathering, Node
-from envdoctor.multinode.layout import INVITATION, Roster, read_roster
+from envdoctor.multinode.agent import run_agent
+from envdoctor.multinode.coordinator import Coordinator, Node
+from envdoctor.multinode.layout import RDZV_TOKEN, NodeLayout, read_layout
+from envdoctor.multinode.protocol import RENDEZVOUS_SHARE
 from envdoctor.pipeline.request import Request
 from envdoctor.runtime.files import STDIN
 from envdoctor.runtime.fork import ForkedCall
+from envdoctor.runtime.process import Process, background_process
 
-Show = Callable[[NodesReport], None]
-_LONGEST_JOINT_SECONDS = 180.0
-_LEAVING_SECONDS = 3.0
+ShowReport = Callable[[NodesReport], None]
+_MAX_ALL_REDUCE_SECONDS = 180.0
+_SRUN_GRACE_SECONDS = 3.0
 
 
-def meet(request: Request, fail_on: str, show: Show, arguments: Sequence[str]) -> int:
-    """The exit status, the same on every node. One node shows the report; `arguments` start envdoctor on the others."""
+def check_all_nodes(request: Request, fail_on: str, show: ShowReport, arguments: Sequence[str]) -> int:
+    """Plays this process's part in the check, and returns the exit status, which is the same on every node.
+
+    Only one node calls `show`. `arguments` are envdoctor's own, for starting it on the nodes with srun.
+    """
     started = time.monotonic()
     if request.pastes:
-        raise EnvdoctorError("--all-nodes checks the nodes themselves, and cannot go with --from")
-    roster = read_roster()
-    if roster is None:
+        raise EnvdoctorError("--all-nodes checks the nodes themselves, so it cannot be used with --from")
+    layout = read_layout()
+    if layout is None:
         return 0
-    if not roster.gathers:
-        return _follow(roster, request, fail_on, show, started)
+    if not layout.is_coordinator:
+        return _run_as_agent(layout, request, fail_on, show, started)
     with ExitStack() as stack:
-        if roster.position is not None:  # apart, so that this node's own trouble is only one more answer
-            stack.enter_context(ForkedCall(lambda: take_part(roster, request, started), started + request.timeout))
-        gathering = stack.enter_context(Gathering(roster))
-        srun = (
-            stack.enter_context(_srun(roster, gathering.port, request, arguments)) if roster.position is None else None
-        )
-        status = 2
+        if layout.node_rank is not None:
+            # This node's agent is forked, so that a hang or crash here is reported like one on any other node.
+            stack.enter_context(ForkedCall(lambda: run_agent(layout, request, started), started + request.timeout))
+        coordinator = stack.enter_context(Coordinator(layout))
+        srun = None
+        if layout.node_rank is None:
+            srun = stack.enter_context(_start_agents(layout, coordinator.port, request, arguments))
+        status = 2  # for the agents, if the coordinator fails
         try:
-            gathering.hear_checks(
-                started + request.timeout * messages.GATHERING, lambda: bool(srun and srun.poll() is not None)
-            )
-            if srun and srun.poll() and not any(node.address for node in gathering.nodes):
-                raise EnvdoctorError(f"srun could not start envdoctor on the nodes (status {srun.returncode})")
-            gaps = _try_together(gathering, request, started)
-            from envdoctor.multinode.report import nodes_report
-
-            report = nodes_report(gathering.nodes, request, gaps)
+            report = _coordinate(coordinator, srun, request, started)
             show(report)
             status = report.exit_status(fail_on)
         finally:
-            gathering.end(status)
+            coordinator.finish(status)
     return status
 
 
-def _try_together(gathering: Gathering, request: Request, started: float) -> list[str]:
-    """Returns what was left unchecked."""
-    if request.no_probes or len(gathering.nodes) < 2:
+meet = check_all_nodes  # forward
+
+
+def _coordinate(coordinator: Coordinator, srun: Process | None, request: Request, started: float) -> NodesReport:
+    """Collects the nodes' checks, runs the all-reduce, and returns the report."""
+
+    def srun_has_exited() -> bool:
+        return srun is not None and srun.poll() is not None
+
+    coordinator.collect_checks(started + request.timeout * RENDEZVOUS_SHARE, srun_has_exited)
+    if srun and srun.poll() and not any(node.address for node in coordinator.nodes):
+        raise EnvdoctorError(f"srun could not start envdoctor on the nodes (exit status {srun.returncode})")
+    gaps = _run_all_reduce(coordinator, request, started)
+    from envdoctor.multinode.report import nodes_report
+
+    return nodes_report(coordinator.nodes, request, gaps)
+
+
+def _run_all_reduce(coordinator: Coordinator, request: Request, started: float) -> list[str]:
+    """Runs the all-reduce on the nodes that work, and returns what this leaves unchecked."""
+    if request.no_probes or len(coordinator.nodes) < 2:
         return []
-    devices = {node: device for node in gathering.nodes if (device := _working_device(node))}
-    on_gpu = [node for node in devices if devices[node] != "cpu"]
-    # A node without its GPU must not hide how the others do.
-    nodes = on_gpu if len(on_gpu) > 1 else list(devices)
+    devices = {node: device for node in coordinator.nodes if (device := _working_device(node))}
+    gpu_nodes = [node for node, device in devices.items() if device != "cpu"]
+    on_gpu = len(gpu_nodes) > 1
+    # A node whose GPU does not work must not keep the others from testing NCCL.
+    nodes = gpu_nodes if on_gpu else list(devices)
     if len(nodes) < 2:
-        return ["all-reduce not checked: it needs two nodes that work"]
-    deadline = min(started + request.timeout, time.monotonic() + _LONGEST_JOINT_SECONDS)
-    gathering.try_together(nodes, len(on_gpu) > 1, deadline)
-    gaps = ["NCCL not checked: it needs two nodes with a GPU that works"] * (len(on_gpu) == 1)
-    left_out = [node.name for node in gathering.nodes if not node.joined]
-    return gaps + [f"{some_of(left_out)} took no part in the all-reduce"] * bool(left_out)
+        return ["all-reduce not checked: it needs at least two working nodes"]
+    deadline = min(started + request.timeout, time.monotonic() + _MAX_ALL_REDUCE_SECONDS)
+    coordinator.run_all_reduce(nodes, deadline, on_gpu=on_gpu)
+    gaps = []
+    if len(gpu_nodes) == 1:
+        gaps.append("NCCL not checked: it needs at least two nodes with a working GPU")
+    if left_out := [node.name for node in coordinator.nodes if not node.joined]:
+        gaps.append(f"{some_of(left_out)} took no part in the all-reduce")
+    return gaps
 
 
 def _working_device(node: Node) -> str | None:
-    probes = node.checked.report.probes if node.connection and node.checked and node.checked.report else ()
-    # With `--probe imports` there is only that one.
-    first = next((each for each in probes if each.name == "device"), None) or next(iter(probes), None)
-    return first.device if first and first.status == "passed" else None
+    """Returns the device on which a connected node passed its `device` probe, or None."""
+    if not (node.connection and node.checked and node.checked.report and node.checked.report.probes):
+        return None
+    probes = node.checked.report.probes
+    # With `--probe imports` there is no `device` probe, and that one stands in.
+    probe = next((probe for probe in probes if probe.name == "device"), probes[0])
+    return probe.device if probe.status == "passed" else None
 
 
-def _follow(roster: Roster, request: Request, fail_on: str, show: Show, started: float) -> int:
-    checked, status = take_part(roster, request, started)
-    if roster.invited:
-        return 0  # the envdoctor that called srun has the last word
+def _run_as_agent(layout: NodeLayout, request: Request, fail_on: str, show: ShowReport, started: float) -> int:
+    """Runs the agent of a node that does not coordinate, and returns its exit status."""
+    checked, status = run_agent(layout, request, started)
+    if layout.started_by_coordinator:
+        return 0  # the exit status that counts is that of the envdoctor which called srun
     if status is not None:
         return status
     from envdoctor.multinode.report import nodes_report
 
-    # The first node is the silent one. The second says so for all, and any other only if it is broken itself.
-    first, own = Node(roster.names[0]), Node(roster.name)
-    own.checked = checked
-    unheard = [f"the other {len(roster.names) - 2} not heard: the first node gathers them"] * (len(roster.names) > 2)
-    report = nodes_report([first, own], request, gaps=unheard)
-    if roster.position == 1 or not checked.report or checked.report.verdict == "broken":
+    # The coordinator's node is silent. The second node reports that for all; any other only if it is broken itself.
+    first, this = Node(layout.names[0]), Node(layout.name)
+    this.checked = checked
+    gaps = []
+    if others := [name for rank, name in enumerate(layout.names) if rank not in (0, layout.node_rank)]:
+        gaps.append(f"{some_of(others)} not checked: {first.name} collects the nodes' results, and did not answer")
+    report = nodes_report([first, this], request, gaps)
+    if layout.node_rank == 1 or not checked.report or checked.report.verdict == "broken":
         show(report)
     return report.exit_status(fail_on)
 
 
 @contextmanager
-def _srun(roster: Roster, port: int, request: Request, arguments: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]:
-    count = len(roster.names)
-    shape = f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--overlap"
+def _start_agents(layout: NodeLayout, port: int, request: Request, arguments: Sequence[str]) -> Iterator[Process]:
+    """Runs envdoctor on every node with srun. After the block srun gets SIGTERM, which makes it cancel its step."""
+    count = len(layout.names)
+    one_task_per_node = f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--overlap"
     # A site's defaults may end a step at its first failure, or keep our variables from it.
-    manners = "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--mpi=none", "--quiet", "--job-name=envdoctor"
-    try:
-        srun = subprocess.Popen(
-            ["srun", *shape, *manners, sys.executable, "-m", "envdoctor", *arguments],
-            env=os.environ | {INVITATION: f"{port} {roster.token}"},
-            stdin=None if STDIN in request.job_files else subprocess.DEVNULL,
-            stdout=sys.stderr,
-        )
-    except OSError as error:
-        raise EnvdoctorError(f"--all-nodes cannot start srun: {error.strerror}") from None
-    try:
-        yield srun
-    finally:
-        for harder in (srun.terminate, srun.kill):  # on SIGTERM, srun cancels its step
-            with suppress(subprocess.TimeoutExpired):
-                srun.wait(_LEAVING_SECONDS)
-            harder()
+    overrides = "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--mpi=none", "--quiet", "--job-name=envdoctor"
+    srun = background_process(
+        ["srun", *one_task_per_node, *overrides, sys.executable, "-m", "envdoctor", *arguments],
+        env=os.environ | {RDZV_TOKEN: f"{port} {layout.token}"},
+        inherit_stdin=STDIN in request.job_files,
+        grace=_SRUN_GRACE_SECONDS,
+    )
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(srun)
+        except OSError as error:
+            raise EnvdoctorError(f"--all-nodes cannot start srun: {error.strerror}") from None
+        yield process

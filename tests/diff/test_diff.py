@@ -1,8 +1,10 @@
+"""`envdoctor diff`: which facts differ, and which differences change a finding."""
+
 import json
 
 import pytest
 
-from envdoctor.diff.comparable import Subject
+from envdoctor.diff.comparable import DiffInput
 from envdoctor.diff.differences import compare
 from tests.support.cli import Venv, refusal, report, run, settings
 from tests.support.jobs import environment_in
@@ -11,16 +13,17 @@ HALF = settings(precision="fp16", weights_dtype="fp16", peft="lora")
 
 
 def node(driver="550.54.15", memory=515_000, **more):
+    """Returns the JSON report of a GPU node."""
     gpus = [{"name": "NVIDIA L4", "compute_capability": "8.9", "memory_mib": 23034}]
     environment = {"driver": driver, "host_memory_mib": memory, "gpus": gpus, "packages": {"torch": "2.3.1+cu121"}}
     return json.dumps({"schema": 1, "environment": environment | more})
 
 
-def compared(*texts, judge=lambda _: []):
-    return compare({str(i): Subject(*environment_in([(text, "")])) for i, text in enumerate(texts)}, judge)
+def compare_texts(*texts, check=lambda _: []):
+    return compare({str(i): DiffInput(*environment_in([(text, "")])) for i, text in enumerate(texts)}, check)
 
 
-def files(folder, **texts):
+def write_inputs(folder, **texts):
     for name, text in texts.items():
         (folder / f"{name}.txt").write_text(text)
     return [folder / f"{name}.txt" for name in texts]
@@ -28,7 +31,7 @@ def files(folder, **texts):
 
 def test_the_difference_that_changes_a_finding_comes_first(tmp_path):
     noise = "\n".join(f"lib{number}==1.{{0}}" for number in range(40))
-    inputs = files(
+    inputs = write_inputs(
         tmp_path,
         mine=f"{noise.format(0)}\npeft==0.12.0\nPython: 3.9",
         yours=f"{noise.format(1)}\npeft==0.11.1\nPython: 3.12",
@@ -42,7 +45,7 @@ def test_the_difference_that_changes_a_finding_comes_first(tmp_path):
         "error",
         ["yours"],
     ]
-    assert not any(each["findings"] for each in rest)
+    assert [difference["fact"] for difference in rest if difference["findings"]] == []
 
 
 @pytest.mark.parametrize(
@@ -63,13 +66,13 @@ def test_the_difference_that_changes_a_finding_comes_first(tmp_path):
     ],
 )
 def test_only_what_is_known_to_differ(one, other, facts):
-    comparison = compared(one, other)
-    assert [each.fact for each in comparison.differences] == facts
-    assert len(comparison.groups) == 1 + bool(facts)
+    comparison = compare_texts(one, other)
+    assert [difference.fact for difference in comparison.differences] == facts
+    assert len(comparison.groups) == (2 if facts else 1)
 
 
 def test_the_odd_one_out_is_named(tmp_path):
-    inputs = files(
+    inputs = write_inputs(
         tmp_path, **{f"node{i:02}": node("470.57.02" if i == 7 else "550.54.15", 515_000 + i) for i in range(64)}
     )
     text = run("diff", *inputs).stdout
@@ -78,14 +81,16 @@ def test_the_odd_one_out_is_named(tmp_path):
     markdown = run("diff", *inputs, "--format", "markdown").stdout
     assert "- node07: driver 470.57.02, the other 63: 550.54.15\n  - **error** on node07" in markdown
     same = run("diff", *inputs[:7])
-    assert (same.returncode, same.stdout.startswith("No difference")) == (0, True)
+    assert same.returncode == 0
+    assert same.stdout.startswith("No difference")
 
 
-def test_each_distinct_environment_is_judged_once():
-    judged = []
+def test_each_distinct_environment_is_checked_once():
+    checked = []
     texts = [node("535.54.03" if i % 100 == 0 else "550.54.15", 515_000 + i) for i in range(300)]
-    comparison = compared(*texts, judge=lambda subject: judged.append(subject) or [])
-    assert (len(judged), [len(group) for group in comparison.groups]) == (2, [297, 3])
+    comparison = compare_texts(*texts, check=lambda diff_input: checked.append(diff_input) or [])
+    assert len(checked) == 2
+    assert [len(group) for group in comparison.groups] == [297, 3]
 
 
 def test_interpreters_and_folders(tmp_path):
@@ -93,28 +98,29 @@ def test_interpreters_and_folders(tmp_path):
     old.add_torch("2.3.1+cpu").add("peft", "0.11.1")
     new.add_torch("2.3.1+cpu").add("peft", "0.12.0")
     answer = report("diff", old.folder, new.python, *HALF)
-    assert [(each["fact"], each["findings"][0]["id"]) for each in answer["differences"]] == [
-        ("peft", "fp16-adapter-gradients")
-    ]
+    (difference,) = answer["differences"]
+    assert (difference["fact"], difference["findings"][0]["id"]) == ("peft", "fp16-adapter-gradients")
+    assert list(difference) == ["fact", "values", "findings"]
     saved = run("report", "--python", old.python, "--no-probes").stdout
     assert report("diff", old.folder, "-", stdin=saved)["differences"] == []
 
 
 def test_a_fault_that_no_version_shows(tmp_path):
     unmet = [{"package": "torch", "needs": "sympy", "specifier": "", "in_training_stack": True}]
-    inputs = files(tmp_path, a=node(interpreter="/a"), b=node(interpreter="/b", unmet_requirements=unmet))
+    inputs = write_inputs(tmp_path, a=node(interpreter="/a"), b=node(interpreter="/b", unmet_requirements=unmet))
     (difference,) = report("diff", *inputs)["differences"]
     assert (difference["fact"], difference["findings"][0]["inputs"]) == ("unmet-requirement", ["b"])
 
 
 def test_an_executable_paste_is_read_and_never_run(tmp_path):
-    one, other = files(tmp_path, a=f"#!/bin/sh\ntouch {tmp_path}/ran\npeft==0.4.0", b="peft==0.4.0")
+    one, other = write_inputs(tmp_path, a=f"#!/bin/sh\ntouch {tmp_path}/ran\npeft==0.4.0", b="peft==0.4.0")
     one.chmod(0o755)
-    assert (run("diff", one, other).returncode, (tmp_path / "ran").exists()) == (0, False)
+    assert run("diff", one, other).returncode == 0
+    assert not (tmp_path / "ran").exists()
 
 
 def test_bad_inputs(tmp_path):
-    (one,) = files(tmp_path, a="peft==0.4.0")
+    (one,) = write_inputs(tmp_path, a="peft==0.4.0")
     assert "at least two" in refusal("diff", one)
     assert "No such file" in refusal("diff", one, tmp_path / "gone.json")
     assert "not an executable or an environment's folder" in refusal("diff", one, tmp_path)

@@ -1,4 +1,4 @@
-"""A folder of small real wheels, an environment installed from it, and rules about them."""
+"""Small real wheels, and a sandbox in which `envdoctor fix` can install them."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import zipfile
 
-from envdoctor.fix.flow import repairing
+from envdoctor.fix.flow import open_repairer
 from envdoctor.pipeline.request import Request
 from tests.support.cli import Venv
 
@@ -30,12 +30,13 @@ packages = {{ }}
 
 
 def write_wheel(folder, name, version, *requires, files=None):
+    """Writes an installable wheel with one module, or with these `files`, and a console script."""
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     contents = {
         **({f"{module}/__init__.py": f"VERSION = {version!r}\n"} if files is None else files),
-        f"{info}/METADATA": "\n".join(lines + [f"Requires-Dist: {each}" for each in requires]) + "\n",
+        f"{info}/METADATA": "\n".join(lines + [f"Requires-Dist: {requirement}" for requirement in requires]) + "\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name}-{version.partition('+')[0]} = {module}:main\n",
     }
@@ -49,7 +50,7 @@ def write_wheel(folder, name, version, *requires, files=None):
 
 
 def fingerprint(folder):
-    """Every file and folder, less the bytecode of an ordinary import."""
+    """Returns every path below the folder, with each file's mode and checksum. Bytecode and uv's lock are left out."""
     paths = (path for path in folder.rglob("*") if "__pycache__" not in path.parts and path.name != ".lock")
     return {
         str(path.relative_to(folder)): (path.lstat().st_mode, hashlib.sha256(path.read_bytes()).hexdigest())
@@ -59,7 +60,9 @@ def fingerprint(folder):
     }
 
 
-class Shop:
+class FixSandbox:
+    """An environment with a stand-in torch, a wheelhouse as its only index, and a folder of rules."""
+
     def __init__(self, folder, monkeypatch):
         self.folder, self.wheels, self.rules = folder, folder / "wheel house", folder / "rules"
         self.venv = Venv(folder / "my env").add_torch("2.6.0+cpu")
@@ -75,41 +78,46 @@ class Shop:
         monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
 
     def offer(self, *releases, **options):
-        """Each is `name version requirement...`."""
-        return [write_wheel(self.wheels, *each.split(), **options) for each in releases]
+        """Adds releases to the wheelhouse. Each is given as `name version requirement...`."""
+        return [write_wheel(self.wheels, *release.split(), **options) for release in releases]
 
     def install(self, *releases, **options):
-        """From a folder that fix is not told of, as when an index has dropped a release."""
-        for each in releases:
-            write_wheel(self.folder / "old", *each.split(), **options)
-        pins = ["==".join(each.split()[:2]) for each in releases]
+        """Installs releases that are not in the wheelhouse, as when an index has dropped them."""
+        for release in releases:
+            write_wheel(self.folder / "old", *release.split(), **options)
+        pins = ["==".join(release.split()[:2]) for release in releases]
         command = [sys.executable, "-m", "uv", "pip", "install", "-q", "--no-deps", "--no-index", "-f", "old"]
         subprocess.run([*command, "--python", self.venv.python, *pins], check=True, cwd=self.folder)
 
     def rule(self, name, when, *fixes, severity="error"):
-        """`when` gives the very versions that are bad. A fix is a requirement, or the TOML of one."""
+        """Adds a rule that fires for the exact versions in `when`. Each fix is a requirement, or a fix's TOML."""
         texts = [fix if " = " in fix else f"install = [{json.dumps(fix)}]" for fix in fixes]
         text = RULE.format(
             name=name,
             severity=severity,
             when=", ".join(f'{package} = "=={version}"' for package, version in when.items()),
             fires=", ".join(f'{package} = "{version}"' for package, version in when.items()),
-            fixes="".join(f'[[fix]]\nsummary = "Way {number}"\n{text}\n' for number, text in enumerate(texts)),
+            fixes="".join(f'[[fix]]\nsummary = "Fix {number}"\n{text}\n' for number, text in enumerate(texts)),
         )
         (self.rules / f"{name}.toml").write_text(text)
 
     @property
     def arguments(self):
+        """The command line of `envdoctor fix` for this sandbox."""
         return ["fix", "--python", self.venv.python, "--no-probes", "--rules", self.rules]
 
-    def repairing(self, *keep, verify=False, apply=False):
+    def open_repairer(self, *keep, verify=False, apply=False):
         request = Request(python=str(self.venv.python), no_probes=True, rule_folders=(str(self.rules),), timeout=300)
-        return repairing(request, list(keep), verify=verify, apply=apply)
+        return open_repairer(request, list(keep), verify=verify, apply=apply)
 
     def plan(self, *keep, verify=False):
-        with self.repairing(*keep, verify=verify) as repairer:
+        with self.open_repairer(*keep, verify=verify) as repairer:
             return repairer.plan(lambda _: None).plan
 
     def says(self, code, python=None):
+        """Runs Python code in the environment, and returns the last line of its output or error."""
         done = subprocess.run([python or self.venv.python, "-I", "-c", code], capture_output=True, text=True)
         return (done.stdout or done.stderr).strip().splitlines()[-1]
+
+
+Shop = FixSandbox  # forward
