@@ -16,13 +16,18 @@ RELEASED = DATA / "released"
 STORED = json.loads((RELEASED / "report.json").read_text())
 
 
-def within(old, new):
-    """Is all of `old` still there? Keys may have been added."""
+def assert_within(old, new, path=""):
+    """Asserts that all of `old` is still there. Keys may have been added."""
     if isinstance(old, dict):
-        return isinstance(new, dict) and all(key in new and within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return isinstance(new, list) and len(old) == len(new) and all(map(within, old, new))
-    return old == new
+        assert old.keys() <= new.keys(), path
+        for key, value in old.items():
+            assert_within(value, new[key], f"{path}.{key}")
+    elif isinstance(old, list):
+        assert len(old) == len(new), path
+        for index, value in enumerate(old):
+            assert_within(value, new[index], f"{path}[{index}]")
+    else:
+        assert new == old, path
 
 
 def test_what_the_manual_has_shown_is_still_there():
@@ -35,16 +40,19 @@ def test_python_has_no_public_name_that_the_manual_lacks():
     assert [name for name in [*envdoctor.__all__, *attributes] if not re.search(rf"[`.]{name}\b", page)] == []
 
 
-def test_a_stored_report_is_a_report_of_today():
-    decoded = msgspec.convert(STORED, envdoctor.Report)
-    assert within(STORED, json.loads(msgspec.json.encode(decoded)))
+@pytest.mark.parametrize("name", ["report.json", "every-key.json"])
+def test_a_stored_report_is_a_report_of_today(name):
+    """every-key.json was made from the types of 0.1.0, with a placeholder in every field."""
+    stored = json.loads((RELEASED / name).read_text())
+    decoded = msgspec.convert(stored, envdoctor.Report)
+    assert_within(stored, json.loads(msgspec.json.encode(decoded)))
 
 
 @pytest.mark.parametrize("name", ["report.json", "bug-report.md"])
 def test_a_stored_report_opens_whole(name):
     answer = report("--from", RELEASED / name)
     for key in ("environment", "job", "job_sources", "job_assumed", "verdict"):
-        assert within(STORED[key], answer[key]), key
+        assert_within(STORED[key], answer[key], key)
     assert problems(answer) == problems(STORED) == {"fp16-adapter-gradients": "error", "cpu-torch-beside-gpu": "error"}
 
 
@@ -52,7 +60,7 @@ def test_a_rule_with_every_key_passes_its_examples_and_fires():
     assert run("rules", "test", RELEASED / "site-rules").returncode == 0
     found = finding(report("--from", RELEASED / "report.json", "--rules", RELEASED / "site-rules"), "every-key")
     assert (found["severity"], found["sources"]) == ("warning", ["https://example.org/wiki/peft"])
-    assert within(
+    assert_within(
         {
             "install": ["peft>=0.12"],
             "remove": ["apex"],

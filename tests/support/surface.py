@@ -97,7 +97,7 @@ def variables():
 def is_in_manual(entry):
     """Whether the manual shows each part of a key or a variable. Other kinds of entries are all in it or in --help."""
     kind, _, name = entry.partition(" ")
-    if kind == "key":
+    if kind == "key" and not name.startswith("rule."):  # users write rules, so every key of theirs stays
         return set(re.split("[.=]", name)[1:]) <= SHOWN
     return kind != "variable" or name in SHOWN
 
