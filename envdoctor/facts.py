@@ -1,17 +1,19 @@
 """The table of job facts: one row for each, with every property that the rest of envdoctor asks about.
 
 A new fact is a row here, a line in each reader that can tell its value, and a probe that says it ran with it.
+For a fact that is a field of TrainingArguments, that line is in frameworks/shared/training_arguments.py.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from envdoctor.frameworks import FRAMEWORKS, PUBLIC_FRAMEWORKS, framework_named, framework_of
 from envdoctor.frameworks.shared.framework import ADAPTER_PACKAGES
-from envdoctor.model.errors import unknown_name
+from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.fact_spec import FactSpec, Need, Off
 from envdoctor.model.job import OTHER, Job, Value
+from envdoctor.model.source import SET_OPTION
 
 _DTYPES = ("fp32", "fp16", "bf16", "fp8")
 _DTYPE_ALIASES = {"float32": "fp32", "float": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
@@ -168,7 +170,7 @@ _ROWS = (
     FactSpec("model", "text"),
     FactSpec("model_type", "text", off=Off("llama", cost=170), essential=True, in_api_check=True),
     FactSpec("device_map", "text", off=Off(None, cost=20), memory="weights"),
-    # Finer settings for the rehearsal and the memory estimate. They are kept in `Job.private_facts`.
+    # Finer settings for the `job` probe and the memory estimate. They are kept in `Job.private_facts`.
     FactSpec("lora_rank", "integer", public=False),
     FactSpec("quant_storage", "choice", choices=_DTYPES, aliases=_DTYPE_ALIASES, public=False),
     FactSpec("use_reentrant", "switch", public=False),
@@ -188,13 +190,25 @@ def parse_fact(key: str, value: Value) -> Value:
     return FACTS[key].parse(value)
 
 
+def parse_set_options(options: Iterable[str]) -> Job:
+    """The job that the KEY=VALUE words of `--set` describe."""
+    facts: dict[str, Value] = {}
+    for option in options:
+        name, equals, value = option.partition("=")
+        if not equals:
+            raise EnvdoctorError(f"--set takes KEY=VALUE, such as precision=bf16, not {option!r}")
+        key = name.strip().lower().replace("-", "_")
+        facts[key] = parse_fact(key, value)
+    return Job.stated_by(SET_OPTION, facts)
+
+
 def in_table_order(job: Job) -> Job:
     """The same job, with its facts in the order in which reports list them."""
     return replace(job, facts={key: job.facts[key] for key in FACTS if key in job.facts})
 
 
 def needed_packages(facts: Mapping[str, Value]) -> Iterator[tuple[str, Need]]:
-    """Each distribution that a job imports because of its facts, after the name of the fact that calls for it."""
+    """Pairs of a fact's name and a distribution that the job imports because of that fact."""
     replaced = ADAPTER_PACKAGES if framework_of(facts).own_adapters else ()
     for key, spec in FACTS.items():
         if spec.needs and key in facts:

@@ -1,17 +1,17 @@
-"""The table of training frameworks. Each has one file, which defines FRAMEWORK; shared/ has what they are built from.
+"""The table of training frameworks. Each has one file that defines FRAMEWORK, and one line in FRAMEWORKS.
 
-Every static check loads these files, so they import nothing heavy.
+shared/ has the types and helpers that those files use. Every static check loads them, so they import nothing heavy.
 """
 
 from collections.abc import Mapping
 from importlib import import_module
 
-from envdoctor.frameworks.shared.framework import Framework
-from envdoctor.frameworks.shared.stand_ins import OTHER_FRAMEWORK, UNSTATED_FRAMEWORK
-from envdoctor.model.job import Value
+from envdoctor.frameworks.shared.framework import Framework, MemoryTraits, RehearsalTraits
+from envdoctor.model.job import OTHER, Value
 
 
 def _defined_in(module: str) -> Framework:
+    """The FRAMEWORK of a module in this package. Importing by name makes registering one a single line."""
     framework: Framework = import_module(f"{__name__}.{module}").FRAMEWORK
     return framework
 
@@ -33,12 +33,26 @@ PATCHING_MODULES = {module: framework for framework in PATCHING_FRAMEWORKS for m
 COMMANDS = {name: command for framework in FRAMEWORKS for command in framework.commands for name in command.names}
 _BY_NAME = {framework.name: framework for framework in FRAMEWORKS}
 
+# A job that does not name its framework is taken for an ordinary fine-tune with transformers.
+_UNSTATED = Framework(name="", title="", package="", memory=MemoryTraits(quantizes_experts=False))
+
+# The job names a framework that envdoctor does not read, such as verl, LitGPT or NeMo. It may do anything by itself.
+_UNKNOWN = Framework(
+    name=OTHER,
+    title="another framework",
+    package="",
+    uses_trainer=None,
+    own_adapters=None,
+    registers_model_types=True,
+    rehearsal=RehearsalTraits(not_covered="it is not one that envdoctor knows", own_trainers=True),
+)
+
 
 def framework_named(name: Value | None) -> Framework:
     """The framework of that name. `other` and None get stand-ins, so that any trait can be asked of the result."""
     if name is None:
-        return UNSTATED_FRAMEWORK
-    return _BY_NAME.get(str(name), OTHER_FRAMEWORK)
+        return _UNSTATED
+    return _BY_NAME.get(str(name), _UNKNOWN)
 
 
 def framework_of(facts: Mapping[str, Value]) -> Framework:

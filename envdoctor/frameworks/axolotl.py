@@ -58,6 +58,7 @@ def _recognise_config(config: Settings) -> Confidence:
     lists_datasets = isinstance(datasets, list) and any(isinstance(dataset, dict) for dataset in datasets)
     if lists_datasets or "pretraining_dataset" in config:
         return Confidence.CERTAIN
+    # Scripts have a `base_model` and an `adapter` too, but name their data with other keys.
     other_keys = named(config).keys() - set(_CONFIG_KEYS)
     names_data_otherwise = any(key.startswith(("data", "train_data", "train_file")) for key in other_keys)
     return Confidence.NONE if names_data_otherwise else Confidence.LIKELY
@@ -65,41 +66,41 @@ def _recognise_config(config: Settings) -> Confidence:
 
 def _read(builder: JobBuilder) -> None:
     read_training_arguments(builder)
-    if not builder.first("fsdp"):  # the table alone turns FSDP on
-        read_sharding(builder, builder.first("fsdp_config"))
+    if not builder.setting("fsdp"):  # the table alone turns FSDP on
+        read_sharding(builder, builder.setting("fsdp_config"))
     builder.copy_all(_COPIED)
     builder.choose("weights_dtype", {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"})
     builder.choose("attention", _ATTENTION_SWITCHES)
     read_attention(builder, "attn_implementation")
     _read_objective(builder)
     _read_adapter_and_quantization(builder)
-    if builder.switch("auto_resume_from_checkpoints") and not builder.job.facts.get("resume"):
+    if builder.switch("auto_resume_from_checkpoints") and not builder.fact("resume"):
         builder.withdraw("resume", builder.settings["auto_resume_from_checkpoints"])  # only if there is a checkpoint
-    if (total := builder.first("batch_size")) and "gradient_accumulation" not in builder.job.facts:
-        builder.open["gradient_accumulation"] = total  # it is worked out from the total
-    if (test_datasets := builder.first("test_datasets")) and test_datasets.value:
+    if (total := builder.setting("batch_size")) and builder.fact("gradient_accumulation") is None:
+        builder.leave_open("gradient_accumulation", total)  # it is worked out from the total
+    if (test_datasets := builder.setting("test_datasets")) and test_datasets.value:
         builder.set("evaluation", True, test_datasets)
     if "bf16" not in builder.settings:  # then it is `auto`, which depends on the GPU
-        builder.open["precision"] = Setting(UNKNOWN, Source("default", "axolotl default"))
+        builder.leave_open("precision", Setting(UNKNOWN, Source("default", "axolotl default")))
 
 
 def _read_objective(builder: JobBuilder) -> None:
-    if method := builder.first("rl"):
-        builder.set("trainer", method.lower_text if method.lower_text in ("dpo", "grpo") else OTHER, method)
+    if method := builder.setting("rl"):
+        builder.set_or_other("trainer", method, {"dpo": "dpo", "grpo": "grpo"})
     for key in _OTHER_OBJECTIVES:
-        if (objective := builder.first(key)) and objective.value and objective.lower_text != "false":
+        if (objective := builder.setting(key)) and objective.value and objective.lower_text != "false":
             builder.set("trainer", OTHER, objective)
 
 
 def _read_adapter_and_quantization(builder: JobBuilder) -> None:
     builder.choose("quantization", {"gptq": "gptq", "load_in_4bit": "4bit", "load_in_8bit": "8bit"}, all_off="none")
-    if quantizer := builder.first("model_quantization_config"):
+    if quantizer := builder.setting("model_quantization_config"):
         builder.set("quantization", OTHER, quantizer)
-    if adapter := builder.first("adapter"):  # plug-ins add adapters of any name
-        builder.set("peft", "lora" if adapter.lower_text in ("lora", "qlora") else OTHER, adapter)
-        if adapter.lower_text == "qlora" and builder.job.facts.get("quantization") != "gptq":
+    if adapter := builder.setting("adapter"):  # plug-ins add adapters of any name
+        builder.set_or_other("peft", adapter, {"lora": "lora", "qlora": "lora"})
+        if adapter.lower_text == "qlora" and builder.fact("quantization") != "gptq":
             builder.set("quantization", "4bit", adapter)
-    if builder.job.facts.get("peft") == "lora":
+    if builder.fact("peft") == "lora":
         builder.choose("peft", {"peft_use_dora": "dora"})
 
 

@@ -20,10 +20,10 @@ _COPIED = {
 def _recognise_flags(flags: Settings) -> Confidence:
     if "model_name_or_path" in flags:
         return Confidence.NONE
-    own = flags.keys() & set(_OWN_FLAGS)
-    if len(own) > 1:
+    own_flags = flags.keys() & set(_OWN_FLAGS)
+    if len(own_flags) > 1:
         return Confidence.CERTAIN
-    return Confidence.LIKELY if own or flags.keys() >= {"quantization", "model_name"} else Confidence.NONE
+    return Confidence.LIKELY if own_flags or flags.keys() >= {"quantization", "model_name"} else Confidence.NONE
 
 
 def _read(builder: JobBuilder) -> None:

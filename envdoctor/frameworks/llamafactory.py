@@ -55,11 +55,12 @@ _V1_COPIED: dict[str, Key] = {
 
 
 def _read_command(line: CommandLine) -> Invocation:
-    invocation = self_launching(line.words[1:], line.source, "torchrun")
-    if line.words[0] == "train":
+    verb, *words = line.words
+    invocation = self_launching(words, line.source, "torchrun")
+    if verb == "train":
         return invocation
-    # The other verbs are v1's.
-    return replace(invocation, arguments=invocation.arguments | {Marker.TRAINER: Setting(line.words[0], line.source)})
+    # The other verbs are v1's, and name the trainer.
+    return replace(invocation, arguments=invocation.arguments | {Marker.TRAINER: Setting(verb, line.source)})
 
 
 def _may_be_on(variables: Variables, name: str) -> bool:
@@ -72,6 +73,7 @@ def _uses_ray(variables: Variables) -> bool:
 
 
 def _process_layout(variables: Variables) -> tuple[str, str]:
+    """The nodes that its command starts, and the processes on each. The second is empty for one on every GPU."""
     devices = variables.get("CUDA_VISIBLE_DEVICES", "")
     sees_one_gpu = devices not in ("", "all", "-1") and UNREADABLE not in devices and "," not in devices.strip(",")
     if sees_one_gpu and not _may_be_on(variables, "FORCE_TORCHRUN"):
@@ -104,20 +106,19 @@ def _read(builder: JobBuilder) -> None:
     if _is_v1(builder.settings):
         _read_v1(builder)
         return
-    # Its own switch decides, whatever the trainer's is.
-    builder.settings = {key: setting for key, setting in builder.settings.items() if key != "gradient_checkpointing"}
+    builder.ignore("gradient_checkpointing")  # its own switch decides, whatever the trainer's is
     read_training_arguments(builder)
     builder.copy_all(_COPIED)
     builder.choose("gradient_checkpointing", {"disable_gradient_checkpointing": False}, all_off=True)
-    for fact in ("precision", "weights_dtype"):
-        builder.choose(fact, {"pure_bf16": "bf16"})
+    builder.choose("precision", {"pure_bf16": "bf16"})
+    builder.choose("weights_dtype", {"pure_bf16": "bf16"})
     builder.copy("attention", "flash_attn", spellings=_ATTENTION_SPELLINGS)
-    if bits := builder.first("quantization_bit"):
+    if bits := builder.setting("quantization_bit"):
         if builder.text("quantization_method") in ("", "bnb", "bitsandbytes"):
             builder.set("quantization", f"{bits.lower_text}bit", bits)
         else:
             builder.copy("quantization", "quantization_method")
-    if builder.job.facts.get("peft", "lora") == "lora":
+    if builder.fact("peft", "lora") == "lora":
         builder.choose("peft", {"use_dora": "dora"})
     for key in _OWN_OPTIMIZERS:
         if builder.switch(key):
@@ -130,29 +131,27 @@ def _read_v1(builder: JobBuilder) -> None:
     builder.copy_all(_V1_COPIED)
     builder.set_if_used("resume", "resume_from_checkpoint")
     read_attention(builder, "flash_attn")
-    if total := builder.first("global_batch_size"):
-        builder.open["gradient_accumulation"] = total
+    if total := builder.setting("global_batch_size"):
+        builder.leave_open("gradient_accumulation", total)
+    # A table leaves its fact open, unless its plug-in is recognised below.
     for fact, table in (("peft", "peft_config"), ("quantization", "quant_config"), ("distributed", "dist_config")):
-        if plugin := builder.first(table):
-            builder.open[fact] = plugin
-    if method := builder.first("peft_config.name"):
-        builder.set("peft", "lora" if method.lower_text == "lora" else OTHER, method)
+        if plugin := builder.setting(table):
+            builder.leave_open(fact, plugin)
+    if method := builder.setting("peft_config.name"):
+        builder.set_or_other("peft", method, {"lora": "lora"})
         builder.choose("peft", {"peft_config.use_dora": "dora"})
-    if (quantizer := builder.first("quant_config.name")) and quantizer.lower_text in ("bnb", "auto"):
-        if bits := builder.first("quant_config.quantization_bit"):
+    if (quantizer := builder.setting("quant_config.name")) and quantizer.lower_text in ("bnb", "auto"):
+        if bits := builder.setting("quant_config.quantization_bit"):
             builder.set("quantization", f"{bits.lower_text}bit", bits)
         else:
-            builder.set(
-                "quantization", "4bit" if quantizer.lower_text == "bnb" else "none", replace(quantizer, value="")
-            )
-    strategy = builder.text("dist_config.name")
-    if sharding := builder.first("dist_config.name"):
-        builder.set("distributed", strategy if strategy in ("fsdp2", "deepspeed") else OTHER, sharding)
+            builder.set("quantization", "4bit" if quantizer.lower_text == "bnb" else "none", quantizer.as_decided())
+    if sharding := builder.setting("dist_config.name"):
+        builder.set_or_other("distributed", sharding, {"fsdp2": "fsdp2", "deepspeed": "deepspeed"})
     # Only FSDP2 reads `bf16`. DeepSpeed has its own file, and otherwise each weight computes as it is stored.
-    if strategy == "fsdp2":
+    if builder.text("dist_config.name") == "fsdp2":
         builder.choose("precision", {"bf16": "bf16"}, all_off="fp32")
     else:
-        builder.open["precision"] = builder.settings["model"]
+        builder.leave_open("precision", builder.settings["model"])
 
 
 def _defaults_apply(settings: Settings) -> Confidence:
@@ -168,6 +167,7 @@ def _default_weights(context: DefaultsContext) -> Job:
 
 
 def _default_weights_v1(context: DefaultsContext) -> Job:
+    """A full fine-tune keeps its weights in fp32."""
     is_full = context.job.facts.get("peft") == "none"
     return default_job("llamafactory", context.packages, {"weights_dtype": "fp32" if is_full else None})
 
@@ -213,6 +213,7 @@ FRAMEWORK = Framework(
     attention_falls_back=True,
     rehearsal=RehearsalTraits(not_covered="LLaMA-Factory's own patches were not applied"),
 )
+# The second trainer has its own loop and defaults.
 _V1 = replace(
     FRAMEWORK,
     defaults=(

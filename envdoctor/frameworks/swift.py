@@ -21,17 +21,18 @@ from envdoctor.frameworks.shared.framework import (
     Invocation,
     RehearsalTraits,
 )
-from envdoctor.frameworks.shared.training_arguments import is_set, read_attention, read_training_arguments
+from envdoctor.frameworks.shared.training_arguments import is_on, read_attention, read_training_arguments
 from envdoctor.model.job import OTHER
 from envdoctor.model.settings import Key, Marker, Setting, Settings, settings_from, text_in
 
 _VERBS = ("sft", "pt", "rlhf")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-# Each has the spelling of the newest releases first.
+# The spellings of one setting, that of the newest releases first.
 _MODEL_KEYS = ("model", "model_id_or_path")
 _TUNER_KEYS = ("tuner_type", "train_type", "sft_type")
 _DTYPE_KEYS = ("torch_dtype", "dtype")
 _DATASET_KEYS = ("dataset", "cached_dataset", "custom_train_dataset_path")
+_METHOD_KEYS = (*_TUNER_KEYS, "rlhf_type")
 # Other programs have a `train_type` too, but hardly beside one of these.
 _OWN_KEYS = ("tuner_type", "sft_type", "rlhf_type", "split_dataset_ratio", "attn_impl", "model_author", "quant_bits")
 _MEGATRON_KEYS = ("micro_batch_size", "global_batch_size", "tensor_model_parallel_size", "expert_model_parallel_size")
@@ -52,16 +53,17 @@ _OWN_OPTIMIZER_KEYS = ("optimizer", "use_galore", "lorap_lr_ratio", "lora_lr_rat
 _RAY_KEYS = ("use_ray", "device_groups")
 
 
-def _zero(stage: int, *offloaded: str) -> dict[str, Any]:
-    """The part of a preset that is not "auto"."""
-    return {"zero_optimization": {"stage": stage, **{f"offload_{part}": {"device": "cpu"} for part in offloaded}}}
+def _zero_preset(stage: int, *offloaded: str) -> dict[str, Any]:
+    """One of its DeepSpeed presets, without the values that are "auto"."""
+    offloads = {f"offload_{part}": {"device": "cpu"} for part in offloaded}
+    return {"zero_optimization": {"stage": stage, **offloads}}
 
 
 _DEEPSPEED_PRESETS = {
-    **{f"zero{stage}": _zero(stage) for stage in range(4)},
-    **{f"default-zero{stage}": _zero(stage) for stage in (2, 3)},
-    **dict.fromkeys(("zero2_offload", "zero2-offload"), _zero(2, "optimizer")),
-    **dict.fromkeys(("zero3_offload", "zero3-offload"), _zero(3, "optimizer", "param")),
+    **{f"zero{stage}": _zero_preset(stage) for stage in range(4)},
+    **{f"default-zero{stage}": _zero_preset(stage) for stage in (2, 3)},
+    **dict.fromkeys(("zero2_offload", "zero2-offload"), _zero_preset(2, "optimizer")),
+    **dict.fromkeys(("zero3_offload", "zero3-offload"), _zero_preset(3, "optimizer", "param")),
 }
 
 
@@ -73,17 +75,19 @@ def _read_command(line: CommandLine) -> Invocation:
     if "config" in arguments:  # the releases that have --config let the file overrule the other flags
         arguments = {key: replace(setting, assumed=key != "config") for key, setting in arguments.items()}
     # Any other positional word is a further value of a flag, such as a second dataset, and so no config.
-    hidden = (word for word in positional if word.startswith("$"))
-    launch = _launcher(line)
-    if text_in(arguments, "use_ray") not in ("", "false"):
-        launch = Invocation(launcher=OTHER_LAUNCHER)
+    shell_variables = (word for word in positional if word.startswith("$"))
+    uses_ray = text_in(arguments, "use_ray") not in ("", "false")
+    invocation = Invocation(launcher=OTHER_LAUNCHER) if uses_ray else _launcher(line)
     arguments[Marker.TRAINER] = Setting(verb, line.source)
-    return replace(launch, arguments=arguments, positional=(*config, *hidden))
+    return replace(invocation, arguments=arguments, positional=(*config, *shell_variables))
 
 
 def _read_megatron_command(line: CommandLine) -> Invocation:
-    launch = _launcher(line)
-    return replace(launch if launch.flags else Invocation(launcher=OTHER_LAUNCHER), understood=False)
+    """Read `megatron VERB ...`, of which only the number of processes is understood."""
+    invocation = _launcher(line)
+    if invocation.launcher == "torchrun":
+        return replace(invocation, understood=False)
+    return Invocation(launcher=OTHER_LAUNCHER, understood=False)
 
 
 def _positional_config(line: CommandLine) -> list[str]:
@@ -92,7 +96,7 @@ def _positional_config(line: CommandLine) -> list[str]:
 
 
 def _launcher(line: CommandLine) -> Invocation:
-    """It starts torchrun if NPROC_PER_NODE or NNODES is set, and hands both on."""
+    """The launcher and its flags. ms-swift starts torchrun if NPROC_PER_NODE or NNODES is set, and hands both on."""
     counts = {name.lower(): line.variables[name] for name in ("NPROC_PER_NODE", "NNODES") if name in line.variables}
     if not counts:
         return Invocation(launcher="python")
@@ -102,12 +106,15 @@ def _launcher(line: CommandLine) -> Invocation:
     return Invocation(launcher="torchrun", flags=flags)
 
 
+def _has_any(settings: Settings, keys: tuple[str, ...]) -> bool:
+    return any(key in settings for key in keys)
+
+
 def _recognise_config(config: Settings) -> Confidence:
-    keys = config.keys()
-    trains = not (keys.isdisjoint(_MODEL_KEYS) or keys.isdisjoint(_DATASET_KEYS))
-    if not trains or keys.isdisjoint((*_TUNER_KEYS, "rlhf_type")) or not keys.isdisjoint(_MEGATRON_KEYS):
+    trains = _has_any(config, _MODEL_KEYS) and _has_any(config, _DATASET_KEYS) and _has_any(config, _METHOD_KEYS)
+    if not trains or _has_any(config, _MEGATRON_KEYS):
         return Confidence.NONE
-    return Confidence.LIKELY if keys.isdisjoint(_OWN_KEYS) else Confidence.CERTAIN
+    return Confidence.CERTAIN if _has_any(config, _OWN_KEYS) else Confidence.LIKELY
 
 
 def _recognise_flags(flags: Settings) -> Confidence:
@@ -117,14 +124,15 @@ def _recognise_flags(flags: Settings) -> Confidence:
 
 def _read(builder: JobBuilder) -> None:
     fsdp2 = _take_fsdp2(builder)
-    if builder.first("deepspeed_autotp_size") and (deepspeed := builder.first("deepspeed")):
-        builder.settings = builder.settings | {"deepspeed": replace(deepspeed, assumed=True)}  # it shards further
+    if builder.setting("deepspeed_autotp_size") and (deepspeed := builder.setting("deepspeed")):
+        builder.settings = builder.settings | {"deepspeed": deepspeed.as_assumed()}  # it shards further
     read_training_arguments(builder)
     builder.copy_all(_COPIED)
     # The script that hands its flags to ms-swift may be the framework's own, which no command names.
-    if (anchor := builder.first(Marker.TRAINER) or builder.first(*_TUNER_KEYS, "rlhf_type")) and not anchor.assumed:
-        builder.set("framework", "swift", Setting(True, replace(anchor.source, line=None)))
-    if "batch_size" not in builder.job.facts:
+    sign = builder.setting(Marker.TRAINER) or builder.setting(*_METHOD_KEYS)
+    if sign and not sign.assumed:
+        builder.set("framework", "swift", Setting(True, replace(sign.source, line=None)))
+    if builder.fact("batch_size") is None:  # the spelling of 2.x
         builder.copy("batch_size", "batch_size")
     if fsdp2:
         _read_fsdp2(builder, fsdp2)
@@ -139,9 +147,9 @@ def _read(builder: JobBuilder) -> None:
 
 def _take_fsdp2(builder: JobBuilder) -> Setting | None:
     """Remove `fsdp` and return it, if it is a preset or a whole config. In 2.x it holds the Trainer's own options."""
-    fsdp = builder.first("fsdp")
+    fsdp = builder.setting("fsdp")
     if fsdp and (isinstance(fsdp.value, dict) or fsdp.lower_text == "fsdp2" or fsdp.lower_text.endswith(".json")):
-        builder.settings = {key: setting for key, setting in builder.settings.items() if key != "fsdp"}
+        builder.ignore("fsdp")
         return fsdp
     return None
 
@@ -151,14 +159,14 @@ def _read_fsdp2(builder: JobBuilder, fsdp: Setting) -> None:
         builder.set("distributed", "fsdp2", fsdp)
         builder.set("cpu_ram_efficient_loading", True, fsdp)
     else:  # the config was not read, and may choose the other version
-        builder.set("distributed", "fsdp2", replace(fsdp, value="", assumed=True))
+        builder.set("distributed", "fsdp2", fsdp.as_decided().as_assumed())
     builder.withdraw("gradient_checkpointing", fsdp)  # FSDP's own kind replaces it, as it does in the preset
 
 
 def _read_objective(builder: JobBuilder) -> None:
-    verb, method = builder.first(Marker.TRAINER), builder.first("rlhf_type")
+    verb, method = builder.setting(Marker.TRAINER), builder.setting("rlhf_type")
     if method:
-        builder.set("trainer", method.lower_text if method.lower_text in ("dpo", "grpo") else OTHER, method)
+        builder.set_or_other("trainer", method, {"dpo": "dpo", "grpo": "grpo"})
     elif verb and verb.value != "rlhf":
         is_sft = verb.value == "sft" and builder.text("task_type") in ("", "causal_lm")
         builder.set("trainer", "sft" if is_sft else OTHER, verb)
@@ -166,13 +174,14 @@ def _read_objective(builder: JobBuilder) -> None:
 
 def _read_dtype(builder: JobBuilder) -> None:
     """The dtype decides the precision too. The `bf16` and `fp16` switches overrule it only in some releases."""
-    setting = builder.first(*_DTYPE_KEYS)
+    setting = builder.setting(*_DTYPE_KEYS)
     dtype = _DTYPES.get(builder.text(*_DTYPE_KEYS))
     if setting is None or dtype is None:
         return
     # Whether fp16 weights are cast up before they are trained depends on the tuner and the release.
     if dtype != "fp16":
         builder.set("weights_dtype", dtype, setting)
+    # The dtype's own switch is off, or the other one is on.
     is_contradicted = any(builder.switch(name) is (name != dtype) for name in ("bf16", "fp16"))
     if dtype == "fp32" or is_contradicted:  # from 3.0, fp32 weights are trained under fp16 where there is a GPU
         builder.withdraw("precision", setting)
@@ -181,41 +190,39 @@ def _read_dtype(builder: JobBuilder) -> None:
 
 
 def _read_quantization(builder: JobBuilder) -> None:
-    method, bits = builder.first("quant_method"), builder.first("quant_bits", "quantization_bit")
+    method, bits = builder.setting("quant_method"), builder.setting("quant_bits", "quantization_bit")
     by_bitsandbytes = method.lower_text == "bnb" if method else "quantization_bit" in builder.settings
     if by_bitsandbytes and bits:
-        spellings = {"0": "none", "4": "4bit", "8": "8bit"}
-        builder.set("quantization", spellings.get(bits.lower_text, OTHER), bits)
+        builder.set_or_other("quantization", bits, {"0": "none", "4": "4bit", "8": "8bit"})
     elif method:
-        spellings = {"gptq": "gptq", "gptq_v2": "gptq", "awq": "awq"}
-        builder.set("quantization", spellings.get(method.lower_text, OTHER), method)
+        builder.set_or_other("quantization", method, {"gptq": "gptq", "gptq_v2": "gptq", "awq": "awq"})
 
 
 def _read_tuner(builder: JobBuilder) -> None:
-    if tuner := builder.first(*_TUNER_KEYS):  # plug-ins add tuners of any name
-        is_full = tuner.lower_text == "full" and not _first_in_use(builder, *_FREEZING_KEYS)
-        builder.set("peft", "none" if is_full else "lora" if tuner.lower_text == "lora" else OTHER, tuner)
-    if "peft" not in builder.open and builder.job.facts.get("peft", "lora") == "lora":
+    if tuner := builder.setting(*_TUNER_KEYS):  # plug-ins add tuners of any name
+        full = OTHER if _first_in_use(builder, *_FREEZING_KEYS) else "none"
+        builder.set_or_other("peft", tuner, {"full": full, "lora": "lora"})
+    if "peft" not in builder.open and builder.fact("peft", "lora") == "lora":
         builder.choose("peft", {"use_dora": "dora"})
 
 
 def _read_attention(builder: JobBuilder) -> None:
-    if (attention := builder.first("attn_impl")) and attention.lower_text == "flash_attn":
+    if (attention := builder.setting("attn_impl")) and attention.lower_text == "flash_attn":
         builder.set("attention", "flash_attention_2", attention)
     elif attention:
         read_attention(builder, "attn_impl")
     elif builder.switch("use_flash_attn"):  # in 2.x each model has its own way of taking it, or none
-        builder.set("attention", "flash_attention_2", replace(builder.settings["use_flash_attn"], assumed=True))
+        builder.set("attention", "flash_attention_2", builder.settings["use_flash_attn"].as_assumed())
 
 
 def _read_evaluation(builder: JobBuilder) -> None:
     """It evaluates if it has data for that, unless a strategy of `no` stops it."""
-    if builder.job.facts.get("evaluation") is False:
+    if builder.fact("evaluation") is False:
         return
     data = _first_in_use(builder, "val_dataset", "split_dataset_ratio", "dataset_test_ratio")
     if data and builder.text("save_strategy") != "no":  # which is also the default strategy of evaluation
         builder.set("evaluation", True, data)
-    elif strategy := builder.first("eval_strategy", "evaluation_strategy", "do_eval"):
+    elif strategy := builder.setting("eval_strategy", "evaluation_strategy", "do_eval"):
         builder.withdraw("evaluation", strategy)
 
 
@@ -226,27 +233,31 @@ def _withdraw_overruled(builder: JobBuilder) -> None:
     if only_weights := _first_in_use(builder, "resume_only_model"):
         builder.withdraw("resume", only_weights)
     if starts_processes := _first_in_use(builder, *_RAY_KEYS, "ENV.NPROC_PER_NODE", "ENV.NNODES"):
-        builder.open |= dict.fromkeys(("processes", "nodes", "distributed"), starts_processes)
-    if (backend := builder.first("train_backend")) and backend.lower_text == "megatron":
+        for fact in ("processes", "nodes", "distributed"):
+            builder.leave_open(fact, starts_processes)
+    if (backend := builder.setting("train_backend")) and backend.lower_text == "megatron":
         builder.set("distributed", OTHER, backend)
 
 
 def _first_in_use(builder: JobBuilder, *keys: str) -> Setting | None:
-    """The first of these settings that holds anything but a way of saying off or zero."""
-    given = filter(None, map(builder.first, keys))
-    return next(
-        (setting for setting in given if is_set(setting) and setting.lower_text not in ("0", "0.", "0.0")), None
-    )
+    """The first of these settings that is neither off nor zero."""
+    for key in keys:
+        setting = builder.setting(key)
+        if setting and is_on(setting) and setting.lower_text not in ("0", "0.", "0.0"):
+            return setting
+    return None
 
 
 def _defaults_apply(settings: Settings) -> Confidence:
-    if settings.keys().isdisjoint(_DATASET_KEYS) or text_in(settings, "train_backend") == "megatron":
+    if not _has_any(settings, _DATASET_KEYS) or text_in(settings, "train_backend") == "megatron":
         return Confidence.NONE  # it cannot train without data, so its settings come from somewhere else
     # Some releases take further settings from the args.json of a checkpoint, and another backend has its own.
-    may_be_overruled = not settings.keys().isdisjoint(("resume_from_checkpoint", "adapters"))
-    may_be_overruled |= "config" in settings and any(setting.assumed for setting in settings.values())
+    loads_checkpoint = _has_any(settings, ("resume_from_checkpoint", "adapters"))
+    config_overrules_flags = "config" in settings and any(setting.assumed for setting in settings.values())
     has_other_backend = text_in(settings, "tuner_backend") not in ("", "peft")
-    return Confidence.LIKELY if may_be_overruled or has_other_backend else Confidence.CERTAIN
+    if loads_checkpoint or config_overrules_flags or has_other_backend:
+        return Confidence.LIKELY
+    return Confidence.CERTAIN
 
 
 def _is_command(verb: str, settings: Settings) -> bool:
@@ -278,7 +289,7 @@ FRAMEWORK = Framework(
         Default({"batch_size": 1, "compile": False, "resume": False}),
         Default({"trainer": "dpo"}, when=lambda settings: _is_command("rlhf", settings)),
         # In 2.x a `model_type` may stand for a quantized model, and `swift pt` trains every weight.
-        Default({"quantization": "none"}, when=lambda settings: not settings.keys().isdisjoint(_MODEL_KEYS)),
+        Default({"quantization": "none"}, when=lambda settings: _has_any(settings, _MODEL_KEYS)),
         Default({"peft": "lora"}, when=lambda settings: not _is_command("pt", settings)),
         Default({"peft": "lora", "gradient_checkpointing": True}, ">=3"),
     ),

@@ -30,7 +30,7 @@ _COPIED = {
     "resume": "resume_from_checkpoint",
     "lora_rank": "model.lora_rank",
 }
-# A part of a recipe's name, and the fact that it tells. A later row overrules an earlier one.
+# A part of a recipe's name, and the fact that it implies. A later row overrules an earlier one.
 _RECIPE_NAME_PARTS = (
     ("_distributed", "distributed", "fsdp2"),
     ("_single_device", "distributed", "none"),
@@ -46,8 +46,9 @@ def _read_command(line: CommandLine) -> Invocation | None:
     flags, rest = leading_flags(line.words[1:], line.source, TORCHRUN_SWITCHES)
     if not rest:
         return None
-    invocation = self_launching(rest[1:], line.source, "torchrun" if flags else "python")
-    arguments = invocation.arguments | {Marker.RECIPE: Setting(rest[0], line.source)}
+    recipe, *words = rest
+    invocation = self_launching(words, line.source, "torchrun" if flags else "python")
+    arguments = invocation.arguments | {Marker.RECIPE: Setting(recipe, line.source)}
     return replace(invocation, flags=flags, arguments=arguments)
 
 
@@ -59,15 +60,15 @@ def _recognise_config(config: Settings) -> Confidence:
 def _read(builder: JobBuilder) -> None:
     builder.copy_all(_COPIED)
     builder.set_if_used("compile", "compile", "compile.model")
-    offload = builder.first("fsdp_cpu_offload")
+    offload = builder.setting("fsdp_cpu_offload")
     builder.set_offload(offload, offload)
-    if model := builder.first("model._component_"):
+    if model := builder.setting("model._component_"):
         _read_model(builder, model)
     builder.set_if_used("evaluation", "run_val_every_n_steps")
-    if (loss := builder.first("loss._component_")) and "dpo" in loss.lower_text:
+    if (loss := builder.setting("loss._component_")) and "dpo" in loss.lower_text:
         builder.set("trainer", "dpo", loss)
     builder.choose("quantization", {"model.quantize_base": "4bit"}, all_off="none")
-    if recipe := builder.first(Marker.RECIPE):
+    if recipe := builder.setting(Marker.RECIPE):
         _read_recipe(builder, recipe)
 
 
@@ -78,13 +79,15 @@ def _read_model(builder: JobBuilder, model: Setting) -> None:
         builder.set("peft", "dora" if builder.switch("model.use_dora") else "lora", model)
     if family == "qlora":
         builder.set("quantization", "4bit", model)
-    if not model.lower_text.startswith("torchtune.") and "peft" not in builder.job.facts:
-        builder.open |= {"peft": model, "quantization": model}  # the user's own function may do either
+    if not model.lower_text.startswith("torchtune.") and builder.fact("peft") is None:
+        # The user's own function may do either.
+        builder.leave_open("peft", model)
+        builder.leave_open("quantization", model)
 
 
 def _read_recipe(builder: JobBuilder, recipe: Setting) -> None:
     if "." in recipe.lower_text:  # the user's own recipe may have any name
-        recipe = replace(recipe, assumed=True)
+        recipe = recipe.as_assumed()
     for part, fact, value in _RECIPE_NAME_PARTS:
         if part in recipe.lower_text:
             builder.set(fact, value, recipe)
@@ -105,7 +108,7 @@ FRAMEWORK = Framework(
         recognise_config=_recognise_config,
         typical_key="model._component_",
         checkpoint_key="checkpointer.checkpoint_dir",
-        builtin_config_gap="torchtune's own config {} was not read; copy it with `tune cp`",
+        builtin_config_gap="torchtune's built-in config {} was not read. Copy it with `tune cp`, and name the copy",
     ),
     defaults=(Default({"quantization": "none", "peft": "none", "compile": False, "evaluation": False}),),
     uses_trainer=False,

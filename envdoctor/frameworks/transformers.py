@@ -13,6 +13,7 @@ from envdoctor.frameworks.shared.training_arguments import read_attention, read_
 from envdoctor.model.job import Job
 from envdoctor.model.settings import UNKNOWN, Key, Marker, Settings
 
+# A config with one of these may be for the Trainer.
 CONFIG_KEYS = ("model_name_or_path", "per_device_train_batch_size", "num_train_epochs", "use_peft")
 _COPIED: dict[str, Key | tuple[Key, ...]] = {
     "framework": Marker.FRAMEWORK,
@@ -46,17 +47,17 @@ def _recognise_config(config: Settings) -> Confidence:
 
 
 def _read(builder: JobBuilder) -> None:
-    if generations := builder.first("num_generations"):
-        builder.set("trainer", "grpo", replace(generations, assumed=True))  # RLOO and others generate too
+    if generations := builder.setting("num_generations"):
+        builder.set("trainer", "grpo", generations.as_assumed())  # RLOO and others generate too
     builder.copy("precision", "mixed_precision")  # scripts that drive an Accelerator themselves
     read_training_arguments(builder)
     builder.copy_all(_COPIED)
     builder.choose("attention", {"use_flash_attention_2": "flash_attention_2", "use_flash_attn": "flash_attention_2"})
     read_attention(builder, "attn_implementation", "model_init_kwargs.attn_implementation")
-    if device_map := builder.first("device_map", "model_init_kwargs.device_map"):
+    if device_map := builder.setting("device_map", "model_init_kwargs.device_map"):
         builder.set("device_map", str(device_map.value), device_map)
     builder.copy("quantization", "bits", "quantization", spellings=_BITS)
-    all_off = None if "quantization" in builder.job.facts else "none"
+    all_off = None if builder.fact("quantization") else "none"
     builder.choose("quantization", _QUANTIZATION_SWITCHES, all_off=all_off)
     builder.copy("distributed", Marker.DISTRIBUTED)
     _read_peft(builder)
@@ -65,32 +66,32 @@ def _read(builder: JobBuilder) -> None:
 
 
 def _read_peft(builder: JobBuilder) -> None:
-    method = builder.first("peft_method", "peft_type")
+    method = builder.setting("peft_method", "peft_type")
     switches = [builder.switch(key) for key in _PEFT_SWITCHES if key in builder.settings]
     if method and (any(switches) or not switches):
         builder.set("peft", method.lower_text, method)
     else:
         builder.choose("peft", _PEFT_SWITCHES, all_off="none")
-    if not switches and (rank := builder.first("lora_r", "lora_rank")) and not rank.strict:
-        builder.open["peft"] = replace(rank, value=UNKNOWN)  # some script's own way of asking for LoRA
-    dora = builder.first("use_dora")
-    if dora and builder.job.facts.get("peft") == "lora":
-        if dora.is_undecided:
+    if not switches and (rank := builder.setting("lora_r", "lora_rank")) and not rank.strict:
+        builder.leave_open("peft", replace(rank, value=UNKNOWN))  # some script's own way of asking for LoRA
+    dora = builder.setting("use_dora")
+    if dora and builder.fact("peft") == "lora":
+        if dora.is_undecided:  # it may turn out to be DoRA, so LoRA is only assumed
             builder.withdraw("peft", dora)
-            builder.set("peft", "lora", replace(dora, value="", assumed=True))
+            builder.set("peft", "lora", dora.as_decided().as_assumed())
         builder.choose("peft", {"use_dora": "dora"})
 
 
 def _read_model_checkpointing(builder: JobBuilder) -> None:
     """A model keeps checkpointing once a script has turned it on, whatever the trainer is told."""
-    by_model = builder.first(Marker.ENABLES_CHECKPOINTING)
+    by_model = builder.setting(Marker.ENABLES_CHECKPOINTING)
     if by_model is None:
         return
     if Marker.TRAINER_RESETS_CHECKPOINTING in builder.settings and builder.switch("gradient_checkpointing") is False:
         builder.withdraw("gradient_checkpointing", by_model)
     elif not by_model.is_undecided:
         builder.set("gradient_checkpointing", True, by_model)
-    elif not builder.job.facts.get("gradient_checkpointing"):
+    elif not builder.fact("gradient_checkpointing"):
         builder.withdraw("gradient_checkpointing", by_model)
 
 

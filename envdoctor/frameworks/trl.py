@@ -23,7 +23,7 @@ from envdoctor.frameworks.shared.framework import (
     RehearsalTraits,
 )
 from envdoctor.model.job import Job, Value
-from envdoctor.model.settings import Key, Marker, Settings, settings_from, text_in
+from envdoctor.model.settings import Marker, Setting, Settings, text_in
 
 # The fields of its ModelConfig that decide a job fact.
 MODEL_FIELDS = (
@@ -41,9 +41,9 @@ _ACCELERATE_PRESETS: dict[str, dict[str, object]] = {
 
 
 def _read_command(line: CommandLine) -> Invocation:
-    invocation = self_launching(line.words[1:], line.source, "accelerate")
-    values: dict[Key, str] = {Marker.FRAMEWORK: "trl", Marker.TRAINER: line.words[0]}
-    markers = settings_from(values, line.source)
+    verb, *words = line.words
+    invocation = self_launching(words, line.source, "accelerate")
+    markers: Settings = {Marker.FRAMEWORK: Setting("trl", line.source), Marker.TRAINER: Setting(verb, line.source)}
     return replace(invocation, arguments=invocation.arguments | markers)
 
 
@@ -57,6 +57,7 @@ def _turns_bf16_off(settings: Settings) -> bool:
 
 
 def _default_weights(context: DefaultsContext) -> Job:
+    """From 0.27, a trainer that is given a model's name loads it in fp32."""
     loads_by_name = Marker.LOADS_MODEL not in context.settings and context.job.facts.get("quantization") == "none"
     if loads_by_name and is_installed("trl", ">=0.27", context.packages):
         return default_job("trl", context.packages, {"weights_dtype": "fp32"})
@@ -64,6 +65,7 @@ def _default_weights(context: DefaultsContext) -> Job:
 
 
 def _chunks_loss(facts: Mapping[str, Value], packages: Mapping[str, str]) -> bool:
+    """Whether the loss is computed in chunks, so that the logits are never held whole."""
     return facts.get("trainer", "sft") == "sft" and is_installed("trl", ">=1.7", packages)
 
 

@@ -24,6 +24,7 @@ def _is_for_embeddings(path: str) -> bool:
 
 
 def _read_loader(call: LoaderCall) -> LoaderEffects:
+    """Its `from_pretrained` loads 4 bits, unless a keyword or the model's name asks for something else."""
     keywords = call.keywords
     stated: dict[Key, Any] = {Marker.TRAINER_RESETS_CHECKPOINTING: True}
     defaults: dict[Key, Any] = {}

@@ -1,26 +1,37 @@
-"""Finding a file that another file or a command names."""
+"""Finds the files of a job: those that it names, and those that it reads by default.
+
+Every check loads this module, so it imports no reader. It uses os.path, which unlike pathlib never raises.
+"""
 
 import os
 from collections.abc import Callable
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 _PARENTS_TRIED = 4
 
 
 def hugging_face_home() -> str:
-    home = os.environ.get("HF_HOME", f"{os.environ.get('XDG_CACHE_HOME', '~/.cache')}/huggingface")
-    return os.path.expanduser(home)  # noqa: PTH111 - never raises
+    """The folder in which the Hugging Face libraries keep their caches and configs."""
+    cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    return os.path.expanduser(os.environ.get("HF_HOME", f"{cache}/huggingface"))  # noqa: PTH111
+
+
+def default_accelerate_config() -> Path:
+    """The config that `accelerate launch` reads when it is given none. It may not exist."""
+    return Path(hugging_face_home(), "accelerate", "default_config.yaml")
 
 
 def locate(
     path: str, *, folder: str = "", beside: str = "", exists: Callable[[str], bool] = os.path.isfile
 ) -> str | None:
-    """Where the job would look first, then around the file that names it: the job may start in a folder above.
+    """Find a path that the job names. By default only regular files are found, so never a pipe or a device.
 
-    Only regular files are found, so nothing that is named can be a pipe or a device. os.path never raises.
+    It is looked for in the job's `folder` and the working directory, and then in the folders around the file
+    `beside` that names it, since the job may be started from any of those.
     """
     if "\0" in path or not path:
         return None
     expanded = os.path.expanduser(path)  # noqa: PTH111
     bases = [PurePath(folder), PurePath(), *list(PurePath(beside).parents)[:_PARENTS_TRIED]]
-    return next((str(base / expanded) for base in bases if exists(str(base / expanded))), None)
+    candidates = (str(base / expanded) for base in bases)
+    return next(filter(exists, candidates), None)

@@ -12,7 +12,8 @@ from envdoctor.model.source import Source
 
 _Unknown = Enum("_Unknown", "UNKNOWN")
 UNKNOWN = _Unknown.UNKNOWN  # the value of a setting that is only computed when the job runs
-LONGEST_PATH = 200  # characters. No setting lies below a longer one, which each of its keys would repeat.
+# In characters. What is nested below a longer dotted path is not listed, since each key would repeat the path.
+LONGEST_PATH = 200
 
 
 class Marker(Enum):
@@ -27,7 +28,7 @@ class Marker(Enum):
     DEFAULTS = auto()  # the framework whose defaults the trainer's arguments have
     DISTRIBUTED = auto()  # the strategy with which the script wraps the model itself
     # From a script. The value is true, or UNKNOWN where the script only may do it.
-    BUILDS_ARGUMENTS = auto()  # it has a hand in the trainer's arguments; true only if that call surely runs
+    BUILDS_ARGUMENTS = auto()  # it builds the trainer's arguments itself; true only if that call surely runs
     USES_ACCELERATOR = auto()
     LOADS_MODEL = auto()  # with a from_pretrained of its own
     REGISTERS_MODEL_TYPES = auto()
@@ -37,8 +38,8 @@ class Marker(Enum):
     UPCASTS = auto()  # some parameters to fp32
     RECASTS = auto()  # the model to any dtype
     QUANTIZES = auto()  # after loading
-    FREEZES = auto()
-    EVALUATES = auto()
+    FREEZES = auto()  # some parameters
+    EVALUATES = auto()  # it calls trainer.evaluate
 
 
 class Setting(Struct, frozen=True):
@@ -47,11 +48,12 @@ class Setting(Struct, frozen=True):
     value: Any
     source: Source
     strict: bool = False  # a known program reads it, so a value that makes no sense is a mistake
-    rank: int = 0  # the higher one wins
+    rank: int = 0  # of two settings that decide one fact, the one of higher rank wins
     assumed: bool = False  # nothing shows that it reaches the library, so its meaning is a guess from its name
 
     @property
     def place(self) -> str:
+        """The name of its source, with the line if that is known."""
         return self.source.place
 
     @property
@@ -68,6 +70,14 @@ class Setting(Struct, frozen=True):
     def is_undecided(self) -> bool:
         """Whether its value is left to be worked out when the job runs."""
         return self.is_computed or self.lower_text == "auto"
+
+    def as_assumed(self) -> "Setting":
+        """The same setting, from which facts follow only as guesses."""
+        return replace(self, assumed=True)
+
+    def as_decided(self) -> "Setting":
+        """The setting without its value, as the source of a fact that holds whatever the value turns out to be."""
+        return replace(self, value="")
 
 
 Key = str | Marker
@@ -101,8 +111,8 @@ def flattened(key: Key, setting: Setting) -> Settings:
     return settings
 
 
-def below(settings: Settings, key: str) -> Settings:
-    """The settings that are nested in one."""
+def nested_in(settings: Settings, key: str) -> Settings:
+    """The settings that are nested in the one of this key, by their paths below it."""
     prefix = f"{key}."
     return {path.removeprefix(prefix): setting for path, setting in named(settings).items() if path.startswith(prefix)}
 
@@ -119,14 +129,14 @@ class RawConfigs(Struct, frozen=True, kw_only=True):
 
     accelerate: Settings = {}
     accelerate_assumed: bool = False  # nothing shows that `accelerate launch` is given this config
-    launcher: Settings = {}  # its flags
+    launcher: Settings = {}  # the launcher's flags
     launched: bool = False  # the command is known, so there are no other flags
     deepspeed: Settings = {}
     trainer: Settings = {}
     trainer_job: Job = Job()  # what the trainer alone would do, without launcher or DeepSpeed config
-    uses_trainer: bool = False  # certainly transformers' Trainer, or one built on it
+    uses_trainer: bool = False  # the job certainly uses transformers' Trainer, or one built on it
     gpu_limit: Setting | None = None  # how many GPUs of a node the command or its allocation leaves to the job
-    scheduled: bool = False  # it runs on a node that a scheduler picks
+    scheduled: bool = False  # the job runs on a node that a scheduler picks
     whitespace_errors: tuple[Setting, ...] = ()  # what had to be corrected before a config could be parsed
 
 

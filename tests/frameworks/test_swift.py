@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.jobs import check, gaps, in_a_folder, stands, troubles, write  # noqa: F401
+from tests.support.jobs import check, gaps, stands, troubles, write
 
 INSTALLED = ("ms-swift==3.12.0", "transformers==4.51.3", "peft==0.15.2", "accelerate==1.6.0", "deepspeed==0.16.7")
 JOB = "--model Qwen/Qwen2.5-7B --dataset data.jsonl"

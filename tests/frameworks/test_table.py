@@ -8,7 +8,7 @@ import pytest
 import envdoctor
 from envdoctor.facts import parse_fact
 from envdoctor.frameworks import COMMANDS, FRAMEWORKS, PUBLIC_FRAMEWORKS, framework_named
-from envdoctor.jobs.configs.detect import unrecognised
+from envdoctor.jobs.configs.dialects import unknown_config_error
 from envdoctor.jobs.launch.command import read_shell_script
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.sources.pastes.names import known_package
@@ -65,7 +65,7 @@ def test_messages_list_every_command_and_config():
         assert command.usage in str(no_launch.value)
     for framework in FRAMEWORKS:
         if framework.dialect and framework.dialect.typical_key:
-            assert f"{framework.dialect.typical_key} ({framework.title})" in str(unrecognised({}, "job.yaml"))
+            assert f"{framework.dialect.typical_key} ({framework.title})" in str(unknown_config_error({}, "job.yaml"))
 
 
 def test_an_unknown_framework_may_have_a_loop_of_its_own():

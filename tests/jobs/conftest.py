@@ -1,1 +1,3 @@
-from tests.support.jobs import in_a_folder  # noqa: F401 - every test here writes its files into a folder of its own
+"""Every test here writes its files into a folder of its own."""
+
+from tests.support.jobs import in_a_folder  # noqa: F401

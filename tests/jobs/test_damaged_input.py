@@ -1,4 +1,4 @@
-"""Every reader on damaged, hostile and oddly saved input: a result or an EnvdoctorError, and nothing else."""
+"""Every reader answers damaged, hostile and oddly saved input with a result or an EnvdoctorError."""
 
 import json
 import os
@@ -12,9 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from envdoctor import EnvdoctorError
-from envdoctor.jobs.defaults import with_defaults
-from envdoctor.jobs.reader import read_job
-from envdoctor.jobs.set_option import read_settings
+from envdoctor.facts import parse_set_options
+from envdoctor.jobs.reader import read_job, with_defaults
 from envdoctor.logs.reader import read_log
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
@@ -24,10 +23,7 @@ from envdoctor.rulebook.loader import load_folder
 from envdoctor.runtime.files import read_text
 from envdoctor.sources.reader import read_pastes
 from tests.support.cli import DATA
-from tests.support.jobs import (
-    in_a_folder,  # noqa: F401
-    write,
-)
+from tests.support.jobs import write
 
 SCRIPT = """\
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, Trainer, TrainingArguments
@@ -81,7 +77,7 @@ SAMPLES = {
     "pyproject.toml": ("project", '[tool.envdoctor]\nignore = ["a"]\njob = "job.yaml"\n'),
 }
 PIECES = [
-    *(bytes([each]) for each in b"\0\n\t\x1b\xff\"'\\{}[](),:=$#*&-.0"),
+    *(bytes([byte]) for byte in b"\0\n\t\x1b\xff\"'\\{}[](),:=$#*&-.0"),
     *(b"", b"null", b"1e999", b"-1", b"\\ud800", b"\\u0000", b"\xed\xa0\x80", "\u00b2\u0663".encode()),
     *(b"9" * 30, b"9" * 5000, b"0x" + b"f" * 5000, b"[" * 2000, b'{"a":' * 2000),
 ]
@@ -107,7 +103,7 @@ def test_a_damaged_file_is_read_or_refused(name, changes):
 @given(st.lists(st.sampled_from(["parameters", "nodes", "peft", "=", "7", "e99", "B", ".", "\udc80", "\u0663", "\0"])))
 def test_any_setting_is_read_or_refused(pieces):
     with suppress(EnvdoctorError):
-        assert len(read_settings(["".join(pieces)]).facts) == 1
+        assert len(parse_set_options(["".join(pieces)]).facts) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -185,4 +181,5 @@ def test_a_job_too_costly_to_read_is_a_gap(name):
 
 def test_a_huge_number_in_a_script_is_unknown():
     facts = job_in(write("train.py", SCRIPT.replace("size=2", f"size=0x{'f' * 5000}")))
-    assert (facts.get("batch_size"), facts["precision"]) == (None, "fp16")
+    assert "batch_size" not in facts
+    assert facts["precision"] == "fp16"

@@ -1,5 +1,6 @@
-"""What the tests of the job readers share."""
+"""Helpers for the tests that write a job's files and check what is read from them."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import envdoctor
 from envdoctor.model.job import spell
 from envdoctor.sources.reader import pasted_in
 
+# The keys and values of random configs.
 KEYS = st.sampled_from(
     [
         *("distributed_type", "mixed_precision", "num_processes", "num_machines", "gpu_ids", "fsdp", "fsdp_config"),
@@ -24,6 +26,9 @@ VALUES = st.recursive(
     max_leaves=4,
 )
 
+LLAMA = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 99}
+LLAMA |= {"num_attention_heads": 4}
+
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
@@ -31,35 +36,51 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def write(name, text):
+    """Writes a file, and returns its name."""
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text, encoding="utf-8")
     return name
 
 
 def check(*pasted, **options):
+    """Checks a job against a paste of torch and these further lines."""
     return envdoctor.check(from_=write("freeze.txt", "\n".join(["torch==2.3.1", *pasted])), **options)
 
 
+def write_model(folder="model", tokenizer=None, **config):
+    """Writes the folder of a tiny model without weights, and returns its name."""
+    write(f"{folder}/config.json", json.dumps(LLAMA | config))
+    write(f"{folder}/tokenizer_config.json", json.dumps({"tokenizer_class": tokenizer}))
+    return folder
+
+
+def check_live(**options):
+    """Checks a job against the installed accelerate and transformers, without probes."""
+    return envdoctor.check(no_probes=True, **options)
+
+
 def holds(answer, facts):
-    """`facts` is key=value words; a value of ? is an unknown fact."""
-    expected = dict(each.split("=") for each in facts.split())
+    """Asserts that the job has these facts, given as key=value words. A value of ? is an unknown fact."""
+    expected = dict(word.split("=") for word in facts.split())
     found = {key: spell(answer.job.get(key, "?")) for key in expected}
-    assert found == expected, found
+    assert found == expected, f"expected {expected}, found {found}"
 
 
 def stands(answer, facts):
     """Like `holds`, but a fact that is only assumed must be written with a ~ after it."""
-    expected = dict(each.split("=") for each in facts.split())
+    expected = dict(word.split("=") for word in facts.split())
     found = {key: spell(answer.job.get(key, "?")) + ("~" if key in answer.job_assumed else "") for key in expected}
-    assert found == expected, found
+    assert found == expected, f"expected {expected}, found {found}"
 
 
 def gaps(answer):
+    """All that was left unchecked, as one text."""
     return "\n".join(answer.unchecked)
 
 
 def troubles(answer):
-    return {each.id: each.severity for each in answer.findings if each.severity != "info"}
+    """The severity of each error and warning, by id."""
+    return {finding.id: finding.severity for finding in answer.findings if finding.severity != "info"}
 
 
 def environment_in(texts):

@@ -1,1 +1,1 @@
-"""What the frameworks are built from: their type, the builder of job facts, and readers of common settings."""
+"""The parts that frameworks share: their type, the builder of job facts, and readers of common settings."""

@@ -1,4 +1,4 @@
-"""What a framework's defaults are written with."""
+"""The types and helpers with which a framework states its defaults."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -21,7 +21,7 @@ PLAIN_TRAINING: Mapping[str, Value] = {
 
 
 class Default(NamedTuple):
-    """Facts that hold unless the job says otherwise. Of two rows that give one fact, the later stands."""
+    """Facts that hold unless the job says otherwise. Of two rows that give one fact, the later wins."""
 
     facts: Mapping[str, Value]
     versions: str | None = None  # the row applies only where the framework's version is known to lie in this range
@@ -29,7 +29,7 @@ class Default(NamedTuple):
 
 
 class DefaultsContext(NamedTuple):
-    """What a default may depend on."""
+    """What the default dtype of the weights may depend on."""
 
     job: Job  # with the rows of defaults applied
     settings: Settings
@@ -38,6 +38,7 @@ class DefaultsContext(NamedTuple):
 
 
 def plain_training_except(*keys: str) -> dict[str, Value]:
+    """PLAIN_TRAINING without these facts."""
     return {key: value for key, value in PLAIN_TRAINING.items() if key not in keys}
 
 
@@ -47,7 +48,7 @@ def is_installed(package: str, versions: str, packages: Mapping[str, str]) -> bo
 
 
 def default_job(package: str, packages: Mapping[str, str], facts: Mapping[str, Value | None]) -> Job:
-    """Facts whose source is a default of the installed release of a package."""
+    """A job of facts whose source is a default of the installed release of a package. A fact of None is left out."""
     release = ".".join(map(str, numbers(packages.get(package, ""))[:2]))
     name = f"{package} {release} default" if release else f"{package} default"
     return Job.stated_by(Source("default", name), facts)

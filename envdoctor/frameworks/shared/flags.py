@@ -14,7 +14,8 @@ TORCHRUN_SWITCHES = ("standalone", "m", "module", "no_python", "run_path", "use_
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _OVERRIDE = r"[A-Za-z_][\w.]*="  # key=value, as programs that use OmegaConf take them
-_FURTHER_FLAGS = r"(?i)\$\{?\w{0,60}(?:args|opts|options|flags|params|extra)\w{0,60}\}?"
+# A shell variable whose name suggests that it holds flags, such as $EXTRA_ARGS.
+_VARIABLE_OF_FLAGS = r"(?i)\$\{?\w{0,60}(?:args|opts|options|flags|params|extra)\w{0,60}\}?"
 _LAUNCHER_FLAGS = (
     "num_processes", "num_machines", "nproc_per_node", "nnodes", "config_file", "mixed_precision", "gpu_ids",
 )  # fmt: skip
@@ -26,12 +27,12 @@ def leading_flags(words: Sequence[str], source: Source, switches: Collection[str
     stack = list(reversed(words))
     while stack:
         word = stack[-1]
-        names_script = word.endswith(".py") or "m" in flags or "module" in flags or len(stack) == 1
+        must_be_script = word.endswith(".py") or "m" in flags or "module" in flags or len(stack) == 1
         if _FLAG.match(word):
             flags |= _pop_flag(stack, source, switches)
         elif word == "--":
             stack.pop()
-        elif word.startswith("$") and not names_script:
+        elif word.startswith("$") and not must_be_script:
             flags[Marker.HIDDEN_FLAGS] = Setting(stack.pop(), source)
         else:
             break
@@ -45,7 +46,7 @@ def script_arguments(words: Sequence[str], source: Source) -> tuple[Settings, li
     stack = list(reversed(words))
     while stack:
         word = stack[-1]
-        # After a flag, such a variable may be its value, or the start of further flags.
+        # In `--bf16 $EXTRA_ARGS` the variable may be the value or further flags, so it is recorded as both.
         if len(stack) > 1 and _FLAG.match(word) and "=" not in word and _may_be_flags(stack[-2]):
             positional.append(stack[-2])
         if _FLAG.match(word) or re.match(_OVERRIDE, word):
@@ -65,7 +66,7 @@ def self_launching(words: Sequence[str], source: Source, launcher: str) -> Invoc
 
 
 def _may_be_flags(word: str) -> bool:
-    return word == MORE_ARGUMENTS or bool(re.fullmatch(_FURTHER_FLAGS, word))
+    return word == MORE_ARGUMENTS or bool(re.fullmatch(_VARIABLE_OF_FLAGS, word))
 
 
 def _pop_flag(stack: list[str], source: Source, switches: Collection[str]) -> Settings:
@@ -76,6 +77,7 @@ def _pop_flag(stack: list[str], source: Source, switches: Collection[str]) -> Se
         if key in switches:
             return {key: Setting(True, source)}
         if not stack or _FLAG.match(stack[-1]) or stack[-1].endswith(".py"):
+            # A flag without a value is a switch, and a bare --no_x is read as x=false.
             return {key.removeprefix("no_"): Setting(not key.startswith("no_"), source)}
         text = stack.pop()
     if text.startswith("{"):

@@ -12,7 +12,7 @@ from envdoctor.model.job import Job, Value
 from envdoctor.model.settings import Key, Settings
 from envdoctor.model.source import Source
 
-ADAPTER_PACKAGES = ("peft", "bitsandbytes")  # what a framework with `own_adapters` does without
+ADAPTER_PACKAGES = ("peft", "bitsandbytes")  # a framework with `own_adapters` does not need these
 OTHER_LAUNCHER = "other"  # a launcher that envdoctor does not know, or that the script picks as it runs
 UNREADABLE = "$"  # in place of a count that is decided only as the job runs
 
@@ -27,6 +27,14 @@ class Confidence(IntEnum):
     CERTAIN = 2
 
 
+def _never(_settings: Settings) -> Confidence:
+    return Confidence.NONE
+
+
+def _always(_settings: Settings) -> Confidence:
+    return Confidence.CERTAIN
+
+
 class CommandLine(NamedTuple):
     """What a framework's command is started with."""
 
@@ -36,7 +44,7 @@ class CommandLine(NamedTuple):
 
 
 class Invocation(Struct, frozen=True, kw_only=True):
-    """What a framework's command makes of a command line that trains."""
+    """A training command line as the framework parses it: its launcher, and the launcher's and trainer's flags."""
 
     launcher: str  # what starts the processes: python, torchrun, accelerate or OTHER_LAUNCHER
     flags: Settings = {}  # the launcher's
@@ -64,8 +72,8 @@ class Dialect(Struct, frozen=True, kw_only=True):
     """How a framework spells its settings, in configs and as flags."""
 
     read: Callable[[JobBuilder], None]  # turns the builder's settings into job facts
-    recognise_config: Callable[[Settings], Confidence] | None = None  # CERTAIN if it is hardly some script's own
-    recognise_flags: Callable[[Settings], Confidence] | None = None  # given to a script; CERTAIN if none other has them
+    recognise_config: Callable[[Settings], Confidence] = _never  # CERTAIN if it can hardly be a script's own config
+    recognise_flags: Callable[[Settings], Confidence] = _never  # a script's flags; CERTAIN if only it has such flags
     typical_key: str | None = None  # named in the message about a config that nothing recognises
     checkpoint_key: str | None = None  # names the model's folder, where the `model` fact does not
     deepspeed_key: str | None = None  # names a DeepSpeed config, beside the usual `deepspeed`
@@ -82,7 +90,7 @@ class LoaderCall(NamedTuple):
 
 
 class LoaderEffects(NamedTuple):
-    """The settings that such a call amounts to."""
+    """The settings that a LoaderCall amounts to."""
 
     stated: Mapping[Key, Any]
     defaults: Mapping[Key, Any]  # these hold unless the script gives them
@@ -147,8 +155,10 @@ class Framework(Struct, frozen=True, kw_only=True):
     companions: Mapping[str, tuple[str, ...]] = {}  # the other packages that it ships as, each with its `requires`
     loads: tuple[str, ...] = ()  # what each of its jobs imports, beyond an ordinary fine-tune
     requires: tuple[str, ...] = ()  # optional libraries that some of its releases cannot do without
-    run_from_source: Literal["rarely", "sometimes", "commonly"] = "rarely"  # in a checkout that is not installed
-    calendar_versions: bool = False  # so that a version of two numbers is a release, and not a series
+    run_from_source: Literal["rarely", "sometimes", "commonly"] = (
+        "rarely"  # how often users run an uninstalled checkout
+    )
+    calendar_versions: bool = False  # a version such as 2024.8 is one release, not a series
     generated_folders: tuple[str, ...] = ()  # into which it writes code that then shows in tracebacks
 
     # How its jobs are started and read.
@@ -160,18 +170,18 @@ class Framework(Struct, frozen=True, kw_only=True):
     dialect: Dialect | None = None  # None if it spells its settings as transformers does
     called_from_scripts: bool = False  # scripts use it as a library, so importing it does not hand it their flags
     script_api: ScriptApi | None = None
-    variant: "Callable[[Settings], Framework | None] | None" = None  # another trainer of its own, if these are for one
+    variant: "Callable[[Settings], Framework | None] | None" = None  # for one that has a second trainer
 
     # What it does about the settings that a job leaves out.
     defaults: tuple[Default, ...] = ()
-    defaults_apply: Callable[[Settings], Confidence] | None = None  # None if they always do
+    defaults_apply: Callable[[Settings], Confidence] = _always  # with LIKELY, they are only assumed
     default_weights: Callable[[DefaultsContext], Job] | None = None  # the `weights_dtype`, which other facts decide
     attention_falls_back: bool = False  # it leaves the attention to transformers if FlashAttention is missing
 
     # What it is made of. None means that it is not known.
     uses_trainer: bool | None = True  # transformers' Trainer, or one built on it
     own_models: bool = False  # it trains without transformers, accelerate, peft, TRL or DeepSpeed
-    own_adapters: bool | None = False  # and its own quantization
+    own_adapters: bool | None = False  # it has its own adapters and quantization
     registers_model_types: bool = False  # it may load a model that the installed transformers lacks
     translates_settings: bool = False  # it works the trainer's arguments out from settings of its own
     patches: Patches | None = None
@@ -182,6 +192,14 @@ class Framework(Struct, frozen=True, kw_only=True):
     def packages(self) -> tuple[str, ...]:
         """All the distributions that it ships as."""
         return self.package, *self.companions
+
+    def recognise_config(self, config: Settings) -> Confidence:
+        """How sure it is that a config is written for this framework."""
+        return self.dialect.recognise_config(config) if self.dialect else Confidence.NONE
+
+    def recognise_flags(self, flags: Settings) -> Confidence:
+        """How sure it is that the flags of a script are meant for this framework."""
+        return self.dialect.recognise_flags(flags) if self.dialect else Confidence.NONE
 
     def for_settings(self, settings: Settings) -> "Framework":
         """The framework itself, or the variant of it that these settings are written for."""

@@ -13,12 +13,13 @@ def fsdp_keys(name: str) -> tuple[str, ...]:
 
 def read_fsdp(builder: JobBuilder, chosen_by: Setting) -> None:
     """Set the facts of a job in which the setting `chosen_by` turns FSDP on."""
-    builder.set("distributed", "fsdp2" if builder.text(*fsdp_keys("version")) == "2" else "fsdp", chosen_by)
+    is_version_2 = builder.text(*fsdp_keys("version")) == "2"
+    builder.set("distributed", "fsdp2" if is_version_2 else "fsdp", chosen_by)
     builder.copy("cpu_ram_efficient_loading", *fsdp_keys("cpu_ram_efficient_loading"))
-    checkpointing = builder.first(*fsdp_keys("activation_checkpointing"))
-    if checkpointing and checkpointing.lower_text != "false" and not builder.job.facts.get("gradient_checkpointing"):
+    checkpointing = builder.setting(*fsdp_keys("activation_checkpointing"))
+    if checkpointing and checkpointing.lower_text != "false" and not builder.fact("gradient_checkpointing"):
         builder.withdraw("gradient_checkpointing", checkpointing)  # FSDP's own kind, which the model does not know of
-    offload = builder.first(*fsdp_keys("offload_params"), "fsdp_config.cpu_offload")
+    offload = builder.setting(*fsdp_keys("offload_params"), "fsdp_config.cpu_offload")
     if offload is None and "offload" in str(chosen_by.value).lower():  # as in "full_shard offload"
         offload = replace(chosen_by, value=True)
     builder.set_offload(offload, offload)  # the optimizer runs where the parameters are

@@ -27,5 +27,5 @@ def doubt_plain_training(builder: JobBuilder, understood: Collection[str]) -> No
         if is_off or key in understood or re.search(_TUNING_NAMES, key):
             continue
         for fact, names in _NAMES_BY_FACT.items():
-            if re.search(names, key.lower()) and builder.job.facts.get(fact, "none") == "none":
+            if re.search(names, key.lower()) and builder.fact(fact, "none") == "none":
                 builder.withdraw(fact, replace(setting, value=UNKNOWN))

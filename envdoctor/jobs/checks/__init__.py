@@ -1,4 +1,4 @@
-"""The check of the job's own configs and model."""
+"""Checks the job's own configs and model. findings.py runs the parts."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ _IDS = {
 def _check_configs(context: Context, _earlier: Sequence[Finding]) -> list[Finding]:
     if context.configs is None:
         return []
-    from envdoctor.jobs.checks.findings import config_findings  # a check without a job need not import the readers
+    from envdoctor.jobs.checks.findings import config_findings  # a check without a job need not import this
 
     return config_findings(context.configs, context.job, context.environment, context.vocabulary, context.rules)
 

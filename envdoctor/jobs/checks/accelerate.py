@@ -1,50 +1,65 @@
-"""What makes `accelerate launch` refuse its config."""
+"""Finds what makes `accelerate launch` refuse its config."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.settings import Marker, RawConfigs, Settings, Vocabulary, named, text_in
+from envdoctor.model.job import spell
+from envdoctor.model.settings import Marker, RawConfigs, Settings, Vocabulary, named, nested_in, text_in
 from envdoctor.model.versions import Placement, place
 
 _SOURCE = "https://github.com/huggingface/accelerate/blob/main/src/accelerate/commands/config/config_args.py"
-_STRICT = ">=0.34"  # earlier releases forgave an unquoted `no`, and had no use for num_processes: -1
+_STRICT_RELEASES = ">=0.34"  # earlier ones accept an unquoted `no`, and do not insist on num_processes
+_UNSET = -1  # accelerate's value for a num_processes that is not given
+_MOST_KEYS_SHOWN = 5
 _REMOVED_KEYS = {"ipex_config": ">=1.13"}  # for when the installed source cannot be read
+# What the config may not set if it names a DeepSpeed file.
 _IN_DEEPSPEED_FILE = (
     *("gradient_accumulation_steps", "gradient_clipping", "zero_stage", "zero3_save_16bit_model"),
     *(f"offload_{part}_{what}" for part in ("optimizer", "param") for what in ("device", "nvme_path")),
 )
 
 
-class _Problem(NamedTuple):
+class _ConfigProblem(NamedTuple):
+    """One reason for which accelerate refuses a config."""
+
     id: str
     title: str
     explanation: str
-    keys: list[str]
+    keys: list[str]  # of the config
     fix: str
-    versions: str = "*"
-    cured_by_flag: bool = False  # a flag of the launcher makes the same config work
+    versions: str | None = None  # the releases of accelerate that refuse it; None for all
+    avoided_by: str | None = None  # the launcher's flag with which the same config works
 
 
-def accelerate_findings(setup: RawConfigs, environment: Environment, vocabulary: Vocabulary) -> Iterator[Finding]:
-    config = setup.accelerate
-    if not any(setting.strict for setting in config.values()) or text_in(config, "compute_environment").endswith(
-        "maker"
-    ):
+def accelerate_findings(configs: RawConfigs, environment: Environment, vocabulary: Vocabulary) -> Iterator[Finding]:
+    config, flags = configs.accelerate, configs.launcher
+    is_from_file = any(setting.strict for setting in config.values())  # and not a framework's preset
+    is_for_sagemaker = text_in(config, "compute_environment").endswith("maker")  # which has other keys
+    if not is_from_file or is_for_sagemaker:
         return
     installed = environment.packages.get("accelerate")
-    for problem in (
+    flags_unseen = not configs.launched or Marker.HIDDEN_FLAGS in flags
+    problems = (
         *_unknown_keys(config, vocabulary),
-        *_traps(config, setup.launcher),
-        *_sharding(config, setup.launcher),
-    ):
-        placement = Placement.INSIDE if problem.versions == "*" else place(installed, problem.versions)
+        *_bad_values(config, flags),
+        *_deepspeed_set_twice(config, flags),
+        *_fsdp1_strategy_in_fsdp2(config, flags),
+    )
+    for problem in problems:
+        placement = place(installed, problem.versions) if problem.versions else Placement.INSIDE
         if placement in (Placement.OUTSIDE, Placement.UNKNOWN):
             continue
-        flags_unseen = not setup.launched or Marker.HIDDEN_FLAGS in setup.launcher
-        certain = placement is Placement.INSIDE and not setup.accelerate_assumed
-        certain = certain and not (problem.cured_by_flag and flags_unseen)
+        condition = None
+        if configs.accelerate_assumed:
+            condition = "the job is started with `accelerate launch`, which alone reads this file"
+        elif problem.avoided_by and flags_unseen:
+            condition = f"`accelerate launch` is not given {problem.avoided_by}"
+        certain = placement is Placement.INSIDE and condition is None
+        evidence = [f"{config[key].place} sets {key}" for key in problem.keys]
+        if installed:
+            evidence.append(f"accelerate {installed} is installed")
         yield Finding(
             id=problem.id,
             subjects=tuple(problem.keys),
@@ -52,104 +67,124 @@ def accelerate_findings(setup: RawConfigs, environment: Environment, vocabulary:
             certainty="known" if certain else "likely",
             title=problem.title,
             explanation=problem.explanation,
-            evidence=(
-                *(f"{config[key].place} sets {key}" for key in problem.keys),
-                *([f"accelerate {installed} is installed"] if installed else []),
-                *(["only `accelerate launch` reads this file"] if setup.accelerate_assumed else []),
-            ),
+            evidence=tuple(evidence),
+            condition=condition,
             fixes=(Fix(problem.fix),),
             sources=(_SOURCE,),
         )
 
 
-def _unknown_keys(config: Settings, vocabulary: Vocabulary) -> Iterator[_Problem]:
+def _unknown_keys(config: Settings, vocabulary: Vocabulary) -> Iterator[_ConfigProblem]:
     import difflib
 
     known = vocabulary.accelerate_keys
-    strays = [key for key in named(config) if "." not in key and (key not in known if known else key in _REMOVED_KEYS)]
-    if strays:
-        nearest = difflib.get_close_matches(strays[0], sorted(known - config.keys()), n=1, cutoff=0.85)
-        names = ", ".join(strays[:5]) + ", ..." * (len(strays) > 5)
-        is_typo = nearest and len(strays) == 1
-        yield _Problem(
-            "accelerate-unknown-key",
-            f"This accelerate does not know {names} in its config",
-            "accelerate refuses a config with any top-level key that it lacks, and the keys change between releases.",
-            strays[:5],
-            f"Rename {strays[0]} to {nearest[0]}" if is_typo else f"Delete {names} from the config",
-            "*" if known else _REMOVED_KEYS[strays[0]],
-        )
+    top_level = [key for key in named(config) if "." not in key]
+    if known:
+        unknown = [key for key in top_level if key not in known]
+    else:
+        unknown = [key for key in top_level if key in _REMOVED_KEYS]
+    if not unknown:
+        return
+    names = ", ".join(unknown[:_MOST_KEYS_SHOWN])
+    if len(unknown) > _MOST_KEYS_SHOWN:
+        names += f" and {len(unknown) - _MOST_KEYS_SHOWN} more"
+    nearest = difflib.get_close_matches(unknown[0], sorted(known - config.keys()), n=1, cutoff=0.85)
+    is_typo = nearest and len(unknown) == 1
+    yield _ConfigProblem(
+        id="accelerate-unknown-key",
+        title=f"The installed accelerate does not know {names} in its config",
+        explanation="accelerate refuses a config that has a top-level key which it does not know. "
+        "The keys change between releases.",
+        keys=unknown[:_MOST_KEYS_SHOWN],
+        fix=f"Rename {unknown[0]} to {nearest[0]}" if is_typo else f"Delete {names} from the config",
+        versions=None if known else _REMOVED_KEYS[unknown[0]],
+    )
 
 
-def _traps(config: Settings, flags: Settings) -> Iterator[_Problem]:
+def _bad_values(config: Settings, flags: Settings) -> Iterator[_ConfigProblem]:
+    """The problems with values that no flag overrules."""
     values = {key: setting.value for key, setting in config.items() if key not in flags}
-    kind = values.get("distributed_type")
     if values.get("mixed_precision") is False:
-        yield _Problem(
-            "accelerate-unquoted-value",
-            "mixed_precision: no needs quotes",
-            "YAML reads a bare `no` as false, and the launcher dies with AttributeError where it expects text.",
-            ["mixed_precision"],
-            "Write mixed_precision: 'no'",
-            _STRICT,
+        yield _ConfigProblem(
+            id="accelerate-unquoted-value",
+            title="`mixed_precision: no` needs quotes in the accelerate config",
+            explanation="YAML reads a bare `no` as false. The launcher expects text, and stops with an AttributeError.",
+            keys=["mixed_precision"],
+            fix="Write mixed_precision: 'no'",
+            versions=_STRICT_RELEASES,
         )
-    if not isinstance(ids := values.get("gpu_ids"), str | None):
-        listed = ",".join(map(str, ids)) if isinstance(ids, list) else ids
-        yield _Problem(
-            "accelerate-unquoted-value",
-            "gpu_ids needs quotes",
-            "YAML reads it as a number or a list, and the launcher dies with AttributeError where it expects text.",
-            ["gpu_ids"],
-            f"Write gpu_ids: '{listed}'",
+    if not isinstance(gpu_ids := values.get("gpu_ids"), str | None):
+        listed = ",".join(map(str, gpu_ids)) if isinstance(gpu_ids, list) else gpu_ids
+        yield _ConfigProblem(
+            id="accelerate-unquoted-value",
+            title="gpu_ids needs quotes in the accelerate config",
+            explanation="YAML reads the value as a number or a list. "
+            "The launcher expects text, and stops with an AttributeError.",
+            keys=["gpu_ids"],
+            fix=f"Write gpu_ids: '{listed}'",
         )
-    if isinstance(kind, str) and kind != kind.upper() and "$" not in kind:
-        yield _Problem(
-            "accelerate-invalid-value",
-            "distributed_type must be in capitals",
-            "accelerate looks the value up exactly, and raises ValueError.",
-            ["distributed_type"],
-            f"Write distributed_type: '{kind.upper()}'",
+    distributed_type = values.get("distributed_type")
+    is_literal_text = isinstance(distributed_type, str) and "$" not in distributed_type
+    if is_literal_text and (capitals := str(distributed_type).upper()) != distributed_type:
+        yield _ConfigProblem(
+            id="accelerate-invalid-value",
+            title="distributed_type must be in capitals in the accelerate config",
+            explanation="accelerate compares the value exactly, and stops with a ValueError.",
+            keys=["distributed_type"],
+            fix=f"Write distributed_type: '{capitals}'",
         )
-    if "num_processes" not in flags and values.get("num_processes", 1 if kind == "NO" else -1) == -1:
-        unquoted = kind is False and "num_processes" not in values
-        yield _Problem(
-            "accelerate-processes-missing",
-            "The accelerate config does not say how many processes to start",
-            "The launcher stops unless the config or --num_processes gives the number. "
-            "It takes one for granted only with distributed_type: 'NO', in quotes.",
-            ["distributed_type"],
-            "Write distributed_type: 'NO'" if unquoted else "Add num_processes to the config, or pass --num_processes",
-            _STRICT,
-            cured_by_flag=not unquoted,
+    processes = values.get("num_processes", 1 if distributed_type == "NO" else _UNSET)
+    if processes == _UNSET and "num_processes" not in flags:
+        is_unquoted_no = distributed_type is False and "num_processes" not in values
+        if is_unquoted_no:
+            fix = "Write distributed_type: 'NO'"
+        else:
+            fix = "Add num_processes to the config, or pass --num_processes"
+        yield _ConfigProblem(
+            id="accelerate-processes-missing",
+            title="The accelerate config does not say how many processes to start",
+            explanation="The launcher stops unless the config or --num_processes gives the number. "
+            "It defaults to one process only with distributed_type: 'NO', in quotes.",
+            keys=["distributed_type"],
+            fix=fix,
+            versions=_STRICT_RELEASES,
+            avoided_by=None if is_unquoted_no else "--num_processes",
         )
 
 
-def _sharding(config: Settings, flags: Settings) -> Iterator[_Problem]:
-    kind = text_in(config, "distributed_type")
-    overruled = not flags.keys().isdisjoint(("multi_gpu", "use_fsdp", "use_megatron_lm", "tpu", "cpu"))
-    if kind == "deepspeed" and not overruled and text_in(config, "deepspeed_config.deepspeed_config_file"):
-        doubled = [f"deepspeed_config.{key}" for key in _IN_DEEPSPEED_FILE if f"deepspeed_config.{key}" in config]
-        if text_in(config, "mixed_precision") and "mixed_precision" not in flags:
-            doubled.append("mixed_precision")
-        if doubled:
-            yield _Problem(
-                "accelerate-deepspeed-set-twice",
-                "The accelerate config names a DeepSpeed file, and also sets what belongs in it",
-                "With deepspeed_config_file, accelerate raises ValueError at these keys even where the values agree.",
-                doubled,
-                f"Move {', '.join(key.rpartition('.')[2] for key in doubled)} into the DeepSpeed file",
-            )
-    fsdp = {
-        key.removeprefix("fsdp_config.").removeprefix("fsdp_"): key
-        for key in named(config)
-        if key.startswith("fsdp_config.")
-    }
-    version, reshard = (text_in(config, fsdp.get(name, "")) for name in ("version", "reshard_after_forward"))
-    if kind == "fsdp" and version == "2" and "shard" in reshard and "fsdp_reshard_after_forward" not in flags:
-        yield _Problem(
-            "accelerate-invalid-value",
-            "FSDP2 takes true or false for reshard_after_forward",
-            "The names of sharding strategies belong to FSDP1, and raise ValueError with fsdp_version: 2.",
-            [fsdp["version"], fsdp["reshard_after_forward"]],
-            f"Write fsdp_reshard_after_forward: {str(reshard in ('full_shard', 'hybrid_shard')).lower()}",
+def _deepspeed_set_twice(config: Settings, flags: Settings) -> Iterator[_ConfigProblem]:
+    is_overruled = not flags.keys().isdisjoint(("multi_gpu", "use_fsdp", "use_megatron_lm", "tpu", "cpu"))
+    uses_deepspeed = text_in(config, "distributed_type") == "deepspeed" and not is_overruled
+    if not (uses_deepspeed and text_in(config, "deepspeed_config.deepspeed_config_file")):
+        return
+    keys = [f"deepspeed_config.{name}" for name in _IN_DEEPSPEED_FILE if f"deepspeed_config.{name}" in config]
+    if text_in(config, "mixed_precision") and "mixed_precision" not in flags:
+        keys.append("mixed_precision")
+    if keys:
+        names = ", ".join(key.rpartition(".")[2] for key in keys)
+        yield _ConfigProblem(
+            id="accelerate-deepspeed-set-twice",
+            title="The accelerate config names a DeepSpeed file, and also sets what belongs in that file",
+            explanation="accelerate stops with a ValueError if these keys stand beside deepspeed_config_file, "
+            "even where the values agree.",
+            keys=keys,
+            fix=f"Move {names} into the DeepSpeed file",
+        )
+
+
+def _fsdp1_strategy_in_fsdp2(config: Settings, flags: Settings) -> Iterator[_ConfigProblem]:
+    if text_in(config, "distributed_type") != "fsdp" or "fsdp_reshard_after_forward" in flags:
+        return
+    # A name in the table may have the prefix fsdp_ or not.
+    keys = {name.removeprefix("fsdp_"): f"fsdp_config.{name}" for name in named(nested_in(config, "fsdp_config"))}
+    version_key, reshard_key = keys.get("version", ""), keys.get("reshard_after_forward", "")
+    reshard = text_in(config, reshard_key)
+    if text_in(config, version_key) == "2" and "shard" in reshard:
+        yield _ConfigProblem(
+            id="accelerate-invalid-value",
+            title="FSDP2 takes true or false for reshard_after_forward",
+            explanation="The names of sharding strategies belong to FSDP1. "
+            "With fsdp_version: 2, accelerate stops with a ValueError.",
+            keys=[version_key, reshard_key],
+            fix=f"Write fsdp_reshard_after_forward: {spell(reshard in ('full_shard', 'hybrid_shard'))}",
         )

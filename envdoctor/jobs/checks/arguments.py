@@ -1,4 +1,7 @@
-"""Arguments that the Trainer refuses as it starts. Each has a rule for its message, which lends its id and words."""
+"""Finds the arguments that the Trainer refuses as it starts.
+
+Each refusal has a rule that recognises its message in a log. The finding takes its id and its wording from that rule.
+"""
 
 import re
 from collections import defaultdict
@@ -27,92 +30,130 @@ _TRACKERS = {
     "flyte": ("flytekit",),
     **{name: (name,) for name in ("clearml", "codecarbon", "dagshub", "dvclive", "swanlab", "trackio")},
 }
-_REFUSES_BF16_WITHOUT_GPU = ">=4.52"
+# The trackers that have a rule of their own. The others share `tracker-missing`.
+_TRACKER_RULES = {"wandb": "wandb-missing", "tensorboard": "tensorboard-missing", "mlflow": "mlflow-missing"}
+_REFUSES_BF16_WITHOUT_GPU = ">=4.52"  # releases of transformers
 # These give a CPU build of torch an accelerator.
 _DEVICE_PLUGIN = re.compile(r"torch-(xla|npu|musa|mlu|neuron|tpu|supa|br)|habana|intel-extension-for-pytorch")
 
 
+class _Cause(NamedTuple):
+    """A setting that the Trainer objects to."""
+
+    text: str  # as evidence shows it, such as bf16=true
+    setting: Setting
+
+
 class _Refusal(NamedTuple):
+    """One error that the Trainer would raise."""
+
     rule_id: str
-    causes: tuple[tuple[str, Setting], ...]  # each in words
-    facts: tuple[str, ...] = ()
-    install: tuple[str, ...] = ()
+    causes: list[_Cause]
+    evidence: tuple[str, ...] = ()  # beside the causes
+    missing_trackers: tuple[str, ...] = ()  # as distributions
 
 
-def argument_findings(setup: RawConfigs, job: Job, environment: Environment, rules: Rules) -> Iterator[Finding]:
-    built = text_in(setup.trainer, Marker.BUILDS_ARGUMENTS) == "true"
-    if framework_of(job.facts).translates_settings or not (setup.uses_trainer or built):
+def argument_findings(configs: RawConfigs, job: Job, environment: Environment, rules: Rules) -> Iterator[Finding]:
+    if framework_of(job.facts).translates_settings or not (configs.uses_trainer or _builds_arguments(configs)):
         return
-    refusals = (*_two_precisions(setup), *_bf16_on_cpu(setup, job, environment), *_trackers(setup, environment))
-    for rule_id, causes, facts, install in refusals:
-        rule = rules[rule_id]
-        evidence = [*(f"{text}, from {setting.place}" for text, setting in causes), *facts]
-        # A tracker is started by a Trainer, which a script with only its arguments may never make.
-        unused = bool(install) and built and Marker.FRAMEWORK not in setup.trainer
-        if not unused and all(_reaches_trainer(setting, setup) for _, setting in causes):
-            finding = finding_of(rule_id, rule, environment, rule.severity, "known", evidence)
+    refusals = (
+        *_two_precisions(configs),
+        *_bf16_on_cpu(configs, job, environment),
+        *_missing_trackers(configs, environment),
+    )
+    for refusal in refusals:
+        rule = rules[refusal.rule_id]
+        evidence = [*(f"{cause.text}, from {cause.setting.place}" for cause in refusal.causes), *refusal.evidence]
+        if _reaches_trainer(refusal, configs):
+            finding = finding_of(refusal.rule_id, rule, environment, rule.severity, "known", evidence)
         else:
-            finding = finding_of(rule_id, rule, environment, "warning", "likely", evidence)
+            finding = finding_of(refusal.rule_id, rule, environment, "warning", "likely", evidence)
             finding = replace(finding, condition="the script passes this setting to the Trainer unchanged")
-        if install:
-            first = Fix(f"Install {', '.join(install)}", install=install)
-            finding = replace(finding, fixes=(first, *finding.fixes[1:]))
+        if packages := refusal.missing_trackers:
+            install = Fix(f"Install {', '.join(packages)}", install=packages)
+            finding = replace(finding, fixes=(install, *finding.fixes[1:]))
         yield finding
 
 
-def _reaches_trainer(setting: Setting, setup: RawConfigs) -> bool:
-    built = setup.trainer.get(Marker.BUILDS_ARGUMENTS)
-    return not setting.assumed and (built is None or built.value is True)
+def _builds_arguments(configs: RawConfigs) -> bool:
+    """Whether the job's script certainly builds the Trainer's arguments itself."""
+    return text_in(configs.trainer, Marker.BUILDS_ARGUMENTS) == "true"
 
 
-def _turned_on(setup: RawConfigs, *keys: str) -> tuple[tuple[str, Setting], ...]:
-    return tuple((f"{key}=true", setup.trainer[key]) for key in keys if _switch(setup, key))
+def _reaches_trainer(refusal: _Refusal, configs: RawConfigs) -> bool:
+    """Whether the Trainer certainly gets the settings that it would refuse."""
+    if any(cause.setting.assumed for cause in refusal.causes):
+        return False
+    if Marker.BUILDS_ARGUMENTS not in configs.trainer:
+        return True
+    # A tracker is started by a Trainer, which a script with only its arguments may never build.
+    lacks_trainer = bool(refusal.missing_trackers) and Marker.FRAMEWORK not in configs.trainer
+    return _builds_arguments(configs) and not lacks_trainer
 
 
-def _switch(setup: RawConfigs, key: str) -> bool | None:
-    """One that is left out is off."""
-    setting = setup.trainer.get(key)
+def _switch(configs: RawConfigs, key: str) -> bool | None:
+    """Whether a switch of the trainer's is on. One that is left out is off, and None means unknown."""
+    setting = configs.trainer.get(key)
     return SWITCH_SPELLINGS.get(setting.lower_text) if setting and setting.value is not None else False
 
 
-def _two_precisions(setup: RawConfigs) -> Iterator[_Refusal]:
+def _switched_on(configs: RawConfigs, *keys: str) -> list[_Cause]:
+    return [_Cause(f"{key}=true", configs.trainer[key]) for key in keys if _switch(configs, key)]
+
+
+def _two_precisions(configs: RawConfigs) -> Iterator[_Refusal]:
     for pair in (("fp16", "bf16"), ("fp16_full_eval", "bf16_full_eval")):
-        if len(both := _turned_on(setup, *pair)) == len(pair):
-            yield _Refusal("two-precisions-chosen", both)
+        causes = _switched_on(configs, *pair)
+        if len(causes) == len(pair):
+            yield _Refusal("two-precisions-chosen", causes)
 
 
-def _bf16_on_cpu(setup: RawConfigs, job: Job, environment: Environment) -> Iterator[_Refusal]:
-    """Only a CPU build is sure to see no GPU. Any other may be on a login node."""
+def _bf16_on_cpu(configs: RawConfigs, job: Job, environment: Environment) -> Iterator[_Refusal]:
     packages = environment.packages
-    only_cpu = environment.backend == "cpu" and environment.platform != "macos" and environment.packages_complete
     refuses = place(packages.get("transformers"), _REFUSES_BF16_WITHOUT_GPU) is Placement.INSIDE
-    # A bare --no_cuda is read as cuda=false.
-    may_ask_for_cpu = "cuda" in setup.trainer or any(_switch(setup, key) is not False for key in ("use_cpu", "no_cuda"))
-    if not (only_cpu and refuses) or may_ask_for_cpu or any(map(_DEVICE_PLUGIN.match, packages)):
+    if not (refuses and _has_only_cpu(environment)) or _may_ask_for_cpu(configs):
         return
-    asked = _turned_on(setup, "bf16_full_eval")
+    causes = []
     if job.facts.get("precision") == "bf16":
-        asked = _turned_on(setup, "bf16") or _bf16_by_default(setup) or asked
-    if asked:
-        facts = ("use_cpu is not set", f"torch {packages.get('torch')} is a CPU build")
-        yield _Refusal("bf16-without-gpu", asked, (*facts, f"transformers {packages['transformers']} is installed"))
+        causes = _switched_on(configs, "bf16") or _bf16_by_default(configs)
+    if causes := causes or _switched_on(configs, "bf16_full_eval"):
+        evidence = (
+            "use_cpu is not set",
+            f"torch {packages.get('torch')} is a CPU build",
+            f"transformers {packages['transformers']} is installed",
+        )
+        yield _Refusal("bf16-without-gpu", causes, evidence)
 
 
-def _bf16_by_default(setup: RawConfigs) -> tuple[tuple[str, Setting], ...]:
-    trainer = setup.trainer_job.without_assumptions()
-    by_default = trainer.facts.get("precision") == "bf16" and trainer.source_kind("precision") == "default"
-    return (("bf16=true", Setting(True, trainer.sources["precision"])),) if by_default else ()
+def _has_only_cpu(environment: Environment) -> bool:
+    """Whether torch is sure to see no GPU. Only a CPU build is: any other may be on a login node."""
+    is_cpu_build = environment.backend == "cpu" and environment.platform != "macos"
+    may_have_plugin = not environment.packages_complete or any(map(_DEVICE_PLUGIN.match, environment.packages))
+    return is_cpu_build and not may_have_plugin
 
 
-def _trackers(setup: RawConfigs, environment: Environment) -> Iterator[_Refusal]:
-    if not (setting := setup.trainer.get("report_to")):
+def _may_ask_for_cpu(configs: RawConfigs) -> bool:
+    # A bare --no_cuda is read as cuda=false.
+    return "cuda" in configs.trainer or any(_switch(configs, key) is not False for key in ("use_cpu", "no_cuda"))
+
+
+def _bf16_by_default(configs: RawConfigs) -> list[_Cause]:
+    trainer = configs.trainer_job.without_assumptions()
+    if trainer.facts.get("precision") == "bf16" and trainer.source_kind("precision") == "default":
+        return [_Cause("bf16=true", Setting(True, trainer.sources["precision"]))]
+    return []
+
+
+def _missing_trackers(configs: RawConfigs, environment: Environment) -> Iterator[_Refusal]:
+    report_to = configs.trainer.get("report_to")
+    if not report_to:
         return
-    named = setting.value if isinstance(setting.value, list) else [setting.value]
-    missing = defaultdict(list)
+    wanted = report_to.value if isinstance(report_to.value, list) else [report_to.value]
+    missing_by_rule = defaultdict(list)
     for name, providers in _TRACKERS.items():
-        if name in named and all(map(environment.lacks, providers)):
-            missing[name if name in ("wandb", "tensorboard", "mlflow") else "tracker"].append(name)
-    for subject, names in missing.items():
-        install = tuple(_TRACKERS[name][0] for name in names)
-        absent = tuple(f"{package} is not installed" for package in install)
-        yield _Refusal(f"{subject}-missing", ((f"report_to names {' and '.join(names)}", setting),), absent, install)
+        if name in wanted and all(map(environment.lacks, providers)):
+            missing_by_rule[_TRACKER_RULES.get(name, "tracker-missing")].append(name)
+    for rule_id, names in missing_by_rule.items():
+        packages = tuple(_TRACKERS[name][0] for name in names)
+        cause = _Cause(f"report_to names {' and '.join(names)}", report_to)
+        yield _Refusal(rule_id, [cause], tuple(f"{package} is not installed" for package in packages), packages)

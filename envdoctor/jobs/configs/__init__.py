@@ -1,1 +1,1 @@
-"""Reads YAML and JSON configs into settings."""
+"""Parses YAML and JSON configs, tells whose they are, and reads those of accelerate and DeepSpeed."""

@@ -1,22 +1,21 @@
-"""accelerate's config, and the flags of `accelerate launch`."""
-
-from pathlib import Path
+"""Reads the job facts in an accelerate config and in the flags of `accelerate launch`."""
 
 from envdoctor.frameworks.shared.builder import JobBuilder
 from envdoctor.frameworks.shared.fsdp import read_fsdp
-from envdoctor.jobs.paths import hugging_face_home
+from envdoctor.jobs.paths import default_accelerate_config as default_config_path  # noqa: F401  # forward
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.job import OTHER
 from envdoctor.model.settings import Setting
 
-_KINDS = {
+# The `distributed` fact, by distributed_type and by flag.
+_STRATEGIES = {
     "no": "none",
     "fsdp": "fsdp",
     "deepspeed": "deepspeed",
     **{f"multi_{device}": "ddp" for device in ("gpu", "cpu", "npu", "mlu", "sdaa", "musa", "xpu", "hpu", "neuron")},
     **dict.fromkeys(("xla", "tpu", "mps", "tp", "megatron_lm", "data_parallel", "model_parallel"), OTHER),
 }
-_KIND_FLAGS = {
+_STRATEGY_FLAGS = {
     "use_fsdp": "fsdp",
     "use_deepspeed": "deepspeed",
     "multi_gpu": "ddp",
@@ -26,44 +25,50 @@ _KIND_FLAGS = {
 }
 
 
-def default_config_path() -> Path:
-    """The one file that `accelerate launch` reads when it is given none."""
-    return Path(hugging_face_home(), "accelerate", "default_config.yaml")
-
-
 def read(builder: JobBuilder) -> None:
-    """Set the facts of a config that has the flags layered over it."""
-    settings = builder.settings
-    chosen_by = next((settings[flag] for flag in _KIND_FLAGS if builder.switch(flag)), None)
-    if chosen_by:
-        builder.choose("distributed", _KIND_FLAGS)
-    elif chosen_by := settings.get("distributed_type"):
-        builder.set("distributed", _kind(chosen_by), chosen_by)
+    """Set the facts of an accelerate config that has the launcher's flags layered over it."""
+    chosen_by = _read_strategy(builder)
     builder.choose("precision", {"fp16": "fp16"})
     builder.copy("precision", "mixed_precision", spellings={"false": "fp32"})  # an unquoted `no` is False
     builder.copy("processes", "num_processes", spellings={"-1": None})
-    if (count := builder.first("num_processes")) and builder.job.facts.get("distributed") == "none":
+    if (count := builder.setting("num_processes")) and builder.fact("distributed") == "none":
         builder.set("processes", 1, count)  # with NO, it starts one whatever the count says
     builder.copy("nodes", "num_machines")
     builder.set_if_used("compile", "dynamo_backend", "dynamo_config.dynamo_backend")
-    if chosen_by and builder.job.facts.get("distributed") == "fsdp":
+    if chosen_by and builder.fact("distributed") == "fsdp":
         read_fsdp(builder, chosen_by)
-    if builder.job.facts.get("distributed") == "deepspeed":
-        builder.copy("zero_stage", *deepspeed_key("zero_stage"))
-        builder.copy("gradient_accumulation", *deepspeed_key("gradient_accumulation_steps"))
+    if builder.fact("distributed") == "deepspeed":
+        builder.copy("zero_stage", *deepspeed_keys("zero_stage"))
+        builder.copy("gradient_accumulation", *deepspeed_keys("gradient_accumulation_steps"))
         builder.set_offload(
-            *(builder.first(*deepspeed_key(f"offload_{part}_device")) for part in ("optimizer", "param"))
+            optimizer=builder.setting(*deepspeed_keys("offload_optimizer_device")),
+            parameters=builder.setting(*deepspeed_keys("offload_param_device")),
         )
 
 
-def deepspeed_key(name: str) -> tuple[str, str]:
+def deepspeed_keys(name: str) -> tuple[str, str]:
+    """The keys of one DeepSpeed setting: as a flag, and in the config."""
     return name, f"deepspeed_config.{name}"
 
 
-def _kind(setting: Setting) -> str:
-    kind = "no" if setting.value is False else setting.lower_text
-    if kind in _KINDS or setting.is_undecided:
-        return _KINDS.get(kind, OTHER)
-    if not kind:
-        raise EnvdoctorError(f"{setting.place}: distributed_type needs a value, such as 'NO', MULTI_GPU or FSDP")
-    raise EnvdoctorError(f"{setting.place}: {unknown_name('distributed_type', kind.upper(), map(str.upper, _KINDS))}")
+def _read_strategy(builder: JobBuilder) -> Setting | None:
+    """Set the `distributed` fact, and return the flag or the key that decides it."""
+    for flag in _STRATEGY_FLAGS:
+        if builder.switch(flag):
+            builder.choose("distributed", _STRATEGY_FLAGS)
+            return builder.settings[flag]
+    if distributed_type := builder.settings.get("distributed_type"):
+        builder.set("distributed", _strategy(distributed_type), distributed_type)
+    return distributed_type
+
+
+def _strategy(distributed_type: Setting) -> str:
+    """The value of the `distributed` fact. Raises EnvdoctorError for a type that accelerate does not have."""
+    name = "no" if distributed_type.value is False else distributed_type.lower_text  # an unquoted NO is False
+    if name in _STRATEGIES or distributed_type.is_undecided:
+        return _STRATEGIES.get(name, OTHER)
+    if name:
+        problem = str(unknown_name("distributed_type", name.upper(), map(str.upper, _STRATEGIES)))
+    else:
+        problem = "distributed_type needs a value, such as 'NO', MULTI_GPU or FSDP"
+    raise EnvdoctorError(f"{distributed_type.place}: {problem}")

@@ -1,14 +1,14 @@
-"""Collects the arguments of a script's calls as settings."""
+"""The collector into which the readers of a script put the settings that they find."""
 
 import ast
 import builtins
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from envdoctor.frameworks import FRAMEWORKS
-from envdoctor.jobs.script.options import Options, ancestry
-from envdoctor.jobs.script.syntax import MORE, Call, ScriptTree
+from envdoctor.jobs.script.options import ScriptOptions, ancestry
+from envdoctor.jobs.script.syntax import UNSEEN, Call, ScriptTree
 from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.model.settings import UNKNOWN, Key, Setting, Settings, flattened
 from envdoctor.model.source import Source
@@ -23,70 +23,98 @@ _KNOWN_PACKAGES = {
 }
 
 
-def agreed(values: Iterable[Any]) -> Any:
+def common_value(values: Iterable[Any]) -> Any:
     """The value that all the alternatives have, or UNKNOWN."""
     rest = iter(values)
     first = next(rest)
-    return first if first is UNKNOWN or all(each == first for each in rest) else UNKNOWN
+    return first if first is UNKNOWN or all(value == first for value in rest) else UNKNOWN
 
 
 def is_known_package(path: str) -> bool:
+    """Whether a dotted name lies in a package whose effect on a job is known."""
     return path.partition(".")[0] in _KNOWN_PACKAGES
 
 
-class Gatherer:
-    def __init__(self, source: ScriptTree, options: Options) -> None:
-        self.source = source
+class ScriptCollector:
+    """One script as it is being read: its syntax tree, its options, and the settings found so far."""
+
+    def __init__(self, tree: ScriptTree, options: ScriptOptions) -> None:
+        self.tree = tree
         self.options = options
         self.settings: Settings = {}
-        self.accepted: set[str] = set()  # the flags and config keys that reach a library as they are
-        self.model = "model"  # the name of the one that is trained
-        self.calls_by_node: dict[ast.AST, Call] = {call.node: call for call in source.calls}
-        self.packages = {path.partition(".")[0] for path in (*source.imports.values(), *source.star_imports)}
-        self._imported = set(source.imports.values())
-        self._hides_names = not all(map(is_known_package, source.star_imports))
+        self.forwarded: set[str] = set()  # the flags and config keys that reach a library unchanged
+        self.model_variable = "model"  # holds the model that is trained
+        self.calls_by_node: dict[ast.AST, Call] = {call.node: call for call in tree.calls}
+        self.packages = {path.partition(".")[0] for path in (*tree.imports.values(), *tree.star_imports)}
+        self._imported = set(tree.imports.values())
+        self._has_foreign_star_import = not all(map(is_known_package, tree.star_imports))
 
-    def first(self, test: Callable[[Call], object]) -> Call | None:
-        return next(filter(test, self.source.calls), None)
+    def first_call(self, test: Callable[[Call], object]) -> Call | None:
+        return next(filter(test, self.tree.calls), None)
 
-    def bases(self, path: str) -> list[str]:
-        """The class that is named, or the imported ones that the script derives it from."""
-        own = self.source.classes
-        return [name for name in ancestry(self.source, path) if name not in own or name in self._imported]
+    def alternatives(self, test: Callable[[Call], object]) -> list[Call]:
+        """The calls that pass a test and may be the one that counts.
+
+        That is the first, since later ones reload or merge. If the first lies in a branch, it is all that do.
+        """
+        calls = list(filter(test, self.tree.calls))
+        if calls and calls[0].conditional:
+            return [call for call in calls if call.conditional]
+        return calls[:1]
+
+    def imported_bases(self, path: str) -> list[str]:
+        """The class that is named, or the imported ones from which the script derives it."""
+        own_classes = self.tree.classes
+        return [name for name in ancestry(self.tree, path) if name not in own_classes or name in self._imported]
 
     def is_foreign(self, path: str) -> bool:
-        """Does it come from another of the user's modules, or from a package that envdoctor does not know?"""
+        """Whether a name comes from another of the user's modules, or from a package that envdoctor does not know."""
         root = path.partition(".")[0]
         if root in self.packages:
             return not is_known_package(root)
-        return self._hides_names and root == path and root not in self.source.origins and not hasattr(builtins, root)
+        is_undefined = root == path and root not in self.tree.origins and not hasattr(builtins, root)
+        return is_undefined and self._has_foreign_star_import
+
+    def has_foreign_base(self, path: str) -> bool:
+        """Whether a class is foreign, or derived from one that is."""
+        return any(map(self.is_foreign, self.imported_bases(path)))
 
     def put(self, key: Key, value: Any, node: ast.expr | None = None, *, assumed: bool = False) -> None:
-        setting = Setting(value, Source("file", self.source.name, node.lineno if node else None), assumed=assumed)
-        self.settings |= flattened(key, setting)
+        """Record a setting, at the line of a node if one is given."""
+        source = Source("file", self.tree.name, node.lineno if node else None)
+        self.settings |= flattened(key, Setting(value, source, assumed=assumed))
 
-    def leave_open(self, keys: Iterable[Key]) -> None:
+    def put_default(self, key: Key, value: Any) -> None:
+        """Record a setting, unless it has a value already."""
+        self.settings.setdefault(key, Setting(value, Source("file", self.tree.name)))
+
+    def leave_open(self, *keys: Key) -> None:
+        """Record that those of these settings that have no value yet may have any."""
         for key in keys:
-            self.settings.setdefault(key, Setting(UNKNOWN, Source("file", self.source.name)))
+            self.put_default(key, UNKNOWN)
 
-    def accept(self, keys: Iterable[str]) -> None:
-        """Note that the script hands these settings of its command line or config on to a library."""
-        self.accepted.update(keys := list(keys))
+    def forward(self, *keys: str) -> None:
+        """Record that the script passes these settings of its command line or config on to a library."""
+        self.forwarded.update(keys)
         if not self.options.parsed.complete:
-            self.leave_open(keys)
+            self.leave_open(*keys)
 
-    def take(
-        self, calls: list[Call], keys: Iterable[str] | None, unseen: Iterable[str], *, assumed: bool = False
+    def put_arguments(
+        self,
+        calls: list[Call],
+        keys: Collection[str] | None = None,
+        *,
+        open_if_unseen: Iterable[str] = (),
+        assumed: bool = False,
     ) -> None:
-        """The arguments of a call; of several alternatives, those that they agree on."""
-        given = [self.source.keywords(call.node) for call in calls]
-        for key in {key: None for each in given for key in each if keys is None or key in keys}:
-            values = (self.source.value(each[key]) if key in each else UNKNOWN for each in given)
-            self.put(key, agreed(values), given[0].get(key), assumed=assumed)
-        if any(MORE in each for each in given):
-            self.leave_open(unseen)
+        """Record a call's keyword arguments as settings: those among `keys`, or else all.
 
-    def alternatives(self, test: Callable[[Call], object]) -> list[Call]:
-        """The first such call, as later ones reload or merge; but all that lie in branches if it does."""
-        calls = list(filter(test, self.source.calls))
-        return [call for call in calls if call.conditional] if calls and calls[0].conditional else calls[:1]
+        Several calls are alternatives, and a value on which they differ is unknown.
+        """
+        keywords_by_call = [self.tree.keywords(call.node) for call in calls]
+        for key in dict.fromkeys(key for keywords in keywords_by_call for key in keywords):
+            if keys is None or key in keys:
+                values = (self.tree.value(given[key]) if key in given else UNKNOWN for given in keywords_by_call)
+                self.put(key, common_value(values), keywords_by_call[0].get(key), assumed=assumed)
+        if any(UNSEEN in keywords for keywords in keywords_by_call):
+            self.leave_open(*open_if_unseen)

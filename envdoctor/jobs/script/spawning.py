@@ -1,4 +1,4 @@
-"""Whether a program that is started with plain `python` may start further processes itself."""
+"""Tells whether a program that is started with plain `python` may start further processes itself."""
 
 import ast
 import re
@@ -12,7 +12,14 @@ _LIBRARIES = (
     "ray", "verl", "openrlhf", "lightning", "pytorch_lightning", "lightning_fabric", "litgpt", "nemo", "nemo_run",
     "nemo_rl", "submitit", "torchx", "torch_xla", "detectron2", "fairseq", "ignite", "sagemaker", "modal",
 )  # fmt: skip
-_FUNCTIONS = ("spawn", "start_processes", "notebook_launcher", "debug_launcher", "elastic_launch", "launch_agent")
+_SPAWNING_FUNCTIONS = (
+    "spawn",
+    "start_processes",
+    "notebook_launcher",
+    "debug_launcher",
+    "elastic_launch",
+    "launch_agent",
+)
 _NAMES_A_LAUNCHER = re.compile(
     r"torchrun|torch\.distributed\.(run|launch)|accelerate launch|^(deepspeed|mpirun|srun)\b"
 )
@@ -25,11 +32,10 @@ _COUNTS_WORKERS = re.compile(
 
 
 def may_spawn(launch: Launch, scripts: Sequence[tuple[str, ast.Module]]) -> bool:
-    if any(
-        _COUNTS_WORKERS.search(key) and setting.lower_text not in ("1", "false")
-        for key, setting in named(launch.arguments).items()
-    ):
-        return True
+    """Whether the launch's arguments, its module or its scripts suggest that it starts workers."""
+    for key, setting in named(launch.arguments).items():
+        if _COUNTS_WORKERS.search(key) and setting.lower_text not in ("1", "false"):
+            return True
     if "m" in launch.flags and not launch.dialect:
         package = (launch.script or "").partition("/")[0]
         if not scripts or package in _LIBRARIES:  # nothing is known of an installed module
@@ -53,7 +59,7 @@ def _spawns(tree: ast.Module) -> bool:
                 names_launcher = names_launcher or bool(_NAMES_A_LAUNCHER.search(text))
     return (
         not imported.isdisjoint(_LIBRARIES)
-        or not called.isdisjoint(_FUNCTIONS)
+        or not called.isdisjoint(_SPAWNING_FUNCTIONS)
         or called >= {"Process", "init_process_group"}
         or (names_launcher and not called.isdisjoint(_STARTS_A_PROGRAM))
     )

@@ -1,4 +1,4 @@
-"""Training scripts and notebooks, which are never run."""
+"""The job facts in training scripts and notebooks, which are never run."""
 
 import json
 from contextlib import suppress
@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from envdoctor import EnvdoctorError
 from envdoctor.frameworks import transformers
 from envdoctor.jobs.configs.dialects import read_with
-from envdoctor.jobs.script.options import Inputs
-from envdoctor.jobs.script.settings import read_script
+from envdoctor.jobs.script.options import ScriptInputs
+from envdoctor.jobs.script.reader import read_script
 from envdoctor.jobs.script.syntax import parse_python
 from tests.support.jobs import (
     check,
@@ -19,6 +19,7 @@ from tests.support.jobs import (
     holds,
     write,
 )
+from tests.support.scripts import LOAD, STACK
 
 HEAD = """raise SystemExit("the script was run")
 import torch
@@ -26,7 +27,6 @@ from transformers import AutoModelForCausalLM as Auto, BitsAndBytesConfig, Train
 from peft import LoraConfig, PrefixTuningConfig, VeraConfig, prepare_model_for_kbit_training
 from trl import SFTConfig, SFTTrainer
 """
-LOAD = "model = Auto.from_pretrained('org/model')\n"
 QLORA = """
 NAME = "org/model"
 def main():
@@ -41,7 +41,6 @@ def main():
 if __name__ == "__main__":
     main()
 """
-STACK = ("transformers==4.57.6", "trl==0.25.1")
 
 
 @pytest.mark.parametrize(
@@ -80,15 +79,15 @@ def test_scripts(code, facts):
 
 
 HALF = "model = Auto.from_pretrained('org/model', torch_dtype=torch.float16)\n"
-EACH = "for p in model.parameters(): "
+FOR_PARAMETERS = "for p in model.parameters(): "
 KBIT = "model = prepare_model_for_kbit_training(model)"
 
 
 @pytest.mark.parametrize(
     ("code", "facts"),
     [
-        (EACH + "p.data = p.data.float()", "weights_dtype=?"),
-        (EACH + "p.data = p.to(torch.float32)", "weights_dtype=?"),
+        (FOR_PARAMETERS + "p.data = p.data.float()", "weights_dtype=?"),
+        (FOR_PARAMETERS + "p.data = p.to(torch.float32)", "weights_dtype=?"),
         ("for m in model.modules(): m.to(dtype=torch.float32)", "weights_dtype=?"),
         ("cast_mixed_precision_params(model, torch.float16)", "weights_dtype=?"),
         ("if wide: model.float()", "weights_dtype=?"),
@@ -96,9 +95,9 @@ KBIT = "model = prepare_model_for_kbit_training(model)"
         ("loss = logits.float().mean()\nmodel.to('cuda')", "weights_dtype=fp16 peft=none"),
         (KBIT, "weights_dtype=? gradient_checkpointing=false"),
         (f"model = Auto.from_pretrained(name, **rest)\n{KBIT}", "weights_dtype=? gradient_checkpointing=?"),
-        (EACH + "p.requires_grad = False", "peft=? weights_dtype=fp16"),
+        (FOR_PARAMETERS + "p.requires_grad = False", "peft=? weights_dtype=fp16"),
         ("model.model.requires_grad_(False)", "peft=?"),
-        (EACH + "p.requires_grad = False\nLoraConfig()", "peft=lora"),
+        (FOR_PARAMETERS + "p.requires_grad = False\nLoraConfig()", "peft=lora"),
         ("output.requires_grad_(True)", "peft=none"),
     ],
 )
@@ -141,7 +140,7 @@ def test_parsed_arguments_have_defaults_only_once_the_command_is_known():
 
 def test_a_notebook():
     sources = ["%%capture\n!pip install \\\n  trl\nif x:\n    %cd here", HEAD + QLORA, "not python at all ("]
-    cells = [{"cell_type": "code", "source": each.splitlines(keepends=True)} for each in sources]
+    cells = [{"cell_type": "code", "source": source.splitlines(keepends=True)} for source in sources]
     answer = check(job=write("train.ipynb", json.dumps({"cells": [{"cell_type": "markdown", "source": "#"}, *cells]})))
     holds(answer, "quantization=4bit peft=lora")
     assert "cell 4, line 1" in gaps(answer)
@@ -155,7 +154,7 @@ def test_a_script_that_is_not_understood_is_a_gap(code, message):
     assert message in gaps(check(job=write("train.py", code)))
 
 
-_CALLED = st.sampled_from(
+CALLED = st.sampled_from(
     [
         "Auto.from_pretrained",
         "Trainer",
@@ -167,20 +166,22 @@ _CALLED = st.sampled_from(
         "model.to",
     ]
 )
-_NAMED = st.sampled_from(["", "*", "**", "bf16=", "args=", "quantization_config=", "model_init_kwargs=", "fsdp=", "r="])
-_EXPRESSIONS = st.recursive(
+NAMED = st.sampled_from(["", "*", "**", "bf16=", "args=", "quantization_config=", "model_init_kwargs=", "fsdp=", "r="])
+EXPRESSIONS = st.recursive(
     st.sampled_from(
         ["a", "b", "True", "None", "'x'", "b'x'", "torch.half", "{**a}", "{'': [a, a]}", "(a if b else 1)"]
     ),
-    lambda inner: st.builds("{}({}{})".format, _CALLED, _NAMED, inner),
+    lambda inner: st.builds("{}({}{})".format, CALLED, NAMED, inner),
     max_leaves=4,
 )
 
 
-@given(st.lists(st.builds("{}{}".format, st.sampled_from(["a = ", "b = ", "if a: ", ""]), _EXPRESSIONS), max_size=5))
+@given(st.lists(st.builds("{}{}".format, st.sampled_from(["a = ", "b = ", "if a: ", ""]), EXPRESSIONS), max_size=5))
 def test_any_script_is_read_or_refused(lines):
     with suppress(EnvdoctorError):
         read_with(
             transformers.DIALECT.read,
-            read_script(parse_python(HEAD + "\n".join(lines), "t.py"), "t.py", Inputs({}, {}, True)).settings,
+            read_script(
+                parse_python(HEAD + "\n".join(lines), "t.py"), "t.py", ScriptInputs({}, {}, complete=True)
+            ).settings,
         )

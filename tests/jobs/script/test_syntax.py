@@ -6,8 +6,8 @@ import textwrap
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.jobs.script.options import Inputs
-from envdoctor.jobs.script.settings import read_script
+from envdoctor.jobs.script.options import ScriptInputs
+from envdoctor.jobs.script.reader import read_script
 from envdoctor.jobs.script.syntax import parse_python
 from envdoctor.model.settings import UNKNOWN
 
@@ -55,6 +55,6 @@ def seeds_when_run(code):
 @given(st.lists(STATEMENTS, max_size=4), st.sampled_from(TRAININGS))
 def test_a_known_value_is_the_real_one(statements, training):
     code = "\n".join(["a = 1", "b = 0", "kw = dict(seed=1)", *statements, training])
-    entry = read_script(parse_python(code, "t.py"), "t.py", Inputs({}, {}, complete=True)).settings.get("seed")
-    if entry and entry.value is not UNKNOWN:
-        assert set(seeds_when_run(code)) == {entry.value}, code
+    seed = read_script(parse_python(code, "t.py"), "t.py", ScriptInputs({}, {}, complete=True)).settings.get("seed")
+    if seed and seed.value is not UNKNOWN:
+        assert set(seeds_when_run(code)) == {seed.value}, code

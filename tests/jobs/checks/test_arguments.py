@@ -1,12 +1,9 @@
-"""Arguments that the Trainer refuses as it starts: foreseen where that is sure, and explained."""
+"""Arguments that the Trainer refuses as it starts: predicted where that is certain, and explained from a log."""
 
 import pytest
 
 import envdoctor
-from tests.support.jobs import (
-    in_a_folder,  # noqa: F401
-    write,
-)
+from tests.support.jobs import write
 
 CPU, CUDA = "torch==2.9.1+cpu", "torch==2.9.1+cu128"
 BF16, BOTH = "bf16-without-gpu", "two-precisions-chosen"
@@ -23,7 +20,7 @@ def freeze(*packages):
     usual += " networkx==3.5 fsspec==2025.9.0 typing-extensions==4.15.0 numpy==2.2.6 pyyaml==6.0.2 tqdm==4.67.1"
     usual += " packaging==25.0 regex==2025.9.1 requests==2.32.5 idna==3.10 certifi==2025.8.3 urllib3==2.5.0"
     usual += " markupsafe==3.0.2 mpmath==1.3.0 safetensors==0.6.2 tokenizers==0.22.1 huggingface-hub==0.35.3"
-    versions = dict(each.split("==") for each in (*usual.split(), *packages))
+    versions = dict(pin.split("==") for pin in (*usual.split(), *packages))
     rows = "".join(f"{name} {versions[name]}\n" for name in sorted(versions))
     return write("list.txt", f"Package Version\n------- -------\n{rows}")
 
@@ -34,7 +31,7 @@ def script(arguments, then=""):
 
 def refusals(*packages, **options):
     found = envdoctor.check(from_=freeze(*packages), **options).findings
-    return {each.id: each.severity for each in found if each.id in IDS}
+    return {finding.id: finding.severity for finding in found if finding.id in IDS}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +75,8 @@ def test_trl_asks_for_bf16_by_default():
 def test_flags_and_configs():
     command = ["python", write("train.py", PARSES + "Trainer(args=args).train()"), "--bf16"]
     assert refusals(CPU, command=[*command, "--report_to", "wandb"]) == {BF16: "error", "wandb-missing": "error"}
-    assert refusals(CPU, command=[*command, "--use_cpu"]) == refusals(CPU, command=[*command, "--no_cuda"]) == {}
+    assert refusals(CPU, command=[*command, "--use_cpu"]) == {}
+    assert refusals(CPU, command=[*command, "--no_cuda"]) == {}
     both = "bf16: true\nfp16: true\n"
     assert refusals(CUDA, job=write("trl.yaml", f"model_name_or_path: m\n{both}")) == {BOTH: "error"}
     assert refusals(CUDA, job=write("axolotl.yaml", f"base_model: m\n{both}")) == {}
@@ -96,12 +94,12 @@ def test_what_a_script_may_overrule_is_no_error():
 
 def test_a_partial_paste_does_not_show_a_tracker_to_be_missing():
     found = envdoctor.check(from_=write("few.txt", CUDA), job=script("report_to='wandb'")).findings
-    assert IDS.isdisjoint(each.id for each in found)
+    assert IDS & {finding.id for finding in found} == set()
 
 
 def test_other_trackers_are_installed_together():
     found = envdoctor.check(from_=freeze(CUDA), job=script("report_to=['comet_ml', 'clearml']")).findings
-    assert [each.fixes[0].install for each in found if each.id in IDS] == [("comet-ml", "clearml")]
+    assert [finding.fixes[0].install for finding in found if finding.id in IDS] == [("comet-ml", "clearml")]
 
 
 @pytest.mark.parametrize(
