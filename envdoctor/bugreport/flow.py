@@ -1,9 +1,10 @@
-"""The whole of report: a check, and the explanation of the logs' failures."""
+"""Runs `envdoctor report`: a check, and the explanation of each log's failure."""
 
 import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -27,14 +28,24 @@ from envdoctor.rulebook.loader import load_rules
 from envdoctor.runtime.files import STDIN, read_text
 
 _ONE_OF_SEVERAL = "No rule explains this failure. It may only follow from the failure in another log."
+_MOST_CONTEXT_LINES = 50  # of each log
+_LONGEST_CONTEXT_LINE = 200
+
+
+class _FailedLog(NamedTuple):
+    """A log that shows a failure."""
+
+    log: Log
+    findings: list[Finding]  # the first explains its root failure
 
 
 def run_report(request: Request, log_paths: Sequence[str], progress: Progress = lambda _: None) -> BugReport:
+    """Checks the environment and explains the logs. The result is not yet redacted."""
     if STDIN in log_paths and STDIN in (*request.pastes, *request.job_files):
         raise EnvdoctorError("standard input can be read only once")
     deadline = time.monotonic() + request.timeout
     logs = []
-    for path in dict.fromkeys(log_paths):  # first, so that a wrong path is told before the probes run
+    for path in dict.fromkeys(log_paths):  # first, so that a wrong path is refused before the probes run
         progress("Reading the log")
         logs.append(read_log(path, deadline))
     if logs:
@@ -47,21 +58,23 @@ def run_report(request: Request, log_paths: Sequence[str], progress: Progress = 
         report,
         launch=shlex.join(request.command),
         excerpts=tuple(Excerpt(text, tuple(names)) for text, names in excerpts.items()),
-        context=tuple(line for log in logs for line in (*log.site_folders, *_naming_people(log))),
+        context=tuple(line for log in logs for line in (*log.site_folders, *_lines_naming_users(log))),
         accelerate_config="" if request.pastes else _default_accelerate_config(),
     )
 
 
-def _naming_people(log: Log) -> list[str]:
-    return [line[:200] for line in log.prose if "@" in line or "/home/" in line][:50]
+def _lines_naming_users(log: Log) -> list[str]:
+    """The lines from which redaction can learn the names of users and hosts."""
+    lines = [line[:_LONGEST_CONTEXT_LINE] for line in log.prose if "@" in line or "/home/" in line]
+    return lines[:_MOST_CONTEXT_LINES]
 
 
 def _with_explanations(report: Report, logs: list[Log], request: Request) -> tuple[Report, list[Log]]:
-    """The report with what the logs show at its head, and the logs that have a failure, the likeliest root first."""
+    """The report with the logs' findings first, and the logs that show a failure, the likeliest root cause first."""
     job, static = job_of(report), list(report.findings)
     rules = load_rules(request.rule_folders, request.cache)
     unchecked = list(report.unchecked)
-    failed: list[tuple[Log, list[Finding]]] = []
+    failed: list[_FailedLog] = []
     for log in logs:
         try:
             environment, log_job = with_log_facts(log, report.environment, job)
@@ -69,24 +82,22 @@ def _with_explanations(report: Report, logs: list[Log], request: Request) -> tup
         except EnvdoctorError:  # the rest is still worth reporting
             unchecked.append(f"no failure was found in {log.source}")
         else:
-            here = not request.pastes
-            adviser = Adviser(environment, log_job, rules, here=here, cache=request.cache, probes=report.probes)
-            failed.append((log, adviser.findings(found)))
+            is_local = not request.pastes
+            adviser = Adviser(environment, log_job, rules, here=is_local, cache=request.cache, probes=report.probes)
+            failed.append(_FailedLog(log, adviser.findings(found)))
             unchecked += ignored_failure_gaps(log, found[0], request.ignores)
-    # Other ranks die in the root's wake, mostly in words that no rule explains.
-    failed.sort(
-        key=lambda each: (severity_rank(each[1][0].severity), each[1][0].id == UNEXPLAINED, importance(each[1][0]))
-    )
+    failed.sort(key=_likeliest_root_first)
 
     explained: list[Finding] = []
     for _, found in failed:
         explained = absorb(explained, found)
     if len({log.failure.root.headline for log, _ in failed if log.failure}) > 1:
         explained = [
-            replace(each, explanation=_ONE_OF_SEVERAL) if each.id == UNEXPLAINED else each for each in explained
+            replace(finding, explanation=_ONE_OF_SEVERAL) if finding.id == UNEXPLAINED else finding
+            for finding in explained
         ]
-    told = {name for finding in explained for name in (finding.id, *finding.also)}
-    findings = explained + [finding for finding in static if finding.id not in told]
+    explained_ids = {name for finding in explained for name in (finding.id, *finding.also)}
+    findings = explained + [finding for finding in static if finding.id not in explained_ids]
     ignored = dict.fromkeys((*ignored_among(findings, request.ignores), *report.ignored))
     findings = without_ignored(findings, request.ignored)
     report = replace(
@@ -99,8 +110,14 @@ def _with_explanations(report: Report, logs: list[Log], request: Request) -> tup
     return report, [log for log, _ in failed]
 
 
+def _likeliest_root_first(failed: _FailedLog) -> tuple[int, bool, tuple[int, int]]:
+    """Sort key for logs. Other ranks die after the root failure, mostly with errors that no rule explains."""
+    finding = failed.findings[0]
+    return severity_rank(finding.severity), finding.id == UNEXPLAINED, importance(finding)
+
+
 def _default_accelerate_config() -> str:
-    """accelerate's issue template asks for it."""
+    """The text of accelerate's default config, which its issue template asks for. Empty if there is none."""
     with suppress(EnvdoctorError):
         return read_text(str(default_config_path()))
     return ""

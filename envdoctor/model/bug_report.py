@@ -1,4 +1,4 @@
-"""A report, with the user's own texts that a maintainer asks for."""
+"""The contents of a bug report."""
 
 from msgspec import Struct
 
@@ -13,8 +13,10 @@ class Excerpt(Struct, frozen=True):
 
 
 class BugReport(Struct, frozen=True):
+    """A report, with the user's own texts that a maintainer asks for."""
+
     report: Report
-    launch: str = ""
+    launch: str = ""  # the launch command
     excerpts: tuple[Excerpt, ...] = ()
     accelerate_config: str = ""
     context: tuple[str, ...] = ()  # more of the logs; never shown, but redaction learns users and hosts from it

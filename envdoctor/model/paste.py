@@ -19,7 +19,7 @@ class SavedFinding(Struct, frozen=True):
 class SavedOutcome(Struct, frozen=True):
     """What one of envdoctor's own reports concluded, and from which facts."""
 
-    source: str
+    source: str  # the file that holds it
     findings: tuple[SavedFinding, ...]
     unchecked: tuple[str, ...]
     environment: Environment
@@ -27,6 +27,8 @@ class SavedOutcome(Struct, frozen=True):
 
 
 class Pasted(Struct, frozen=True):
+    """The environment and the job of all the files together, and what the files leave open."""
+
     environment: Environment
     job: Job
     ranges: dict[str, str] = {}  # the specifier of each package that is required and not pinned; "" for any version

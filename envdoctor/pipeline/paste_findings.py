@@ -1,4 +1,4 @@
-"""Findings that only a paste has: about the ranges of a requirements file, and those of a saved report."""
+"""The findings that only `--from` has: those of a requirements file's ranges, and those that a saved report had."""
 
 import math
 import time
@@ -13,137 +13,154 @@ from envdoctor.apidrift.record.releases import history
 from envdoctor.model.check import Context
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, importance, severity_rank
-from envdoctor.model.job import Job
 from envdoctor.model.lists import grouped
 from envdoctor.model.paste import Pasted, SavedFinding, SavedOutcome
-from envdoctor.model.rule import Rules
 from envdoctor.model.versions import Placement, place
 from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.rulebook.findings import finding_of
 
 _MOST_COMBINATIONS = 400
-_Versions = dict[str, str]
+_Versions = dict[str, str]  # by package
+_ErrorsWith = Callable[[_Versions], list[Finding]]  # the errors that some versions would bring
 
 
 def with_paste_findings(
     findings: list[Finding], pasted: Pasted, context: Context, scripts: Sequence[Script], deadline: float
 ) -> list[Finding]:
     """The findings of the facts, with those of the paste's ranges and saved reports, the most important first."""
-    environment, job, rules = context.environment, context.job, context.rules
-    added = list(_range_findings(pasted.ranges, environment, job, scripts, rules, deadline))
-    added += [each for saved in pasted.saved for each in _saved_findings(saved, environment, job, findings, rules)]
+    added = list(_range_findings(pasted.ranges, context, scripts, deadline))
+    for saved in pasted.saved:
+        added += _saved_findings(saved, context, findings)
     distinct: dict[object, Finding] = {}
-    for each in sorted([*findings, *added], key=importance):
-        distinct.setdefault(each.identity, each)
+    for finding in sorted([*findings, *added], key=importance):
+        distinct.setdefault(finding.identity, finding)
     return list(distinct.values())
 
 
 def _range_findings(
-    ranges: _Versions, environment: Environment, job: Job, scripts: Sequence[Script], rules: Rules, deadline: float
+    ranges: dict[str, str], context: Context, scripts: Sequence[Script], deadline: float
 ) -> Iterator[Finding]:
     """The errors of the newest releases that the ranges allow: as errors if no allowed release works, else as notes."""
-
-    def all_errors(versions: _Versions) -> list[Finding]:
-        found = findings_of_versions(_with(environment, versions), job, scripts, rules)
-        return [each for each in found if each.severity == "error"]
-
-    def errors(versions: _Versions) -> list[Finding]:
-        return [each for each in all_errors(versions) if each.identity not in anyway]
-
-    allowed = {name: releases for name in ranges if (releases := _releases(name, ranges[name], environment))}
+    environment = context.environment
+    allowed = {name: releases for name in ranges if (releases := _allowed_releases(name, ranges[name], environment))}
     if not allowed:
         return
-    anyway = {finding.identity for finding in all_errors({})}
+
+    def errors_with(versions: _Versions) -> list[Finding]:
+        found = findings_of_versions(_with_versions(environment, versions), context.job, scripts, context.rules)
+        return [finding for finding in found if finding.severity == "error"]
+
+    errors_of_pins = {finding.identity for finding in errors_with({})}
+
+    def new_errors(versions: _Versions) -> list[Finding]:
+        return [finding for finding in errors_with(versions) if finding.identity not in errors_of_pins]
+
     newest = {name: releases[0] for name, releases in allowed.items()}
-    found = errors(newest)
-    without = {name: errors({key: newest[key] for key in newest if key != name}) for name in newest if found}
-    causes = (
-        (tuple(name for name in newest if each.identity not in {other.identity for other in without[name]}), each)
-        for each in found
-    )
-    for involved, group in grouped(causes).items():
-        taken = " and ".join(f"{name} {newest[name]}" for name in involved or newest)
-        is_bounded = bool(involved) and all(_is_within_record(name, ranges[name]) for name in involved)
-        always = _common_errors({name: allowed[name] for name in involved}, errors, deadline) if is_bounded else None
-        # Where the releases fail in different ways, the newest one's first error stands for them.
-        certain = [] if always is None else [each for each in group if each.id in always] or group[:1]
-        for error in group:
-            if error in certain:
-                required = " and ".join(name + ranges[name] for name in involved)
-                proof = f"every known release of {required} fails here; this is the failure of the newest, {taken}"
+    for culprits, errors in _errors_by_culprits(newest, new_errors).items():
+        common_ids = None
+        if culprits and all(_is_within_record(name, ranges[name]) for name in culprits):
+            common_ids = _common_error_ids({name: allowed[name] for name in culprits}, new_errors, deadline)
+        unavoidable = []
+        if common_ids is not None:
+            # Where the releases fail in different ways, the newest one's first error stands for them.
+            unavoidable = [error for error in errors if error.id in common_ids] or errors[:1]
+        releases_tried = " and ".join(f"{name} {newest[name]}" for name in culprits or newest)
+        for error in errors:
+            if error in unavoidable:
+                required = " and ".join(name + ranges[name] for name in culprits)
+                proof = f"every known release of {required} fails here; this is how the newest, {releases_tried}, fails"
                 yield replace(error, evidence=(proof, *error.evidence))
             else:
-                condition = f"the installer takes the newest allowed release ({taken})"
+                condition = f"the installer takes the newest allowed release ({releases_tried})"
                 yield replace(error, severity="info", certainty="likely", condition=condition)
 
 
-def _with(environment: Environment, versions: _Versions) -> Environment:
+def _errors_by_culprits(versions: _Versions, errors_with: _ErrorsWith) -> dict[tuple[str, ...], list[Finding]]:
+    """The errors of these versions, grouped by the packages without whose version each error goes away."""
+    errors = errors_with(versions)
+    if not errors:
+        return {}
+    remaining_without = {}
+    for left_out in versions:
+        others = {name: version for name, version in versions.items() if name != left_out}
+        remaining_without[left_out] = {error.identity for error in errors_with(others)}
+    return grouped(
+        (tuple(name for name in versions if error.identity not in remaining_without[name]), error) for error in errors
+    )
+
+
+def _with_versions(environment: Environment, versions: _Versions) -> Environment:
     return replace(environment, packages=environment.packages | versions)
 
 
-def _releases(name: str, specifier: str, environment: Environment) -> list[str]:
-    """The recorded releases in a range that the pinned packages accept, the newest first."""
-    known = history(name.replace("-", "_"))
-    listed = [each for each in reversed(known.index.releases) if each not in known.index.yanked] if known else []
-    inside = [each for each in listed if place(each, specifier) is Placement.INSIDE]
+def _allowed_releases(name: str, specifier: str, environment: Environment) -> list[str]:
+    """The recorded releases in a range, the newest first. Only those that the pinned packages accept, if any is."""
+    record = history(name.replace("-", "_"))
+    if record is None:
+        return []
+    in_range = [
+        release
+        for release in reversed(record.index.releases)
+        if release not in record.index.yanked and place(release, specifier) is Placement.INSIDE
+    ]
 
     def is_accepted(release: str) -> bool:
-        return all(
-            name not in (each.package, each.needs) for each in unmet_on_record(_with(environment, {name: release}))
-        )
+        unmet_requirements = unmet_on_record(_with_versions(environment, {name: release}))
+        return all(name not in (unmet.package, unmet.needs) for unmet in unmet_requirements)
 
-    return list(filter(is_accepted, inside)) or inside
+    return list(filter(is_accepted, in_range)) or in_range
 
 
 def _is_within_record(name: str, specifier: str) -> bool:
-    """A range that reaches below the oldest recorded release may hold one that works."""
-    known = history(name.replace("-", "_"))
-    return known is not None and place(known.index.releases[0], specifier) is Placement.OUTSIDE
+    """Whether a range starts above the oldest recorded release. If not, it may hold an older one that works."""
+    record = history(name.replace("-", "_"))
+    return record is not None and place(record.index.releases[0], specifier) is Placement.OUTSIDE
 
 
-def _common_errors(
-    allowed: dict[str, list[str]], errors: Callable[[_Versions], list[Finding]], deadline: float
-) -> set[str] | None:
-    """The ids of the errors that every combination of these releases has. None unless each is shown to have some."""
+def _common_error_ids(allowed: dict[str, list[str]], errors_with: _ErrorsWith, deadline: float) -> set[str] | None:
+    """The ids of the errors that every combination of these releases has. None unless all are shown to fail."""
     if math.prod(map(len, allowed.values())) > _MOST_COMBINATIONS:
         return None
-    failures = []
+    error_ids = []
     for releases in product(*map(reversed, allowed.values())):  # the oldest are likeliest to work
-        found = errors(dict(zip(allowed, releases, strict=True)))
-        if not found or time.monotonic() > deadline:
+        errors = errors_with(dict(zip(allowed, releases, strict=True)))
+        if not errors or time.monotonic() > deadline:
             return None
-        failures.append({each.id for each in found})
-    return set.intersection(*failures)
+        error_ids.append({error.id for error in errors})
+    return set.intersection(*error_ids)
 
 
-def _saved_findings(
-    saved: SavedOutcome, environment: Environment, job: Job, findings: Sequence[Finding], rules: Rules
-) -> Iterator[Finding]:
+def _saved_findings(saved: SavedOutcome, context: Context, findings: Sequence[Finding]) -> Iterator[Finding]:
     """The errors and warnings of a saved report that rested on more than its facts, such as a probe or a log."""
-    lost = [each for each in saved.findings if not _is_among(each, findings)]
-    if lost and (environment.packages, job.facts) != (saved.environment.packages, saved.job.facts):
-        # What the report's own facts show, and the changed facts do not, has been cured.
-        of_facts = findings_of_versions(saved.environment, saved.job, (), rules)
-        lost = [each for each in lost if not _is_among(each, of_facts)]
-    for each in lost:
-        evidence = f"in {saved.source}; its facts alone do not show it, and it was not checked again"
-        if each.id in rules:
-            yield finding_of(each.id, rules[each.id], environment, each.severity, "likely", [evidence])
-        else:  # its own advice is not repeated, since a report may come from anybody
-            milder = [finding.subjects for finding in findings if finding.id == each.id]
-            yield Finding(
-                id=each.id,
-                subjects=milder[0] if len(milder) == 1 else (each.title,),  # so that it replaces its milder self
-                severity=each.severity,
-                certainty="likely",
-                title=each.title or f"The report had the {each.severity} {each.id}",
-                explanation="It rested on something that a report does not hold, such as a script, a probe or a log.",
-                evidence=(evidence,),
-            )
+    environment, rules = context.environment, context.rules
+    missing = [finding for finding in saved.findings if not _is_among(finding, findings)]
+    if missing and (environment.packages, context.job.facts) != (saved.environment.packages, saved.job.facts):
+        # What the report's own facts show, and the changed facts do not, has been fixed.
+        from_its_facts = findings_of_versions(saved.environment, saved.job, (), rules)
+        missing = [finding for finding in missing if not _is_among(finding, from_its_facts)]
+    evidence = (
+        f"the report in {saved.source} had this finding, which cannot be rechecked from its versions and settings"
+    )
+    for old in missing:
+        if old.id in rules:
+            yield finding_of(old.id, rules[old.id], environment, old.severity, "likely", [evidence])
+            continue
+        # With the subjects of a milder finding that has its id, it replaces that one.
+        milder = [finding.subjects for finding in findings if finding.id == old.id]
+        yield Finding(  # without the report's own advice, since a report may come from anybody
+            id=old.id,
+            subjects=milder[0] if len(milder) == 1 else (saved.source, old.severity),
+            severity=old.severity,
+            certainty="likely",
+            title=old.title or f"The saved report had the {old.severity} {old.id}",
+            explanation="This finding came from something that a report does not hold: a script, a probe or a log.",
+            evidence=(evidence,),
+        )
 
 
 def _is_among(saved: SavedFinding, findings: Sequence[Finding]) -> bool:
+    """Whether a finding with the same id, and at least as severe, has been found again."""
     return any(
-        saved.id in (each.id, *each.also) and severity_rank(each.severity) <= severity_rank(saved.severity)
-        for each in findings
+        saved.id in (finding.id, *finding.also) and severity_rank(finding.severity) <= severity_rank(saved.severity)
+        for finding in findings
     )

@@ -1,1 +1,1 @@
-"""Removes private text from anything that may be posted."""
+"""Removes private details from what may be posted. redactor.py is the entry point."""

@@ -1,6 +1,6 @@
-"""Reduces paths and URLs to the parts that tell something and name nobody. `...` stands for the rest.
+"""Reduces paths and URLs to the parts that help a diagnosis and identify nobody. `...` stands for the rest.
 
-That mark means nothing to a shell, so a reduced path in a command fails, and never redirects or finds another file.
+`...` means nothing to a shell, so a reduced path in a command fails, and never redirects or finds another file.
 """
 
 import os
@@ -13,7 +13,7 @@ from envdoctor.frameworks import FRAMEWORKS, PUBLIC_FRAMEWORKS
 from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.redaction.shipped_words import SMALL_WORD, is_known_text, library_owners
 
-GAP = "..."
+ELLIPSIS = "..."
 LOCAL_HOSTS = frozenset(("localhost", "127.0.0.1", "0.0.0.0", "::1", "[::1]"))
 
 # A folder is shown if its name is made of these and of small numbers: cuda-12.1, x86_64-linux-gnu, .venv.
@@ -33,7 +33,7 @@ attention attn xformers envdoctor state undo cgroup fs memory self hosts
 _FOLDERS = frozenset((*_FOLDER_WORDS.split(), *(framework.name for framework in PUBLIC_FRAMEWORKS)))
 _HOMES = re.compile(r"home\d*|homes|users?|u\d?|people|staff|students?", re.IGNORECASE)
 _SCRATCH = re.compile(r"[a-z]?scratch\d*", re.IGNORECASE)
-_SHELF = re.compile(r"\d+|[a-z]|sd|users", re.IGNORECASE)  # between /home and the name, on large clusters
+_USER_GROUPING = re.compile(r"\d+|[a-z]|sd|users", re.IGNORECASE)  # between /home and the name, on large clusters
 _SOURCE_FILE = re.compile(
     r"\.(?:py[cdx]?|ipynb|sh|bash|sbatch|slurm|pbs|ya?ml|toml|so(?:\.\d+)*|dll|dylib|whl|c|cc|cpp|cuh?|h|hpp|log|out)$"
 )
@@ -48,20 +48,28 @@ _CHECKOUT_NAMES = (
 _CHECKOUT = re.compile(rf"{'|'.join(_CHECKOUT_NAMES)}|vllm|python3\.\d+")
 _INTERPRETER = re.compile(r"[/\\](?:(?:bin|Scripts)[/\\]+(?:python|pypy)[\d.]*t?(?:\.exe)?|python\.exe)$")
 
+# How a path starts that lies outside the working directory.
 _ROOT = (
-    r"(?:/+|~[\w.-]*[/\\]+|[A-Za-z]:[/\\]+|\\{2,4}(?=[\w?]+[\w.$-]*\\)|(?:\.\.[/\\]+)+|(?:\$\w+|\$\{\w+\}|%\w+%)[/\\]+)"
-)
-_CHARACTER = r"""(?:[^\s/\\'"`<>|:;,()\[\]{}*?]|(?<=\w)[',](?=\w)|:(?=\d\d[\w:-]{0,20}/)|\\ )"""
-_MORE_WORDS = rf"(?<![.!])(?: (?!{SMALL_WORD})(?:\w[\w'&+-]{{0,40}}|[-&]|\(\w[\w ]{{0,40}}\))){{1,5}}"
-_AFTER_A_FILE = r"(?<!\.py)(?<!\.so)(?<!\.sh)(?<!\.yaml)(?<!\.json)(?<!\.log)(?<!/python)"
-PATH = (
-    rf"""(?<=['"]){_ROOT}(?:[^\n'"`:;| ]| (?![/~.]|-\S)){{1,400}}(?=['"](?!\w))"""
-    rf"|(?:(?<![\w.~/\\<)}}%$*-])(?<!<user>)(?<!<host>)(?<!<hidden>)(?<!<secret>)|(?<=-[ILo]))"
-    rf"{_ROOT}(?={_CHARACTER})"
-    rf"(?:{_CHARACTER}+(?:{_AFTER_A_FILE}{_MORE_WORDS})?[/\\]+(?<!\\(?= )))*"
-    rf"(?:[A-Z][a-z]+(?: [A-Z][a-z]+){{1,3}}\b|[\w-]+{_AFTER_A_FILE}{_MORE_WORDS}\.[a-z]{{2,8}}\b|{_CHARACTER}*)"
+    r"(?:/+|~[\w.-]*[/\\]+|[A-Za-z]:[/\\]+"  # the root, a home or a drive
+    r"|\\{2,4}(?=[\w?]+[\w.$-]*\\)"  # a Windows share
+    r"|(?:\.\.[/\\]+)+"  # a parent folder
+    r"|(?:\$\w+|\$\{\w+\}|%\w+%)[/\\]+)"  # a variable
 )
 _ROOTED = re.compile(_ROOT)
+# One character of a name. Punctuation counts only within a word or a time of day, and a space only if it is escaped.
+_CHARACTER = r"""(?:[^\s/\\'"`<>|:;,()\[\]{}*?]|(?<=\w)[',](?=\w)|:(?=\d\d[\w:-]{0,20}/)|\\ )"""
+# The rest of a name that holds spaces. A small word such as "and" shows that the sentence has gone on.
+_MORE_WORDS = rf"(?<![.!])(?: (?!{SMALL_WORD})(?:\w[\w'&+-]{{0,40}}|[-&]|\(\w[\w ]{{0,40}}\))){{1,5}}"
+_NOT_AFTER_A_FILE = r"(?<!\.py)(?<!\.so)(?<!\.sh)(?<!\.yaml)(?<!\.json)(?<!\.log)(?<!/python)"
+_QUOTED_PATH = rf"""(?<=['"]){_ROOT}(?:[^\n'"`:;| ]| (?![/~.]|-\S)){{1,400}}(?=['"](?!\w))"""
+# Not within a word or after a placeholder, unless it follows a compiler's flag.
+_PATH_START = r"(?:(?<![\w.~/\\<)}%$*-])(?<!<user>)(?<!<host>)(?<!<hidden>)(?<!<secret>)|(?<=-[ILo]))"
+_FOLDER = rf"(?:{_CHARACTER}+(?:{_NOT_AFTER_A_FILE}{_MORE_WORDS})?[/\\]+(?<!\\(?= )))"
+# The last name may hold spaces only as capitalised words, or before a suffix.
+_LAST_NAME = (
+    rf"(?:[A-Z][a-z]+(?: [A-Z][a-z]+){{1,3}}\b|[\w-]+{_NOT_AFTER_A_FILE}{_MORE_WORDS}\.[a-z]{{2,8}}\b|{_CHARACTER}*)"
+)
+PATH = rf"{_QUOTED_PATH}|{_PATH_START}{_ROOT}(?={_CHARACTER}){_FOLDER}*{_LAST_NAME}"
 
 URL = r"(?<![\w+.-])[A-Za-z][\w+.:-]{0,30}://(?:<\w+>|[^\s'\"`<>)])+"
 _FRAMEWORK_SITES = "|".join(re.escape(site) for framework in FRAMEWORKS for site in framework.websites)
@@ -81,15 +89,17 @@ _PUBLIC_SERVICE = re.compile(
 )
 
 
-class Owner(NamedTuple):
+class PathOwner(NamedTuple):
     """The folder of a path that is named after a person."""
 
-    position: int
+    position: int  # among the path's names; -1 for its root
     name: str
     certain: bool  # below /scratch it may as well be a model's or a run's name
 
 
-class _Parts(NamedTuple):
+class _SplitPath(NamedTuple):
+    """A path as its root and the names that follow it."""
+
     root: str
     names: list[str]
     separator: str
@@ -99,7 +109,7 @@ class _Parts(NamedTuple):
 
 
 def is_rooted(text: str) -> bool:
-    """Does it start outside the working directory?"""
+    """Whether a path starts outside the working directory."""
     return bool(_ROOTED.match(text))
 
 
@@ -116,65 +126,70 @@ def is_public_host(host: str) -> bool:
     return host in LOCAL_HOSTS or (len(host) < 100 and any(pattern.fullmatch(host.lower()) for pattern in patterns))
 
 
-def owners(path: str) -> Iterator[Owner]:
+def owners(path: str) -> Iterator[PathOwner]:
+    """The names in a path that seem to be people's, as in ~name, /home/name and /scratch/name."""
     root, names, _ = _split(path)
-    if user := root[1:].rstrip("/\\") if root.startswith("~") else "":
-        yield Owner(-1, user, True)
+    if root.startswith("~") and (user := root[1:].rstrip("/\\")):
+        yield PathOwner(-1, user, True)
     certain = None  # None: no folder of homes has been passed
     for position, name in enumerate(names):
         if _LIBRARY_FOLDER.fullmatch(name):
             return
-        if certain is not None and not _SHELF.fullmatch(name):
-            if name != GAP and not is_source_file(name):
-                yield Owner(position, name, certain)
+        if certain is not None and not _USER_GROUPING.fullmatch(name):
+            if name != ELLIPSIS and not is_source_file(name):
+                yield PathOwner(position, name, certain)
             certain = None
         elif _HOMES.fullmatch(name) or _SCRATCH.fullmatch(name):
             certain = not _SCRATCH.fullmatch(name)
 
 
-class Paths:
-    """Knows this user's home and project, and the paths of which more than usual is shown."""
+class PathRedactor:
+    """Reduces paths, given this user's home and working directory."""
 
     def __init__(self) -> None:
         self.home = os.path.expanduser("~").rstrip("/\\")  # noqa: PTH111 - Path.home raises where there is none
-        self.project = self._folder = ""
-        self.special: dict[str, str] = {}
+        self.project = self._working_folder = ""
+        self.exceptions: dict[str, str] = {}  # the interpreter's and the model's paths, and what is shown of them
         with suppress(OSError):  # the folder may have been deleted
-            folder = self._folder = os.getcwd()  # noqa: PTH109
+            folder = self._working_folder = os.getcwd()  # noqa: PTH109
             last = len(_split(folder).names) - 1
             is_broad = _outline(folder) == folder or any(owner.position == last for owner in owners(folder))
-            if not is_broad and _below(self.home, folder) is None:
+            # A common folder, a home or a folder above the home holds more than one project.
+            if not is_broad and _part_below(self.home, folder) is None:
                 self.project = folder
 
     def reduced(self, path: str) -> str:
-        """Any path. Of one in the project, all that is below the project is shown."""
-        if path in self.special:
-            return self.special[path]
-        if (inside := _below(path, self.project)) is not None:
+        """Reduces any path. One within the project is shown whole, relative to the project."""
+        if path in self.exceptions:
+            return self.exceptions[path]
+        if (inside := _part_below(path, self.project)) is not None:
             return f".{inside}"
         if not is_rooted(path):
             return path
-        shown, (parent, _, name) = self.outline(path), path.rpartition("/")
-        if GAP in shown and is_source_file(name) and (up := _below(self._folder, parent)) is not None:
-            return ("../" * up.count("/") or "./") + name  # in the working directory or above, as pyproject.toml is
+        shown = self.outline(path)
+        parent, _, name = path.rpartition("/")
+        if ELLIPSIS in shown and is_source_file(name) and (up := _part_below(self._working_folder, parent)) is not None:
+            # The file is in the working directory or above it, as pyproject.toml is.
+            levels = up.count("/")
+            return "../" * levels + name if levels else f"./{name}"
         return shown
 
     def outline(self, path: str) -> str:
-        """Only common folders, libraries' files and the names of source files."""
-        return self.special.get(path) or _outline(self._from_home(path))
+        """Reduces a path to its common folders, libraries' files and the names of source files."""
+        return self.exceptions.get(path) or _outline(self._from_home(path))
 
     def interpreter(self, path: str) -> str:
-        """A path that still works where that gives nothing away, and otherwise one with the environment's name."""
+        """Reduces an interpreter's path. It still works if it reveals nothing, and otherwise names the environment."""
         names = _split(path).names
-        environment = len(names) - (3 if names[-2:-1] in (["bin"], ["Scripts"]) else 2)
+        from_environment = 3 if names[-2:-1] in (["bin"], ["Scripts"]) else 2  # as in .venv/bin/python
         from_home = self._from_home(path)
-        shown = _outline(from_home, shown_from_end=len(names) - environment)
-        if shown != from_home and (inside := _below(path, self.project)) is not None:
+        shown = _outline(from_home, shown_from_end=from_environment)
+        if shown != from_home and (inside := _part_below(path, self.project)) is not None:
             shown = f".{inside}"
         return self._remember(path, shown)
 
     def model(self, name: str) -> str:
-        """An id on the Hub as it is, and of a folder its last name."""
+        """Reduces a model's name. An id on the Hub stays as it is, and a folder keeps its last name."""
         if "://" in name:
             return reduced_url(name, self)
         if re.fullmatch(r"[\w<][\w.<>-]*(?:/[\w.<>-]+)?", name):
@@ -183,15 +198,16 @@ class Paths:
         return self._remember(name, _outline(self._from_home(name), shown_from_end=1 if is_plain else 0, is_model=True))
 
     def _remember(self, path: str, shown: str) -> str:
-        self.special |= {path: shown, shown: shown}
+        self.exceptions |= {path: shown, shown: shown}
         return shown
 
     def _from_home(self, path: str) -> str:
-        inside = _below(path, self.home) if len(self.home) > 3 else None
+        inside = _part_below(path, self.home) if len(self.home) > 3 else None
         return path if inside is None else f"~{inside}"
 
 
-def reduced_url(url: str, paths: Paths) -> str:
+def reduced_url(url: str, paths: PathRedactor) -> str:
+    """A URL without its credentials, its query, a private host or a private page."""
     scheme, _, rest = url.partition("://")
     if scheme.lower().endswith("file"):
         return f"{scheme}://{paths.reduced(rest if is_rooted(rest) else f'/{rest}')}"
@@ -203,7 +219,7 @@ def reduced_url(url: str, paths: Paths) -> str:
     if not is_public_host(host):
         # A password may hold any character, so nothing after the scheme is sure to be a port or a path.
         port = "" if "@" in path + query + fragment else port
-        return f"{scheme}://<host>{port}" + (f"/{GAP}" if path or query or fragment else slash)
+        return f"{scheme}://<host>{port}" + (f"/{ELLIPSIS}" if path or query or fragment else slash)
     if credentials:
         credentials = "git@" if credentials == "git" else "<secret>@"
     if _is_public_page(host.lower(), path):
@@ -212,7 +228,8 @@ def reduced_url(url: str, paths: Paths) -> str:
         repository, _, revision = path.partition("@")
         path = _outline(repository) + (f"@{revision}" if re.fullmatch(r"[0-9a-f]{7,40}|main|v[\d.]+", revision) else "")
         fragment = ""
-    return f"{scheme}://{credentials}{host}{port}{slash}{path}{f'?{GAP}' if query else ''}{fragment}"
+    query = f"?{ELLIPSIS}" if query else ""
+    return f"{scheme}://{credentials}{host}{port}{slash}{path}{query}{fragment}"
 
 
 def _is_public_page(host: str, path: str) -> bool:
@@ -221,42 +238,42 @@ def _is_public_page(host: str, path: str) -> bool:
     return bool(_PUBLIC_SITE.fullmatch(host)) and not re.match(r"(?:api/)?(?:datasets|spaces|buckets)/", path)
 
 
-def _below(path: str, folder: str) -> str | None:
-    """What follows the folder, from its separator on."""
+def _part_below(path: str, folder: str) -> str | None:
+    """What follows the folder in a path, from its separator on. None if the path is not within the folder."""
     rest = path[len(folder) :]
     is_below = folder and path.startswith(folder) and rest[:1] in ("", "/", "\\")
     return rest if is_below and ".." not in _split(rest).names else None
 
 
-def _split(path: str) -> _Parts:
+def _split(path: str) -> _SplitPath:
     root = found[0] if (found := _ROOTED.match(path)) else ""
     separator = re.search(r"\\+(?! )|/", path)
-    return _Parts(root, re.split(r"(?:/|\\(?! ))+", path[len(root) :]), separator[0] if separator else "/")
+    return _SplitPath(root, re.split(r"(?:/|\\(?! ))+", path[len(root) :]), separator[0] if separator else "/")
 
 
 def _outline(path: str, *, shown_from_end: int = 0, is_model: bool = False) -> str:
-    """The common folders that a path starts and ends with, and one gap between them."""
+    """The common folders that a path starts and ends with, and `...` between them."""
     parts = _split(path)
     names = parts.names
-    end = len(names) - (names[-1] == "")  # a closing separator is no name
-    shown = [_is_common(name) or position >= end - shown_from_end for position, name in enumerate(names)]
+    end = len(names) if names[-1] else len(names) - 1  # a closing separator is no name
+    first_shown = min(end - shown_from_end, _start_of_library(names))
+    shown = [_is_common(name) or position >= first_shown for position, name in enumerate(names)]
     if is_source_file(names[-1]) or (_MODEL_FILE.search(names[-1]) and is_known_text(names[-1])):
         shown[-1] = True
-    start = _start_of_library(names)
-    shown[start:] = [True] * (len(names) - start)
     for owner in owners(path):
         if owner.position >= 0 and (owner.certain or not is_model):
             shown[owner.position] = False
     if parts.root.startswith("\\"):
         shown[0] = False  # a server
-    parts = parts._replace(root=re.sub(r"^~[\w.-]+", f"~{GAP}", parts.root))
+    parts = parts._replace(root=re.sub(r"^~[\w.-]+", f"~{ELLIPSIS}", parts.root))
     hidden = [position for position, is_shown in enumerate(shown) if not is_shown]
     if not hidden:
         return path if path.startswith(parts.root) else parts.joined(names)
-    return parts.joined([*names[: hidden[0]], GAP, *names[hidden[-1] + 1 :]])
+    return parts.joined([*names[: hidden[0]], ELLIPSIS, *names[hidden[-1] + 1 :]])
 
 
 def _start_of_library(names: list[str]) -> int:
+    """The position from which a path is a library's or a model's. Its length if it is nobody's but the user's."""
     for position, name in enumerate(names):
         if _LIBRARY_FOLDER.fullmatch(name):
             return position
@@ -272,7 +289,8 @@ def _start_of_library(names: list[str]) -> int:
 
 
 def _is_common(name: str) -> bool:
+    """Whether a folder's name is one that many machines have."""
     words = re.findall(r"[^\W\d_]+", name.lower())
     has_long_number = re.search(r"\d{5}", name) and not name.startswith("checkpoint-")
-    is_plain = re.fullmatch(r"[\w. +()-]*", name) and name not in (GAP, "..")
+    is_plain = re.fullmatch(r"[\w. +()-]*", name) and name not in (ELLIPSIS, "..")
     return bool(is_plain) and _FOLDERS.issuperset(words) and not has_long_number

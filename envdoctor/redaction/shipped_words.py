@@ -14,10 +14,10 @@ SMALL_WORD = r"(?:and|or|is|are|was|in|on|at|to|of|for|from|with|by|as|not|but|h
 
 _RUN = re.compile(r"[^\W_]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]")
-_PUNCTUATION = re.compile(r"[\w\s.,:;/+'\"`()\[\]{}<>|=-]*")
-_STRING = re.compile(r'"""[^\0]*?"""|#.*|"(.*?)(?<!\\)"|\'(.*?)\'')  # docstrings and comments give no group
+_PLAIN_TEXT = re.compile(r"[\w\s.,:;/+'\"`()\[\]{}<>|=-]*")
+_STRING_LITERAL = re.compile(r'"""[^\0]*?"""|#.*|"(.*?)(?<!\\)"|\'(.*?)\'')  # docstrings and comments give no group
 _LINK_OR_PATH = re.compile(r"https?://\S+|(?<!\w)[/\\]\S+")
-_LONGEST_SHORT_RUN = 3
+_LONGEST_SHORT_RUN = 3  # so few characters identify nobody
 
 
 def pieces(text: str) -> list[str]:
@@ -30,8 +30,8 @@ def is_known_word(word: str) -> bool:
 
 
 def is_known_text(text: str) -> bool:
-    """Is it made of known words and numbers alone, as `model.layers.0.q_proj` or `AddBackward0` is?"""
-    return bool(_PUNCTUATION.fullmatch(text)) and all(map(_is_known_run, _RUN.findall(text)))
+    """Whether text is made of known words and numbers alone, as `model.layers.0.q_proj` and `AddBackward0` are."""
+    return bool(_PLAIN_TEXT.fullmatch(text)) and all(map(_is_known_run, _RUN.findall(text)))
 
 
 def _is_known_run(run: str) -> bool:
@@ -49,7 +49,7 @@ def _is_known_run(run: str) -> bool:
 
 @cache
 def is_model_family(word: str) -> bool:
-    """Such as llama, llama3 or qwen2_vl."""
+    """Whether a word is a model type of transformers, with or without a number: llama, llama3 or qwen2_vl."""
     return word.lower().rstrip("0123456789._") in _model_families()
 
 
@@ -89,12 +89,12 @@ def _model_families() -> frozenset[str]:
 
 @cache
 def _vocabulary() -> frozenset[str]:
-    """Read from the shipped files, so that no new message or rule can be missing from it."""
+    """Every word of the rules and of the code's string literals. It is read from the files, so none can be missing."""
     package = Path(__file__).parent.parent
     sources = [
         path.read_text("utf-8") for folder in (package, shipped_folder("probes")) for path in folder.rglob("*.py")
     ]
-    messages = [double or single for source in sources for double, single in _STRING.findall(source)]
+    messages = [double or single for source in sources for double, single in _STRING_LITERAL.findall(source)]
     text = _LINK_OR_PATH.sub(" ", "\n".join([*_rule_files(), *messages, *_model_families()]))
     runs = set(_RUN.findall(text))
     return frozenset(word.lower() for word in (*runs, *pieces(" ".join(runs))))

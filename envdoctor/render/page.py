@@ -1,4 +1,4 @@
-"""Lines of text for a terminal or a log. Nothing in them is read as markup."""
+"""Prints wrapped and coloured lines to a terminal or a log. Nothing in them is read as markup."""
 
 import os
 import re
@@ -7,10 +7,11 @@ from typing import TextIO
 
 from envdoctor.render.plain import printable
 
-_WIDEST = 110
-# What reads badly, or cannot be copied, across two lines: `a command`, [an-id, known] and peft 0.11.1.
+_MAX_WIDTH = 110
+_MIN_TEXT_WIDTH = 30
+# What reads badly, or cannot be copied, across two lines: `a command`, [an-id, likely] and peft 0.11.1.
 _KEPT_TOGETHER = re.compile(r"`[^`]{1,40}`|\[[\w-]+, \w+\]|\w \d+\.\d")
-_GLUE = "\0"  # printable text has none
+_GLUE = "\0"  # stands for a space that must not break; printable text never holds it
 
 
 class Styled:
@@ -32,25 +33,28 @@ class Page:
     """Prints lines with a hanging indent. Rich is slow to import, so it is left out where there can be no colour."""
 
     def __init__(self, stream: TextIO, *, plain: bool = False) -> None:
-        self._stream, self._console, self._width = stream, None, _WIDEST
+        self._stream, self._console, self._width = stream, None, _MAX_WIDTH
+        self._in_paragraph = False
         self.on_screen = stream.isatty()
         if not plain and (self.on_screen or os.environ.get("FORCE_COLOR")):
             from rich.console import Console
 
             console = Console(file=stream, soft_wrap=True, force_jupyter=False)
             self._console = None if console.no_color else console
-            self._width = min(console.width, _WIDEST)
+            self._width = min(console.width, _MAX_WIDTH)
 
     def line(
         self, lead: str | Styled = "", text: str = "", style: str = "", *, wrap: bool = True, hang: int = 0
     ) -> None:
-        """Long words are never split, and with wrap off nor is the line, so that it can be pasted or found by grep.
+        """Prints `lead`, and then `text` wrapped in a column beside it.
 
+        A long word is never split. With `wrap` off the line stays whole, so that it can be pasted or found by grep.
         `hang` indents the later rows further, which tells the items of a list apart.
         """
         text, indent = printable(text), len(str(lead))
-        rows = _wrapped(text, max(self._width - indent, 30), hang) if wrap else [text]
+        rows = _wrapped(text, max(self._width - indent, _MIN_TEXT_WIDTH), hang) if wrap else [text]
         line = Styled() + lead + Styled(("\n" + " " * indent).join(rows), style)
+        self._in_paragraph = bool(indent or text)
         if self._console is None:
             self._stream.write(str(line).rstrip() + "\n")
             return
@@ -59,6 +63,11 @@ class Page:
         coloured = Text.assemble(*line.pieces)
         coloured.rstrip()
         self._console.print(coloured)
+
+    def end_paragraph(self) -> None:
+        """Prints a blank line, unless the page is empty or has just had one."""
+        if self._in_paragraph:
+            self.line()
 
 
 def _wrapped(text: str, width: int, hang: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Keeps users' text harmless."""
+"""Makes any text safe to print on a terminal."""
 
 import re
 
@@ -7,5 +7,5 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u
 
 
 def printable(text: str) -> str:
-    """One line, with anything that a terminal would obey spelled out."""
+    """The text as one line, with its control characters written as escapes."""
     return _UNPRINTABLE.sub(lambda match: " " if match[0] in "\t\n" else ascii(match[0])[1:-1], text)

@@ -1,4 +1,4 @@
-"""Live progress on standard error, shown only on a terminal."""
+"""Shows progress on standard error, if that is a terminal."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def live_progress() -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows what envdoctor is doing now."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -15,8 +16,8 @@ def live_progress() -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     console = Console(stderr=True)
-    in_a_cell = "JPY_PARENT_PID" in os.environ  # `!envdoctor` gets a terminal that cannot erase a line
-    if console.no_color or console.is_dumb_terminal or in_a_cell:
+    in_notebook = "JPY_PARENT_PID" in os.environ  # `!envdoctor` gets a terminal that cannot erase a line
+    if console.no_color or console.is_dumb_terminal or in_notebook:
         yield lambda message: print(message, file=sys.stderr, flush=True)
     else:
         with console.status("", spinner="line") as status:

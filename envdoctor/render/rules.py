@@ -1,4 +1,4 @@
-"""Rules as text."""
+"""Writes the output of `envdoctor rules`: the list of rules, one rule, and the results of testing them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
@@ -8,8 +8,10 @@ import msgspec
 from envdoctor.advice.adviser import Adviser
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job, spell
+from envdoctor.model.report_format import FINDING_LABEL_WIDTH
 from envdoctor.model.rule import Rule, Rules, When
 from envdoctor.render.page import Page
+from envdoctor.render.summary import joined
 from envdoctor.render.terminal import marked, write_fixes
 from envdoctor.rulebook.findings import finding_of
 from envdoctor.rulebook.validation import alternatives
@@ -18,14 +20,14 @@ _ID_COLUMN = 36  # most ids fit; the few longer ones push their own title along
 
 
 def write_rule_list(rules: Rules, stream: TextIO) -> None:
-    """One line a rule, for grep. A screen gets each title below its id, and a closing hint."""
+    """Writes one line for each rule, for grep. On a terminal, each title goes below its id and a hint follows."""
     page = Page(stream)
     for rule_id, rule in sorted(rules.items()):
         if page.on_screen:
-            page.line(marked(rule.severity, 9), rule_id, "bold")
-            page.line(" " * 9, rule.title)
+            page.line(marked(rule.severity, FINDING_LABEL_WIDTH), rule_id, "bold")
+            page.line(" " * FINDING_LABEL_WIDTH, rule.title)
         else:
-            page.line(marked(rule.severity, 9), f"{rule_id:<{_ID_COLUMN}}  {rule.title}", wrap=False)
+            page.line(marked(rule.severity, FINDING_LABEL_WIDTH), f"{rule_id:<{_ID_COLUMN}}  {rule.title}", wrap=False)
     if page.on_screen:
         page.line()
         page.line(text=f"{len(rules)} rules. Find some with `envdoctor rules | grep WORD`.")
@@ -33,41 +35,51 @@ def write_rule_list(rules: Rules, stream: TextIO) -> None:
 
 
 def write_rule_tests(problems: Mapping[str, Sequence[str]], stream: TextIO) -> None:
+    """Writes the problems of each tested rule, given by its id, and then a count."""
     page = Page(stream)
-    for rule_id, found in problems.items():
-        for problem in found:
+    for rule_id, rule_problems in problems.items():
+        for problem in rule_problems:
             page.line(text=f"{rule_id}: {problem}", wrap=False)
-    page.line(text=f"Rules tested: {len(problems)}. Failed: {sum(map(bool, problems.values()))}.")
+    failed = [rule_id for rule_id, rule_problems in problems.items() if rule_problems]
+    page.line(text=f"Rules tested: {len(problems)}. Failed: {len(failed)}.")
 
 
 def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:
     page = Page(stream)
-    page.line(marked(rule.severity, 9), f"{rule.title} [{rule_id}]", "bold")
-    symptoms = [
-        ": ".join(filter(None, [each.exception, each.message, each.pattern, *each.frames])) for each in rule.symptom
-    ]
-    rows = [
-        ("Why", rule.explanation),
-        ("When", " and ".join([*conditions(rule.when), *["its symptom is seen"] * rule.needs_symptom])),
-        ("Unless", " and ".join(conditions(rule.unless or When()))),
-        ("Needs", " and ".join(conditions(rule.reached or When()))),
-        ("Doubt", " and ".join(conditions(rule.doubtful or When()))),
-        *(("Sign", symptom) for symptom in symptoms),
-        ("Rank", "after any other explanation of its symptom" * rule.last_resort),
-        ("Basis", rule.basis),
-        ("Probe", f"{rule.probe}, whose pass clears it" if rule.settled_by_probe else rule.probe),
-    ]
-    for label, text in rows:
-        if text:
-            page.line(f"  {label:<7}", text)
+    page.line(marked(rule.severity, FINDING_LABEL_WIDTH), f"{rule.title} [{rule_id}]", "bold")
+    for label, text in _rule_rows(rule):
+        page.line(f"  {label}".ljust(FINDING_LABEL_WIDTH), text)
     fixes = finding_of(rule_id, rule, Environment(), rule.severity, "known", []).fixes
     write_fixes(page, Adviser(Environment(), Job(), {}).fixes(fixes), Environment())
     for source in rule.sources:
         page.line("  Source ", source)
 
 
+def _rule_rows(rule: Rule) -> Iterator[tuple[str, str]]:
+    yield "Why", rule.explanation
+    needs = list(conditions(rule.when))
+    if rule.needs_symptom:
+        needs.append("its symptom is seen")
+    if needs:
+        yield "When", " and ".join(needs)
+    if rule.unless:
+        yield "Unless", " and ".join(conditions(rule.unless))
+    if rule.reached:
+        yield "Needs", f"a job reaches the fault only if {' and '.join(conditions(rule.reached))}"
+    if rule.doubtful:
+        yield "Doubt", f"a job may be unaffected if {' and '.join(conditions(rule.doubtful))}"
+    for symptom in rule.symptom:
+        yield "Sign", joined(symptom.exception, symptom.message, symptom.pattern, *symptom.frames, separator=": ")
+    if rule.last_resort:
+        yield "Rank", "it comes after any other explanation of its symptom"
+    if rule.basis:
+        yield "Basis", rule.basis
+    if rule.probe:
+        yield "Probe", f"{rule.probe}; the rule does not fire if it passes" if rule.settled_by_probe else rule.probe
+
+
 def conditions(when: When) -> Iterator[str]:
-    """Each in words."""
+    """Each condition of a rule's table, in words."""
     values = {
         **when.packages,
         "python": when.python,
@@ -80,7 +92,8 @@ def conditions(when: When) -> Iterator[str]:
             values |= {f"{table}.{key}": value for key, value in msgspec.structs.asdict(condition).items()}
     for name, value in [*values.items(), *when.variables.items(), *when.job.items()]:
         if value is not None:
-            yield f"{name} is {' or '.join(map(spell, alternatives(value)))}".replace(" is *", " is installed")
+            choices = ["installed" if choice == "*" else spell(choice) for choice in alternatives(value)]
+            yield f"{name} is {' or '.join(choices)}"
     yield from (f"{name} is absent" for name in when.absent)
     if when.imports:
         yield f"the job imports {' or '.join(alternatives(when.imports))}"

@@ -1,144 +1,233 @@
-"""The wording that the terminal and Markdown share."""
+"""The parts of a report that read the same in the terminal, in Markdown and in a scheduler's log."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from envdoctor.failures.explain import UNEXPLAINED
 from envdoctor.hardware.gpu_findings import why_no_gpu
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.finding import Finding, Fix
-from envdoctor.model.job import spell
+from envdoctor.model.job import Value, spell
 from envdoctor.model.lists import grouped
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Ignored, Report
+from envdoctor.model.report_format import (
+    ASSUMED,
+    BEFORE_INTERPRETER,
+    CAPABILITY,
+    HIDDEN_GPUS,
+    IGNORED,
+    NO_ERROR,
+    NO_GPU,
+    NOT_EXERCISED,
+    NOTHING_WRONG,
+    UP_TO_CUDA,
+    DetailLabel,
+    FactLabel,
+)
 
 _BACKENDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel XPU", "mps": "Apple MPS"}
 
 
-def facts(report: Report) -> Iterator[tuple[str, str]]:
-    """Labels and values, leaving out what is unknown."""
+def fact_rows(report: Report) -> Iterator[tuple[FactLabel, str]]:
+    """The labels and values of the table of facts. What is unknown is left out."""
     environment = report.environment
-    system = _joined(environment.platform, environment.machine, "(WSL)" * environment.wsl, separator=" ")
     libraries = [name for name in packages_with(Trait.IN_SUMMARY) if name in environment.packages]
-    rows = {
-        "Python": _joined(environment.python, system, environment.glibc and f"glibc {environment.glibc}"),
-        "Path": environment.interpreter,
-        "torch": _torch(environment),
-        "Libraries": _joined(*(f"{name} {installed(name, environment)}" for name in libraries)),
-        "GPU": _gpus(environment),
-        "Driver": _joined(environment.driver, environment.driver_cuda and f"up to CUDA {environment.driver_cuda}"),
-        "Toolkit": _toolkit(environment),
-        "Data": report.data_date and f"envdoctor knows releases up to {report.data_date}",
-        "Modules": _joined(*environment.modules or ()),
-    }
-    yield from ((label, value) for label, value in rows.items() if value)
-    for source in dict.fromkeys(report.job_sources.values()):
-        keys = [key for key in report.job if report.job_sources[key] == source]
-        settings = " ".join(f"{key}={spell(report.job[key])}" for key in keys)
-        yield "Job", f"{settings} ({'assumed ' * (keys[0] in report.job_assumed)}from {source})"
-    if "model" in report.job and "parameters" not in report.job and environment.gpus:
-        yield "Memory", "not checked, since the model's size is unknown; give it as in --set parameters=7B"
+    rows: list[tuple[FactLabel, str | None]] = [
+        ("Python", _python(environment)),
+        ("torch", _torch(environment)),
+        ("Libraries", joined(*(f"{name} {installed_version(name, environment)}" for name in libraries))),
+        ("GPU", _gpus(environment)),
+        ("Driver", driver_text(environment)),
+        ("Toolkit", _toolkit(environment)),
+        ("Data", report.data_date and f"envdoctor knows releases up to {report.data_date}"),
+        ("Modules", joined(*environment.modules or ())),
+    ]
+    rows += [("Job", line) for line in job_rows(report)]
+    rows.append(("Memory", _why_memory_is_unchecked(report)))
+    return ((label, value) for label, value in rows if value)
 
 
-def _joined(*parts: str | None, separator: str = ", ") -> str:
+facts = fact_rows  # forward
+
+
+def joined(*parts: str | None, separator: str = ", ") -> str:
+    """The parts that are not empty, as one text."""
     return separator.join(filter(None, parts))
 
 
-def installed(name: str, environment: Environment) -> str | None:
+def installed_version(name: str, environment: Environment) -> str | None:
     """A package's version, and where it came from if not from an index."""
     version, origin = environment.packages.get(name), environment.origins.get(name)
-    note = f" ({_joined(origin.kind, (origin.commit or '')[:7], separator=' ')})" if origin else ""
-    return None if version is None else version + note
+    if version is None or origin is None:
+        return version
+    short_commit = origin.commit and origin.commit[:7]
+    return f"{version} ({joined(origin.kind, short_commit, separator=' ')})"
 
 
-def _torch(environment: Environment) -> str:
-    build = environment.torch_build
-    version = "not installed" if environment.lacks("torch") else installed("torch", environment)
-    return _joined(version, _joined(_BACKENDS[build.backend], build.version, "build", separator=" ") if build else None)
+def _python(environment: Environment) -> str:
+    return joined(
+        environment.python,
+        joined(environment.platform, environment.machine, "(WSL)" if environment.wsl else None, separator=" "),
+        environment.glibc and f"glibc {environment.glibc}",
+        environment.interpreter and BEFORE_INTERPRETER + environment.interpreter,
+    )
+
+
+def _torch(environment: Environment) -> str | None:
+    version = "not installed" if environment.lacks("torch") else installed_version("torch", environment)
+    if build := environment.torch_build:
+        return joined(version, joined(_BACKENDS[build.backend], build.version, "build", separator=" "))
+    return version
+
+
+def driver_text(environment: Environment) -> str:
+    """The driver's version, and the newest CUDA that it supports."""
+    return joined(environment.driver, environment.driver_cuda and f"{UP_TO_CUDA} {environment.driver_cuda}")
 
 
 def _toolkit(environment: Environment) -> str | None:
     if environment.backend not in (None, "cuda") or environment.lacks("torch"):  # only a CUDA torch uses it
         return None
     home = environment.cuda_home
-    return _joined(environment.nvcc and f"nvcc {environment.nvcc}", home and f"CUDA_HOME={home}")
+    return joined(environment.nvcc and f"nvcc {environment.nvcc}", home and f"CUDA_HOME={home}")
 
 
-def _gpu(gpu: Gpu, count: int) -> str:
-    details = _joined(
-        gpu.compute_capability and f"capability {gpu.compute_capability}",
-        f"{gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib else None,
-    )
-    return f"{count} x " * (count > 1) + gpu.name + (f" ({details})" if details else "")
+def gpu_text(gpu: Gpu, count: int, *, exact_memory: bool = False) -> str:
+    """Identical GPUs, as in `2 x Tesla T4 (capability 7.5, 15 GiB)`."""
+    name = f"{count} x {gpu.name}" if count > 1 else gpu.name
+    details = []
+    if gpu.compute_capability:
+        details.append(f"{CAPABILITY} {gpu.compute_capability}")
+    if gpu.memory_mib:
+        details.append(f"{gpu.memory_mib} MiB" if exact_memory else f"{gpu.memory_mib / 1024:.0f} GiB")
+    return f"{name} ({', '.join(details)})" if details else name
 
 
 def _gpus(environment: Environment) -> str | None:
-    if environment.gpus:
-        hidden = f"{environment.gpus_hidden} hidden by CUDA_VISIBLE_DEVICES" if environment.gpus_hidden else None
-        return _joined(*(_gpu(gpu, count) for gpu, count in Counter(environment.gpus).items()), hidden)
-    if environment.gpus == ():
-        return f"none: {why_no_gpu(environment)}".removesuffix(": none is visible")
-    return f"unknown: {why_no_gpu(environment)}" if environment.nvml_problem else None
+    if environment.gpus is None:
+        return f"unknown: {why_no_gpu(environment)}" if environment.nvml_problem else None
+    if not environment.gpus:
+        has_reason = environment.nvml_problem or environment.gpus_hidden
+        return f"{NO_GPU}: {why_no_gpu(environment)}" if has_reason else NO_GPU
+    parts = [gpu_text(gpu, count) for gpu, count in Counter(environment.gpus).items()]
+    if environment.gpus_hidden:
+        parts.append(f"{environment.gpus_hidden} {HIDDEN_GPUS}")
+    return ", ".join(parts)
+
+
+def job_rows(report: Report) -> Iterator[str]:
+    """The job's facts, in one row for each source."""
+    for source, keys in grouped((report.job_sources[key], key) for key in report.job).items():
+        origin = f"{ASSUMED} from {source}" if keys[0] in report.job_assumed else f"from {source}"
+        yield f"{_assignments({key: report.job[key] for key in keys})} ({origin})"
+
+
+def _assignments(job_facts: Mapping[str, Value]) -> str:
+    return " ".join(f"{key}={spell(value)}" for key, value in job_facts.items())
+
+
+def _why_memory_is_unchecked(report: Report) -> str | None:
+    gpus = report.environment.gpus
+    if not gpus:
+        return None
+    if "model" in report.job and "parameters" not in report.job:
+        return "not checked, since the model's size is unknown; give it as in --set parameters=7B"
+    if "parameters" in report.job and not any(gpu.memory_mib for gpu in gpus):
+        return "not checked, since the GPU's memory is unknown; add the output of nvidia-smi with --from"
+    return None
 
 
 def not_exercised(report: Report) -> Iterator[str]:
-    """The job facts that the rehearsal left out, a line for each reason."""
-    by_reason: dict[str, list[str]] = {}
-    for probe in report.probes:
-        for key, reason in probe.not_exercised.items():
-            by_reason.setdefault(reason, []).append(f"{key}={spell(report.job[key])}")
-    yield from (f"not exercised: {' '.join(settings)} ({reason})" for reason, settings in by_reason.items())
+    """The job facts that the rehearsal left out, in one line for each reason."""
+    left_out = grouped((reason, key) for probe in report.probes for key, reason in probe.not_exercised.items())
+    for reason, keys in left_out.items():
+        yield f"{NOT_EXERCISED}: {_assignments({key: report.job[key] for key in keys})} ({reason})"
 
 
-def evidence(finding: Finding) -> list[str]:
-    """Without an error message that another line gives again with its place, as merged findings do."""
-    return [seen for seen in finding.evidence if not any(other.endswith(f": {seen}") for other in finding.evidence)]
+def errors_and_warnings(report: Report) -> list[Finding]:
+    return [finding for finding in report.findings if finding.severity != "info"]
+
+
+def shown_certainty(finding: Finding) -> str | None:
+    """The certainty, where it tells the reader something.
+
+    `known` is the ordinary case, and a failure that nothing explains has no cause to be certain of.
+    """
+    return None if finding.certainty == "known" or finding.id == UNEXPLAINED else finding.certainty
+
+
+def distinct_evidence(finding: Finding) -> list[str]:
+    """The evidence, without a line that another line quotes in full.
+
+    A merged finding may hold an error message twice: once alone, and once with the place where it was seen.
+    """
+
+    def is_quoted(line: str) -> bool:
+        return any(f" {line} " in f" {other} " for other in finding.evidence if other != line)
+
+    return [line for line in finding.evidence if not is_quoted(line)]
+
+
+def labelled_fixes(fixes: Iterable[Fix]) -> Iterator[tuple[DetailLabel, Fix]]:
+    """The best fix under `Fix`, and its alternatives under `Or`."""
+    for index, fix in enumerate(fixes):
+        yield "Fix" if index == 0 else "Or", fix
 
 
 def fix_line(fix: Fix) -> str:
-    settings = " ".join(f"{key}={spell(value)}" for key, value in fix.set.items())
-    return f"{fix.summary} ({settings})" if settings else fix.summary
+    """A fix's summary, with the job facts that it sets."""
+    return f"{fix.summary} ({_assignments(fix.set)})" if fix.set else fix.summary
 
 
 def ignored_lines(ignored: Iterable[Ignored]) -> Iterator[str]:
-    """The findings that were left out, a line for each option or file that ignores some."""
-    for source, names in grouped((each.by, f"{each.id} ({each.severity})") for each in ignored).items():
+    """The findings that were ignored, in one line for each option or file that ignores some."""
+    for source, names in grouped((finding.by, f"{finding.id} ({finding.severity})") for finding in ignored).items():
         yield f"{', '.join(names)}, by {source}"
 
 
 def ignored_sentence(ignored: Iterable[Ignored]) -> str:
-    """For a verdict's line, which is all that a job's log may show. It starts with a space, or is empty."""
-    return "".join(f" Ignored: {line}." for line in ignored_lines(ignored))
+    """The ignored findings for the verdict line, which is all that a job's log may show. It starts with a space."""
+    return "".join(f" {IGNORED}: {line}." for line in ignored_lines(ignored))
 
 
 def verdict_line(report: Report) -> str:
-    """What follows the verdict's own word: what was found, what was checked and what was not."""
-    return _outcome(report) + ignored_sentence(report.ignored)
+    """What follows the verdict itself: what was found, what was checked and what was not."""
+    return _result_sentences(report) + ignored_sentence(report.ignored)
 
 
-def _outcome(report: Report) -> str:
-    counts = Counter(finding.severity for finding in report.findings if finding.severity != "info")
+def _result_sentences(report: Report) -> str:
+    counts = Counter(finding.severity for finding in errors_and_warnings(report))
     found = ", ".join(counted(count, severity) for severity, count in counts.items())
     if counts["error"]:
         return f"{found}."
-    gaps = f" {report.unchecked[0].rstrip('.')}." if report.unchecked else ""
-    opening = f"no error, {found}" if counts else "nothing wrong so far" if gaps else _claim(report)
-    return f"{opening}.{gaps} {_probes_run(report.probes)}; your code and data were not run."
+    if counts:
+        sentences = [f"{NO_ERROR}, {found}"]
+    elif report.unchecked:
+        sentences = [NOTHING_WRONG]
+    else:
+        sentences = [_ready_claim(report)]
+    if report.unchecked:
+        sentences.append(report.unchecked[0].rstrip("."))
+    sentences.append(f"{_probe_tally(report.probes)}; your code and data were not run")
+    return ". ".join(sentences) + "."
 
 
-def _claim(report: Report) -> str:
-    """The most that a `ready` report shows."""
+def _ready_claim(report: Report) -> str:
+    """The most that a `ready` report can claim."""
     trained = [probe for probe in report.probes if probe.status == "passed" and probe.exercised]
     if trained and all(probe.status != "failed" for probe in report.probes):
         rehearsed = any(probe.name == "job" for probe in trained)
         return "the stack can train this kind of job" if rehearsed else "the stack can train a tiny model"
     environment = report.environment
     if environment.interpreter is None and not environment.packages_complete:
-        return "no known problem in the versions given, which are not all the packages"
+        return "no known problem in the versions given; other packages were not checked"
     return "no known problem in these versions and settings"
 
 
-def _probes_run(probes: Sequence[ProbeResult]) -> str:
+def _probe_tally(probes: Sequence[ProbeResult]) -> str:
+    """How many probes passed and on which device, and what became of the others."""
     if not probes:
         return "No probe was run"
     passed = [probe for probe in probes if probe.status == "passed"]
@@ -148,8 +237,13 @@ def _probes_run(probes: Sequence[ProbeResult]) -> str:
         text += " on the CPU" if all(probe.device == "cpu" for probe in passed) else " on the GPU"
     if cached:
         text += " (cached)" if cached == names else f" ({len(cached)} cached)"
-    others = Counter(probe.status for probe in probes if probe.status != "passed")
-    return text + "".join(f", {count} {status}" for status, count in others.items())
+    return joined(text, status_counts(probe for probe in probes if probe.status != "passed"))
+
+
+def status_counts(probes: Iterable[ProbeResult]) -> str:
+    """As in `3 passed, 1 timed out`."""
+    counts = Counter("timed out" if probe.status == "timeout" else probe.status for probe in probes)
+    return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
 def counted(count: int, noun: str) -> str:

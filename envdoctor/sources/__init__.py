@@ -1,1 +1,1 @@
-"""Sources of versions for `--from`: pastes, requirements files and saved reports."""
+"""Reads the files given with `--from`: saved reports, requirements files and pastes. reader.py is the entry point."""

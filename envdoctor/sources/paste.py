@@ -1,57 +1,32 @@
-"""An environment from whatever people paste: reports, listings, banners and prose, alone or mixed."""
+"""The source for whatever people paste: `env` reports, listings, banners and prose, alone or mixed."""
 
-import re
-from typing import NamedTuple
-
-from envdoctor.model.job import Job
-from envdoctor.sources.pastes.banners import read_banner
-from envdoctor.sources.pastes.claims import Claims, Trust
-from envdoctor.sources.pastes.facts import facts_of
-from envdoctor.sources.pastes.gpus import NvidiaSmi
-from envdoctor.sources.pastes.job import JobLines
-from envdoctor.sources.pastes.labels import Labels
-from envdoctor.sources.pastes.lines import FRAME, plain_lines
-from envdoctor.sources.pastes.listings import Listings
-from envdoctor.sources.pastes.prose import ceiling_under, is_a_reply_that_works, read_prose
-from envdoctor.sources.saved_report import Facts, embedded_report
-
-_OWN_FINDING = re.compile(r"(?:Why|Seen|Fix|Or|More): ")
+from envdoctor.runtime.files import display_name
+from envdoctor.sources.pastes.parser import parse_paste  # noqa: F401  # forward
+from envdoctor.sources.printed_report import split_findings
+from envdoctor.sources.saved_outcome import printed_outcome
+from envdoctor.sources.version_source import PartialEnvironment, VersionSource
 
 
-class Paste(NamedTuple):
-    facts: Facts
-    job: Job
-    recognised: bool  # a known label may have an answer that tells nothing
+def _recognises(text: str, _name: str) -> bool:
+    return bool(text.strip())
 
 
-def parse_paste(text: str, source: str) -> Paste:
-    """The facts that the text states. Lines of any other kind are passed over."""
-    if saved := embedded_report(text, source):
-        return Paste(*saved, recognised=True)
-    claims = Claims()
-    listings, labels, smi, job = Listings(claims), Labels(claims), NvidiaSmi(claims), JobLines(source)
-    recognised = is_code = False
-    for line in plain_lines(text):
-        # A frame's source line, and the rest of an install command, can look like pins.
-        was_code = is_code
-        is_code = bool(FRAME.match(line.text)) or (line.text[-1] == "\\" and (was_code or " install" in line.text))
-        if (was_code and ":" not in line.text) or _OWN_FINDING.match(line.text):
-            continue
-        if is_a_reply_that_works(line.text) and claims.packages:
-            claims.others_speak = True
-        if (
-            listings.read(line)
-            or job.read(line)
-            or smi.read(line)
-            or read_banner(line, claims)
-            or labels.read(line)
-            or read_prose(line, claims)
-        ):
-            recognised |= claims.ceiling is not None
-        elif line.text[-1] == ":":
-            claims.ceiling = ceiling_under(line.text)
-        elif claims.ceiling is None or line.text[-1] in ".!?":
-            claims.ceiling = Trust.IMPORTED
-    listings.end_run()
-    facts = facts_of(claims)
-    return Paste(facts, job.job(), recognised or bool(facts))
+def _read(text: str, name: str) -> PartialEnvironment:
+    from envdoctor.sources.pastes import parser  # its patterns are slow to compile
+
+    paste = parser.parse_paste(text, display_name(name))
+    return PartialEnvironment(
+        environment=paste.environment,
+        job=paste.job,
+        free_text=split_findings(text).rest,
+        outcome=printed_outcome(text).saved_with(display_name(name), paste.environment, paste.job),
+        recognised=paste.recognised,
+    )
+
+
+SOURCE = VersionSource(
+    description="the output of `pip freeze`, `pip list`, `conda list`, `transformers env`, `collect_env` or "
+    "`nvidia-smi`, or versions such as `peft 0.4, torch==2.0.1`",
+    recognises=_recognises,
+    read=_read,
+)

@@ -1,165 +1,158 @@
-"""An environment from the files given with --from."""
+"""Reads each `--from` file with the source that recognises it, and combines them into one environment."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.model.lists import some_of
-from envdoctor.model.paste import Pasted, SavedOutcome
+from envdoctor.model.paste import Pasted
 from envdoctor.runtime.files import STDIN, display_name, read_text
+from envdoctor.sources import paste, requirements_file, saved_report
 from envdoctor.sources.pastes.names import UNKNOWN_VERSION
-from envdoctor.sources.pastes.unread import LIBRARIES, unread_versions
-from envdoctor.sources.saved_report import Facts, embedded_reports, first_report, read_saved_report
+from envdoctor.sources.pastes.unread import LIBRARIES, unread_mentions
+from envdoctor.sources.version_source import PartialEnvironment, stated_fields
 
-_JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
-_SIGN_OF_FAILURE = re.compile(r"Traceback|Error\b|Exception\b|Segmentation fault|core dumped|Killed|oom.kill")
-_EXPECTED = (
-    "Expected the output of `pip freeze`, `pip list`, `conda list`, `transformers env`, `collect_env`, `nvidia-smi` or "
-    "the like, a requirements file, versions such as `peft 0.4, torch==2.0.1`, or a report from envdoctor."
+# The first source that recognises a file reads it. A paste is any text at all, so it stays last.
+SOURCES = (
+    saved_report.SOURCE,
+    requirements_file.SOURCE,
+    paste.SOURCE,
 )
 
-
-class _File(NamedTuple):
-    source: str
-    text: str
-    facts: Facts
-    job: Job
-    ranges: Mapping[str, str] = {}
-    gaps: tuple[str, ...] = ()
-    is_requirements: bool = False  # it says what to install, and not what is installed
+_SIGN_OF_FAILURE = re.compile(r"Traceback|Error\b|Exception\b|Segmentation fault|core dumped|Killed|oom.kill")
+_Files = list[tuple[str, PartialEnvironment]]  # each file's name as messages give it, and what the file says
+_Value = TypeVar("_Value")
 
 
 def read_pastes(paths: Iterable[str], *, allow_empty: bool = False) -> Pasted:
-    """All that the files say. A later file corrects an earlier one."""
-    texts = ((read_text(path), path) for path in paths)
-    return pasted_in(each for each in texts if each[0].strip() or not allow_empty)
+    """Returns all that the files say. A later file corrects an earlier one."""
+    texts = []
+    for path in paths:
+        is_folder = _is_folder(path)
+        text = "" if is_folder else read_text(path)
+        if text.strip() or is_folder or not allow_empty:
+            texts.append((text, path))
+    return read_texts(texts)
 
 
-def pasted_in(texts: Iterable[tuple[str, str]]) -> Pasted:
-    """The same, from texts and their paths."""
-    facts: Facts = {"packages": {}}
-    job, files = Job(), []
-    for text, path in texts:
-        files.append(file := _read(text, path))
-        facts = _corrected(facts, file.facts)
-        job = file.job.without_assumptions().over(job.without_assumptions()).over(file.job.over(job))
-    required = {name: specifier for file in files for name, specifier in file.ranges.items()}
-    known = {name for name, version in facts["packages"].items() if version != UNKNOWN_VERSION}
-    ranges = {name: required[name] for name in required.keys() - known - set(facts.get("absent", ()))}
-    facts["packages"] |= dict.fromkeys(sorted(ranges), UNKNOWN_VERSION)
-    environment = Environment(**facts)
-    is_partial = bool(files) and not environment.packages_complete
-    partial = _partial_gaps(files, environment, sorted(ranges)) if is_partial else ()
+def read_texts(texts: Iterable[tuple[str, str]]) -> Pasted:
+    """Does the same as `read_pastes` for files that are already read, each given as its text and its path."""
+    files = [(display_name(path), _read_file(text, path)) for text, path in texts]
+    environment, job = Environment(), Job()
+    for _, file in files:
+        environment = _corrected(environment, file)
+        stated_job = file.job.without_assumptions().over(job.without_assumptions())
+        job = stated_job.over(file.job.over(job))  # no assumption outweighs a stated fact, even of an earlier file
+    ranges = _open_ranges(files, environment)
+    environment = replace(environment, packages=environment.packages | dict.fromkeys(ranges, UNKNOWN_VERSION))
     return Pasted(
         environment,
         job,
-        ranges=dict(sorted(ranges.items())),
-        unread=(*(gap for file in files for gap in file.gaps), *_unread(files, environment)),
-        gaps=(*partial, *_unknown_versions(environment, ranges)),
-        with_failure=tuple(file.source for file in files if _shows_a_failure(file)),
-        saved=tuple(_saved_outcomes(files)),
+        ranges=ranges,
+        unread=tuple(gap for name, file in files for gap in _unread_parts(name, file, environment)),
+        gaps=(*_partial_list_gaps(files, environment, ranges), *_unknown_version_gaps(environment, ranges)),
+        with_failure=tuple(name for name, file in files if _shows_a_failure(file.free_text, name)),
+        saved=tuple(file.outcome for _, file in files if file.outcome),
     )
 
 
-def _unread(files: list[_File], environment: Environment) -> Iterator[str]:
-    settled = {*environment.packages, *environment.absent, *environment.conflicts}
-    for file in files:
-        reports = set(embedded_reports(file.text))
-        if len(reports) > 1:
-            yield f"{file.source} holds several reports, and only the first was read"
-        elif not reports:  # whose findings name versions that are not installed
-            yield from unread_versions(file.text, file.source, settled, rows_only=environment.packages_complete)
+pasted_in = read_texts  # forward
 
 
-def _shows_a_failure(file: _File) -> bool:
-    if not _SIGN_OF_FAILURE.search(file.text) or first_report(file.text):  # a report has its own findings
+def _is_folder(path: str) -> bool:
+    return path != STDIN and os.path.isdir(path)  # noqa: PTH112 - never raises
+
+
+def _read_file(text: str, path: str) -> PartialEnvironment:
+    name = display_name(path)
+    source = next((source for source in SOURCES if source.recognises(text, path)), None)
+    if source is None:
+        reason = "it is a folder; give a file in it" if _is_folder(path) else "it is empty"
+        raise EnvdoctorError(f"nothing was recognised in {name}: {reason}")
+    file = source.read(text, path)
+    if file.recognised:
+        return file
+    first_unread = list(_unread_parts(name, file, file.environment))[:1]
+    expected = f"Expected {', or '.join(source.description for source in SOURCES)}."
+    raise EnvdoctorError(". ".join([f"nothing was recognised in {name}", *first_unread, expected]))
+
+
+def _corrected(earlier: Environment, file: PartialEnvironment) -> Environment:
+    """The earlier environment with what the file states, and without what rested on a value that it replaces."""
+    later = file.environment
+    stated = stated_fields(later) | {name: getattr(later, name) for name in file.also_stated}
+    restated = {*stated, *later.packages, *later.absent}
+    replaced_packages = restated & earlier.packages.keys()
+
+    def not_restated(table: dict[str, _Value]) -> dict[str, _Value]:
+        return {key: value for key, value in table.items() if key not in restated}
+
+    still_valid = replace(
+        earlier,
+        torch_build=None if "torch" in restated else earlier.torch_build,
+        unmet_requirements=tuple(
+            unmet for unmet in earlier.unmet_requirements if replaced_packages.isdisjoint({unmet.package, unmet.needs})
+        ),
+    )
+    return replace(
+        replace(still_valid, **stated),
+        packages=not_restated(earlier.packages) | later.packages,
+        conflicts=not_restated(earlier.conflicts) | later.conflicts,
+        origins=not_restated(earlier.origins) | later.origins,
+        absent=(*(name for name in earlier.absent if name not in restated), *later.absent),
+        packages_complete=earlier.packages_complete or later.packages_complete,
+    )
+
+
+def _open_ranges(files: _Files, environment: Environment) -> dict[str, str]:
+    """The ranges of the packages for which no file gives a version, sorted by name."""
+    required = {name: specifier for _, file in files for name, specifier in file.ranges.items()}
+    versioned = {name for name, version in environment.packages.items() if version != UNKNOWN_VERSION}
+    return {name: required[name] for name in sorted(required.keys() - versioned - set(environment.absent))}
+
+
+def _unread_parts(name: str, file: PartialEnvironment, environment: Environment) -> Iterator[str]:
+    yield from file.unread
+    yield from unread_mentions(file.free_text, name, environment)
+
+
+def _shows_a_failure(text: str, name: str) -> bool:
+    if not _SIGN_OF_FAILURE.search(text):
         return False
     from envdoctor.logs.reader import parse_log
 
-    log = parse_log(file.text.split("\n"), file.source)
+    log = parse_log(text.split("\n"), name)
     return bool(log.failure and log.failure.exception) and not log.survived
 
 
-def _partial_gaps(files: list[_File], environment: Environment, unpinned: list[str]) -> Iterator[str]:
-    """What is missing from files that do not list every package."""
-    with_packages = [file for file in files if file.facts.get("packages") or file.ranges]
-    if with_packages and all(file.is_requirements for file in with_packages):
-        sources = some_of([file.source for file in with_packages])
-        nor = f", nor which release of {some_of(unpinned)} gets installed" if unpinned else ""
+def _partial_list_gaps(files: _Files, environment: Environment, ranges: Mapping[str, str]) -> Iterator[str]:
+    """What cannot be checked because the files do not list every package."""
+    if not files or environment.packages_complete:
+        return
+    with_packages = [(name, file) for name, file in files if file.environment.packages or file.ranges]
+    if with_packages and all(file.unresolved for _, file in with_packages):
+        unknown = "it is not known which other packages they install"
+        if ranges:
+            unknown += f", or which release of {some_of(list(ranges))}"
         yield (
-            f"The requirements in {sources} were not resolved, so it is not known what they bring with them{nor}. "
+            f"The requirements in {some_of([name for name, _ in with_packages])} were not resolved, so {unknown}. "
             "Give the whole `pip freeze` of an installation instead"
         )
     if environment.packages.keys().isdisjoint(LIBRARIES):
         yield "Neither torch nor a Hugging Face library was checked: the text gives no version of one"
 
 
-def _unknown_versions(environment: Environment, ranges: Mapping[str, str]) -> Iterator[str]:
-    """A range and a conflict have messages of their own."""
+def _unknown_version_gaps(environment: Environment, ranges: Mapping[str, str]) -> Iterator[str]:
+    """A gap for the libraries whose version is unknown. Ranges and conflicts have their own messages."""
     explained = {*ranges, *environment.conflicts}
     unknown = [
         name for name in LIBRARIES if environment.packages.get(name) == UNKNOWN_VERSION and name not in explained
     ]
     if unknown:
         yield f"The version of {some_of(unknown)} is not given, so it was not checked; `pip list` shows it"
-
-
-def _saved_outcomes(files: list[_File]) -> Iterator[SavedOutcome]:
-    for file in files:
-        if "envdoctor" in file.text:
-            from envdoctor.sources.saved_outcome import read_outcome
-
-            if outcome := read_outcome(file.text):
-                yield SavedOutcome(file.source, *outcome, Environment(**file.facts), file.job)
-
-
-def _corrected(earlier: Facts, later: Facts) -> Facts:
-    packages = later.get("packages", {})
-    restated = {*later, *packages, *later.get("absent", ())}
-    replaced = restated & earlier["packages"].keys()
-    kept = {key: value for key, value in earlier.items() if not (key == "torch_build" and "torch" in restated)}
-    kept["unmet_requirements"] = tuple(
-        unmet for unmet in earlier.get("unmet_requirements", ()) if replaced.isdisjoint({unmet.package, unmet.needs})
-    )
-    facts = kept | later
-    for field in ("packages", "conflicts", "origins"):
-        standing = {key: value for key, value in earlier.get(field, {}).items() if key not in restated}
-        facts[field] = standing | later.get(field, {})
-    if "absent" in earlier:
-        facts["absent"] = (*(name for name in earlier["absent"] if name not in restated), *later.get("absent", ()))
-    facts["packages_complete"] = earlier.get("packages_complete", False) or later.get("packages_complete", False)
-    return facts
-
-
-def _read(text: str, path: str) -> _File:
-    source = display_name(path)
-    if not text.strip():
-        raise EnvdoctorError(f"nothing was recognised in {source}: it is empty")
-    refusal = None
-    if _JSON_OBJECT.match(text):
-        try:
-            return _File(source, text, *read_saved_report(text, source))
-        except EnvdoctorError as error:
-            if '"schema"' in text:
-                raise
-            refusal = error  # unless it is a log that starts with a line of JSON
-    # Their patterns are slow to compile.
-    from envdoctor.sources.paste import parse_paste
-    from envdoctor.sources.requirements_file import read_requirements
-
-    listed = read_requirements(text, source, path if os.path.isfile(path) and path != STDIN else None)  # noqa: PTH113
-    paste = parse_paste(listed.text, source)
-    if not (paste.recognised or listed.ranges):
-        raise refusal or EnvdoctorError(
-            f"nothing was recognised in {source}. {'. '.join([*listed.gaps[:1], _EXPECTED])}"
-        )
-    facts = paste.facts
-    if listed.unpinned and facts.get("packages_complete"):
-        facts = facts | {"packages_complete": False}
-    describes_a_machine = not facts.keys().isdisjoint(("python", "platform", "gpus", "driver"))
-    is_requirements = listed.is_list and (listed.is_conda or bool(listed.unpinned) or not describes_a_machine)
-    return _File(source, text, facts, paste.job, listed.ranges, tuple(listed.gaps), is_requirements)

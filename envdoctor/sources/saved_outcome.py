@@ -1,97 +1,86 @@
-"""What one of envdoctor's own reports concluded: from its JSON, its Markdown or its terminal text."""
+"""Reads what one of envdoctor's own reports concluded, so that reading it back never improves its verdict."""
 
-import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
+from envdoctor.model.environment import Environment
 from envdoctor.model.ids import SAVED_VERDICT
-from envdoctor.model.paste import SavedFinding
-from envdoctor.sources.saved_report import first_report
-
-_VERDICT = re.compile(
-    r"^[>*\s]{0,20}(?:envdoctor: (broken|warnings|incomplete)\b|(broken|warnings|incomplete): "
-    r"(?=\d+ errors?\b|no error, \d|nothing wrong so far))",
-    re.MULTILINE,
+from envdoctor.model.job import Job
+from envdoctor.model.paste import SavedFinding, SavedOutcome
+from envdoctor.sources.printed_report import (
+    FindingHeading,
+    ignored_findings,
+    is_plan,
+    printed_gaps,
+    printed_verdict,
+    split_findings,
 )
-_PLAN = re.compile(
-    r"^[>*\s]{0,20}(?:envdoctor fix: |nothing to fix: |no plan: no change|unresolved: these are|applied: the plan"
-    r"|(?:un)?verified: (?:the plan|no plan|nothing was)|[a-z ]{3,20}: the environment is as it was)",
-    re.MULTILINE,
-)
-_IGNORED = re.compile(r"Ignored: (.{1,1000}?), by ")
-# A terminal wraps the title, so it may run over several lines.
-_FINDING = re.compile(
-    r"^[> ]{0,20}(?:\*\*)?(error|warning)(?:\*\*: |: | {2,})((?:.|\n {9}){1,400}?)\s+"
-    r"[\[(]`* ?([a-z0-9][a-z0-9-]{1,80}) ?`*(?:,\s+(?:confirmed|known|likely)[\])]|\]$)",
-    re.MULTILINE,
-)
-_GAP = re.compile(r"^[> ]{0,20}(?:\| Gap \||(?:- )?Gap:) (?!not exercised)(.{1,400}?)(?: \|)?$", re.MULTILINE)
+
+_PLAN_GAP = "The text is a plan of `envdoctor fix`, which does not show all that its check found"
 
 
-class _Finding(msgspec.Struct):
-    id: str
-    severity: str
-    title: str = ""
+class _StoredResult(msgspec.Struct):
+    """The keys of a JSON report that hold its result."""
 
-
-class _Report(msgspec.Struct):
     verdict: str = ""
-    findings: list[_Finding] = []
+    findings: list[FindingHeading] = []
     unchecked: list[str] = []
-    ignored: list[_Finding] = []
+    ignored: list[FindingHeading] = []
 
 
-class Outcome(NamedTuple):
-    findings: tuple[SavedFinding, ...]
-    unchecked: tuple[str, ...]
+class Conclusion(NamedTuple):
+    """A report's errors, warnings and gaps. Ignored findings are among them: ignoring is the reader's choice."""
+
+    findings: tuple[SavedFinding, ...] = ()
+    unchecked: tuple[str, ...] = ()
+
+    def saved_with(self, source: str, environment: Environment, job: Job) -> SavedOutcome | None:
+        """This conclusion with the facts that it rested on. None if the report found nothing."""
+        if not (self.findings or self.unchecked):
+            return None
+        return SavedOutcome(source, self.findings, self.unchecked, environment, job)
 
 
-def read_outcome(text: str) -> Outcome | None:
-    """The errors, warnings and gaps of a report in the text. They are never fewer than its verdict says.
-
-    What it ignored is among them: whether to ignore that is the reader's choice.
-    """
-    report = _Report()
+def json_outcome(report_json: str, text_around: str) -> Conclusion:
+    """The conclusion of a JSON report. What the JSON lacks is taken from the Markdown around it."""
+    stored = _StoredResult()
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if stored := first_report(text) or (text if text.lstrip().startswith("{") else None):
-            report = msgspec.json.decode(stored, type=_Report)
-    if not report.verdict:
-        report = _as_shown(text, report)
-
-    findings: dict[tuple[str, str], SavedFinding] = {}
-    for each in (*report.findings, *report.ignored, *_ignored_in(text)):
-        if each.severity in ("error", "warning"):
-            saved = SavedFinding(each.id, "error" if each.severity == "error" else "warning", each.title)
-            findings.setdefault((each.id, each.severity), saved)
-    severities = {each.severity for each in findings.values()}
-    listed, unchecked = list(findings.values()), report.unchecked
-    if report.verdict == "broken" and "error" not in severities:
-        listed.append(SavedFinding(SAVED_VERDICT, "error", "The report's verdict was broken"))
-    elif report.verdict == "warnings" and not severities:
-        listed.append(SavedFinding(SAVED_VERDICT, "warning", "The report had warnings"))
-    elif report.verdict == "incomplete" and not unchecked:
-        unchecked = ["The report's verdict was incomplete"]
-    return Outcome(tuple(listed), tuple(unchecked)) if listed or unchecked else None
+        stored = msgspec.json.decode(report_json, type=_StoredResult)
+    return _combined_outcome(text_around, stored)
 
 
-def _as_shown(text: str, folded: _Report) -> _Report:
-    """From terminal text or Markdown. `folded` is what the JSON in it holds."""
-    if headline := _VERDICT.search(text):
-        verdict, gaps = headline[1] or headline[2], folded.unchecked or list(map(_plain, _GAP.findall(text)))
-    elif _PLAN.search(text):
-        verdict, gaps = "", ["The text is a plan of `envdoctor fix`, which does not show all that its check found"]
-    else:
-        return folded
-    shown = [_Finding(name, severity, _plain(title)) for severity, title, name in _FINDING.findall(text)]
-    return _Report(verdict, shown + folded.findings, gaps)
+def printed_outcome(text: str) -> Conclusion:
+    """The conclusion of a terminal or Markdown report within the text. It is empty if there is no such report."""
+    return _combined_outcome(text, _StoredResult())
 
 
-def _ignored_in(text: str) -> list[_Finding]:
-    listed = " ".join(map(_plain, _IGNORED.findall(text)))
-    return [_Finding(*pair) for pair in re.findall(r"([a-z0-9][a-z0-9-]{1,80}) \((error|warning)\)", listed)]
+def _combined_outcome(text: str, stored: _StoredResult) -> Conclusion:
+    printed = split_findings(text)
+    findings = [*stored.findings, *stored.ignored, *ignored_findings(printed)]
+    if stored.verdict:
+        return _conclusion(stored.verdict, findings, stored.unchecked)
+    if verdict := printed_verdict(printed):
+        return _conclusion(verdict, [*printed.findings, *findings], stored.unchecked or printed_gaps(printed))
+    if is_plan(printed):
+        return _conclusion("", [*printed.findings, *findings], [_PLAN_GAP])
+    return _conclusion("", findings, stored.unchecked)
 
 
-def _plain(markdown: str) -> str:
-    return " ".join(re.sub(r"\\(?=\W|_)|<!-- -->", "", markdown).split())
+def _conclusion(verdict: str, listed: Sequence[FindingHeading], gaps: Sequence[str]) -> Conclusion:
+    """The listed errors, warnings and gaps, with a stand-in if they do not account for the verdict."""
+    distinct: dict[tuple[str, str], SavedFinding] = {}
+    for finding in listed:
+        if finding.severity in ("error", "warning"):
+            saved = SavedFinding(finding.id, "error" if finding.severity == "error" else "warning", finding.title)
+            distinct.setdefault((saved.id, saved.severity), saved)
+    findings = list(distinct.values())
+    if verdict == "broken" and not any(finding.severity == "error" for finding in findings):
+        findings.append(SavedFinding(SAVED_VERDICT, "error", "The saved report's verdict was `broken`"))
+    elif verdict == "warnings" and not findings:
+        findings.append(SavedFinding(SAVED_VERDICT, "warning", "The saved report had warnings"))
+    elif verdict == "incomplete" and not gaps:
+        gaps = ["The saved report's verdict was `incomplete`: something in it was not checked"]
+    return Conclusion(tuple(findings), tuple(gaps))

@@ -1,6 +1,5 @@
 """envdoctor report, and what it keeps private."""
 
-import html
 import json
 import re
 
@@ -14,10 +13,10 @@ import envdoctor
 from envdoctor.bugreport.render import bug_report
 from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment, Gpu
-from envdoctor.model.report import Report
 from envdoctor.redaction.redactor import redacted
 from tests.support.cli import DATA, problems, refusal, report, run, settings
 from tests.support.jobs import environment_in
+from tests.support.reports import browser_text, report_with
 
 HALF = settings(precision="fp16", weights_dtype="fp16", peft="lora")
 TOKEN = "hf_" + "aB3" * 12
@@ -27,17 +26,6 @@ Traceback (most recent call last):
   File "/home/bvelasco/env/lib/python3.10/site-packages/torch/amp/grad_scaler.py", line 212, in _unscale_grads_
 ValueError: Attempting to unscale FP16 gradients. ``` /scratch/bvelasco/run on 10.20.30.40 with {TOKEN}
 """
-
-
-def rendered(markdown):
-    """The text that a browser would copy."""
-    page = MarkdownIt("commonmark").enable("table").render(markdown)
-    return html.unescape(re.sub(r"<[^>]*>", "", page))
-
-
-def report_about(environment):
-    nothing = {"job": {}, "job_sources": {}, "job_assumed": (), "findings": (), "probes": (), "unchecked": ()}
-    return Report(envdoctor="1", verdict="ready", environment=environment, **nothing)
 
 
 def test_a_report_reads_back_however_it_was_copied(venv, machine):
@@ -50,19 +38,20 @@ def test_a_report_reads_back_however_it_was_copied(venv, machine):
     assert problems(live).keys() >= {"driver-too-old", "fp16-adapter-gradients", "unmet-requirement"}
     assert report("--from", "-", stdin=done.stdout) == live
 
-    page = rendered(done.stdout)
+    page = browser_text(done.stdout)
     whole = environment_in([(done.stdout, "")])
     quoted = "".join(f"> {line}\r\n" for line in page.splitlines())
     for copy in (page, quoted, " ".join(page.split()), page.replace(" ", "\u00a0")):
         assert environment_in([(f"Here you are, with peft 0.1.0:\n{copy}\nThanks!", "")]) == whole
 
     # A browser does not copy a part that is folded.
-    visible = rendered(re.sub(r"(?s)<details>.*?</details>", "", done.stdout))
+    visible = browser_text(re.sub(r"(?s)<details>.*?</details>", "", done.stdout))
     for copy in (visible, page[:-200]):
         environment, job = environment_in([(copy, "")])
         for key in ("python", "platform", "glibc", "driver", "driver_cuda", "gpus", "packages"):
             assert getattr(environment, key) == getattr(whole[0], key)
-        assert (job, environment.conflicts) == (whole[1], {})
+        assert job == whole[1]
+        assert environment.conflicts == {}
 
 
 @pytest.mark.parametrize("form", ["markdown", "json"])
@@ -84,9 +73,9 @@ def test_it_says_so_when_a_model_of_unknown_size_leaves_memory_unchecked():
 def test_any_text_stays_text_and_survives(text):
     environment = Environment(gpus=(Gpu(f"{text}<b>"),), packages={"torch": "2.1.0"})
     excerpt = Excerpt(f"{text}\n<b>\n```\n<b>", (f"{text}<b>", "other.log"))
-    markdown = bug_report(BugReport(report_about(environment), launch=f"python '{text}<b>.py'", excerpts=(excerpt,)))
+    markdown = bug_report(BugReport(report_with(environment), launch=f"python '{text}<b>.py'", excerpts=(excerpt,)))
     assert "<b>" not in MarkdownIt("commonmark").render(markdown)
-    assert environment_in([(rendered(markdown), "")])[0] == environment
+    assert environment_in([(browser_text(markdown), "")])[0] == environment
 
 
 def test_a_log_is_explained_and_quoted_without_its_secrets(venv, tmp_path):
@@ -110,7 +99,8 @@ def test_a_log_is_explained_and_quoted_without_its_secrets(venv, tmp_path):
 def test_a_report_where_torch_cannot_be_imported(venv):
     venv.add_torch("2.3.1+cpu")
     done = run("report", "--python", venv.python, "--probe", "imports")
-    assert (done.returncode, "| imports | failed |" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "| imports | failed |" in done.stdout
     assert "- torch version: 2.3.1+cpu" in done.stdout
 
 

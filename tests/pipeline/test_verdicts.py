@@ -32,7 +32,7 @@ def last_line(*arguments, **options):
 
 def test_ready_says_what_was_not_run():
     assert last_line("--from", "-", stdin=HEALTHY) == (
-        "ready: no known problem in the versions given, which are not all the packages. "
+        "ready: no known problem in the versions given; other packages were not checked. "
         "No probe was run; your code and data were not run."
     )
 
@@ -47,8 +47,8 @@ def test_ready_says_what_was_not_run():
     ],
 )
 def test_an_ignored_finding_is_named_with_its_file(project, command):
-    said = last_line(*command.split(), cwd=project)
-    assert said.endswith(f"Ignored: name-missing (error), by {project.parent / 'pyproject.toml'}.")
+    line = last_line(*command.split(), cwd=project)
+    assert line.endswith(f"Ignored: name-missing (error), by {project.parent / 'pyproject.toml'}.")
 
 
 @pytest.mark.parametrize("command", ["report --from stack.txt", "check --from stack.txt --format markdown"])
@@ -62,9 +62,8 @@ def test_json_and_python_name_it(tmp_path):
     (tmp_path / "stack.txt").write_text(STACK)
     answer = report("--from", tmp_path / "stack.txt", "--ignore", "name-missing")
     assert answer["ignored"] == [{"id": "name-missing", "severity": "error", "by": "--ignore"}]
-    assert [each.id for each in envdoctor.check(from_=tmp_path / "stack.txt", ignore="name-missing").ignored] == [
-        "name-missing"
-    ]
+    from_python = envdoctor.check(from_=tmp_path / "stack.txt", ignore="name-missing")
+    assert [ignored.id for ignored in from_python.ignored] == ["name-missing"]
 
 
 @pytest.mark.parametrize("command", ["explain job.log", "report --log job.log"])
@@ -108,10 +107,10 @@ def test_a_verdict_stands_even_without_its_findings(verdict):
     assert report("--from", "-", stdin=saved_json(verdict))["verdict"] == verdict
 
 
-def test_changed_facts_cure_only_what_rested_on_them():
-    of_facts = {"id": "fp16-adapter-gradients", "severity": "error"}
-    of_probe = {"id": "unexplained-failure", "severity": "warning", "title": "It hung", "fixes": [{"install": ["x"]}]}
-    answer = report("--from", "-", "--set", "weights_dtype=fp32", stdin=saved_json("broken", of_facts, of_probe))
+def test_changed_facts_fix_only_what_rested_on_them():
+    from_facts = {"id": "fp16-adapter-gradients", "severity": "error"}
+    from_probe = {"id": "unexplained-failure", "severity": "warning", "title": "It hung", "fixes": [{"install": ["x"]}]}
+    answer = report("--from", "-", "--set", "weights_dtype=fp32", stdin=saved_json("broken", from_facts, from_probe))
     assert problems(answer) == {"unexplained-failure": "warning"}
     assert finding(answer, "unexplained-failure")["fixes"] == []
 
@@ -122,7 +121,7 @@ def test_what_a_report_ignored_is_not_lost(tmp_path, form):
     options = ["--from", "-", "--ignore", "name-missing"]
     saved = run(*FORMS[form], *options, "--job", "train.py", stdin=HEALTHY, cwd=tmp_path).stdout
     assert problems(report("--from", "-", stdin=saved)) == {"name-missing": "error"}
-    assert [each["id"] for each in report(*options, stdin=saved)["ignored"]] == ["name-missing"]
+    assert [ignored["id"] for ignored in report(*options, stdin=saved)["ignored"]] == ["name-missing"]
 
 
 def test_a_plan_does_not_read_back_as_ready(tmp_path):
@@ -130,7 +129,7 @@ def test_a_plan_does_not_read_back_as_ready(tmp_path):
     saved = run("fix", "--from", "-", "--job", "train.py", stdin=HEALTHY, cwd=tmp_path).stdout
     answer = report("--from", "-", stdin=saved)
     assert problems(answer) == {"keyword-unknown": "error"}
-    assert any("a plan of `envdoctor fix`" in gap for gap in answer["unchecked"])
+    assert "a plan of `envdoctor fix`" in "\n".join(answer["unchecked"])
 
 
 def test_a_second_report_in_a_thread_is_named():
@@ -156,13 +155,8 @@ FREEZE = "torch==2.6.0\ntransformers==4.52.4\naccelerate==1.7.0\n" + "".join(
 )
 def test_a_whole_freeze_is_not_ready_with_a_line_that_was_not_judged(line, gap):
     unchecked = report("--from", "-", stdin=FREEZE + line)["unchecked"]
-    assert [gap in each for each in unchecked] == ([True] if gap else [])
-
-
-def test_condas_environment_file_is_a_requirements_file(tmp_path):
-    (tmp_path / "more.txt").write_text("transformers==5.0.0")
-    text = "name: sft\nchannels:\n  - conda-forge\ndependencies:\n  - python=3.11\n  - conda-forge::peft=0.17.1\n"
-    (tmp_path / "environment.yml").write_text(f"{text}  - pip:\n    - trl>=0.20\n    - -r more.txt\n")
-    answer = report("--from", tmp_path / "environment.yml")
-    assert answer["environment"]["packages"] == {"peft": "0.17.1", "transformers": "5.0.0", "trl": "unknown"}
-    assert "were not resolved" in answer["unchecked"][0]
+    if gap is None:
+        assert unchecked == []
+    else:
+        [only_gap] = unchecked
+        assert gap in only_gap

@@ -41,7 +41,7 @@ def test_a_report_hides_what_is_private_and_keeps_the_rest(case, arguments, caps
 
 
 @pytest.mark.slow
-def test_so_does_the_json_of_check_and_explain(case, arguments, capsys):
+def test_the_json_of_check_and_explain_hides_what_is_private(case, arguments, capsys):
     """These quote neither the command nor the config, so they cannot learn from them what to hide."""
     command = "check"
     if "--log" in arguments:

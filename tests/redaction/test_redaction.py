@@ -15,41 +15,36 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import envdoctor
+from envdoctor.bugreport.render import bug_report
 from envdoctor.fix.render import plan_json, plan_markdown
 from envdoctor.model.bug_report import BugReport
 from envdoctor.model.comparison import Comparison, Difference, Variant
 from envdoctor.model.environment import Environment, Gpu, Origin
-from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.finding import Fix
 from envdoctor.model.nodes import NodeFinding, NodeGroup, NodesReport
 from envdoctor.model.plan import Change, Plan, Repair
-from envdoctor.model.report import Ignored, Report
+from envdoctor.model.report import Ignored
 from envdoctor.multinode.render import nodes_markdown
 from envdoctor.redaction.redactor import redacted
+from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import markdown
 from envdoctor.rulebook.examples import example_problems
 from envdoctor.rulebook.findings import finding_of
 from envdoctor.rulebook.loader import load_rules
 from tests.support.cli import report, run
 from tests.support.private_values import BASE62, FREEZE, KEYS, TRACEBACK, random_text
+from tests.support.reports import finding_with, report_with
 
 COMMIT = KEYS["hex40"]
 WORDS = ["fsdp", "adam", "torch", "lora", "cuda", "root", "train", "ready", "launch", "peft"]
 
 
-def report_with(environment=None, **fields):
-    nothing = {"job": {}, "job_sources": {}, "job_assumed": (), "findings": (), "probes": (), "unchecked": ()}
-    return Report(envdoctor="1", verdict="ready", environment=environment or Environment(), **nothing | fields)
-
-
-def finding_with(**fields):
-    return Finding(**{"id": "x", "severity": "error", "certainty": "known", "title": "T", "explanation": "E"} | fields)
-
-
-def launch(line):
+def redacted_launch(line):
     return redacted(BugReport(report_with(), launch=line)).launch
 
 
 def become(monkeypatch, user, host, home=None):
+    """Makes envdoctor run as this user, on this host."""
     monkeypatch.setenv("HOME", home or f"/home/{user}")
     monkeypatch.setenv("LOGNAME", user)
     monkeypatch.setattr("platform.node", lambda: host)
@@ -93,7 +88,7 @@ def _someone(monkeypatch):
         (f"cut short at {COMMIT[:11]}... or {KEYS['hf'][:9]}...", "cut short at <secret>... or <secret>..."),
     ],
 )  # fmt: skip
-def test_private_text_gives_way_to_a_mark(text, expected):
+def test_private_text_is_replaced_by_a_placeholder(text, expected):
     assert redacted(text) == expected
     assert redacted(expected) == expected
 
@@ -185,6 +180,20 @@ def test_facts_are_kept_whatever_they_look_like(monkeypatch):
     assert redacted(answer) == answer
 
 
+def test_a_condition_is_redacted_as_evidence_is():
+    text = "the job reaches /home/jroe/plum/data, with --db-pass tansy12 on node kestrel-gpu-014"
+    shown = redacted(finding_with(condition=text, evidence=(text,)))
+    assert shown.condition == "the job reaches /home/.../data, with --db-pass <secret> on node <host>"
+    assert shown.evidence == (shown.condition,)
+
+
+def test_an_internal_field_is_left_alone_and_never_shown():
+    answer = report_with(findings=(finding_with(subjects=("/home/jroe/plum",)),))
+    assert redacted(answer) == answer
+    for text in (json_text(answer), markdown(answer), bug_report(BugReport(answer))):
+        assert "jroe" not in text
+
+
 def test_a_field_that_redaction_does_not_know_is_private():
     class Future(Struct):
         id: str
@@ -214,7 +223,7 @@ def test_the_interpreter_still_works_where_its_path_names_nobody(monkeypatch, tm
     assert redacted(answer) == answer
 
 
-def test_a_file_above_the_working_directory_is_told_by_how_far_up_it_is(monkeypatch, tmp_path):
+def test_a_file_above_the_working_directory_is_shown_by_a_relative_path(monkeypatch, tmp_path):
     (tmp_path / "a" / "b").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "a" / "b")
     ignored = Ignored("name-missing", "error", str(tmp_path / "pyproject.toml"))
@@ -227,7 +236,7 @@ def test_a_pasted_command_starts_no_other_interpreter_and_writes_no_file(monkeyp
     answer = report_with(environment, findings=(finding_with(fixes=(Fix("Upgrade", install=("peft>=0.12",)),)),))
     (command,) = re.findall(r"`(/home.*)`", markdown(answer))
     assert subprocess.run(command, shell=True, capture_output=True).returncode == 127
-    line = launch("K=plum printf '%s\\n' --a plum --b=plum c.d=plum")
+    line = redacted_launch("K=plum printf '%s\\n' --a plum --b=plum c.d=plum")
     assert subprocess.run(line, shell=True, capture_output=True).stderr == b""
     assert list(tmp_path.iterdir()) == []
 
@@ -252,7 +261,8 @@ def test_a_fix_that_cannot_be_shown_whole_has_no_command(private):
 def test_a_plan_in_markdown_has_no_command_for_a_private_index(index, has_command):
     plan = Plan(install=("torch==2.9.1",), index_url=index, changes=(Change("torch", "2.8.0", "2.9.1"),))
     text = plan_markdown(Repair(report_with(Environment()), plan))
-    assert ("pip install" in text, "brightwater" in text) == (has_command, False)
+    assert ("pip install" in text) == has_command, text
+    assert "brightwater" not in text
 
 
 @pytest.mark.parametrize("form", ["json", "markdown"])
@@ -323,15 +333,15 @@ def test_an_unknown_value_is_hidden_however_it_is_written(name, before, after, f
     value = f"Q{before}Zebu7vole{after}Q"
     parts = {"k": name, "v": value, "json": json.dumps({name: [value]}), "url": f"https://me:{value}@x.io/{value}"}
     words = ["python", "train.py", *(word.format(**parts) for word in form.split()), "--bf16", "--lora_r", "16"]
-    shown = redacted(f"Command '{words}' died") if repeated else launch(shlex.join(words))
+    shown = redacted(f"Command '{words}' died") if repeated else redacted_launch(shlex.join(words))
     assert "Zebu7vole" not in shown
     assert shown.endswith("'--bf16', '--lora_r', '16']' died" if repeated else " --bf16 --lora_r 16")
 
 
 @given(st.integers(1000, 10**12), st.sampled_from(["--pin {}", "--code={}", "db.pw={}", "DOOR={}", "{}"]))
 def test_a_long_number_is_shown_only_as_a_quantity(number, form):
-    assert str(number) not in launch(f"python t.py {form.format(number)}")
-    assert str(number) in launch(f"python t.py --max_steps {number}")
+    assert str(number) not in redacted_launch(f"python t.py {form.format(number)}")
+    assert str(number) in redacted_launch(f"python t.py --max_steps {number}")
 
 
 def test_nearly_every_random_key_is_found():

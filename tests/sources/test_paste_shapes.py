@@ -9,7 +9,7 @@ import pytest
 from envdoctor.model.check import Context, evaluate
 from envdoctor.model.environment import Gpu, Origin, TorchBuild
 from envdoctor.sources.checks import CONFLICTING_VERSIONS
-from envdoctor.sources.paste import parse_paste
+from envdoctor.sources.pastes.parser import parse_paste
 from tests.support.cli import DATA, report
 from tests.support.jobs import environment_in
 
@@ -160,8 +160,8 @@ Successfully installed numpy-1.26.4 peft-0.9.0
 """
 A10G, L4, T4 = Gpu("NVIDIA A10G", "8.6", 23028), Gpu("NVIDIA L4", "8.9", 23034), Gpu("Tesla T4", "7.5", 15360)
 LINUX = {"platform": "linux", "machine": "x86_64"}
-# The text, its packages, and all its other facts. `cuda` is that of torch's build.
 BY_CONDA = {"origins": {"torch": Origin("conda")}}
+# The text, its packages, and all its other facts. `cuda` is that of torch's build.
 SHAPES = {
     "transformers": (
         TRANSFORMERS,
@@ -242,7 +242,7 @@ def pairs(text):
     return dict(pair.split("=") for pair in text.split())
 
 
-def environment_of(*texts):
+def read_environment(*texts):
     return environment_in((text, "paste") for text in texts)[0]
 
 
@@ -336,7 +336,7 @@ def test_text_that_states_no_version(text):
 
 @pytest.mark.parametrize("text", ["Platform: Databricks", "Python version: latest", "GPU type: ?", "foo==nightly"])
 def test_a_known_label_with_a_useless_answer_is_no_refusal(text):
-    assert environment_of(text).packages == {}
+    assert read_environment(text).packages == {}
 
 
 def test_the_default_config_of_accelerate_is_assumed_and_yields_to_a_stated_job():
@@ -364,12 +364,13 @@ NEEDS = ["accelerate", "filelock", "Jinja2", "networkx", "sympy", "torch", "typi
     ],
 )
 def test_which_listings_are_whole(row, names, complete):
-    environment = environment_of("\n".join(map(row.format, names)))
-    assert (len(environment.packages), environment.lacks("peft")) == (len(names), complete)
+    environment = read_environment("\n".join(map(row.format, names)))
+    assert len(environment.packages) == len(names), environment.packages
+    assert environment.lacks("peft") == complete
 
 
 @pytest.mark.parametrize(
-    ("text", "version", "rivals", "severity"),
+    ("text", "version", "conflict", "severity"),
     [
         ("torch==2.1.0\ntorch==2.2.0", "unknown", ("2.1.0", "2.2.0"), "warning"),
         ("torch==2.1.0+cpu\ntorch==2.1.0+cu121", "unknown", ("2.1.0+cpu", "2.1.0+cu121"), "warning"),
@@ -378,20 +379,21 @@ def test_which_listings_are_whole(row, names, complete):
         ("torch 2.1\ntorch==2.1.2+cu121\nPyTorch version: 2.1.2", "2.1.2+cu121", None, None),
     ],
 )
-def test_versions_that_disagree(text, version, rivals, severity):
-    environment = environment_of(text)
-    assert (environment.packages.get("torch"), environment.conflicts.get("torch")) == (version, rivals)
+def test_versions_that_disagree(text, version, conflict, severity):
+    environment = read_environment(text)
+    assert (environment.packages.get("torch"), environment.conflicts.get("torch")) == (version, conflict)
     findings = evaluate(Context(environment=environment), [CONFLICTING_VERSIONS]).findings
-    assert [each.severity for each in findings] == [severity] * bool(severity)
-    assert all(value in findings[0].evidence[0] for value in rivals or ())
-    corrected = environment_of(text, "torch==2.3.0+cpu")
+    assert [finding.severity for finding in findings] == ([severity] if severity else [])
+    for value in conflict or ():
+        assert value in findings[0].evidence[0]
+    corrected = read_environment(text, "torch==2.3.0+cpu")
     assert (corrected.conflicts, corrected.torch_build) == ({}, TorchBuild("cpu"))
 
 
 def test_several_accounts_of_the_gpus():
-    assert environment_of(TRL, "Python: 3.9").gpus == environment_of(f"GPU type: NVIDIA L4\nOS: Linux\n{TRL}").gpus
-    assert environment_of(TRANSFORMERS * 2).gpus == (A10G,)
-    two_machines = environment_of("GPU type: Tesla T4\nPython: 3.9.1\nGPU type: NVIDIA L4\nPython: 3.10.2")
+    assert read_environment(TRL, "Python: 3.9").gpus == read_environment(f"GPU type: NVIDIA L4\nOS: Linux\n{TRL}").gpus
+    assert read_environment(TRANSFORMERS * 2).gpus == (A10G,)
+    two_machines = read_environment("GPU type: Tesla T4\nPython: 3.9.1\nGPU type: NVIDIA L4\nPython: 3.10.2")
     assert (two_machines.gpus, two_machines.python) == (None, None)
     assert two_machines.conflicts == {"python": ("3.9.1", "3.10.2"), "gpus": ("Tesla T4", "NVIDIA L4")}
 

@@ -293,13 +293,15 @@ nfs/«ferreira_group»/«osprey»
 """
 
 
-class Case(NamedTuple):
+class PlantedCase(NamedTuple):
+    """One line of the tables above, and the channel by which it reaches a report."""
+
     channel: str
     text: str
 
     @property
     def private(self):
-        return [_with_keys(each) for each in dict.fromkeys(re.findall("«(.*?)»", self.text))]
+        return [_with_keys(value) for value in dict.fromkeys(re.findall("«(.*?)»", self.text))]
 
     @property
     def public(self):
@@ -315,7 +317,7 @@ def _with_keys(text):
 
 
 def cases(**channels):
-    return [Case(channel, line) for channel, lines in channels.items() for line in lines.strip().split("\n")]
+    return [PlantedCase(channel, line) for channel, lines in channels.items() for line in lines.strip().split("\n")]
 
 
 CASES = cases(
@@ -332,10 +334,13 @@ def set_up(case, folder, python):
         arguments = ["--python", str(python), "--no-probes"]
     if case.channel == "launch":
         has_program = re.search(r"(?:python|torchrun) |^\./", text)
-        arguments += ["--", *([] if has_program else ["python", "train.py"]), *shlex.split(text)]
+        arguments += ["--", *shlex.split(text if has_program else f"python train.py {text}")]
     elif case.channel in ("message", "variable"):
-        message = text if case.channel == "message" else lines[1]
-        variables |= [lines[0].split("=", 1)] if case.channel == "variable" else []
+        message = text
+        if case.channel == "variable":
+            assignment, message = lines
+            name, _, value = assignment.partition("=")
+            variables[name] = value
         files["job.log"] = TRACEBACK + (message if re.match(r"\w+Error: ", message) else f"RuntimeError: {message}")
         arguments += ["--log", "job.log"]
     elif case.channel == "config":
@@ -369,6 +374,7 @@ def leaked(case, output):
 
 
 def lost(case, output):
+    """The harmless values that are missing."""
     return [value for value in case.public if value not in output and value not in _unescaped(output)]
 
 

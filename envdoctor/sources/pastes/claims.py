@@ -1,89 +1,126 @@
-"""What the lines of a paste claim, and which claim stands where they differ."""
+"""Collects what the lines of a paste claim, and decides which claim wins where they differ."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from envdoctor.model.environment import Gpu
 from envdoctor.model.versions import could_be_same
-from envdoctor.sources.pastes.names import NOT_INSTALLED, UNKNOWN_VERSION, version_of
+from envdoctor.sources.pastes.names import NOT_INSTALLED, UNKNOWN_VERSION, parse_typed_version
 
-_MOST_VALUES = 8  # kept for one fact; more would settle nothing
+_MOST_VALUES = 8  # for one fact; more would decide nothing
 _MOST_GPU_LISTS = 64
+
+FactKey = Literal["python", "platform", "machine", "glibc", "driver", "driver_cuda", "nvcc", "torch_cuda"]
+DetailKey = Literal[
+    "wsl",
+    "host_memory_mib",
+    "gpu_count",
+    "gpu_memory",  # of one GPU, in MiB
+    "capability",
+    "rocm",  # the ROCm version of torch's build
+    "xpu",  # torch is built for Intel's GPUs
+    "no_cuda",  # torch is built without CUDA
+    "conda_build",  # the version of conda's torch, and `cpu` or its CUDA version
+    "abridged",  # rows were left out of a listing
+]
 
 
 class Trust(IntEnum):
-    ASIDE = 0  # said of a setup that works, so of another one if anything else is said
-    TYPED = 1
+    """How reliable a claim is. The higher one wins."""
+
+    OTHER_SETUP = 0  # said of a setup that works, so it counts only if nothing else is said
+    TYPED = 1  # by a person
     LISTED = 2  # in a package manager's records
     IMPORTED = 3  # printed by a program that loaded it
 
 
-class Settled(NamedTuple):
+class GpuList(NamedTuple):
+    """One account of the machine's GPUs."""
+
+    trust: Trust
+    gpus: list[Gpu]
+
+
+class Resolved(NamedTuple):
+    """The value that wins among the claims about one package or fact."""
+
     value: str | None
-    rivals: tuple[str, ...]  # every value given, if they disagree
+    conflict: tuple[str, ...]  # every value given, if they disagree
 
 
 class Claims:
+    """Every value that a paste has given so far, with how far each is trusted."""
+
     def __init__(self) -> None:
         self.packages: dict[str, dict[str, Trust]] = {}
         self.facts: dict[str, dict[str, Trust]] = {}
-        self.gpu_lists: list[tuple[Trust, list[Gpu]]] = []
-        self.details: dict[str, Any] = {}  # of these, the first that is given stands
-        self.listed: set[str] = set()  # the names in listings that may be whole
-        self.ceiling: Trust | None = Trust.IMPORTED  # None under a heading such as "I also tried:"
-        self.others_speak = False  # after "I can't reproduce this", what is stated no longer outweighs the first post
+        self.gpu_lists: list[GpuList] = []
+        self.details: dict[DetailKey, Any] = {}  # of these, the first that is given wins
+        self.listed: set[str] = set()  # the names in listings that may be complete
+        self.max_trust: Trust | None = Trust.IMPORTED  # None, under a heading such as "I also tried:", drops claims
+        self.in_replies = False  # after "I can't reproduce this", no claim outweighs the first post
 
-    def package(self, name: str, typed: str, trust: Trust) -> None:
-        version = typed if typed == NOT_INSTALLED else version_of(name, typed)
+    def add_package(self, name: str, typed: str, trust: Trust) -> None:
+        version = typed if typed == NOT_INSTALLED else parse_typed_version(name, typed)
         if name != "python":
             self._add(self.packages, name, version, trust)
         elif version[0].isdigit():
-            self.fact("python", version, trust)
+            self.add_fact("python", version, trust)
 
-    def fact(self, key: str, value: str, trust: Trust = Trust.IMPORTED) -> None:
+    def add_fact(self, key: FactKey, value: str, trust: Trust = Trust.IMPORTED) -> None:
         self._add(self.facts, key, value, trust)
 
-    def detail(self, key: str, value: object) -> None:
-        if self.ceiling is not None and value:
+    def add_detail(self, key: DetailKey, value: object) -> None:
+        """Records a value, unless it is empty or an earlier line has given one."""
+        if self.max_trust is not None and value:
             self.details.setdefault(key, value)
 
-    def gpus(self, gpus: list[Gpu], trust: Trust) -> list[Gpu]:
-        """Starts one account of the machine's GPUs, which the caller may go on filling."""
-        if self.ceiling is not None and len(self.gpu_lists) < _MOST_GPU_LISTS:
-            self.gpu_lists.append((min(trust, self.ceiling), gpus))
+    def add_gpu_list(self, gpus: list[Gpu], trust: Trust) -> list[Gpu]:
+        """Starts one account of the machine's GPUs, and returns it for the caller to extend."""
+        if self.max_trust is not None and len(self.gpu_lists) < _MOST_GPU_LISTS:
+            self.gpu_lists.append(GpuList(min(trust, self.max_trust), gpus))
         return gpus
 
-    def in_listing(self, name: str) -> None:
-        if self.ceiling is not None:
+    def mark_listed(self, name: str) -> None:
+        """Records that a package stands in a listing that may be complete."""
+        if self.max_trust is not None:
             self.listed.add(name)
 
-    def uninstalled(self, name: str, typed: str) -> None:
-        values = self.packages.get(name, {})
-        for value in [value for value in values if could_be_same(value, version_of(name, typed))]:
-            del values[value]
+    def mark_uninstalled(self, name: str, typed: str) -> None:
+        """Drops the claims of a version that an install log says was removed."""
+        versions, removed = self.packages.get(name, {}), parse_typed_version(name, typed)
+        for version in list(versions):
+            if could_be_same(version, removed):
+                del versions[version]
 
     def _add(self, table: dict[str, dict[str, Trust]], key: str, value: str, trust: Trust) -> None:
-        if self.ceiling is not None and len(values := table.setdefault(key, {})) < _MOST_VALUES:
-            trust = Trust.ASIDE if self.others_speak else trust
-            values[value] = max(min(trust, self.ceiling), values.get(value, Trust.ASIDE))
+        if self.max_trust is None:
+            return
+        values = table.setdefault(key, {})
+        if len(values) < _MOST_VALUES:
+            trust = Trust.OTHER_SETUP if self.in_replies else min(trust, self.max_trust)
+            values[value] = max(trust, values.get(value, Trust.OTHER_SETUP))
 
 
-def settle(values: dict[str, Trust], *, by_prefix: bool = False) -> Settled:
-    """The most trusted value, in its fullest spelling. Equally trusted values that disagree leave it unknown."""
+def resolve(values: dict[str, Trust], *, by_prefix: bool = False) -> Resolved:
+    """The most trusted value, in its fullest spelling. Equally trusted values that disagree leave it unknown.
+
+    With `by_prefix`, 3.10 agrees with 3.10.12.
+    """
 
     def agree(one: str, other: str) -> bool:
         return could_be_same(f"{one}.*", f"{other}.*") if by_prefix and one[0].isdigit() else could_be_same(one, other)
 
     if len(values) < 2:
-        return Settled(next(iter(values), None), ())
+        return Resolved(next(iter(values), None), ())
     known = {value: trust for value, trust in values.items() if value != UNKNOWN_VERSION}
-    best = max(known.values())
-    known = {value: trust for value, trust in known.items() if trust > Trust.ASIDE or trust == best}
-    fullest_first = sorted(known, key=lambda value: ("*" in value, -len(value)))
+    best_trust = max(known.values())
+    most_trusted = [value for value, trust in known.items() if trust == best_trust]
+    candidates = [value for value, trust in known.items() if trust > Trust.OTHER_SETUP or trust == best_trust]
     distinct: list[str] = []
-    for value in fullest_first:
+    for value in sorted(candidates, key=lambda value: ("*" in value, -len(value))):  # the fullest spelling first
         if not any(agree(value, other) for other in distinct):
             distinct.append(value)
-    backed = [value for value in distinct if all(agree(value, top) for top in known if known[top] == best)]
-    rivals = tuple(value for value in known if value in distinct) if len(distinct) > 1 else ()
-    return Settled(backed[0] if len(backed) == 1 else UNKNOWN_VERSION, rivals)
+    winners = [value for value in distinct if all(agree(value, trusted) for trusted in most_trusted)]
+    conflict = tuple(value for value in candidates if value in distinct) if len(distinct) > 1 else ()
+    return Resolved(winners[0] if len(winners) == 1 else UNKNOWN_VERSION, conflict)

@@ -1,4 +1,4 @@
-"""A paste as plain lines, whatever a terminal, a browser or a mail client did to it."""
+"""Splits a paste into plain lines, whatever a terminal, a browser or a mail client did to it."""
 
 import re
 from collections.abc import Iterator
@@ -13,8 +13,9 @@ _LOOKALIKES = {
     "\uff1a": ":", "\uff0c": ",", "\u3001": ",", "\uff1b": ";", "\uff08": "(", "\uff09": ")", "\uff1d": "=",
     "\u3002": ". ", "\u00a0": " ", "&nbsp;": " ", "`": "", "**": "", "\\_": "_",
 }  # fmt: skip
+# Quoting, and the bullet or number of a list item.
 _LEAD = re.compile(r"(?:> ?)*(?:([*+•-]|\d{1,2}[.)]) )?(?:[>*+•-] )*")
-_RANK = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?)+")
+_RANK_PREFIX = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?)+")
 _TABLE_ROW = re.compile(r"\| ?([^|:]{1,40}?):? ?\| ?([^|]+?) ?\|")
 # Where a report that lost its line ends is split again.
 _COLLECT_ENV_LABELS = (
@@ -24,30 +25,37 @@ _COLLECT_ENV_LABELS = (
     "Is XPU available|HIP runtime version|MIOpen runtime version|Is XNNPACK available|CPU|vLLM Version|"
     "Neuron SDK Version|vLLM Build Flags|Versions of relevant libraries"
 )
-_JOINT = re.compile(rf" (?=(?:{_COLLECT_ENV_LABELS}) ?:|\[(?:pip3?|conda)\] )| - (?=[A-Za-z][\w ()?/-]{{1,50}}:)")
+_LOST_LINE_END = re.compile(
+    rf" (?=(?:{_COLLECT_ENV_LABELS}) ?:|\[(?:pip3?|conda)\] )| - (?=[A-Za-z][\w ()?/-]{{1,50}}:)"
+)
 _FLATTENED = re.compile(r"\[(?:pip3?|conda)\] .* \[|(?:ersion|PyTorch|configuration|config|Platform|OS) ?: .*: ")
 
 
-class Line(NamedTuple):
+class PasteLine(NamedTuple):
+    """One line of a paste that is not blank."""
+
     number: int  # blank lines and code fences are not counted
     text: str  # with single spaces, and without quoting or a bullet
     bullet: str
-    padded: bool  # was it laid out in columns?
+    padded: bool  # it was laid out in columns
 
 
-def plain_lines(text: str) -> Iterator[Line]:
+def plain_lines(text: str) -> Iterator[PasteLine]:
+    """The lines of a paste. A row of a two-column Markdown table becomes `label: value`."""
     text = INVISIBLE.sub("", text)
     for lookalike, plain in _LOOKALIKES.items():
         text = text.replace(lookalike, plain)
     number = 0
     for raw in re.split(r"[\r\n]+", text):
         whole = " ".join(raw.split())
-        for part in _JOINT.split(whole) if _FLATTENED.search(whole[:400]) else (whole,):
-            part = _RANK.sub("", part[:_LINE_LIMIT])
+        padded = "  " in raw[:_LINE_LIMIT].strip("> \t")
+        parts = _LOST_LINE_END.split(whole) if _FLATTENED.search(whole[:400]) else [whole]
+        for part in parts:
+            part = _RANK_PREFIX.sub("", part[:_LINE_LIMIT])
             lead = _LEAD.match(part)
             assert lead
             if content := part[lead.end() :]:
                 if row := _TABLE_ROW.fullmatch(content):
                     content = f"{row[1]}: {row[2]}"
                 number += 1
-                yield Line(number, content, lead[1] or "", "  " in raw[:_LINE_LIMIT].strip("> \t"))
+                yield PasteLine(number, content, lead[1] or "", padded)

@@ -10,7 +10,7 @@ from envdoctor.model.versions import parse_version
 UNKNOWN_VERSION = "unknown"
 NOT_INSTALLED = "not installed"
 
-# Their releases have three numbers, so fewer name a series.
+# The releases of these have three numbers, so a version with fewer names a series.
 _THREE_NUMBERS = """
 torch torchvision torchaudio torchao torchdata torchcodec torch-xla torch-npu triton triton-windows
 pytorch-triton tokenizers safetensors huggingface-hub hf-xet hf-transfer datasets evaluate accelerate
@@ -22,10 +22,10 @@ tiktoken tensorflow keras tf-keras jax jaxlib flax wandb tensorboard mlflow grad
 einops sympy dill httpx
 """
 _TWO_NUMBERS = "apex packaging pip"
-_SERIAL = frozenset(
+_HAS_SERIES = frozenset(
     (*_THREE_NUMBERS.split(), *(framework.package for framework in FRAMEWORKS if not framework.calendar_versions))
 )
-_KNOWN = (*_SERIAL, *_TWO_NUMBERS.split(), *(package for framework in FRAMEWORKS for package in framework.packages))
+_KNOWN = (*_HAS_SERIES, *_TWO_NUMBERS.split(), *(package for framework in FRAMEWORKS for package in framework.packages))
 NICKNAMES = {"pytorch": "torch", "bnb": "bitsandbytes"}  # people write even pins with these
 _ALIASES = {
     **NICKNAMES,
@@ -56,22 +56,35 @@ def known_package(typed: str) -> str | None:
 
 
 def listed_package(name: str, *, literally: bool = False) -> str | None:
-    """The distribution in a row of a listing, where any name may stand and none is misspelled."""
+    """The distribution in a row of a listing, where any name may stand and none is misspelled.
+
+    With `literally`, a nickname such as `bnb` is taken for the package of that name.
+    """
     name = canonicalize_name(name)
     if name in _NOT_PACKAGES:
         return None
     return name if literally else NICKNAMES.get(name, name)
 
 
-def version_of(package: str, typed: str) -> str:
+def parse_typed_version(package: str, typed: str) -> str:
     """The version that the text starts with: exact, a series such as `0.4.*`, or unknown."""
     match = _VERSION.match(typed)
     if not match:
         return UNKNOWN_VERSION
-    release, star, rest = match[1], match[2], re.sub(r"^[-_](?=cu\d|cpu|rocm)", "+", match[3].rstrip(".+-!"))
+    release, star = match[1], match[2]
+    rest = re.sub(r"^[-_](?=cu\d|cpu|rocm)", "+", match[3].rstrip(".+-!"))  # 2.1.0-cu121 means 2.1.0+cu121
     if package == "python":
         return release
-    if star or (package in _SERIAL and release.count(".") < 2 and rest[:1] in ("", "+")):
+    if star or (package in _HAS_SERIES and release.count(".") < 2 and rest[:1] in ("", "+")):
         return f"{release}.*{rest if rest.startswith('+') else ''}"
     whole = release + rest
-    return whole if parse_version(whole) or package not in _SERIAL else UNKNOWN_VERSION
+    return whole if parse_version(whole) or package not in _HAS_SERIES else UNKNOWN_VERSION
+
+
+def could_be_version(text: str, package: str | None) -> bool:
+    """Whether a number can be this package's version. `triton 0.0312` is a timing, `datasets 5000` a count."""
+    if package is None:
+        return True
+    if package == "torch" and text.startswith("0."):
+        return False
+    return bool(re.match(r"\d{1,4}\.(?:\d+\.\w|(?:0|[1-9]\d?)(?!\d)|[x*])", text))

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.sources.reader import pasted_in, read_pastes
+from envdoctor.sources.reader import read_pastes, read_texts
 from tests.support.cli import finding, problems, refusal, report
 
 TORCH_AND_ITS_NEEDS = "torch==2.6.0\nfilelock==3.1\ntyping_extensions==4.9\nsympy==1.13.1\nnetworkx==3.2\nJinja2==3.1\n"
 
 
 def pasted(text):
-    return pasted_in([(text, "paste")])
+    return read_texts([(text, "paste")])
 
 
 def read(folder, **files):
@@ -33,7 +33,7 @@ def test_an_include_is_read_from_beside_the_file(tmp_path, option):
 def test_an_include_that_is_not_read_is_named(tmp_path, included, why):
     (tmp_path / "id_rsa").write_text("peft==0.1.0")
     found = read(tmp_path, main=f"{TORCH_AND_ITS_NEEDS}-r {included}")
-    [gap] = [each for each in found.unread if f"line 7 includes {included}, which was not read" in each]
+    [gap] = [gap for gap in found.unread if f"line 7 includes {included}, which was not read" in gap]
     assert why in gap
     assert not found.environment.lacks("peft")
     assert "peft" not in found.environment.packages
@@ -108,7 +108,7 @@ def test_a_range_in_which_one_works_gets_a_note_about_the_newest():
 
 
 def test_a_later_file_settles_a_range():
-    found = pasted_in([("transformers>=4.40\npeft==0.12.0", "a"), ("transformers==4.44.2", "b")])
+    found = read_texts([("transformers>=4.40\npeft==0.12.0", "a"), ("transformers==4.44.2", "b")])
     assert (found.ranges, found.environment.packages["transformers"]) == ({}, "4.44.2")
 
 
@@ -174,3 +174,12 @@ def test_no_requirement_is_lost(lines):
     signs = {name: sign.strip() for name, (_, sign, _) in lines.items()}
     assert found.environment.packages == {name: "1.2.3" if sign == "==" else "unknown" for name, sign in signs.items()}
     assert found.ranges == {name: f"{sign}1.2.3" for name, sign in signs.items() if sign != "=="}
+
+
+def test_condas_environment_file_is_a_requirements_file(tmp_path):
+    (tmp_path / "more.txt").write_text("transformers==5.0.0")
+    text = "name: sft\nchannels:\n  - conda-forge\ndependencies:\n  - python=3.11\n  - conda-forge::peft=0.17.1\n"
+    (tmp_path / "environment.yml").write_text(f"{text}  - pip:\n    - trl>=0.20\n    - -r more.txt\n")
+    answer = report("--from", tmp_path / "environment.yml")
+    assert answer["environment"]["packages"] == {"peft": "0.17.1", "transformers": "5.0.0", "trl": "unknown"}
+    assert "were not resolved" in answer["unchecked"][0]

@@ -1,0 +1,38 @@
+"""The labels and phrases of a printed report that `--from` reads back.
+
+The renderers write these, and envdoctor/sources/ parses them. Stored reports hold them, so the parser must go on
+accepting the old spelling of any that is changed. Every other word of a report can be reworded freely.
+"""
+
+from typing import Literal
+
+# The table of facts. `Path` stands only in stored reports.
+FactLabel = Literal[
+    "Python", "Path", "torch", "Libraries", "GPU", "Driver", "Toolkit", "Data", "Modules", "Job", "Memory"
+]
+FACT_LABEL_WIDTH = 11  # in the terminal
+BEFORE_INTERPRETER = "at "
+CAPABILITY = "capability"
+HIDDEN_GPUS = "hidden by CUDA_VISIBLE_DEVICES"
+NO_GPU = "none"
+UP_TO_CUDA = "up to CUDA"
+ASSUMED = "assumed"
+
+# A finding is its severity, a title that ends in its id in brackets, and lines with these labels.
+DetailLabel = Literal["Why", "If", "Seen", "Fix", "Or", "More"]
+FINDING_LABEL_WIDTH = 9  # in the terminal
+
+# What was not checked.
+NOTE = "note"  # its label in the terminal
+GAP = "Gap"  # its label in Markdown
+NOT_EXERCISED = "not exercised"  # starts a line with that label which does not make a report incomplete
+
+# The verdict line. After the verdict comes a count, as in `2 errors`, or one of these two phrases.
+NO_ERROR = "no error"
+NOTHING_WRONG = "nothing wrong so far"
+IGNORED = "Ignored"
+
+# The last line of `envdoctor fix` starts with one of these in place of a verdict.
+PlanState = Literal[
+    "nothing to fix", "no plan", "unresolved", "unverified", "verified", "declined", "applied", "restored"
+]
