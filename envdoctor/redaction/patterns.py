@@ -168,14 +168,9 @@ _IN_SUBPROCESS_ERROR = r"(?<=Command ['\"])(?![\[(]).+?(?=['\"] (?:returned|died
 _START_OF_COMMAND = rf"(?<=unrecognized arguments: )|(?<=`)(?=\.{{0,2}}/\S{{1,300}} )|(?={LAUNCHER.pattern})"
 # Where a message repeats a command. It runs to the end of the line, or of the quotes around it.
 COMMAND = re.compile(rf"{_IN_SUBPROCESS_ERROR}|(?:{_START_OF_COMMAND})[^\n`]+", re.MULTILINE)
-STRING_LIST = re.compile(  # as Python prints it
-    r"""
-    [\[(]
-    (?: (?: '[^'\n]*' | "(?:\\.|[^"\\\n])*" ) ,[ ]? )*
-    (?: '[^'\n]*(?:'|$) | "(?:\\.|[^"\\\n])*(?:"|$) )  # the last item may be cut short
-    """,
-    re.MULTILINE | re.VERBOSE,
-)
+# A string as Python prints it, where a backslash may escape its own quote. It may be cut short.
+PRINTED_STRING = r"""'(?:\\.|[^'\\\n])*(?:'|\\?$)|"(?:\\.|[^"\\\n])*(?:"|\\?$)"""
+STRING_LIST = re.compile(rf"[\[(](?:(?:{PRINTED_STRING}), ?)*(?:{PRINTED_STRING})", re.MULTILINE)
 BEFORE_A_COMMAND = re.compile(r"(?i:command|cmd|argv|args|overrides)\W{1,4}$")
 # Their flags are the evidence when a kernel does not compile, and come from a library and not from the user.
 BUILD_TOOL = re.compile(

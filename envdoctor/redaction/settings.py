@@ -72,7 +72,7 @@ _SHELL_WORD = re.compile(
     rf"[;&|]+|\d?[<>]+(?:&\d)?(?=\s|$)|(?:(?<![A-Za-z])(?:{_QUOTED})|\\[^\n]|[^\s;&|])+", re.DOTALL
 )
 _OPERATOR = re.compile(r"[;&|]+|\d?[<>]+(?:&\d)?|\\")
-_LIST_ITEM = re.compile(_QUOTED)
+_LIST_ITEM = re.compile(patterns.PRINTED_STRING)
 _PROGRAM = re.compile(r"(?:\./)?[a-z][\w.-]{0,40}")
 _CONFIG_LINE = re.compile(r"(\s*(?:- +)*)(?:(['\"]?[A-Za-z_][\w.-]{0,80}['\"]?):(?: +|$))?(.*)")
 _MOST_NESTING = 4

@@ -65,7 +65,7 @@ def _rule_rows(rule: Rule) -> Iterator[tuple[str, str]]:
     if rule.unless:
         yield "Unless", " and ".join(conditions(rule.unless))
     if rule.reached:
-        yield "Needs", f"a job reaches the fault only if {' and '.join(conditions(rule.reached))}"
+        yield "Needs", f"the fault is reached only if {' and '.join(conditions(rule.reached))}"
     if rule.doubtful:
         yield "Doubt", f"a job may be unaffected if {' and '.join(conditions(rule.doubtful))}"
     for symptom in rule.symptom:

@@ -271,7 +271,7 @@ def _is_requirement(line: str) -> bool:
 
 def _parse_requirement(line: str) -> Requirement | None:
     with suppress(InvalidRequirement, ValueError, RecursionError):
-        return Requirement(line) if len(line) <= _LONGEST_LINE else None
+        return Requirement(line) if 0 < len(line) <= _LONGEST_LINE else None
     return None
 
 

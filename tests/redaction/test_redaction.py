@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec import Struct
 from msgspec.structs import replace
@@ -161,11 +161,11 @@ def test_no_sentence_in_the_checks_is_changed():
 
 def test_rules_still_know_their_symptoms_in_a_redacted_log():
     rules = load_rules(())
-    errors = [example.error for rule in rules.values() for example in rule.example if example.error]
+    errors = [case.error for rule in rules.values() for case in rule.example if case.error]
     shown = dict(zip(errors, redacted(errors), strict=True))
     for name, rule in rules.items():
-        if any(shown.get(example.error) != example.error for example in rule.example):
-            examples = tuple(replace(example, error=shown.get(example.error)) for example in rule.example)
+        if any(shown.get(case.error) != case.error for case in rule.example):
+            examples = tuple(replace(case, error=shown.get(case.error)) for case in rule.example)
             assert list(example_problems(replace(rule, example=examples))) == [], name
 
 
@@ -329,6 +329,7 @@ FORMS = ["--{k} {v}", "--{k}={v}", "{k}={v}", "+{k}={v}", "{v}", "--{k} 1 {v}", 
 
 
 @given(NAMES, AROUND, AROUND, st.sampled_from(FORMS), st.booleans())
+@example("a", "'", "", "--{k} {json}", True)  # Python prints a word that has both kinds of quote with \'
 def test_an_unknown_value_is_hidden_however_it_is_written(name, before, after, form, repeated):
     value = f"Q{before}Zebu7vole{after}Q"
     parts = {"k": name, "v": value, "json": json.dumps({name: [value]}), "url": f"https://me:{value}@x.io/{value}"}
