@@ -1,65 +1,74 @@
-"""Do the nodes reach each other, how fast, and do they train in step? One rank a node, run by --all-nodes alone."""
+"""Checks that the nodes reach each other and train in step, and measures the bandwidth between them.
+
+Only --all-nodes runs this probe, with one rank on each node, so it has no PROBE.
+"""
 
 from __future__ import annotations
 
 import os
+import re
 import socket
 import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed as distributed
-
-from .support.nccl import nccl_network
-from .support.request import RendezvousFields
-from .support.torch_only import train_with_ddp
-from .support.trial import Skip, Trial, expect
+from .worker.trial import RendezvousFields, Skip, Trial, expect
 
 _ELEMENTS = {"cpu": 2**22, "cuda": 2**25}  # 16 and 128 MiB: enough that latency does not count
 _ROUNDS = 3
-_NCCL_LOG = "nccl.log"
+_NCCL_LOG = Path("nccl.log")
 
 
 def run(trial: Trial) -> str:
+    import torch
+    import torch.distributed as distributed
+
+    from .toy.torch_only import train_with_ddp
+
     rendezvous = trial.request["rendezvous"]
     assert rendezvous
-    rank, ranks, device = rendezvous["rank"], rendezvous["ranks"], trial.device
+    rank, world_size, device = rendezvous["rank"], rendezvous["ranks"], trial.device
     if not distributed.is_available():
         raise Skip("this torch was built without torch.distributed")
     # Ranks with different backends would wait for each other for ever.
-    expect(device == "cuda" or not rendezvous["on_gpu"], "torch finds no GPU on this node")
-    trial.stage("joining the other nodes")
-    _join(trial, rendezvous, "nccl" if device == "cuda" else "gloo")
+    expect(device == "cuda" or not rendezvous["on_gpu"], "gpu-not-found", "torch finds no GPU on this node")
 
-    trial.stage("in the all-reduce")
+    trial.enter_stage("rendezvous", "joining the other nodes")
+    _set_variables(rendezvous)
+    # envdoctor's own deadline comes first, and says where each rank was.
+    timeout = timedelta(seconds=trial.deadline - time.monotonic() + 60)
+    backend = "nccl" if device == "cuda" else "gloo"
+    distributed.init_process_group(backend, rank=rank, world_size=world_size, timeout=timeout)
+
+    trial.enter_stage("all-reduce", "in the all-reduce")
     values = torch.full((_ELEMENTS[device],), float(rank % 7 + 1), device=device)
     distributed.all_reduce(values)
-    right = sum(each % 7 + 1 for each in range(ranks))
-    expect(bool((values == right).all()), f"the all-reduce gave {values.min().item():g} where the sum is {right}")
-    seconds = min(_timed(values.zero_()) for _ in range(_ROUNDS))
+    expected = sum(peer % 7 + 1 for peer in range(world_size))
+    problem = f"the all-reduce gave {values.min().item():g} where the sum is {expected}"
+    expect(bool((values == expected).all()), "all-reduce-wrong", problem)
+    seconds = min(_time_all_reduce(values.zero_()) for _ in range(_ROUNDS))
     # The bus bandwidth, as nccl-tests define it, does not depend on the number of ranks.
-    bandwidth = values.numel() * values.element_size() / seconds * 2 * (ranks - 1) / ranks
+    bandwidth = values.numel() * values.element_size() / seconds * 2 * (world_size - 1) / world_size
 
-    trial.stage("in the training step")
+    trial.enter_stage("ddp-step", "in the training step")
     train_with_ddp(device)
     transport = f"NCCL over {nccl_network(_nccl_log())}" if device == "cuda" else "gloo over TCP"
-    return f"{transport}, {bandwidth / 1e9:.3g} GB/s; {ranks} nodes took a DDP step together"
+    return f"{transport}, {bandwidth / 1e9:.3g} GB/s; {world_size} nodes took a DDP step together"
 
 
-def _join(trial: Trial, rendezvous: RendezvousFields, backend: str) -> None:
+def _set_variables(rendezvous: RendezvousFields) -> None:
     os.environ.update(MASTER_ADDR=rendezvous["host"], MASTER_PORT=str(rendezvous["port"]))
-    os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=str(Path(_NCCL_LOG).absolute()))
+    os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=str(_NCCL_LOG.absolute()))
     if rendezvous["one_machine"]:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback: its name need not resolve
-    # envdoctor's own deadline comes first, and says where each rank was.
-    limit = timedelta(seconds=trial.deadline - time.monotonic() + 60)
-    distributed.init_process_group(backend, rank=rendezvous["rank"], world_size=rendezvous["ranks"], timeout=limit)
 
 
-def _timed(values: Any) -> float:
-    """By the slowest rank, so that all report the same."""
+def _time_all_reduce(values: Any) -> float:
+    """Returns the seconds that the slowest rank takes, so that all ranks report the same."""
+    import torch
+    import torch.distributed as distributed
+
     values[0].item()  # waits for the GPU
     started = time.perf_counter()
     distributed.all_reduce(values)
@@ -70,4 +79,16 @@ def _timed(values: Any) -> float:
 
 
 def _nccl_log() -> str:
-    return Path(_NCCL_LOG).read_text(errors="replace") if Path(_NCCL_LOG).exists() else ""
+    return _NCCL_LOG.read_text(errors="replace") if _NCCL_LOG.exists() else ""
+
+
+def nccl_network(log: str) -> str:
+    """Names the network that NCCL used, from what it logs under NCCL_DEBUG=INFO.
+
+    The lines are such as `Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0/GDRDMA` and `Using network IB`.
+    """
+    names = re.findall(r" via NET/([^/\n]+)/", log) or re.findall(r"Using network (.+)", log)
+    if not names:
+        return "a network that it did not name"
+    networks = " and ".join(sorted({name.strip() for name in names}))
+    return f"{networks} with GPUDirect RDMA" if re.search(r" via NET/.*/GDRDMA", log) else networks

@@ -1,19 +1,19 @@
-"""Do gradients reach every trainable weight, through gradient checkpointing?"""
+"""Checks that gradients reach every trainable weight, through gradient checkpointing."""
 
-from .support.models import build
-from .support.recipe import Recipe
-from .support.steps import train_by_hand
-from .support.torch_only import train_alone
-from .support.trial import Trial
+from .toy.models import build_model
+from .toy.recipe import Recipe
+from .toy.torch_only import train_plain_network
+from .toy.training import train_and_check_gradients
+from .worker.trial import Trial
 
 PROBE = {"order": 30, "after": ["device"]}
 
 
 def run(trial: Trial) -> str:
-    recipe = Recipe.of(trial.job, gradient_checkpointing=True)
+    recipe = Recipe.for_job(trial.job, gradient_checkpointing=True)
     if "transformers" in trial.libraries:  # the job is not known to use it
-        trial.exercising(precision=recipe.precision, weights_dtype=recipe.weights_dtype)
-        return train_alone(recipe, trial.device)
-    trial.exercising(**recipe.facts())
-    train_by_hand(build(recipe, trial.device), trial.device, recipe.precision)
+        trial.report_exercised(precision=recipe.precision, weights_dtype=recipe.weights_dtype)
+        return train_plain_network(recipe, trial.device)
+    trial.report_exercised(**recipe.facts())
+    train_and_check_gradients(build_model(recipe, trial.device), trial.device, recipe.precision)
     return str(recipe)

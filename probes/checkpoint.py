@@ -1,13 +1,13 @@
-"""Does a Trainer's checkpoint hold what was learnt, so that it loads again to the same outputs?"""
+"""Checks that a Trainer's checkpoint holds what was learnt: reloaded, it must give the same outputs."""
 
 from pathlib import Path
 from typing import Any
 
-from .support.models import DTYPES, build, tiny_llama
-from .support.recipe import Recipe
-from .support.saved import expect_same_outputs, with_saved_adapter
-from .support.steps import logits
-from .support.trial import Trial, expect, require
+from .toy.models import DTYPES, build_model, tiny_llama
+from .toy.recipe import Recipe
+from .toy.saved import expect_same_outputs, load_saved_adapter
+from .toy.training import logits
+from .worker.trial import Trial, expect, require
 
 PROBE = {
     "order": 90,
@@ -20,20 +20,21 @@ _FOLDER = Path("out", "checkpoint-3")
 
 def run(trial: Trial) -> str:
     require("transformers", "accelerate")
-    from .support.trainer import train
+    from .toy.trainer import train
 
     device = trial.device
-    # Whether fp16 weights can be stepped is the unscale probe's question.
-    recipe = Recipe.of(trial.job)
-    recipe = recipe._replace(weights_dtype="fp32") if recipe.weights_dtype == "fp16" else recipe
-    trial.exercising(**recipe.facts())
-    model = build(recipe, device)
+    recipe = Recipe.for_job(trial.job)
+    if recipe.weights_dtype == "fp16":  # the unscale probe checks whether fp16 weights can be stepped
+        recipe = recipe._replace(weights_dtype="fp32")
+    trial.report_exercised(**recipe.facts())
+    model = build_model(recipe, device)
     untrained = logits(model, device, recipe.precision)
     _, steps = train(model, device, recipe.precision, batches=3, max_steps=3, save_strategy="steps", save_steps=3)
-    expect(steps, "the Trainer's steps moved no weight")
+    expect(steps, "weights-unchanged", "the Trainer's steps moved no weight")
     trained = logits(model, device, recipe.precision)
 
-    expect_same_outputs(logits(_reload(recipe).to(device), device, recipe.precision), trained, untrained, recipe.exact)
+    reloaded = logits(_reload(recipe).to(device), device, recipe.precision)
+    expect_same_outputs(reloaded, trained, untrained, exact=recipe.is_all_fp32)
     return f"{recipe}; saved, reloaded, same outputs"
 
 
@@ -41,4 +42,4 @@ def _reload(recipe: Recipe) -> Any:
     base = tiny_llama()
     if recipe.peft == "none":
         return type(base).from_pretrained(str(_FOLDER)).to(DTYPES[recipe.weights_dtype])
-    return with_saved_adapter(base.to(DTYPES[recipe.weights_dtype]), _FOLDER)
+    return load_saved_adapter(base.to(DTYPES[recipe.weights_dtype]), _FOLDER)

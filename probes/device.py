@@ -1,11 +1,11 @@
-"""Does torch compute correctly on the device, forwards and backwards?"""
+"""Checks that torch computes correctly on the device, forwards and backwards."""
 
 from typing import Any
 
 import torch
 
-from .support.steps import difference
-from .support.trial import Trial, expect
+from .toy.training import relative_error
+from .worker.trial import Trial, expect
 
 PROBE = {"order": 20, "after": ["imports"], "each_gpu": True}
 
@@ -14,8 +14,8 @@ def run(trial: Trial) -> str:
     device = trial.device
     inputs = torch.randn(2, 64, 64)
     # The reference is in fp64, so that on a CPU it is not the very kernel under test.
-    error = difference(_gradient(inputs.to(device)).double().cpu(), _gradient(inputs.double()))
-    expect(error < 1e-3, f"a matrix product's gradient is off by {error:.1e}")
+    error = relative_error(_gradient(inputs.to(device)).double().cpu(), _gradient(inputs.double()))
+    expect(error < 1e-3, "matmul-wrong", f"a matrix product's gradient is off by {error:.1e}")
     return f"{torch.cuda.get_device_name(0) if device == 'cuda' else 'the CPU'} computes correctly"
 
 

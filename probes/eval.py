@@ -1,9 +1,9 @@
-"""After fp16 training, does the model evaluate both inside autocast and outside, as custom loops do?"""
+"""Checks that a model trained in fp16 evaluates both inside autocast and outside it, as custom loops do."""
 
-from .support.models import build
-from .support.recipe import Recipe
-from .support.steps import difference, logits, train_by_hand
-from .support.trial import Trial, expect
+from .toy.models import build_model
+from .toy.recipe import Recipe
+from .toy.training import logits, relative_error, train_and_check_gradients
+from .worker.trial import Trial, expect
 
 PROBE = {
     "order": 60,
@@ -16,10 +16,10 @@ PROBE = {
 
 def run(trial: Trial) -> str:
     device = trial.device
-    recipe = Recipe.of(trial.job, weights_dtype="fp16")._replace(precision="fp16", fp32_trainable=False)
-    trial.exercising(evaluation=True, **recipe.facts())
-    model = build(recipe, device)
-    train_by_hand(model, device, "fp16")
-    error = difference(logits(model, device, "fp16"), logits(model, device))
-    expect(error < 0.05, f"the outputs inside and outside autocast differ by {error:.0%}")
+    recipe = Recipe.for_job(trial.job, weights_dtype="fp16")._replace(precision="fp16", fp32_trainable=False)
+    trial.report_exercised(evaluation=True, **recipe.facts())
+    model = build_model(recipe, device)
+    train_and_check_gradients(model, device, "fp16")
+    error = relative_error(logits(model, device, "fp16"), logits(model, device))
+    expect(error < 0.05, "autocast-changes-outputs", f"the outputs inside and outside autocast differ by {error:.0%}")
     return f"{recipe}; with and without autocast"

@@ -1,8 +1,8 @@
-"""Do the training libraries that the job uses import, down to the classes that they load lazily?"""
+"""Checks that the job's training libraries can be imported, down to the classes that they load lazily."""
 
 from contextlib import nullcontext
 
-from .support.trial import TRAINER, Trial, installed
+from .worker.trial import TRAINER, Trial, installed
 
 PROBE = {"order": 10}
 
@@ -17,14 +17,14 @@ def run(trial: Trial) -> str:
         unused = imported is False or (library == "peft" and imported and trial.job.get("peft") == "none")
         if unused or not installed(library.partition(".")[0]):
             continue
-        with nullcontext() if imported else trial.only_a_warning():
-            _load(library)
+        with nullcontext() if imported else trial.failure_as_warning():
+            _import(library)
             if library != TRAINER:
                 names.append(library)
     return ", ".join(names)
 
 
-def _load(library: str) -> None:
+def _import(library: str) -> None:
     if library == "transformers":
         from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel  # noqa: F401
     elif library == TRAINER:

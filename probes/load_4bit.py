@@ -1,7 +1,7 @@
-"""Does a model load from disk in 4 bits, keep its outputs, and train?"""
+"""Checks that a model loads from disk in 4 bits, keeps its outputs, and trains."""
 
-from .support.quantized import load_and_train
-from .support.trial import Trial
+from .toy.quantized import load_and_train
+from .worker.trial import Trial
 
 PROBE = {
     "order": 70,

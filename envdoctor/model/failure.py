@@ -1,12 +1,18 @@
-"""An exception, or a death by signal, as data."""
+"""A failure as data: an exception, a fatal signal or a failed assertion of a probe. Also the log that shows one."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-_LONGEST_HEADLINE = 200
-NO_CLASSES = ("", "WrongResult", "Signal", "OutOfHostMemory", "TimeLimit", "BadLoss")  # no library raised these
+from envdoctor.model.finding import INTERNAL
+
+_MAX_HEADLINE_LENGTH = 200
+_MIN_SHORTENED_LENGTH = 40
+# Values of Failure.exception that envdoctor gives, and that no library raised. A headline leaves them out.
+PSEUDO_EXCEPTIONS = ("", "WrongResult", "Signal", "OutOfHostMemory", "TimeLimit", "BadLoss")
 
 
 class Frame(Struct, frozen=True):
+    """One frame of a traceback."""
+
     file: str  # below site-packages, with forward slashes; of the user's own file in a log, just the name
     line: int
     function: str
@@ -16,14 +22,17 @@ class Frame(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
-    exception: str  # a class name, Signal, OutOfHostMemory, TimeLimit or BadLoss; "" for a bare message
+    """One exception or other failure, with the chain of its causes."""
+
+    exception: str  # a class name, a signal's name, or one of PSEUDO_EXCEPTIONS, where "" is a bare message
     message: str
     frames: tuple[Frame, ...] = ()  # innermost last
     cause: "Failure | None" = None
     preceded_by: tuple[str, ...] = ()  # lines of a log that name what a vague message does not
+    assertion: str | None = field(default=None, name=INTERNAL + "assertion")  # the id of a probe's failed `expect`
 
     def chain(self) -> list["Failure"]:
-        """This failure and its causes, the root last."""
+        """Returns this failure and its causes, the root last."""
         return [self, *self.cause.chain()] if self.cause else [self]
 
     @property
@@ -32,12 +41,13 @@ class Failure(Struct, frozen=True):
 
     @property
     def headline(self) -> str:
+        """The exception and the first line of its message, shortened at the end of a sentence if possible."""
         first_line = self.message.strip().partition("\n")[0]
-        if len(first_line) > _LONGEST_HEADLINE:
-            start = first_line[:_LONGEST_HEADLINE]
+        if len(first_line) > _MAX_HEADLINE_LENGTH:
+            start = first_line[:_MAX_HEADLINE_LENGTH]
             sentences = start.rpartition(". ")[0]
-            first_line = f"{sentences}." if len(sentences) > 40 else f"{start}..."
-        if self.exception in NO_CLASSES:
+            first_line = f"{sentences}." if len(sentences) > _MIN_SHORTENED_LENGTH else f"{start}..."
+        if self.exception in PSEUDO_EXCEPTIONS:
             return first_line or "a traceback whose last line is missing"
         return f"{self.exception}: {first_line}" if first_line else self.exception
 
@@ -49,8 +59,11 @@ class Log(Struct, frozen=True, kw_only=True):
     failure: Failure | None = None
     excerpt: str = ""  # the root traceback, trimmed
     survived: bool = False  # the program went on after it
-    clues: tuple[Failure, ...] = ()  # what else may tell its cause, such as the exception that was being handled
+    clues: tuple[Failure, ...] = ()  # what else may show its cause, such as the exception that was being handled
     others: tuple[Failure, ...] = ()  # further failures that do not seem to follow from it
     prose: tuple[str, ...] = ()  # the lines outside tracebacks
     commands: tuple[str, ...] = ()  # messages in which a launcher repeats the command that it ran
     site_folders: tuple[str, ...] = ()  # that the root traceback passes through
+
+
+NO_CLASSES = PSEUDO_EXCEPTIONS  # forward

@@ -1,24 +1,26 @@
-"""What became of one probe."""
+"""The result of one probe."""
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from envdoctor.model.failure import Failure
-from envdoctor.model.finding import Fix
+from envdoctor.model.finding import INTERNAL, Fix
 from envdoctor.model.job import Value
 
 Status = Literal["passed", "failed", "skipped", "timeout"]
 
 
 class Experiment(Struct, frozen=True):
-    """What trying the failed probe again, with one thing changed at a time, has shown."""
+    """What was learnt by running a failed probe again, with one thing changed at a time."""
 
     failing: dict[str, Value] = {}  # the smallest combination of job facts that still fails
     cures: tuple[Fix, ...] = ()  # each of these made it pass
 
 
 class ProbeResult(Struct, frozen=True, kw_only=True):
+    """The result of one probe on one device. `detail` is for people: decisions rest on the other fields."""
+
     name: str
     status: Status
     device: str = "cpu"
@@ -33,3 +35,4 @@ class ProbeResult(Struct, frozen=True, kw_only=True):
     hung_in_nccl: bool = False  # its ranks timed out after all of them had finished importing
     experiment: Experiment | None = None
     cached: bool = False  # it is an earlier run's result, and so are its seconds
+    stage: str | None = field(default=None, name=INTERNAL + "stage")  # the id of the last stage that it entered

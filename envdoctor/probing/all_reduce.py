@@ -1,4 +1,4 @@
-"""This node's rank of the probe that all nodes run together."""
+"""Runs this node's rank of the all-reduce probe, which all the nodes of a job run together."""
 
 import os
 import select
@@ -7,28 +7,32 @@ import threading
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
-from envdoctor.probing.plan import Step
-from envdoctor.probing.request import Rendezvous
-from envdoctor.probing.worker import Worker
-from envdoctor.probing.workspace import site_for
+from envdoctor.probing.plan import PlannedProbe
+from envdoctor.probing.worker import Rendezvous, Worker
+from envdoctor.probing.workspace import open_workspace
 from envdoctor.rulebook.probe_specs import ProbeSpec
 
 NAME = "all-reduce"
+# The stages of probes/all_reduce.py in which a rank waits for the others.
+COLLECTIVE_STAGES = frozenset({"rendezvous", "all-reduce", "ddp-step"})
 
 
-def run_together(environment: Environment, rendezvous: Rendezvous, deadline: float, called_off: int) -> ProbeResult:
-    """It is given up once the descriptor `called_off` can be read: a rank that has lost its peers may only hang."""
-    resolving = {"RES_OPTIONS": os.environ.get("RES_OPTIONS")}  # this probe alone has to find other machines
-    with (
-        site_for(environment) as site,
-        Worker(site if rendezvous.on_gpu else site._replace(target="cpu"), variables=resolving) as worker,
-    ):
-        step = Step(NAME, ProbeSpec(order=0), needed=True)
-        worker.begin(step, Job(), deadline, rendezvous)
+def run_all_reduce(environment: Environment, rendezvous: Rendezvous, deadline: float, cancel_fd: int) -> ProbeResult:
+    """Runs the probe, and ends it once `cancel_fd` is readable: a rank that has lost its peers may hang for ever."""
+    probe = PlannedProbe(NAME, ProbeSpec(order=0), needed=True)
+    variables = {"RES_OPTIONS": os.environ.get("RES_OPTIONS")}  # only this probe has to look up other machines
+    with open_workspace(environment) as workspace:
+        if not rendezvous.on_gpu:
+            workspace = workspace._replace(target="cpu")
+        with Worker(workspace, variables=variables) as worker:
+            worker.begin(probe, Job(), deadline, rendezvous)
+            threading.Thread(target=_interrupt_when_readable, args=(worker, cancel_fd), daemon=True).start()
+            return worker.finish(probe)
 
-        def watch() -> None:
-            select.select([called_off], [], [])
-            worker.interrupt()
 
-        threading.Thread(target=watch, daemon=True).start()
-        return worker.finish(step)
+def _interrupt_when_readable(worker: Worker, descriptor: int) -> None:
+    select.select([descriptor], [], [])
+    worker.interrupt()
+
+
+run_together = run_all_reduce  # forward

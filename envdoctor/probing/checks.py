@@ -8,6 +8,7 @@ from envdoctor.model.finding import Finding
 
 
 def _check_coverage(context: Context, _earlier: Sequence[Finding]) -> Iterator[Gap]:
+    """Yields a gap for each reason why an essential job fact or a needed probe was not run."""
     names_by_reason: dict[str, list[str]] = {}
     for probe in context.probes:
         for fact, reason in probe.not_exercised.items():

@@ -1,4 +1,4 @@
-"""What could change a probe's result, apart from its footprint and its resource limits."""
+"""Computes the key of the probe cache: all that could change a result, apart from loaded files and resource limits."""
 
 import os
 import platform
@@ -12,18 +12,17 @@ from envdoctor.hardware.nvidia.nvml import visible_gpu_uuids
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
 from envdoctor.model.rule import Rules
-from envdoctor.probing.device import Target, target_of
-from envdoctor.probing.plan import Step
+from envdoctor.probing.plan import PlannedProbe, Target, choose_target
 from envdoctor.probing.variables import suspect_variables, worker_variables
 from envdoctor.runtime.cache import code_digest, digest
 from envdoctor.runtime.threads import call_with_timeout
 
-_FACTS = (
+_ENVIRONMENT_FIELDS = (
     "interpreter", "python", "platform", "machine", "glibc", "user_site", "driver", "driver_cuda", "compat_driver",
     "gpus", "nvcc", "torch_build", "packages", "origins", "binary_faults", "damage", "toolchain", "not_imported",
     "maybe_imported",
 )  # fmt: skip
-# Compiled code, compilers and the start of Python read these. What Python code asks for is in the footprint.
+# Compiled code, compilers and the start of Python read these. LoadedFiles has those that Python code reads.
 _VARIABLES = (
     "PATH", "HOME", "LANG", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "C_INCLUDE_PATH",
     "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "CONDA_PREFIX", "LOADEDMODULES", "COMPILER_PATH", "GCC_EXEC_PREFIX",
@@ -31,7 +30,7 @@ _VARIABLES = (
 _VARIABLE_PREFIXES = (
     # Python and the system
     "PYTHON", "LD_", "DYLD_", "LC_ALL", "LC_CTYPE", "GLIBC_", "RAYON_", "MALLOC_", "OPENSSL_", "SETUPTOOLS_",
-    # devices, and what joins them
+    # GPUs and their interconnects
     "CUDA", "CUBLAS", "CUDNN", "CUSOLVER", "CUSPARSE", "CUFILE", "NVIDIA_", "NVCC_", "NVSHMEM_", "NVTE_", "HIP", "ROC",
     "HSA_", "AMD_", "MIOPEN_", "NCCL_", "RCCL_", "GLOO_", "UCX_", "FI_", "OFI_", "CCL_",
     # arithmetic
@@ -45,53 +44,49 @@ _NVML_SECONDS = 15.0
 _FILE_SYSTEM_SECONDS = 1.0
 
 
-def fingerprint(environment: Environment, job: Job, steps: list[Step], rules: Rules, deadline: float) -> str | None:
-    """The key of the probe cache, or None if the GPUs cannot be identified.
+def fingerprint(
+    environment: Environment, job: Job, probes: list[PlannedProbe], rules: Rules, deadline: float
+) -> str | None:
+    """Returns the key of the probe cache, or None if the GPUs cannot be identified.
 
     It is the same from one job to the next. Identical nodes share it, unless a probe is to run on a GPU.
     """
-    target = target_of(environment)
-    hardware: list[object] = []
+    target = choose_target(environment)
+    gpu_identity: list[object] = []
     # Every probe that uses a GPU comes after one that tries each of them.
-    if target == "any" or (target == "gpu" and any(step.spec.each_gpu for step in steps)):
-        hardware = [platform.node(), _start_of("/proc/sys/kernel/random/boot_id")]
+    if target == "any" or (target == "gpu" and any(probe.spec.each_gpu for probe in probes)):
+        gpu_identity = [platform.node(), _read_head("/proc/sys/kernel/random/boot_id")]
         if target == "gpu":
             uuids = visible_gpu_uuids(min(deadline, time.monotonic() + _NVML_SECONDS))
             if uuids is None:
                 return None
-            hardware += [uuids, _gpu_faults(environment)]
+            gpu_identity += [uuids, _gpu_faults(environment)]
     return digest(
         [
-            [getattr(environment, name) for name in _FACTS],
+            [getattr(environment, name) for name in _ENVIRONMENT_FIELDS],
             [job.facts, job.private_facts, job.model and job.model.config],
             [code_digest(), rules],
-            [
-                target,
-                _variables(target),
-                suspect_variables(environment),
-                _processor(),
-                platform.release(),
-                _permissions(),
-            ],
-            hardware,
+            [_variables(target), suspect_variables(environment)],
+            [target, _processor(), platform.release(), _permissions()],
+            gpu_identity,
         ]
     )
 
 
 def _gpu_faults(environment: Environment) -> list[object]:
-    """A GPU that has developed a fault since it passed has to be tried again."""
+    """Returns the GPUs' faults, so that a GPU is probed again if it has developed one since it passed."""
     gpus = environment.health.gpus if environment.health else ()
     faults = [(gpu.index, gpu.needs_reset, gpu.ecc_errors, gpu.remap, gpu.fabric) for gpu in gpus]
     return [environment.nvml_problem, *(fault for fault in faults if any(fault[1:]))]
 
 
 def _permissions() -> list[object]:
-    """Who may read the files, whether memory may be overcommitted, and whether a compiled kernel may be loaded."""
+    """Returns the user id, the overcommit policy, and whether the temporary folder is mounted noexec."""
     if sys.platform != "linux":
         return []
     scratch = call_with_timeout(_FILE_SYSTEM_SECONDS, lambda: os.statvfs(os.environ.get("TMPDIR") or "/tmp"))
-    noexec = bool(scratch and scratch.f_flag & os.ST_NOEXEC)
-    return [os.geteuid(), _start_of("/proc/sys/vm/overcommit_memory"), noexec]
+    noexec = bool(scratch and scratch.f_flag & os.ST_NOEXEC)  # if so, no compiled kernel can be loaded
+    return [os.geteuid(), _read_head("/proc/sys/vm/overcommit_memory"), noexec]
 
 
 def _variables(target: Target) -> list[str]:
@@ -104,12 +99,12 @@ def _variables(target: Target) -> list[str]:
 
 
 def _processor() -> list[str]:
-    """A wheel may use instructions that another node lacks."""
-    lines = _start_of("/proc/cpuinfo").partition("\n\n")[0].splitlines()
+    """Returns the CPU's model and flags, since a wheel may use instructions that another node lacks."""
+    lines = _read_head("/proc/cpuinfo").partition("\n\n")[0].splitlines()
     return [line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))]
 
 
-def _start_of(path: str) -> str:
+def _read_head(path: str) -> str:
     with suppress(OSError), Path(path).open(errors="replace") as file:
         return file.read(8192)
     return ""

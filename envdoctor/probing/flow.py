@@ -1,4 +1,4 @@
-"""Gets the result of each planned probe: from an earlier run, from another task's, or by running it."""
+"""Gets the result of each planned probe: from the cache, from another task that is running it, or by running it."""
 
 import time
 from collections.abc import Callable, Collection
@@ -10,16 +10,15 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.rule import Rules
-from envdoctor.probing.cache import Kept, keep, recall
+from envdoctor.probing.cache import CachedResults, current_limits, get_results, put_results
 from envdoctor.probing.fingerprint import fingerprint
-from envdoctor.probing.limits import current_limits
-from envdoctor.probing.loaded_files import read_footprint
-from envdoctor.probing.plan import Step, plan
+from envdoctor.probing.loaded_files import read_loaded_files
+from envdoctor.probing.plan import PlannedProbe, plan
 from envdoctor.runtime.cache import NO_CACHE, Cache
 from envdoctor.runtime.lock import single_flight
 
 
-def rehearse(
+def run_probes(
     environment: Environment,
     job: Job,
     requested: Collection[str],
@@ -28,53 +27,67 @@ def rehearse(
     progress: Callable[[str], None],
     cache: Cache = NO_CACHE,
 ) -> list[ProbeResult]:
-    steps = plan(environment, job, requested)
-    folder, limits = _folder(cache, environment, job, steps, rules, deadline), current_limits(environment)
-    kept = recall(folder, limits) if folder else Kept()
-    with ExitStack() as turn, ExitStack() as scratch:
-        if folder and _missing(steps, kept):
-            # Half of the time is held back for a run of our own.
-            patience = (time.monotonic() + deadline) / 2
-            lock = folder.with_suffix(".lock")
-            turn.enter_context(single_flight(lock, patience, lambda: progress("Waiting for another task's probes")))
-            kept = recall(folder, limits)
-        results = [result for step in steps for result in kept.of(step.name, step.needed)]
-        if not (missing := _missing(steps, kept)):
+    """Returns the results of the requested probes, or of those that the job calls for if none is requested."""
+    probes = plan(environment, job, requested)
+    folder = _cache_folder(cache, environment, job, probes, rules, deadline)
+    limits = current_limits(environment)
+    cached = get_results(folder, limits) if folder else CachedResults()
+    with ExitStack() as lock, ExitStack() as cleanup:
+        if folder and _uncached(probes, cached):
+            lock_deadline = (time.monotonic() + deadline) / 2  # the other half of the time is for running them here
+            lock.enter_context(
+                single_flight(
+                    folder.with_suffix(".lock"), lock_deadline, lambda: progress("Waiting for another task's probes")
+                )
+            )
+            cached = get_results(folder, limits)
+        results = [result for probe in probes for result in cached.results_for(probe)]
+        if not (uncached := _uncached(probes, cached)):
             return results
 
-        from envdoctor.probing.runner import run_in_turn, with_retries
-        from envdoctor.probing.workspace import site_for
+        # A check whose results are all cached need not wait for these imports.
+        from envdoctor.probing.runner import ProbeRunner
+        from envdoctor.probing.workspace import open_workspace
 
         try:
-            site, started = scratch.enter_context(site_for(environment)), time.time_ns()
+            workspace = cleanup.enter_context(open_workspace(environment))
         except EnvdoctorError as error:
-            results += [ProbeResult(name=s.name, status="skipped", detail=str(error), needed=s.needed) for s in missing]
-            return _in_order(results, steps)
-        run = run_in_turn(missing, results, job, site, deadline, progress)
-        lasting = (*kept.results, *run.lasting)
+            for probe in uncached:
+                results.append(ProbeResult(name=probe.name, status="skipped", detail=str(error), needed=probe.needed))
+            return _in_planned_order(results, probes)
+        started_ns = time.time_ns()
+        runner = ProbeRunner(job, workspace, deadline, progress)
+        results, newly_cacheable = runner.run(uncached, results)
+
+        cacheable = (*cached.results, *newly_cacheable)
         # A GPU that NVML does not know, and that torch could not find, may be back next time.
-        gpu_missed = site.target == "any" and environment.gpus is None and {each.device for each in lasting} == {"cpu"}
-        if folder and run.lasting and not gpu_missed and (footprint := read_footprint(site.scratch)):
-            keep(folder, Kept(lasting, footprint | kept.footprint), limits, started)
-        turn.close()
-        results = with_retries(run.results, missing, environment, job, rules, site, deadline, progress)
-    return _in_order(results, steps)
+        only_on_cpu = all(result.device == "cpu" for result in cacheable)
+        gpu_missed = workspace.target == "any" and environment.gpus is None and only_on_cpu
+        if folder and newly_cacheable and not gpu_missed and (loaded := read_loaded_files(workspace.scratch)):
+            put_results(folder, CachedResults(cacheable, loaded | cached.loaded), limits, started_ns)
+        lock.close()  # retries are never cached, so other tasks need not wait for them
+        results = runner.retry_failures(results, uncached, environment, rules)
+    return _in_planned_order(results, probes)
 
 
-def _in_order(results: list[ProbeResult], steps: list[Step]) -> list[ProbeResult]:
-    return [result for step in steps for result in results if result.name == step.name]
+def _in_planned_order(results: list[ProbeResult], probes: list[PlannedProbe]) -> list[ProbeResult]:
+    return [result for probe in probes for result in results if result.name == probe.name]
 
 
-def _folder(
-    cache: Cache, environment: Environment, job: Job, steps: list[Step], rules: Rules, deadline: float
+def _cache_folder(
+    cache: Cache, environment: Environment, job: Job, probes: list[PlannedProbe], rules: Rules, deadline: float
 ) -> Path | None:
+    """Returns the folder of this run's fingerprint, or None if its results cannot be cached."""
     try:
-        if cache.folder and (key := fingerprint(environment, job, steps, rules, deadline)):
+        if cache.folder and (key := fingerprint(environment, job, probes, rules, deadline)):
             return cache.folder / "probes" / key
     except (OSError, TypeError):  # the working directory is gone, or a config has keys that JSON cannot have
         pass
     return None
 
 
-def _missing(steps: list[Step], kept: Kept) -> list[Step]:
-    return [step for step in steps if not kept.of(step.name, step.needed)]
+def _uncached(probes: list[PlannedProbe], cached: CachedResults) -> list[PlannedProbe]:
+    return [probe for probe in probes if not cached.results_for(probe)]
+
+
+rehearse = run_probes  # forward

@@ -1,7 +1,7 @@
-"""Which probes a job gets."""
+"""Chooses the probes for a job, and the device that they run on."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from envdoctor.frameworks import framework_of
 from envdoctor.model.environment import TRAINER, Environment
@@ -9,40 +9,52 @@ from envdoctor.model.job import Job
 from envdoctor.rulebook.conditions import judge
 from envdoctor.rulebook.probe_specs import ProbeSpec, probe_specs
 
+Target = Literal["gpu", "cpu", "any"]  # `any`: NVML cannot say, so torch decides
+_Relevance = Literal["needed", "optional", "irrelevant"]
 
-class Step(NamedTuple):
+
+class PlannedProbe(NamedTuple):
+    """A probe that is to run."""
+
     name: str
     spec: ProbeSpec
-    needed: bool
+    needed: bool  # its failure is an error, and not a warning
 
 
-def plan(environment: Environment, job: Job, requested: Collection[str]) -> list[Step]:
-    """The requested probes, or else those that the job needs or might need, with their prerequisites."""
+def plan(environment: Environment, job: Job, requested: Collection[str]) -> list[PlannedProbe]:
+    """Returns the requested probes, or else those that the job needs or might need, with their prerequisites."""
     specs = probe_specs()
-    needed: dict[str, bool] = {}
-    for name, spec in reversed(specs.items()):
-        judgement = judge(spec.when, environment, job, spec.unless)
-        truth = bool(job.facts) if spec.with_a_job else judgement.truth
-        if spec.quantizes and framework_of(job.without_assumptions().facts).own_adapters:
-            truth = False
-        # With no job anything might be needed; with one, only what some fact of it points at.
-        might = truth is None and spec.default and (not job.facts or bool(judgement.met))
-        used = _job_uses_what_it_tries(spec, environment, job)
-        if used is False:
-            truth = might = False
-        elif used is None:
-            truth, might = None, bool(truth) or might
-        chosen = name in requested if requested else truth or might
-        if chosen or any(name in specs[later].after for later in needed):
-            needed[name] = bool(truth) or name in requested
-    return [Step(name, spec, needed[name]) for name, spec in specs.items() if name in needed]
+    needed: dict[str, bool] = {}  # of each chosen probe
+    for name, spec in reversed(specs.items()):  # backwards, to meet a prerequisite after the probes that name it
+        relevance = _relevance(spec, environment, job)
+        is_chosen = name in requested if requested else relevance != "irrelevant"
+        is_prerequisite = any(name in specs[later].after for later in needed)
+        if is_chosen or is_prerequisite:
+            needed[name] = relevance == "needed" or name in requested
+    return [PlannedProbe(name, spec, needed[name]) for name, spec in specs.items() if name in needed]
 
 
-def _job_uses_what_it_tries(spec: ProbeSpec, environment: Environment, job: Job) -> bool | None:
-    """None if that is not known: the probe then runs, and its failure is a warning."""
+def _relevance(spec: ProbeSpec, environment: Environment, job: Job) -> _Relevance:
+    if spec.quantizes and framework_of(job.without_assumptions().facts).own_adapters:
+        return "irrelevant"
+    uses_library = _job_uses_probed_library(spec, environment, job)
+    if uses_library is False:
+        return "irrelevant"
+    judgement = judge(spec.when, environment, job, spec.unless)
+    holds = bool(job.facts) if spec.with_a_job else judgement.truth
+    if holds:
+        return "needed" if uses_library else "optional"
+    # With no job, any probe might be needed. With one, only those that one of its facts points at.
+    if holds is None and spec.default and (not job.facts or judgement.met):
+        return "optional"
+    return "irrelevant"
+
+
+def _job_uses_probed_library(spec: ProbeSpec, environment: Environment, job: Job) -> bool | None:
+    """Returns whether the job uses the library in the way that the probe does, or None if that is not known."""
     library = spec.uses
     if spec.with_a_job:  # the rehearsal does without what the job is known not to import
-        library = next((each for each in (TRAINER, "transformers") if environment.job_imports(each) is not False), None)
+        library = next((name for name in (TRAINER, "transformers") if environment.job_imports(name) is not False), None)
     if library is None:
         return True
     imported, framework = environment.job_imports(library), framework_of(job.facts)
@@ -50,3 +62,12 @@ def _job_uses_what_it_tries(spec: ProbeSpec, environment: Environment, job: Job)
     # Probes train quantized weights through peft.
     own_adapters = job.facts.get("quantization", "none") != "none" and not environment.job_imports("peft")
     return None if imported and (own_training or own_adapters) else imported
+
+
+def choose_target(environment: Environment) -> Target:
+    """Returns the kind of device that the probes run on."""
+    problem = environment.nvml_problem
+    # With a broken driver CUDA would only fail or hang again, and the stack can still be tried on the CPU.
+    if environment.backend in ("cpu", "xpu", "mps") or (problem and problem.state in ("mismatch", "lost", "hung")):
+        return "cpu"
+    return "gpu" if environment.gpus and environment.backend == "cuda" else "any"

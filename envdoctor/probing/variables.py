@@ -1,4 +1,4 @@
-"""The environment variables of a probe worker."""
+"""Decides the environment variables of a probe worker: the user's, less those that would be unsafe in a probe."""
 
 import os
 import re
@@ -33,17 +33,17 @@ _IN_HF_HOME = ("TRANSFORMERS_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "H
 CACHE_FOLDERS = (*_IN_SCRATCH[1:], *_IN_HF_HOME)  # the scratch folder itself is made in the user's TMPDIR
 _FILE_SYSTEM_SECONDS = 1.0
 
-FolderState = Literal["usable", "read-only", "impossible"]
+FolderState = Literal["usable", "read-only", "impossible"]  # impossible: it does not exist, and cannot be made
 
 
 def gpu_names(count: int) -> list[str]:
-    """What CUDA_VISIBLE_DEVICES calls each of the visible GPUs."""
+    """Returns the entry of CUDA_VISIBLE_DEVICES for each of the visible GPUs."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [entry.strip() for entry in visible.split(",")][:count] if visible else list(map(str, range(count)))
 
 
 def worker_variables(scratch: str, changes: Mapping[str, str | None]) -> dict[str, str]:
-    """Our own variables, made safe for a probe. A change of None unsets."""
+    """Returns this process's variables, made safe for a probe and then changed. A change of None unsets."""
     variables = {name: value for name, value in os.environ.items() if not is_dropped(name)}
     variables |= _FIXED | dict.fromkeys(_THREAD_COUNTS, "1") | dict.fromkeys(_IN_SCRATCH, scratch)
     changed = {**variables, **changes}
@@ -51,11 +51,12 @@ def worker_variables(scratch: str, changes: Mapping[str, str | None]) -> dict[st
 
 
 def is_dropped(name: str) -> bool:
+    """Returns whether the workers run without this variable."""
     return name in _DROPPED or name in _IN_HF_HOME or name.startswith(DROPPED_PREFIXES)
 
 
 def suspect_variables(environment: Environment) -> dict[str, str]:
-    """The user's values that a job may die of. The probes get them as they are, and so meet the same failure."""
+    """Returns the user's values that may crash a job. The probes get them unchanged, and so meet the same failure."""
     suspects = {}
     for name, value in os.environ.items():
         if name in _THREAD_COUNTS:
@@ -70,9 +71,9 @@ def suspect_variables(environment: Environment) -> dict[str, str]:
 
 
 def may_run_elsewhere(environment: Environment, *, scheduled: bool = False) -> bool:
-    """Might this be a login node, whose interfaces and folders are not those of the job's nodes?
+    """Returns whether this may be a login node, whose interfaces and folders are not those of the job's nodes.
 
-    `scheduled`: the job is known to be started by a scheduler.
+    `scheduled` means that the job is known to be started by a scheduler.
     """
     if environment.backend == "cuda" and not environment.gpus:
         return True
@@ -83,16 +84,16 @@ def may_run_elsewhere(environment: Environment, *, scheduled: bool = False) -> b
 
 
 def folder_state(folder: str) -> FolderState | None:
-    """A folder that can be made is usable. None if its file system does not answer."""
+    """Returns whether the folder can be written or created, or None if its file system does not answer."""
 
-    def look() -> FolderState:
-        nearest = path = os.path.abspath(os.path.expandvars(os.path.expanduser(folder)))  # noqa: PTH100, PTH111
-        while not os.path.lexists(nearest) and nearest != os.path.dirname(nearest):  # noqa: PTH120
-            nearest = os.path.dirname(nearest)  # noqa: PTH120
-        if not os.path.isdir(nearest):  # noqa: PTH112 - never raises
+    def inspect() -> FolderState:
+        ancestor = path = os.path.abspath(os.path.expandvars(os.path.expanduser(folder)))  # noqa: PTH100, PTH111
+        while not os.path.lexists(ancestor) and ancestor != os.path.dirname(ancestor):  # noqa: PTH120
+            ancestor = os.path.dirname(ancestor)  # noqa: PTH120
+        if not os.path.isdir(ancestor):  # noqa: PTH112 - never raises
             return "impossible"
-        if os.access(nearest, os.W_OK | os.X_OK):
+        if os.access(ancestor, os.W_OK | os.X_OK):
             return "usable"
-        return "read-only" if nearest == path else "impossible"
+        return "read-only" if ancestor == path else "impossible"
 
-    return call_with_timeout(_FILE_SYSTEM_SECONDS, look)
+    return call_with_timeout(_FILE_SYSTEM_SECONDS, inspect)

@@ -1,38 +1,106 @@
-"""Our side of one probe worker."""
+"""Starts a probe worker, sends it requests, and turns its replies, its crash or its hang into a ProbeResult.
 
+The worker's own side is probes/worker/. It cannot import envdoctor, so a request carries all that it needs to know.
+"""
+
+import re
+import signal
 import tempfile
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envdoctor.frameworks import framework_of
-from envdoctor.model.job import Job
-from envdoctor.model.probe import ProbeResult
-from envdoctor.probing.crash import death, frames_in
-from envdoctor.probing.plan import Step
-from envdoctor.probing.request import ProbeRequest, Rendezvous
+from envdoctor.frameworks.shared.framework import RehearsalTraits
+from envdoctor.model.failure import Failure, Frame
+from envdoctor.model.job import Job, Value
+from envdoctor.model.probe import ProbeResult, Status
+from envdoctor.probing.plan import PlannedProbe, Target
 from envdoctor.probing.variables import worker_variables
-from envdoctor.probing.workspace import NO_ROOM, Site
+from envdoctor.probing.workspace import SCRATCH_UNUSABLE, ProbeWorkspace
 from envdoctor.runtime.process import Child
 from envdoctor.runtime.shipped import shipped_folder
 
+# A line of faulthandler's dump for a file below site-packages, or in a checkout of one of the libraries.
+_LIBRARY_FRAME = re.compile(
+    r'File "(?:.*(?:site|dist)-packages/|.*/(?=(?:torch|transformers|peft|accelerate|bitsandbytes|trl)/))'
+    r'(.+)", line (\d+) in (.+)'
+)
+_SIGNAL_MEANINGS = {
+    "SIGSEGV": "segmentation fault",
+    "SIGABRT": "aborted",
+    "SIGBUS": "bus error",
+    "SIGILL": "illegal instruction; a library was built for another processor",
+    "SIGKILL": "killed, most often for lack of memory",
+}
+
+
+class Rendezvous(Struct, frozen=True):
+    """One node's rank in the all-reduce probe, and the address of rank 0."""
+
+    rank: int
+    ranks: int
+    host: str
+    port: int
+    on_gpu: bool
+    one_machine: bool
+
+
+class ProbeRequest(Struct, frozen=True, kw_only=True):
+    """A request to run one probe. RequestFields in probes/worker/trial.py has the same fields, and explains them."""
+
+    probe: str
+    job: dict[str, Value]
+    private_facts: dict[str, Value]
+    framework: RehearsalTraits
+    model_config: dict[str, Any] | None
+    rendezvous: Rendezvous | None
+    target: Target
+    gpus: list[str]
+    libraries: dict[str, bool | None]
+    required: tuple[str, ...]
+    scratch: str
+    folder: str
+    seconds: float
+
+
+class ProbeReply(Struct, frozen=True, kw_only=True):
+    """All that a worker reported about one probe. It sends a few fields at a time, and `status` with the last."""
+
+    status: Status
+    detail: str = ""
+    seconds: float | None = None  # None if the probe did not run to its end
+    exercised: dict[str, Value] = {}
+    not_exercised: dict[str, str] = {}
+    failure: Failure | None = None
+    caveats: tuple[Failure, ...] = ()
+    hung_in_nccl: bool = False
+    stage: str | None = None  # the id of the last stage that the probe entered
+    stage_description: str | None = None
+    on_gpu: bool = False  # the probe has begun to use the GPU
+    cacheable: bool = False  # it passed or was skipped, and would be again
+    restart_worker: bool = False  # it was skipped because of an error, which may have damaged the process
+
 
 class Worker:
-    """A process in the inspected interpreter that runs probes in turn. It starts on demand, and anew after a fault."""
+    """A process in the inspected interpreter that runs probes in turn. It starts on demand, and again after a fault."""
 
-    def __init__(self, site: Site, gpu: int = 0, variables: Mapping[str, str | None] | None = None) -> None:
-        self.site, self._gpu = site, gpu
-        self._variables: dict[str, str | None] = {**site.suspect_variables, **(variables or {})}
-        if site.target != "any":
-            self._variables["CUDA_VISIBLE_DEVICES"] = site.gpus[gpu] if site.target == "gpu" else ""
+    def __init__(
+        self, workspace: ProbeWorkspace, gpu: int = 0, variables: Mapping[str, str | None] | None = None
+    ) -> None:
+        self._workspace, self._gpu = workspace, gpu
+        self._variables: dict[str, str | None] = {**workspace.suspect_variables, **(variables or {})}
+        if workspace.target != "any":
+            self._variables["CUDA_VISIBLE_DEVICES"] = workspace.gpus[gpu] if workspace.target == "gpu" else ""
         self._child: Child | None = None
         self._started = self._deadline = 0.0
-        self._obstacle: str | None = None  # to beginning the last probe
-        self.device = f"cuda:{gpu}" if site.target == "gpu" else "cpu"
-        self.lasting = False  # would the last probe give the same result again, and was that no failure?
+        self._begin_error: str | None = None  # why the current probe could not be begun
+        self.device = f"cuda:{gpu}" if workspace.target == "gpu" else "cpu"
+        self.last_result_cacheable = False
 
     def __enter__(self) -> "Worker":
         return self
@@ -46,67 +114,79 @@ class Worker:
         self._child = None
 
     def interrupt(self) -> None:
-        """From any thread: the probe that is running ends as if it had crashed."""
+        """Ends the running probe as if it had crashed. Any thread may call this."""
         if child := self._child:
             child.terminate()
 
-    def run(self, step: Step, job: Job, deadline: float) -> ProbeResult:
-        self.begin(step, job, deadline)
-        return self.finish(step)
+    def run(self, probe: PlannedProbe, job: Job, deadline: float) -> ProbeResult:
+        self.begin(probe, job, deadline)
+        return self.finish(probe)
 
-    def begin(self, step: Step, job: Job, deadline: float, rendezvous: Rendezvous | None = None) -> None:
-        self._started, self._deadline, self._obstacle = time.monotonic(), deadline, None
+    def begin(self, probe: PlannedProbe, job: Job, deadline: float, rendezvous: Rendezvous | None = None) -> None:
+        """Sends the request for a probe, and does not wait for its result."""
+        workspace = self._workspace
+        self._started, self._deadline, self._begin_error = time.monotonic(), deadline, None
         try:
-            folder = tempfile.mkdtemp(dir=self.site.scratch)
+            folder = tempfile.mkdtemp(dir=workspace.scratch)
         except OSError:
-            self._obstacle = NO_ROOM
+            self._begin_error = SCRATCH_UNUSABLE
             return
         if self._child is None:
-            command = [self.site.executable, str(shipped_folder("probes") / "support" / "start.py")]
+            command = [workspace.executable, str(shipped_folder("probes") / "worker" / "start.py")]
             try:
-                self._child = Child(command, worker_variables(self.site.scratch, self._variables))
+                self._child = Child(command, worker_variables(workspace.scratch, self._variables))
             except OSError as error:
-                self._obstacle = f"the interpreter could not be started: {error.strerror}"
+                self._begin_error = f"the interpreter could not be started: {error.strerror}"
                 return
         request = ProbeRequest(
-            probe=step.name,
+            probe=probe.name,
             job=job.facts,
             private_facts=job.private_facts,
             framework=framework_of(job.facts).rehearsal,
             model_config=job.model.config if job.model else None,
             rendezvous=rendezvous,
-            target=self.site.target,
-            gpus=self.site.gpus,
-            libraries=dict(self.site.libraries),
-            required=self.site.required,
-            scratch=self.site.scratch,
+            target=workspace.target,
+            gpus=workspace.gpus,
+            libraries=dict(workspace.libraries),
+            required=workspace.required,
+            scratch=workspace.scratch,
             folder=folder,
             seconds=deadline - self._started,
         )
         self._child.send(msgspec.to_builtins(request))
 
-    def finish(self, step: Step) -> ProbeResult:
-        """The result of the probe that was begun."""
-        fields: dict[str, Any] = {"status": "skipped", "detail": self._obstacle} if self._obstacle else self._answers()
-        self.lasting = fields.pop("lasting", False) and not fields.get("caveats")
-        if used_gpu := fields.pop("on_gpu", False):
+    def finish(self, probe: PlannedProbe) -> ProbeResult:
+        """Waits for the probe that was begun, and returns its result."""
+        reply = ProbeReply(status="skipped", detail=self._begin_error) if self._begin_error else self._receive_reply()
+        self.last_result_cacheable = reply.cacheable and not reply.caveats
+        if reply.on_gpu:
             self.device = f"cuda:{self._gpu}"
         # Whatever went wrong may have poisoned the CUDA context or left a module half imported.
-        if fields["status"] in ("failed", "timeout") or fields.pop("spoilt", False):
+        if reply.status in ("failed", "timeout") or reply.restart_worker:
             self.stop()
-        seconds = round(time.monotonic() - self._started, 2)
-        # Until a probe has reached for the GPU, its pass says nothing about it.
-        device = self.device if used_gpu or fields["status"] != "passed" else "cpu"
-        known = {"name": step.name, "needed": step.needed, "device": device, "seconds": seconds}
-        result = msgspec.convert(known | fields, ProbeResult)
-        if result.failure and self.site.lacked_room(result.failure):
-            return replace(result, status="skipped", detail=NO_ROOM, failure=None)
-        if result.failure:
-            stage = f"{fields['stage']}: " if "stage" in fields else ""
-            return replace(result, detail=stage + result.failure.root.headline)
-        return result
+        result = ProbeResult(
+            name=probe.name,
+            status=reply.status,
+            # The pass of a probe that never used the GPU says nothing about the GPU.
+            device="cpu" if reply.status == "passed" and not reply.on_gpu else self.device,
+            seconds=round(time.monotonic() - self._started, 2) if reply.seconds is None else reply.seconds,
+            detail=reply.detail,
+            needed=probe.needed,
+            exercised=reply.exercised,
+            not_exercised=reply.not_exercised,
+            failure=reply.failure,
+            caveats=reply.caveats,
+            hung_in_nccl=reply.hung_in_nccl,
+            stage=reply.stage,
+        )
+        if reply.failure is None:
+            return result
+        if self._workspace.scratch_may_explain(reply.failure):
+            return replace(result, status="skipped", detail=SCRATCH_UNUSABLE, failure=None)
+        return replace(result, detail=": ".join(filter(None, [reply.stage_description, reply.failure.root.headline])))
 
-    def _answers(self) -> dict[str, Any]:
+    def _receive_reply(self) -> ProbeReply:
+        """Collects the worker's messages until the probe ends, the worker dies or the deadline passes."""
         assert self._child
         child = self._child
         fields: dict[str, Any] = {}
@@ -114,12 +194,35 @@ class Worker:
             while "status" not in fields:
                 message = child.receive(self._deadline)
                 if message is None:
-                    failure = death(child.exit_status(), child.stderr_tail())
+                    failure = _failure_from_exit(child.exit_status(), child.stderr_tail())
                     message = {"status": "failed", "failure": msgspec.to_builtins(failure)}
                 fields |= message
         except TimeoutError:
-            child.terminate()  # it prints its stack as it goes
-            where = [fields.get("stage"), *(f"at {frame}" for frame in frames_in(child.stderr_tail())[-1:])]
-            detail = ", ".join([f"no answer in {self._deadline - self._started:.0f} s", *filter(None, where)])
-            fields |= {"status": "timeout", "detail": detail}
-        return fields
+            child.terminate()  # faulthandler dumps its stack on SIGTERM
+            parts = [f"no answer in {self._deadline - self._started:.0f} s"]
+            if description := fields.get("stage_description"):
+                parts.append(description)
+            if frames := _dumped_frames(child.stderr_tail()):
+                parts.append(f"at {frames[-1]}")
+            fields |= {"status": "timeout", "detail": ", ".join(parts)}
+        return msgspec.convert(fields, ProbeReply)
+
+
+def _failure_from_exit(status: int | None, stderr_tail: str) -> Failure:
+    """Describes a worker that exited, or was killed by a signal, in the middle of a probe."""
+    last_line = stderr_tail.partition("Fatal Python error")[0].strip().rpartition("\n")[2][:300]
+    suffix = f": {last_line}" if last_line else ""
+    if status is None or -status not in set(signal.Signals):
+        return Failure("ProcessExit", f"the interpreter exited with status {status}{suffix}")
+    name = signal.Signals(-status).name
+    message = _SIGNAL_MEANINGS.get(name, "ended by a signal")
+    if name == "SIGABRT":  # only an abort is explained by the line before it
+        message += suffix
+    return Failure(name, message, _dumped_frames(stderr_tail))
+
+
+def _dumped_frames(stderr_tail: str) -> tuple[Frame, ...]:
+    """Returns the library frames of the last stack that faulthandler dumped, innermost last."""
+    stack = stderr_tail.rpartition("(most recent call first):")[2].replace("\\", "/")
+    frames = [Frame(file, int(line), name) for file, line, name in _LIBRARY_FRAME.findall(stack)]
+    return tuple(frame for frame in reversed(frames) if not frame.file.startswith("envdoctor/"))

@@ -1,4 +1,4 @@
-"""Where workers run: an interpreter, its devices, and a temporary folder for all that they write."""
+"""Sets up what the workers of one run share: the interpreter, the devices and a temporary folder."""
 
 import os
 import shutil
@@ -11,26 +11,31 @@ from typing import NamedTuple
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Failure
-from envdoctor.probing.device import Target, target_of
+from envdoctor.probing.plan import Target, choose_target
 from envdoctor.probing.variables import gpu_names, suspect_variables
 from envdoctor.runtime.cleanup import ManagedResource
 
-NO_ROOM = "the temporary folder is full or read-only; set TMPDIR to another"
+SCRATCH_UNUSABLE = "the temporary folder is full or read-only; set TMPDIR to another"
 _ENOUGH_BYTES = 8 * 2**20  # for any one file of a probe
 _REMOVAL_PAUSES = (0, 0.05, 0.5)  # seconds: ranks die a moment after their worker, and may write until then
 
 
-class Site(NamedTuple):
-    executable: str
-    scratch: str
+class ProbeWorkspace(NamedTuple):
+    """Where and with what the workers of one run are started."""
+
+    executable: str  # the inspected interpreter
+    scratch: str  # the temporary folder for all that the workers write
     target: Target
-    gpus: list[str]
-    libraries: Mapping[str, bool | None] = {}  # those that the job does not import, or may not (None)
-    suspect_variables: Mapping[str, str] = {}
+    gpus: list[str]  # how CUDA_VISIBLE_DEVICES names each GPU
+    libraries: Mapping[str, bool | None] = {}  # False: the job does not import it; None: unknown; absent: it does
+    suspect_variables: Mapping[str, str] = {}  # values of the user that the probes get unchanged
     required: tuple[str, ...] = ()  # a probe is skipped if one of these cannot be found
 
-    def lacked_room(self, failure: Failure) -> bool:
-        """Then the failure says nothing about the stack. Not every library names the cause, so the folder is tried."""
+    def scratch_may_explain(self, failure: Failure) -> bool:
+        """Returns whether the scratch folder is full or read-only, so that the failure says nothing about the stack.
+
+        Not every library names that cause in its error, so this tries to write a file.
+        """
         if failure.root.exception.endswith(("ImportError", "ModuleNotFoundError")):
             return False
         try:
@@ -42,18 +47,18 @@ class Site(NamedTuple):
 
 
 @contextmanager
-def site_for(environment: Environment) -> Iterator[Site]:
-    """Raises EnvdoctorError if no temporary folder is to be had."""
+def open_workspace(environment: Environment) -> Iterator[ProbeWorkspace]:
+    """Yields a workspace, and removes its folder afterwards. Raises EnvdoctorError if no folder can be made."""
     assert environment.interpreter
     try:
         folder = ManagedResource(lambda: tempfile.mkdtemp(prefix="envdoctor-"), _remove)
     except OSError:
-        raise EnvdoctorError(NO_ROOM) from None
+        raise EnvdoctorError(SCRATCH_UNUSABLE) from None
     with folder as scratch:
-        target = target_of(environment)
+        target = choose_target(environment)
         gpus = gpu_names(len(environment.gpus or ())) if target == "gpu" else []
         libraries = {**dict.fromkeys(environment.maybe_imported), **dict.fromkeys(environment.not_imported, False)}
-        yield Site(environment.interpreter, scratch, target, gpus, libraries, suspect_variables(environment))
+        yield ProbeWorkspace(environment.interpreter, scratch, target, gpus, libraries, suspect_variables(environment))
 
 
 def _remove(folder: str) -> None:

@@ -1,4 +1,4 @@
-"""Judges single conditions against the facts. Each is true, false or unknown (None)."""
+"""Judges each single condition of a rule against the facts, as true, false or unknown (None)."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -10,25 +10,31 @@ from envdoctor.frameworks import framework_named, framework_of
 from envdoctor.libraries.usage import why_loaded
 from envdoctor.model.environment import TRAINER, Environment, Gpu
 from envdoctor.model.job import OTHER, Job, Value, spell
-from envdoctor.model.rule import GpuCondition, TorchCondition, When
+from envdoctor.model.rule import GpuCondition, TorchCondition, When, alternatives
 from envdoctor.model.versions import Placement, place, series_of
-from envdoctor.rulebook.validation import alternatives, is_range
+from envdoctor.rulebook.validation import is_range
 from envdoctor.torch_builds.fit import compat_may_help, driver_floor, driver_runs, has_kernels
 
 _ORDER_DOUBT = "CUDA may number these mixed GPUs differently; CUDA_DEVICE_ORDER=PCI_BUS_ID makes it certain"
+_DRIVER_SUFFICES = "the driver supports torch's CUDA version"
+_DRIVER_TOO_OLD = "the driver is too old for torch's CUDA version"
+_HAS_KERNELS = "torch has kernels for each GPU"
+_LACKS_KERNELS = "torch has no kernels for one of the GPUs"
 _UNUSED_WITH_OWN_MODELS = ("accelerate", "deepspeed", "peft", "transformers", "trl", TRAINER)
 
 
 class Clause(NamedTuple):
+    """One condition, and whether it holds."""
+
     kind: Literal["package", "system", "hardware", "job", "traceback"]
     truth: bool | None
-    text: str  # the fact if it is known, else the condition
-    subject: str = ""
+    text: str  # for people: the fact if it is known, and else the condition, which completes "If ..."
+    subject: str = ""  # the package or job fact that it is about
     doubt: str | None = None  # why a true clause may yet be false
 
 
 def clauses(when: When, environment: Environment, job: Job) -> Iterator[Clause]:
-    """One clause for each condition of `when`, leaving out its `any`."""
+    """Yields one clause for each condition of `when`, leaving out its `any`."""
     for name, ranges in when.packages.items():
         yield _package(canonicalize_name(name), alternatives(ranges), environment)
     for name in map(canonicalize_name, when.absent):
@@ -62,14 +68,14 @@ def clauses(when: When, environment: Environment, job: Job) -> Iterator[Clause]:
 
 
 def never_imports(package: str, environment: Environment, job: Job) -> bool:
-    """Is the job known to do without this distribution, or without TRAINER?"""
+    """Returns whether the job is known not to import this distribution, or not to use TRAINER."""
     if environment.job_imports(package) is False:
         return True
     return package in _UNUSED_WITH_OWN_MODELS and framework_of(job.without_assumptions().facts).own_models
 
 
 def _imports(packages: list[str], environment: Environment, job: Job) -> Clause:
-    """With no script to read, the job is taken to be an ordinary fine-tune."""
+    """Judges whether the job imports one of the packages. With no script, it counts as an ordinary fine-tune."""
     possible = [name for name in packages if not environment.lacks(name) and not never_imports(name, environment, job)]
     if imported := [name for name in possible if why_loaded(name, environment, job)]:
         return Clause("job", True, f"the job imports {imported[0]}")
@@ -86,13 +92,15 @@ def _uses_trainer(environment: Environment, job: Job) -> bool | None:
 def _version(
     kind: Literal["package", "system", "hardware"], name: str, version: str | None, ranges: tuple[str, ...]
 ) -> Clause:
+    """Judges whether the version is in one of the ranges."""
     places = {place(version, bounds) for bounds in ranges}
     if Placement.UNKNOWN in places:
         wanted = "installed" if ranges == ("*",) else " or ".join(ranges)
         return Clause(kind, None, f"{name} is {wanted}", name)
-    at_bound = Placement.INSIDE not in places and Placement.AT_BOUND in places
-    inexact = "a whole series" if series_of(version) else "a pre-release"
-    doubt = f"{name} {version} is {inexact}, so it may lie on either side of the change" if at_bound else None
+    doubt = None
+    if Placement.AT_BOUND in places and Placement.INSIDE not in places:
+        inexact = "stands for a series of releases" if series_of(version) else "is a pre-release"
+        doubt = f"{name} {version} {inexact}, so it may or may not be affected"
     return Clause(kind, places != {Placement.OUTSIDE}, f"{name} {version} is installed", name, doubt)
 
 
@@ -109,16 +117,16 @@ def _variable(name: str, settings: tuple[str, ...], environment: Environment) ->
     return Clause("system", value.lower() in map(str.lower, settings), f"{name}={value}")
 
 
-def _describe(gpu: Gpu) -> str:
+def _describe_gpu(gpu: Gpu) -> str:
     capability = f", of compute capability {gpu.compute_capability}," if gpu.compute_capability else ""
     return f"{gpu.name}{capability} is visible"
 
 
 def _some_gpu(truths: list[bool | None], environment: Environment, condition: str) -> Clause:
-    """The clause that at least one visible GPU meets a condition."""
+    """Judges whether at least one visible GPU meets a condition, given its truth for each GPU."""
     if environment.gpus and True in truths:
         doubt = _ORDER_DOUBT if environment.gpu_order_uncertain else None
-        return Clause("hardware", True, _describe(environment.gpus[truths.index(True)]), doubt=doubt)
+        return Clause("hardware", True, _describe_gpu(environment.gpus[truths.index(True)]), doubt=doubt)
     return Clause("hardware", None if environment.gpus is None or None in truths else False, condition)
 
 
@@ -134,9 +142,11 @@ def _gpu(condition: GpuCondition, environment: Environment) -> Clause:
             return True
         return _version("hardware", "", gpu.compute_capability, (condition.capability,)).truth
 
-    wanted = " ".join(
-        filter(None, [condition.name, "GPU", condition.capability and f"of capability {condition.capability}"])
-    )
+    wanted = "GPU"
+    if condition.capability:
+        wanted += f" of compute capability {condition.capability}"
+    if condition.name:
+        wanted += f" with {condition.name} in its name"
     clause = _some_gpu([meets(gpu) for gpu in environment.gpus or ()], environment, f"a {wanted} is visible")
     return _negated(clause, f"no {wanted} is visible") if condition.present is False else clause
 
@@ -145,29 +155,43 @@ def _torch(condition: TorchCondition, environment: Environment) -> Iterator[Clau
     build = environment.torch_build
     torch = f"torch {environment.packages.get('torch', '')}".strip()
     if build is None:
-        yield Clause("system", False if environment.lacks("torch") else None, "torch is such a build")
+        yield Clause("system", False if environment.lacks("torch") else None, _describe_wanted_torch(condition))
         return
     if condition.backend:
         yield Clause("system", build.backend == condition.backend, f"{torch} is a {build.backend.upper()} build")
     if (condition.cuda, condition.runs_on_driver, condition.runs_on_gpus) == (None, None, None):
         return
     if build.backend != "cuda" or build.version is None:
-        yield Clause("system", None if build.backend == "cuda" else False, "torch is built for such a CUDA")
+        yield Clause("system", None if build.backend == "cuda" else False, _describe_wanted_torch(condition))
         return
     truth = _version("system", "CUDA", build.version, (condition.cuda or "*",)).truth
     yield Clause("system", truth, f"{torch} is built for CUDA {build.version}")
     if condition.runs_on_driver is not None:
         clause = _driver_too_old(build.version, environment)
-        yield _negated(clause, "the driver runs torch's CUDA") if condition.runs_on_driver else clause
+        yield _negated(clause, _DRIVER_SUFFICES) if condition.runs_on_driver else clause
     if condition.runs_on_gpus is not None:
         clause = _gpu_without_kernels(build.architectures, environment)
-        yield _negated(clause, "torch has kernels for each GPU") if condition.runs_on_gpus else clause
+        yield _negated(clause, _HAS_KERNELS) if condition.runs_on_gpus else clause
+
+
+def _describe_wanted_torch(condition: TorchCondition) -> str:
+    """Puts the whole condition in words, for when the build of torch is not known."""
+    parts = []
+    if condition.cuda:
+        parts.append(f"torch is built for CUDA {condition.cuda}")
+    elif condition.backend:
+        parts.append(f"torch is a {condition.backend.upper()} build")
+    if condition.runs_on_driver is not None:
+        parts.append(_DRIVER_SUFFICES if condition.runs_on_driver else _DRIVER_TOO_OLD)
+    if condition.runs_on_gpus is not None:
+        parts.append(_HAS_KERNELS if condition.runs_on_gpus else _LACKS_KERNELS)
+    return " and ".join(parts)
 
 
 def _driver_too_old(cuda: str, environment: Environment) -> Clause:
     runs = driver_runs(environment, cuda)
     if runs is None:
-        return Clause("hardware", None, "the driver is too old for it")
+        return Clause("hardware", None, _DRIVER_TOO_OLD)
     floor = driver_floor(cuda)
     needs = f"that CUDA needs {floor} or newer" if floor else f"it supports CUDA {environment.driver_cuda}"
     doubt = None
@@ -181,25 +205,27 @@ def _gpu_without_kernels(architectures: tuple[str, ...] | None, environment: Env
         not has_kernels(architectures, gpu.compute_capability) if architectures and gpu.compute_capability else None
         for gpu in environment.gpus or ()
     ]
-    clause = _some_gpu(truths, environment, "a GPU is outside its architectures")
-    return clause._replace(text=f"{clause.text}; torch has {' '.join(architectures or ())}") if clause.truth else clause
+    clause = _some_gpu(truths, environment, _LACKS_KERNELS)
+    if clause.truth:
+        return clause._replace(text=f"{clause.text}; torch has kernels for {' '.join(architectures or ())}")
+    return clause
 
 
 def _job(key: str, wanted: tuple[Value, ...], job: Job) -> Clause:
     if key == "zero_stage" and key not in job.facts and job.facts.get("distributed", "deepspeed") != "deepspeed":
         return Clause("job", False, "the job does not use DeepSpeed", key)
     if key not in job.facts:
-        values = "/".join(map(spell, wanted))
-        return Clause("job", None, f"{key}{'' if is_range(key, wanted[0]) else '='}{values}", key)
+        operator = "" if is_range(key, wanted[0]) else "="  # a range has its own
+        return Clause("job", None, key + operator + "/".join(map(spell, wanted)), key)
     fact = job.facts[key]
-    meanings = [spell(fact).lower()]
+    spellings = [spell(fact).lower()]
     if key == "framework" and not framework_named(fact).known_to_rules:
-        meanings.append(OTHER)
-    truth = any(
-        place(str(fact), str(value)) is Placement.INSIDE
-        if is_range(key, value)
-        else spell(parse_fact(key, value)).lower() in meanings
-        for value in wanted
-    )
-    doubt = f"{key} is only assumed" if key in job.assumed else None
-    return Clause("job", truth, job.cited(key), key, doubt)
+        spellings.append(OTHER)
+
+    def matches(value: Value) -> bool:
+        if is_range(key, value):
+            return place(str(fact), str(value)) is Placement.INSIDE
+        return spell(parse_fact(key, value)).lower() in spellings
+
+    doubt = f"the job does not state {key}, so its value is assumed" if key in job.assumed else None
+    return Clause("job", any(map(matches, wanted)), job.cited(key), key, doubt)

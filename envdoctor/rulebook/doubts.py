@@ -1,4 +1,4 @@
-"""Reasons why a shipped rule whose conditions hold may still spare the job. Each keeps it from being an error."""
+"""Finds reasons why a shipped rule whose conditions hold may still not affect the job. Any one rules out an error."""
 
 import re
 from collections.abc import Iterator
@@ -17,30 +17,30 @@ from envdoctor.rulebook.conditions import Judgement, judge
 
 _COMMIT_TAG = re.compile(r"(^|\.)(g|git)?[0-9a-f]{7,40}($|\.)")  # as in deepspeed 0.14.1+3f9c2ab
 _NVIDIA_BUILD = re.compile(r"a0\+[0-9a-f]{7}|\.nv\d\d")  # 2.1.0a0+32f93b1, 2.5.0a0+872d972e41.nv24.8
-_LAST = 10**9  # stands for the highest number in one place of a version
+_HIGHEST = 10**9  # stands for the highest number in one place of a version
 
 
 class Doubts(NamedTuple):
-    """Each is a line of evidence."""
+    """The doubts about one rule, each as a line of evidence."""
 
-    of_version: list[str]  # the installed code may not have the fault
-    of_use: list[str]  # the job may not run that code
-    others: list[str]
+    version: list[str]  # the installed code may not have the fault
+    reachability: list[str]  # the job may not run that code
+    other: list[str]
 
 
 def concerns_unused_package(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> bool:
-    """Does the rule rest on a package that the job is known not to import?"""
+    """Returns whether the rule holds only because of a package that the job is known not to import."""
     unused = [name for name in _packages_met(judgement, environment) if never_imports(name, environment, job)]
     return bool(unused) and not _holds(rule, _without(unused, environment), job)
 
 
-def doubts_about(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Doubts:
-    """For a rule whose conditions hold."""
+def find_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Doubts:
+    """Returns the doubts about a rule whose conditions hold."""
     return Doubts(
         list(_version_doubts(rule, judgement, environment, job)),
         [*_import_doubts(rule, judgement, environment, job), *_cpu_doubts(judgement, job)],
         [
-            *_near_excuses(rule, environment, job),
+            *_exemption_doubts(rule, environment, job),
             *_gpu_doubts(rule, environment, job),
             *_container_doubts(rule, environment),
             *_patch_doubts(judgement, environment, job),
@@ -49,7 +49,7 @@ def doubts_about(rule: Rule, judgement: Judgement, environment: Environment, job
 
 
 def possible_releases(name: str, environment: Environment) -> list[str]:
-    """The releases at both ends of the stretch of history that a build from source may hold; empty for a release.
+    """Returns the earliest and the latest release whose code a build from source may have, or none for a release.
 
     A main branch is numbered after the last release or the next one, and the next may turn out to be a minor release.
     """
@@ -65,7 +65,7 @@ def possible_releases(name: str, environment: Environment) -> list[str]:
     elif minor:
         earliest = (major, minor - 1, 0)
     else:
-        earliest = (max(major - 1, 0), _LAST if major else 0, 0)
+        earliest = (max(major - 1, 0), _HIGHEST if major else 0, 0)
     latest = (major, minor, 0) if version.is_prerelease and not micro else (major, minor + 1, 0)
     return [".".join(map(str, release)) for release in (earliest, latest)]
 
@@ -75,32 +75,31 @@ def _holds(rule: Rule, environment: Environment, job: Job) -> bool:
 
 
 def _packages_met(judgement: Judgement, environment: Environment) -> list[str]:
+    """Returns the installed packages whose conditions were met."""
     names = (clause.subject for clause in judgement.met if clause.kind == "package")
     return [name for name in dict.fromkeys(names) if name in environment.packages]
 
 
 def _without(names: list[str], environment: Environment) -> Environment:
-    return replace(
-        environment, packages={name: each for name, each in environment.packages.items() if name not in names}
-    )
+    packages = {name: version for name, version in environment.packages.items() if name not in names}
+    return replace(environment, packages=packages)
 
 
 def _version_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
     at_bound = {clause.subject: clause.doubt for clause in judgement.met if clause.kind == "package" and clause.doubt}
     yield from at_bound.values()
     for name in _packages_met(judgement, environment):
-        variants = (environment.packages | {name: each} for each in possible_releases(name, environment))
-        if name not in at_bound and not all(
-            _holds(rule, replace(environment, packages=each), job) for each in variants
-        ):
-            version = environment.packages[name]
-            yield f"{name} {version} was built between releases, so it may lie on either side of the change"
+        if name in at_bound:
+            continue
+        variants = [environment.packages | {name: release} for release in possible_releases(name, environment)]
+        if not all(_holds(rule, replace(environment, packages=packages), job) for packages in variants):
+            yield f"{name} {environment.packages[name]} was built between releases, so it may or may not be affected"
 
 
 def _import_doubts(rule: Rule, judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
-    unseen = [name for name in _packages_met(judgement, environment) if environment.job_imports(name) is None]
-    if unseen and not _holds(rule, _without(unseen, environment), job):
-        yield f"only if the job imports {' and '.join(unseen)}"
+    maybe_imported = [name for name in _packages_met(judgement, environment) if environment.job_imports(name) is None]
+    if maybe_imported and not _holds(rule, _without(maybe_imported, environment), job):
+        yield f"this applies only if the job imports {' and '.join(maybe_imported)}"
 
 
 def _cpu_doubts(judgement: Judgement, job: Job) -> Iterator[str]:
@@ -108,43 +107,44 @@ def _cpu_doubts(judgement: Judgement, job: Job) -> Iterator[str]:
         yield "the job asks for the CPU, so the GPU may not matter"
 
 
-def _near_excuses(rule: Rule, environment: Environment, job: Job) -> list[str]:
-    """Why an `unless` that holds fell short of certain: an assumed fact, or a pre-release at its bound."""
-    if rule.unless and (excuse := judge(rule.unless, environment, job)).truth:
-        return excuse.doubts
+def _exemption_doubts(rule: Rule, environment: Environment, job: Job) -> list[str]:
+    """Returns why an `unless` that holds is not certain: it rests on an assumed fact, or a pre-release at its bound."""
+    if rule.unless and (exemption := judge(rule.unless, environment, job)).truth:
+        return exemption.doubts
     return []
 
 
 def _gpu_doubts(rule: Rule, environment: Environment, job: Job) -> Iterator[str]:
-    """A condition holds if any visible GPU meets it, but a job may leave that one alone."""
+    """Yields a doubt if the job uses only some of the GPUs, and one of them is not affected."""
     gpus, facts = environment.gpus or (), job.without_assumptions().facts
     processes_per_node = int(facts.get("processes", 1)) // int(facts.get("nodes", 1))
     if max(processes_per_node, 1) < len(gpus):
-        spared = [gpu for gpu in dict.fromkeys(gpus) if not _holds(rule, replace(environment, gpus=(gpu,)), job)]
-        if spared:
-            yield f"the job may use only the {spared[0].name}, which is not affected"
+        unaffected = [gpu for gpu in dict.fromkeys(gpus) if not _holds(rule, replace(environment, gpus=(gpu,)), job)]
+        if unaffected:
+            yield f"the job may use only the {unaffected[0].name}, which is not affected"
 
 
 def _container_doubts(rule: Rule, environment: Environment) -> Iterator[str]:
-    """NVIDIA's containers bring a forward-compatibility libcuda, which a paste does not show."""
+    """Yields a doubt for a paste from an NVIDIA container, whose forward-compatibility libcuda it does not show."""
     if rule.when.torch is None or rule.when.torch.runs_on_driver is not False or environment.interpreter:
         return
     geforce = any("geforce" in gpu.name.lower() for gpu in environment.gpus or ())  # these refuse that library
     if _NVIDIA_BUILD.search(environment.packages.get("torch", "")) and not geforce:
-        yield "this torch looks like that of an NVIDIA container, whose cuda-compat library can serve an older driver"
+        yield "torch seems to come from an NVIDIA container, whose cuda-compat library can work with an older driver"
 
 
 def _patch_doubts(judgement: Judgement, environment: Environment, job: Job) -> Iterator[str]:
-    """A framework that patches a library as it is imported may undo the library's fault."""
+    """Yields a doubt for each framework that patches the faulty library as it is imported."""
     if any(clause.kind == "hardware" for clause in judgement.met):
         return  # no patch changes what a GPU can run
     packages = _packages_met(judgement, environment)
     for framework in PATCHING_FRAMEWORKS:
-        is_about_it = not set(packages).isdisjoint(framework.packages)  # such a rule has allowed for its patches
-        if framework.patches and not is_about_it and _may_use(framework, environment, job):
+        # A rule that names the framework has allowed for its patches.
+        names_framework = not set(packages).isdisjoint(framework.packages)
+        if framework.patches and not names_framework and _may_use(framework, environment, job):
             patched = [name for name in packages if name.replace("-", "_") in framework.patches.patched]
             if patched:
-                yield f"{framework.title} patches {' and '.join(patched)} as it is imported, and may undo this"
+                yield f"{framework.title} patches {' and '.join(patched)} as it is imported, which may fix this"
 
 
 def _may_use(framework: Framework, environment: Environment, job: Job) -> bool:

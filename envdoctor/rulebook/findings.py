@@ -1,4 +1,4 @@
-"""Findings from rules, on the facts alone."""
+"""Turns rules into findings, with each fix fitted to the environment."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from envdoctor.rulebook.forecast import forecast
 
 
 def rule_findings(rules: Rules, environment: Environment, job: Job) -> Iterator[Finding]:
+    """Yields a finding for each rule that the facts alone raise."""
     for rule_id, rule in rules.items():
         if found := forecast(rule, environment, job):
             finding = finding_of(rule_id, rule, environment, found.severity, found.certainty, found.evidence)
@@ -26,6 +27,7 @@ def rule_findings(rules: Rules, environment: Environment, job: Job) -> Iterator[
 def finding_of(
     rule_id: str, rule: Rule, environment: Environment, severity: Severity, certainty: Certainty, evidence: list[str]
 ) -> Finding:
+    """Returns the finding of a rule that has been found to apply."""
     return Finding(
         id=rule_id,
         severity=severity,
@@ -33,34 +35,33 @@ def finding_of(
         title=rule.title,
         explanation=" ".join(rule.explanation.split()),
         evidence=tuple(evidence),
-        fixes=tuple(each for fix in rule.fix for each in _fixes(fix, environment)),
+        fixes=tuple(fix for rule_fix in rule.fix for fix in _fitted_fixes(rule_fix, environment)),
         sources=rule.sources,
         from_rule=True,
     )
 
 
-def _fixes(fix: RuleFix, environment: Environment) -> list[Fix]:
+def _fitted_fixes(fix: RuleFix, environment: Environment) -> list[Fix]:
     if not fix.matching_torch:
-        return [_fix(fix, environment)]
-    from envdoctor.torch_builds.fixes import (
-        matching_torch,  # few checks need their tables
-        newest_alternative,
-    )
+        return [_fitted_fix(fix, environment)]
+    # Few checks need the tables that this loads.
+    from envdoctor.torch_builds.fixes import matching_torch, newest_alternative
 
     nearest = matching_torch(environment, fix.summary)
     return [nearest, *newest_alternative(nearest, environment)]
 
 
-def _fix(fix: RuleFix, environment: Environment) -> Fix:
+def _fitted_fix(fix: RuleFix, environment: Environment) -> Fix:
+    """Returns the fix without requirements that are met, and adding to the variables that hold lists."""
     missing = tuple(text for text in fix.install if not _satisfied(Requirement(text), environment))
     env: dict[str, str | None] = {}
     env_add = dict(fix.env_add)
     for name, value in fix.env.items():
-        present = _present_value(name, environment)
+        current = _current_value(name, environment)
         if not value or (name not in OPTION_LISTS and name not in SEARCH_PATHS):
             env[name] = value or None  # TOML has no null
-        elif name in OPTION_LISTS and present is not None:
-            env[name] = _with_option(present, value, OPTION_LISTS[name])
+        elif name in OPTION_LISTS and current is not None:
+            env[name] = _with_option(current, value, OPTION_LISTS[name])
         else:
             env_add[name] = value
     return Fix(
@@ -79,24 +80,26 @@ def _fix(fix: RuleFix, environment: Environment) -> Fix:
     )
 
 
-def _present_value(name: str, environment: Environment) -> str | None:
-    """Empty where the variable is known to be unset."""
+def _current_value(name: str, environment: Environment) -> str | None:
+    """Returns the variable's value, "" if it is known to be unset, or None if it was not recorded."""
     if environment.interpreter and environment.variables is not None and name in RECORDED_VARIABLES:
         return environment.variables.get(name, "")
     return None
 
 
 def _with_option(options: str, option: str, separator: str) -> str:
-    """The list, with an option such as `key:value` in place of any other value of that key."""
+    """Returns the list, with an option such as `key:value` in place of any other value of that key."""
     key = re.split("[:=]", option)[0]
-    others = [each for each in options.split(separator) if each and re.split("[:=]", each)[0].strip() != key]
+    others = [other for other in options.split(separator) if other and re.split("[:=]", other)[0].strip() != key]
     return separator.join([*others, option])
 
 
 def already_done(fix: RuleFix, environment: Environment) -> bool:
-    """Would this fix only install what is installed?"""
+    """Returns whether the fix would do nothing but install what is already installed."""
     does_more = fix.remove or fix.reinstall or fix.index_url or fix.set or fix.env or fix.env_add or fix.matching_torch
-    return bool(fix.install) and not does_more and all(_satisfied(Requirement(t), environment) for t in fix.install)
+    if does_more or not fix.install:
+        return False
+    return all(_satisfied(Requirement(text), environment) for text in fix.install)
 
 
 def _satisfied(requirement: Requirement, environment: Environment) -> bool:

@@ -9,12 +9,11 @@ from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Certainty, Severity
 from envdoctor.model.job import Job
-from envdoctor.model.rule import Rule, When
+from envdoctor.model.rule import Rule, When, alternatives
 from envdoctor.model.versions import Placement, place
 from envdoctor.rulebook.clauses import Clause
 from envdoctor.rulebook.conditions import Judgement, judge
-from envdoctor.rulebook.doubts import Doubts, concerns_unused_package, doubts_about
-from envdoctor.rulebook.validation import alternatives
+from envdoctor.rulebook.doubts import Doubts, concerns_unused_package, find_doubts
 
 _IN_EVERY_STACK = packages_with(Trait.BASE)
 _NEWEST = "9999"
@@ -22,6 +21,8 @@ _ONE_STEP_LOWER: dict[Severity, Severity] = {"error": "warning", "warning": "inf
 
 
 class Forecast(NamedTuple):
+    """How a rule is reported when nothing has failed yet."""
+
     severity: Severity
     certainty: Certainty
     evidence: list[str]
@@ -29,6 +30,7 @@ class Forecast(NamedTuple):
 
 
 def forecast(rule: Rule, environment: Environment, job: Job) -> Forecast | None:
+    """Returns None if the rule is not to be reported."""
     if rule.needs_symptom:
         return None
     judgement = judge(rule.when, environment, job, rule.unless)
@@ -42,52 +44,57 @@ def forecast(rule: Rule, environment: Environment, job: Job) -> Forecast | None:
         return None
     evidence = [clause.text for clause in (*judgement.met, *reached.met)]
     if judgement.truth is None:
-        if not _worth_a_mention(rule, judgement, job):
+        if not _is_worth_mentioning(rule, judgement, job):
             return None
-        return Forecast("info", "likely", list(dict.fromkeys(evidence)), judgement.open_text)
+        return Forecast("info", "likely", list(dict.fromkeys(evidence)), judgement.unknown_text)
 
     # A site's rule means just what its own conditions say.
-    found = doubts_about(rule, judgement, environment, job) if rule.shipped else Doubts([], [], [])
-    of_use = [*_may_be_spared(rule, reached, environment, stated), *found.of_use]
-    doubts = [*of_use, *found.of_version, *judgement.doubts, *reached.doubts, *found.others]
+    found = find_doubts(rule, judgement, environment, job) if rule.shipped else Doubts([], [], [])
+    reachability = [*_stated_doubts(rule, reached, environment, stated), *found.reachability]
+    doubts = [*reachability, *found.version, *judgement.doubts, *reached.doubts, *found.other]
     severity = rule.severity
     # With no job to go by, a short paste is taken to name the packages that its author uses.
-    if of_use and (job.facts or environment.packages_complete):
+    if reachability and (job.facts or environment.packages_complete):
         severity = _ONE_STEP_LOWER[severity]
-    if of_use and found.of_version:
+    if reachability and found.version:
         severity = "info"
     if doubts and severity == "error":
         severity = "warning"
     return Forecast(severity, "likely" if doubts else "known", list(dict.fromkeys([*evidence, *doubts])))
 
 
-def _may_be_spared(rule: Rule, reached: Judgement, environment: Environment, job: Job) -> Iterator[str]:
-    """The reasons that the rule's `reached` and `doubtful` give for a lower severity."""
+def _stated_doubts(rule: Rule, reached: Judgement, environment: Environment, job: Job) -> Iterator[str]:
+    """Yields the reasons that the rule's `reached` and `doubtful` give for a lower severity."""
     if reached.truth is None:
-        yield f"only if {reached.open_text}"
+        yield f"this applies only if {reached.unknown_text}"
     if rule.doubtful and (doubtful := judge(rule.doubtful, environment, job)).truth:
-        yield "the job may be spared, since " + " and ".join(clause.text for clause in doubtful.met)
+        yield "the job may not be affected, since " + " and ".join(clause.text for clause in doubtful.met)
 
 
-def _worth_a_mention(rule: Rule, judgement: Judgement, job: Job) -> bool:
-    """An undecided rule is mentioned only when something known points at it; otherwise all of them would be."""
+def _is_worth_mentioning(rule: Rule, judgement: Judgement, job: Job) -> bool:
+    """Returns whether a known fact points at this undecided rule. Without this test, hundreds would be listed."""
     if not job.facts.keys() >= set(rule.quiet_without):
         return False
-    if not all(clause.kind == "job" or _a_fresh_install_meets(clause, rule.when) for clause in judgement.open):
+    if not all(clause.kind == "job" or _newest_release_meets(clause, rule.when) for clause in judgement.unknown):
         return False
-    curable = {name for fix in rule.fix for name in fix.packages_changed}
-    only_job_is_open = all(clause.kind == "job" for clause in judgement.open)
+    fixed_packages = {name for fix in rule.fix for name in fix.packages_changed}
+    only_job_is_unknown = all(clause.kind == "job" for clause in judgement.unknown)
     return any(
-        (clause.kind == "package" and clause.subject in curable)
-        or (only_job_is_open and clause.kind in ("hardware", "job") and not clause.doubt)
+        (clause.kind == "package" and clause.subject in fixed_packages)
+        or (only_job_is_unknown and clause.kind in ("hardware", "job") and not clause.doubt)
         for clause in judgement.met
     )
 
 
-def _a_fresh_install_meets(clause: Clause, when: When) -> bool:
-    """An unlisted torch may well be the newest. That it is an old one, or the machine unusual, is too idle a guess."""
+def _newest_release_meets(clause: Clause, when: When) -> bool:
+    """Returns whether the clause is about a package that every stack has, and its newest release would meet it.
+
+    A package that a paste leaves out may well be the newest. An old one, or an unusual machine, is too unlikely.
+    """
     if clause.kind != "package" or clause.subject not in _IN_EVERY_STACK:
         return False
-    ranges = [each for name, each in when.packages.items() if canonicalize_name(name) == clause.subject]
-    newest_fits = any(place(_NEWEST, bounds) is Placement.INSIDE for each in ranges for bounds in alternatives(each))
-    return newest_fits or any(_a_fresh_install_meets(clause, branch) for branch in when.any)
+    for name, ranges in when.packages.items():
+        is_subject = canonicalize_name(name) == clause.subject
+        if is_subject and any(place(_NEWEST, bounds) is Placement.INSIDE for bounds in alternatives(ranges)):
+            return True
+    return any(_newest_release_meets(clause, branch) for branch in when.any)

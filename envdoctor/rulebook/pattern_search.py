@@ -1,4 +1,7 @@
-"""Searches with a rule's pattern. Compiling all of them would take a quarter of an `explain`, and few can match."""
+"""Searches with a rule's pattern, which is compiled only if the text has the words that a match needs.
+
+Compiling every pattern would take a quarter of the time of `explain`, and few of them can match.
+"""
 
 import re
 from functools import cache
@@ -15,16 +18,17 @@ _compiled = cache(re.compile)  # there are more patterns than re's own cache hol
 
 
 def search(pattern: str, text: str) -> re.Match[str] | None:
-    """As `re.search`."""
+    """Returns what `re.search` would."""
     return _compiled(pattern).search(text) if any(words in text for words in _needed_words(pattern)) else None
 
 
 @cache
 def _needed_words(pattern: str) -> list[str]:
-    """For each alternative, the longest plain text that every match of it holds."""
+    """Returns, for each alternative of the pattern, the longest plain text that every match of it holds."""
     if _FLAGS.search(pattern):
         return [""]
-    outline, groups = _ESCAPE_CLASS_OR_COMMENT.sub(lambda found: "" if found["comment"] else ".", pattern), 1
-    while groups:
-        outline, groups = _INNERMOST_GROUP.subn(".", outline)
+    # Each escape, class and group becomes a dot, which leaves the plain text and the outermost `|`.
+    outline = _ESCAPE_CLASS_OR_COMMENT.sub(lambda found: "" if found["comment"] else ".", pattern)
+    while _INNERMOST_GROUP.search(outline):
+        outline = _INNERMOST_GROUP.sub(".", outline)
     return [max(_PLAIN.findall(_COUNTED.sub(".", branch)), key=len, default="") for branch in outline.split("|")]

@@ -12,29 +12,30 @@ LIMIT_SECONDS = 0.25  # of processor time, for one message
 _REPEATS = (10, 14, 18, 22, 26, 32, 48, 100, 300, 1000, MESSAGE_WINDOW)
 _SYNTAX = re.compile(r"\(\?[:=!<a-zA-Z]*\)?|\[(?:\\.|[^\]])+\]|\\[A-Za-z]|\{[\d,]*\}|(?<!\\)[.^$*+?()|]")
 _FILLERS = ("a", "A", "1", " ", "a ", "a.", "a/", "1,")
-_PIECES = 4
+_MAX_LITERALS = 4
 
 
 def slow_input(pattern: str) -> str | None:
-    """A description of a message on which the pattern takes too long, if one is found."""
+    """Describes a message on which the pattern takes too long, or returns None if it finds none."""
     compiled = re.compile(pattern)
     if not re.search(r"(?<!\\)[*+{]", pattern):
         return None  # nothing in it repeats
-    for lead, unit in _hostile(pattern):
+    for lead, unit in _worst_case_inputs(pattern):
         for repeats in _REPEATS:
             text = (lead + unit * repeats)[: MESSAGE_WINDOW - 1] + "\n\0"
             started = time.process_time()
             compiled.search(text)
             if time.process_time() - started > LIMIT_SECONDS:
-                return f"{lead!r} and {repeats} times {unit!r}" if lead else f"{repeats} times {unit!r}"
+                repeated = f"{unit!r} repeated {repeats} times"
+                return f"{lead!r} followed by {repeated}" if lead else repeated
             if len(text) > MESSAGE_WINDOW:
                 break
     return None
 
 
-def _hostile(pattern: str) -> Iterator[tuple[str, str]]:
-    """The start of a match, then one piece over and over, and never the end."""
-    words = [piece.replace("\\", "") for piece in _SYNTAX.split(pattern) if piece][:_PIECES]
+def _worst_case_inputs(pattern: str) -> Iterator[tuple[str, str]]:
+    """Yields the start of a match, and a piece to repeat after it. The text that they make never completes a match."""
+    words = [piece.replace("\\", "") for piece in _SYNTAX.split(pattern) if piece][:_MAX_LITERALS]
     leads = list(accumulate(words))
     in_classes = re.findall(r"\[([^\\^])", pattern)
     yield from (("", unit) for unit in dict.fromkeys([*_FILLERS, *in_classes, *words, *leads]) if unit)

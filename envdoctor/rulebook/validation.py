@@ -1,9 +1,8 @@
-"""The checks on a rule that its types cannot make. A slip must stop the load, not leave a rule that never fires."""
+"""Checks what a rule's types cannot. A mistake must stop the load, and not leave a rule that never fires."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -12,36 +11,30 @@ from envdoctor.facts import FACTS, parse_fact
 from envdoctor.model.environment import RECORDED_VARIABLES
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.job import Value
-from envdoctor.model.rule import Example, GpuCondition, Rule, RuleFix, Symptom, TorchCondition, When
+from envdoctor.model.rule import Example, GpuCondition, Rule, RuleFix, Symptom, TorchCondition, When, alternatives
 from envdoctor.model.versions import parse_range
-
-T = TypeVar("T", bound=Value)
-
-
-def alternatives(value: T | tuple[T, ...]) -> tuple[T, ...]:
-    """A condition may give one value or a list of them."""
-    return value if isinstance(value, tuple) else (value,)
+from envdoctor.rulebook.probe_specs import assertion_ids, probe_specs
 
 
 def is_range(key: str, value: Value) -> bool:
-    """Is this job condition a range of integers, such as `>=2`?"""
+    """Returns whether a job condition is a range of integers, such as `>=2`."""
     return key in FACTS and FACTS[key].is_number and isinstance(value, str) and value.startswith(("<", ">", "=", "!"))
 
 
-def validate(rule: Rule, probes: Collection[str]) -> None:
+def validate(rule: Rule) -> None:
     """Raises EnvdoctorError, naming the key, for the first mistake."""
     with _at("shipped"):
         _require(not rule.shipped, "a rule file has no such key")
     with _at("when"):
         _require(rule.needs_symptom or rule.when != When(), "a rule needs conditions, or needs_symptom = true")
     with _at("needs_symptom"):
-        _require(not rule.needs_symptom or bool(rule.symptom), "the rule has no [[symptom]]")
+        _require(not rule.needs_symptom or rule.symptom, "the rule needs a [[symptom]]")
     with _at("last_resort"):
-        _require(rule.needs_symptom or not rule.last_resort, "it needs needs_symptom = true")
+        _require(rule.needs_symptom or not rule.last_resort, "a last resort must also have needs_symptom = true")
     with _at("probe"):
         _require(rule.probe is not None or not rule.settled_by_probe, "settled_by_probe needs a probe")
-        if rule.probe is not None and rule.probe not in probes:
-            raise unknown_name("probe", rule.probe, probes)
+        if rule.probe is not None and rule.probe not in probe_specs():
+            raise unknown_name("probe", rule.probe, tuple(probe_specs()))
     with _at("quiet_without"):
         for key in set(rule.quiet_without).difference(FACTS):
             raise unknown_name("job fact", key, tuple(FACTS))
@@ -49,13 +42,11 @@ def validate(rule: Rule, probes: Collection[str]) -> None:
     for key, table in {"unless": rule.unless, "reached": rule.reached, "doubtful": rule.doubtful}.items():
         if table:
             with _at(key):
-                _require(table != When(), "it has no conditions")
-                _require(key == "unless" or not rule.needs_symptom, "it has no effect with needs_symptom = true")
+                _require(table != When(), "the table has no conditions")
+                _require(key == "unless" or not rule.needs_symptom, "the table has no effect with needs_symptom = true")
             _validate_when(table, key)
     for index, symptom in enumerate(rule.symptom):
-        with _at(f"symptom[{index}]"):
-            _require(any((symptom.message, symptom.pattern, symptom.frames)), "give a message, pattern or frames")
-        _validate_pattern(symptom, f"symptom[{index}].pattern")
+        _validate_symptom(symptom, f"symptom[{index}]")
     for index, fix in enumerate(rule.fix):
         _validate_fix(fix, f"fix[{index}]")
     for index, example in enumerate(rule.example):
@@ -64,19 +55,20 @@ def validate(rule: Rule, probes: Collection[str]) -> None:
 
 @contextmanager
 def _at(key: str) -> Iterator[None]:
+    """Turns an error in the block into an EnvdoctorError that names this key of the rule file."""
     try:
         yield
     except (EnvdoctorError, ValueError, OverflowError, re.error) as error:
         raise EnvdoctorError(f"{key}: {str(error).splitlines()[0]}") from None
 
 
-def _require(condition: bool, problem: str) -> None:
+def _require(condition: object, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
 
 
 def _validate_range(bounds: str) -> None:
-    _require(bool(bounds.strip()), 'the range is empty; write "*" for any version')
+    _require(bounds.strip(), 'the range is empty; write "*" for any version')
     parse_range(bounds)
 
 
@@ -94,7 +86,9 @@ def _validate_when(when: When, path: str) -> None:
         for name in alternatives(when.imports):
             canonicalize_name(name, validate=True)
     with _at(path):
-        _require(when.gpu != GpuCondition() and when.torch != TorchCondition(), "gpu or torch has no conditions")
+        _require(
+            when.gpu != GpuCondition() and when.torch != TorchCondition(), "its gpu or torch table has no conditions"
+        )
     for key, given in {
         "python": when.python,
         "glibc": when.glibc,
@@ -118,13 +112,23 @@ def _validate_when(when: When, path: str) -> None:
                     parse_fact(key, value)
     for index, branch in enumerate(when.any):
         with _at(f"{path}.any[{index}]"):
-            _require(branch != When(), "it has no conditions")
+            _require(branch != When(), "the table has no conditions")
         _validate_when(branch, f"{path}.any[{index}]")
 
 
-def _validate_pattern(symptom: Symptom, path: str) -> None:
+def _validate_symptom(symptom: Symptom, path: str) -> None:
     with _at(path):
+        keys = symptom.message, symptom.pattern, symptom.frames, symptom.assertion
+        _require(any(keys), "a symptom needs a message, a pattern, frames or an assertion")
+    with _at(f"{path}.pattern"):
         re.compile(symptom.pattern or "")
+    with _at(f"{path}.assertion"):
+        _validate_assertion(symptom.assertion)
+
+
+def _validate_assertion(assertion: str | None) -> None:
+    if assertion is not None and assertion not in assertion_ids():
+        raise unknown_name("probe assertion", assertion, assertion_ids())
 
 
 def _validate_fix(fix: RuleFix, path: str) -> None:
@@ -137,7 +141,8 @@ def _validate_fix(fix: RuleFix, path: str) -> None:
         for name in fix.remove:
             canonicalize_name(name, validate=True)
     with _at(f"{path}.index_url"):
-        _require(fix.index_url is None or bool(re.fullmatch(r"(https?|file)://\S+", fix.index_url)), "not a URL")
+        is_url = fix.index_url is None or re.fullmatch(r"(https?|file)://\S+", fix.index_url)
+        _require(is_url, "it must be an http, https or file URL")
     for key, variables in {"env": fix.env.keys(), "env_add": fix.env_add.keys()}.items():
         with _at(f"{path}.{key}"):
             for name in variables:
@@ -149,9 +154,11 @@ def _validate_fix(fix: RuleFix, path: str) -> None:
 
 def _validate_example(example: Example, path: str) -> None:
     with _at(f"{path}.severity"):
-        _require(
-            example.severity is None or (example.fires and not example.error), "it needs fires = true, and no error"
-        )
+        is_forecast = example.fires and not example.error
+        _require(example.severity is None or is_forecast, "only an example that fires and has no error can state one")
+    with _at(f"{path}.assertion"):
+        _require(example.assertion is None or example.error, "the example must also give the assertion's error")
+        _validate_assertion(example.assertion)
     for key, value in example.job.items():
         with _at(f"{path}.job.{key}"):
             parse_fact(key, value)

@@ -1,1 +1,1 @@
-"""The job probe: the user's own combination of settings, at toy size."""
+"""The rehearsal, which is the `job` probe: it runs the settings of the job together, on a tiny model."""

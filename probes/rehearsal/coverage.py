@@ -1,4 +1,4 @@
-"""Which job facts the rehearsal acts on. Any other fact is reported as not exercised."""
+"""Lists the job facts that the rehearsal acts on. Any other fact is reported as not exercised."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ _COVERED = (
 
 
 def uncovered(job: dict[str, Any]) -> dict[str, str]:
-    """The job's facts that no part of the rehearsal looks at, each with the reason."""
+    """Returns the job's facts that no part of the rehearsal looks at, each with the reason."""
     return {key: "no probe covers it" for key in job if key not in _COVERED}
 
 
-def exercised(job: dict[str, Any], left_out: dict[str, str]) -> dict[str, Any]:
-    """The job's facts that the rehearsal runs with."""
-    return {key: job[key] for key in job if key in _COVERED and key not in left_out}
+def exercised(job: dict[str, Any], not_exercised: dict[str, str]) -> dict[str, Any]:
+    """Returns the job's facts that the rehearsal runs with."""
+    return {key: job[key] for key in job if key in _COVERED and key not in not_exercised}

@@ -1,4 +1,4 @@
-"""What must come out the same, however it is computed. These catch failures that raise no error."""
+"""Asserts that a result is the same however it is computed. This catches faults that raise no error."""
 
 from __future__ import annotations
 
@@ -7,26 +7,29 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from ..support.models import release, trainable
-from ..support.steps import LOW_LOSS_SCALE, autocast, difference, snapshot
-from ..support.trainer import fit
-from ..support.trial import expect
-from . import data
-from .loading import load
+from ..toy import data
+from ..toy.models import trainable_parameters
+from ..toy.trainer import fit
+from ..toy.training import LOW_LOSS_SCALE, autocast, relative_error, trainable_weights
+from ..worker.trial import expect, release
+from .loading import BASE, load
 from .setting import RehearsalSetting
 from .trainers import make_trainer
 
 _TOLERANCE = 0.01  # fp32 rounding gives about 1e-6, and real faults tens of percent
+_PARTS = 4  # the batches of one accumulated step
 
 
-class Step(NamedTuple):
+class _StepResult(NamedTuple):
+    """What one optimizer step computed."""
+
     loss: float
     gradient: Any
-    counts_tokens: bool  # does this Trainer mean to weigh accumulated batches by their tokens?
+    counts_tokens: bool  # this Trainer means to weigh accumulated batches by their tokens
 
 
 def _in_fp32(setting: RehearsalSetting, **changes: Any) -> RehearsalSetting:
-    """The same architecture and method, with nothing that rounds."""
+    """Returns the same architecture and method, with nothing that rounds."""
     recipe = setting.recipe._replace(precision="fp32", weights_dtype="fp32", **changes)
     attention = None if (setting.attention or "").startswith("flash") else setting.attention
     return RehearsalSetting(
@@ -34,10 +37,10 @@ def _in_fp32(setting: RehearsalSetting, **changes: Any) -> RehearsalSetting:
     )
 
 
-def _one_step(setting: RehearsalSetting, accumulation: int, examples: list[Any]) -> Step:
-    """With plain SGD, a rate of one and no clipping, the weights move by exactly the gradient."""
+def _one_step(setting: RehearsalSetting, accumulation: int, examples: list[Any]) -> _StepResult:
+    """Takes one step of plain SGD at a rate of one, unclipped, so that the weights move by exactly the gradient."""
     model = load(setting)
-    before = snapshot(model)
+    before = trainable_weights(model)
     trainer = make_trainer(
         model,
         setting._replace(gradient_accumulation=accumulation),
@@ -50,36 +53,59 @@ def _one_step(setting: RehearsalSetting, accumulation: int, examples: list[Any])
     )
     fit(trainer, setting.device, "fp32")
     counts_tokens = getattr(trainer, "model_accepts_loss_kwargs", not model.config.is_encoder_decoder)
-    return Step(trainer.state.log_history[-1]["train_loss"], before - snapshot(model), counts_tokens)
+    return _StepResult(trainer.state.log_history[-1]["train_loss"], before - trainable_weights(model), counts_tokens)
 
 
-def _expect_same(step: Step, reference: Step, change: str) -> None:
-    gradient, loss = difference(step.gradient, reference.gradient), abs(step.loss / reference.loss - 1)
-    expect(gradient < _TOLERANCE, f"{change} changes the gradient by {gradient:.0%}")
-    expect(loss < _TOLERANCE, f"{change} changes the loss by {loss:.0%}")
+def _gradient_error(step: _StepResult, reference: _StepResult) -> float:
+    return relative_error(step.gradient, reference.gradient)
 
 
-def checkpointing(setting: RehearsalSetting) -> None:
-    plain, checkpointed = (
-        _one_step(_in_fp32(setting, gradient_checkpointing=on), 1, data.rows(4)) for on in (False, True)
-    )
-    _expect_same(checkpointed, plain, "gradient checkpointing")
+def _loss_error(step: _StepResult, reference: _StepResult) -> float:
+    return abs(step.loss / reference.loss - 1)
 
 
-def accumulation(setting: RehearsalSetting) -> None:
+def check_checkpointing(setting: RehearsalSetting) -> None:
+    """Asserts that gradient checkpointing changes neither the gradient nor the loss."""
+    plain = _one_step(_in_fp32(setting, gradient_checkpointing=False), 1, data.rows(4))
+    checkpointed = _one_step(_in_fp32(setting, gradient_checkpointing=True), 1, data.rows(4))
+    error = _gradient_error(checkpointed, plain)
+    problem = f"gradient checkpointing changes the gradient by {error:.0%}"
+    expect(error < _TOLERANCE, "checkpointing-changes-gradient", problem)
+    error = _loss_error(checkpointed, plain)
+    expect(error < _TOLERANCE, "checkpointing-changes-loss", f"gradient checkpointing changes the loss by {error:.0%}")
+
+
+def check_accumulation(setting: RehearsalSetting) -> None:
+    """Asserts that accumulating a batch in parts gives the gradient and the loss of the whole batch."""
     setting = _in_fp32(setting, gradient_checkpointing=False)
-    if getattr(transformers.AutoConfig.from_pretrained("base"), "output_router_logits", False):
+    if getattr(transformers.AutoConfig.from_pretrained(BASE), "output_router_logits", False):
         return  # the routers' balancing loss rightly depends on which tokens share a batch
-    whole, split = (_one_step(setting, parts, data.rows(4, equal=True)) for parts in (1, 4))
-    _expect_same(split, whole, "gradient accumulation")
-    # Models whose loss cannot be told the number of tokens take a mean of means by design.
-    if whole.counts_tokens:
-        whole, split = (_one_step(setting, parts, data.rows(4)) for parts in (1, 4))
-        _expect_same(split, whole, "accumulating batches of unequal lengths")
+    examples = data.rows(_PARTS, equal_lengths=True)
+    whole, split = _one_step(setting, 1, examples), _one_step(setting, _PARTS, examples)
+    error = _gradient_error(split, whole)
+    problem = f"gradient accumulation changes the gradient by {error:.0%}"
+    # Two known faults scale the gradient by the number of parts, and each has a rule of its own.
+    expect(round(error, 2) != _PARTS - 1, "accumulation-multiplies-gradient", problem)
+    expect(round(error, 2) != 1 - 1 / _PARTS, "accumulation-divides-gradient", problem)
+    expect(error < _TOLERANCE, "accumulation-changes-gradient", problem)
+    error = _loss_error(split, whole)
+    expect(error < _TOLERANCE, "accumulation-changes-loss", f"gradient accumulation changes the loss by {error:.0%}")
+    if whole.counts_tokens:  # a model whose loss cannot be told the number of tokens takes a mean of means by design
+        _check_unequal_lengths(setting)
 
 
-def left_padding(setting: RehearsalSetting) -> None:
-    # It masks whole rows. Before 2.5 those can be NaN in torch's attention; transformers prevents that only on a GPU.
+def _check_unequal_lengths(setting: RehearsalSetting) -> None:
+    examples = data.rows(_PARTS)
+    whole, split = _one_step(setting, 1, examples), _one_step(setting, _PARTS, examples)
+    for quantity, error in (("gradient", _gradient_error(split, whole)), ("loss", _loss_error(split, whole))):
+        problem = f"accumulating batches of unequal lengths changes the {quantity} by {error:.0%}"
+        expect(error < _TOLERANCE, "accumulation-ignores-lengths", problem)
+
+
+def check_left_padding(setting: RehearsalSetting) -> None:
+    """Asserts that the loss and the gradients are finite for a batch that is padded on the left."""
+    # Left padding masks whole rows, which can be NaN in torch's attention before 2.5. transformers prevents that only
+    # on a GPU.
     if setting.device == "cpu" and release(torch) < (2, 5):
         return
     model = load(setting)
@@ -87,6 +113,6 @@ def left_padding(setting: RehearsalSetting) -> None:
     with autocast(setting.device, setting.recipe.precision):
         loss = model(**batch).loss
     (loss.float() * LOW_LOSS_SCALE).backward()
-    gradients = [each.grad for each in trainable(model).values() if each.grad is not None]
-    finite = torch.isfinite(loss) and all(torch.isfinite(each).all() for each in gradients)
-    expect(finite, "padding on the left makes the loss or a gradient NaN")
+    gradients = [weight.grad for weight in trainable_parameters(model).values() if weight.grad is not None]
+    finite = torch.isfinite(loss) and all(torch.isfinite(gradient).all() for gradient in gradients)
+    expect(finite, "left-padding-not-finite", "padding on the left makes the loss or a gradient NaN")

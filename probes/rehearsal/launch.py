@@ -1,7 +1,7 @@
-"""Starts real ranks, and reads what became of them.
+"""Starts the ranks of a distributed rehearsal, and collects their results.
 
-torch's launcher is not used, because its rendezvous store listens on every address of the node. The ranks meet through
-a file, and their transports listen on loopback.
+torch's launcher is not used, because its rendezvous store listens on every address of the node. The ranks use a
+file store, and their transports listen on loopback.
 """
 
 from __future__ import annotations
@@ -16,52 +16,60 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..support.trial import Outcome, Skip, Trial, WrongResult
-from .spread import STRATEGY_NAMES, simplifications, strategy_of
+from ..worker.failure import WrongResult
+from ..worker.trial import RanksFailed, Skip, Trial
+from .world_size import STRATEGY_NAMES, job_strategy, not_exercised_on_ranks
 
-_LONGEST_SECONDS = 120.0
+_TIMEOUT_SECONDS = 120.0
 _FRAME = re.compile(r'File "(?:.*-packages/|.*/(?=torch/))(?!envdoctor/)(.+)", line (\d+) in (.+)')
 
 
-def run_if_possible(trial: Trial, ranks: int, left_out: dict[str, str]) -> str:
-    """What to add to the probe's summary. Reports the job facts that are left out, with those of the ranks."""
+def run_ranks(trial: Trial, world_size: int, not_exercised: dict[str, str]) -> str:
+    """Runs the job on its ranks, if the world size is not 0, and returns the text to append to the probe's detail.
+
+    It reports `not_exercised`, with the job facts that the ranks left out added to it.
+    """
     summary = ""
-    if ranks:
+    if world_size:
         try:
-            summary = f"; {_run(trial, ranks)}"
-            left_out = {**simplifications(trial.job), **left_out}
+            summary = f"; {_run(trial, world_size)}"
+            not_exercised = {**not_exercised_on_ranks(trial.job), **not_exercised}
         except Skip as skip:  # as in exclusive mode, where this very process holds the first GPU
-            left_out = {**left_out, "distributed" if "distributed" in trial.job else "zero_stage": str(skip)}
-            trial.lasting = skip.lasting
-    trial.leaving_out(left_out)
+            fact = "distributed" if "distributed" in trial.job else "zero_stage"
+            not_exercised = {**not_exercised, fact: str(skip)}
+            trial.cacheable = skip.cacheable
+    trial.report_not_exercised(not_exercised)
     return summary
 
 
-def _run(trial: Trial, ranks: int) -> str:
-    backend = "NCCL" if trial.device == "cuda" else "gloo"
-    what = f"{STRATEGY_NAMES[strategy_of(trial.job)]} on {ranks} {backend} rank{'s' * (ranks > 1)}"
-    trial.stage(f"running {what}")
+def _run(trial: Trial, world_size: int) -> str:
+    """Runs the ranks, and returns a description such as `DDP on 2 gloo ranks`."""
+    on_gpu = trial.device == "cuda"
+    backend = "NCCL" if on_gpu else "gloo"
+    noun = "rank" if world_size == 1 else "ranks"
+    description = f"{STRATEGY_NAMES[job_strategy(trial.job)]} on {world_size} {backend} {noun}"
+    trial.enter_stage("ranks", f"running {description}")
     _require_file_locks()
-    Path("request.json").write_text(json.dumps({**trial.request, "target": "gpu" if backend == "NCCL" else "cpu"}))
-    command = [sys.executable, str(Path(__file__).parent.parent / "support" / "start.py"), "rank"]
-    deadline = min(trial.deadline - 2, time.monotonic() + _LONGEST_SECONDS)
+    Path("request.json").write_text(json.dumps({**trial.request, "target": "gpu" if on_gpu else "cpu"}))
+    command = [sys.executable, str(Path(__file__).parent.parent / "worker" / "start.py"), "rank"]
+    deadline = min(trial.deadline - 2, time.monotonic() + _TIMEOUT_SECONDS)
     processes: list[subprocess.Popen[bytes]] = []
     try:
-        for rank in range(ranks):
-            processes.append(subprocess.Popen(command, env=_variables(trial, rank, ranks)))
+        for rank in range(world_size):
+            processes.append(subprocess.Popen(command, env=_variables(trial, rank, world_size)))
         statuses = _wait(processes, deadline)
         if statuses is None:
             # Until every rank has joined, they may only be slow to import.
-            joined = len(list(Path().glob("rank*.joined"))) == ranks
-            detail = f"{what} did not finish. {_stacks(processes)}"
-            raise Outcome({"status": "timeout", "detail": detail, "hung_in_nccl": joined and backend == "NCCL"})
+            joined = len(list(Path().glob("rank*.joined"))) == world_size
+            detail = f"{description} did not finish. {_stacks(processes)}"
+            raise RanksFailed({"status": "timeout", "detail": detail, "hung_in_nccl": joined and on_gpu})
     finally:
         for process in processes:
             process.kill()
         for process in processes:
             process.wait()
     _raise_first_failure(statuses)
-    return what
+    return description
 
 
 def _require_file_locks() -> None:
@@ -72,15 +80,15 @@ def _require_file_locks() -> None:
             fcntl.flock(file, fcntl.LOCK_EX)
         except OSError:
             problem = "the ranks need file locks, which the temporary folder lacks; set TMPDIR to another"
-            raise Skip(problem, lasting=False) from None
+            raise Skip(problem, cacheable=False) from None
 
 
-def _variables(trial: Trial, rank: int, ranks: int) -> dict[str, str]:
-    """What torchrun would set, and what keeps the ranks on loopback."""
+def _variables(trial: Trial, rank: int, world_size: int) -> dict[str, str]:
+    """Returns the variables that torchrun would set, and those that keep the ranks on loopback."""
     variables = {
         **os.environ,
         **dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)),
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(ranks)),
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(world_size)),
         # Libraries insist on these two, though the process group is there before they look.
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": "0",
@@ -91,12 +99,12 @@ def _variables(trial: Trial, rank: int, ranks: int) -> dict[str, str]:
     }
     variables.pop("NCCL_COMM_ID", None)  # the address of the real job's first rank
     if trial.gpus:
-        variables["CUDA_VISIBLE_DEVICES"] = ",".join(trial.gpus[:ranks])
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(trial.gpus[:world_size])
     return variables
 
 
 def _wait(processes: list[subprocess.Popen[bytes]], deadline: float) -> list[int | None] | None:
-    """The exit statuses, once every rank has ended or one has failed. None at the deadline."""
+    """Returns the exit statuses once every rank has ended or one has failed, or None at the deadline."""
     while time.monotonic() < deadline:
         statuses = [process.poll() for process in processes]
         if any(statuses) or None not in statuses:
@@ -106,6 +114,7 @@ def _wait(processes: list[subprocess.Popen[bytes]], deadline: float) -> list[int
 
 
 def _stacks(processes: list[subprocess.Popen[bytes]]) -> str:
+    """Asks each rank to dump its stack, and returns a sentence for each."""
     for process in processes:
         process.send_signal(signal.SIGUSR1)
     time.sleep(0.5)
@@ -113,6 +122,7 @@ def _stacks(processes: list[subprocess.Popen[bytes]]) -> str:
 
 
 def _stack(rank: int) -> str:
+    """Returns the innermost library frames that a rank has dumped, or "" if it has dumped none."""
     frames = []
     with suppress(FileNotFoundError):
         frames = _FRAME.findall(Path(f"rank{rank}.stack").read_text(errors="replace"))
@@ -123,12 +133,12 @@ def _raise_first_failure(statuses: list[int | None]) -> None:
     # The first to fail has the cause; the others only lose their peer.
     for rank, status in enumerate(statuses):
         if _stack(rank):
-            raise WrongResult(f"rank {rank} crashed at {_stack(rank)}")
+            raise WrongResult("rank-crashed", f"rank {rank} crashed at {_stack(rank)}")
         if status is not None and not Path(f"rank{rank}.json").exists():
-            raise WrongResult(f"rank {rank} exited with status {status} before it had finished")
+            raise WrongResult("rank-exited", f"rank {rank} exited with status {status} before it had finished")
     for file in sorted(Path().glob("rank*.json"), key=lambda file: file.stat().st_mtime_ns):
-        outcome = json.loads(file.read_text())
-        if outcome["status"] == "skipped":
-            raise Skip(outcome["detail"], lasting=outcome.get("lasting", False))
-        if outcome["status"] != "passed":
-            raise Outcome(outcome)
+        reply = json.loads(file.read_text())
+        if reply["status"] == "skipped":
+            raise Skip(reply["detail"], cacheable=reply.get("cacheable", False))
+        if reply["status"] != "passed":
+            raise RanksFailed(reply)

@@ -1,4 +1,4 @@
-"""Loading the toy model from disk as the job would."""
+"""Loads the toy model from disk as the job would."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from typing import Any
 import torch
 import transformers
 
-from ..support import quantized
-from ..support.models import adapt, dtype_option
-from .architecture import model_class
+from ..toy import quantized
+from ..toy.architecture import model_class
+from ..toy.models import adapt, dtype_option
 from .setting import RehearsalSetting
 
-BASE = "base"
+BASE = "base"  # the folder of the saved toy model
 
 
 def load_base(setting: RehearsalSetting, folder: str = BASE, storage: str | None = None) -> Any:
+    """Returns the model without an adapter. `storage` is the dtype in which 4-bit weights are packed for sharding."""
     recipe = setting.recipe
     folder = str(Path(folder).resolve())  # some peft releases ask the Hub about any name that could be a repository's
     options = dtype_option(transformers, recipe.weights_dtype)
@@ -29,21 +30,21 @@ def load_base(setting: RehearsalSetting, folder: str = BASE, storage: str | None
         options["device_map"] = setting.device_map
     model = model_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(folder, **options)
     if setting.quantization != "none":
-        quantized.keep_trainable(model)
-        # Sharding wants one dtype throughout, which k-bit preparation's casts would spoil.
-        return model if storage else quantized.prepared(model)
+        quantized.disable_cpu_inference_kernel(model)
+        # Sharding wants one dtype throughout, which k-bit preparation's casts would undo.
+        return model if storage else quantized.prepare_for_kbit_training(model)
     return model if setting.device_map else model.to(setting.device)
 
 
 def load(setting: RehearsalSetting) -> Any:
-    """The adapted model. Checkpointing is left to the Trainer, as jobs leave it."""
+    """Returns the adapted model. Checkpointing is left to the Trainer, as jobs leave it."""
     torch.manual_seed(0)
     model = load_base(setting)
     if setting.quantization != "none":
-        quantized.quantized_layers(model)
+        quantized.count_quantized_layers(model)
     if setting.recipe.gradient_checkpointing and setting.recipe.peft != "none":
         model.enable_input_require_grads()
     # bitsandbytes keeps 32-bit state for tensors of under 4096 numbers.
-    rank = 64 if "8bit" in (setting.optimizer or "") else 4
-    model = adapt(model, setting.recipe._replace(gradient_checkpointing=False), rank)
+    lora_rank = 64 if "8bit" in (setting.optimizer or "") else 4
+    model = adapt(model, setting.recipe._replace(gradient_checkpointing=False), lora_rank)
     return model if setting.quantization != "none" or setting.device_map else model.to(setting.device)

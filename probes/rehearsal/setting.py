@@ -1,4 +1,4 @@
-"""Which of the job's facts can be run on this machine, and why the others cannot."""
+"""Chooses which of the job's facts the rehearsal runs with on this machine, and says why it leaves out the others."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from ..support.models import release
-from ..support.quantized import why_not
-from ..support.recipe import Recipe
-from ..support.trial import TRAINER, Trial, installed
+from ..toy.quantized import quantization_obstacle
+from ..toy.recipe import Recipe
+from ..worker.trial import TRAINER, Trial, installed, release
 
+_HALF_DTYPES = ("fp16", "bf16")
+# The Trainer's names for optimizers that jobs spell in other ways.
 _OPTIMIZERS = {
     "adamw": "adamw_torch",
     "torch.optim.adamw": "adamw_torch",
@@ -22,11 +23,13 @@ _OPTIMIZERS = {
     "bitsandbytes.optim.pagedadamw": "paged_adamw_32bit",
     "bitsandbytes.optim.pagedadamw8bit": "paged_adamw_8bit",
 }
-_OF_THE_TRAINER = ("trainer", "optimizer", "gradient_accumulation", "compile", "resume")
-_NO_FACTS = ("recipe", "device", "private_facts", "own_loop")
+_TRAINER_FACTS = ("trainer", "optimizer", "gradient_accumulation", "compile", "resume")
+_FIELDS_THAT_ARE_NOT_FACTS = ("recipe", "device", "private_facts", "own_loop")
 
 
 class RehearsalSetting(NamedTuple):
+    """All that the rehearsal runs with."""
+
     recipe: Recipe
     device: str
     quantization: str = "none"
@@ -40,83 +43,95 @@ class RehearsalSetting(NamedTuple):
     own_loop: bool = False  # the job uses no Trainer
 
     def facts(self) -> dict[str, object]:
-        own = {key: value for key, value in self._asdict().items() if key not in _NO_FACTS}
+        """Returns the settings that are job facts."""
+        own = {key: value for key, value in self._asdict().items() if key not in _FIELDS_THAT_ARE_NOT_FACTS}
         return {**self.recipe.facts(), **{key: value for key, value in own.items() if value is not None}}
 
     def __str__(self) -> str:
-        parts = [self.trainer and self.trainer.upper(), self.quantization != "none" and self.quantization, self.recipe]
-        parts += [self.attention, self.optimizer, self.compile and "compiled"]
-        return ", ".join(str(part) for part in parts if part)
+        parts = [
+            self.trainer.upper() if self.trainer else None,
+            self.quantization if self.quantization != "none" else None,
+            str(self.recipe),
+            self.attention,
+            self.optimizer,
+            "compiled" if self.compile else None,
+        ]
+        return ", ".join(filter(None, parts))
 
 
-def choose(trial: Trial) -> tuple[RehearsalSetting, dict[str, str]]:
-    """The setting to run, and the job facts that it leaves out, each with its reason."""
+def choose_setting(trial: Trial) -> tuple[RehearsalSetting, dict[str, str]]:
+    """Returns the setting to run, and the job facts that it leaves out, each with its reason."""
     job, device = trial.job, trial.device
-    own_loop = not trial.imports(TRAINER)
-    left_out = {}
+    own_loop = not trial.job_may_import(TRAINER)
+    not_exercised = {}
     for key, value in job.items():
-        if own_loop and key in _OF_THE_TRAINER:
+        if own_loop and key in _TRAINER_FACTS:
             if value is not False and (key, value) != ("gradient_accumulation", 1):
-                left_out[key] = "the job has a training loop of its own"
+                not_exercised[key] = "the job has a training loop of its own"
         elif reason := _obstacle(key, trial):
-            left_out[key] = reason
-    run = {key: value for key, value in job.items() if key not in left_out}
-    trainer = None if own_loop else _trl_trainer(trial, run)
+            not_exercised[key] = reason
+    exercised = {key: value for key, value in job.items() if key not in not_exercised}
+    trainer = None if own_loop else _trl_trainer(trial, exercised)
     if trainer and "trainer" not in job:
-        left_out["framework"] = "its trainer is not known, so SFT stood in; name it with --set trainer=NAME"
-    optimizer = str(run.get("optimizer", "")).lower()
+        not_exercised["framework"] = "its trainer is not known, so SFT stood in; name it with --set trainer=NAME"
+    optimizer = str(exercised.get("optimizer", "")).lower()
     setting = RehearsalSetting(
-        _recipe(trial, run),
+        _recipe(trial, exercised),
         device,
-        quantization=run.get("quantization", "none"),
+        quantization=exercised.get("quantization", "none"),
         trainer=trainer,
-        gradient_accumulation=min(run.get("gradient_accumulation", 1), 2),
-        attention=run.get("attention") if release(transformers) >= (4, 36) else None,  # eager was all there was
+        gradient_accumulation=min(exercised.get("gradient_accumulation", 1), 2),
+        attention=exercised.get("attention") if release(transformers) >= (4, 36) else None,  # eager was all there was
         optimizer=_OPTIMIZERS.get(optimizer, optimizer) or None,
-        device_map=run.get("device_map"),
-        compile=run.get("compile", False),
+        device_map=exercised.get("device_map"),
+        compile=exercised.get("compile", False),
         private_facts=trial.private_facts,
         own_loop=own_loop,
     )
-    return setting, left_out
+    return setting, not_exercised
 
 
-def _trl_trainer(trial: Trial, run: dict[str, Any]) -> str | None:
-    """Which of TRL's trainers to run, or None for the plain Trainer."""
+def _trl_trainer(trial: Trial, exercised: dict[str, Any]) -> str | None:
+    """Returns which of TRL's trainers to run, or None for the plain Trainer."""
     framework, on_trl = trial.job.get("framework"), trial.framework["on_trl"]
     if not installed("trl"):
         return None
     if "trainer" not in trial.job:
         return "sft" if on_trl else None
-    trainer: str | None = run.get("trainer")
+    trainer: str | None = exercised.get("trainer")
     if trainer == "sft" and not on_trl and (framework or "trl" in trial.libraries):
         return None  # supervised fine-tuning needs no TRL
     return trainer
 
 
-def _recipe(trial: Trial, run: dict[str, Any]) -> Recipe:
-    """What the job leaves unknown gets the benefit of the doubt."""
+def _recipe(trial: Trial, exercised: dict[str, Any]) -> Recipe:
+    """Returns the job's recipe. Where the job does not say, it takes the choice that is likeliest to work."""
     job, device = trial.job, trial.device
-    defaults = {"peft": "lora" if installed("peft") else "none"}
-    if run.get("attention", "").startswith("flash"):  # it takes 16-bit inputs only
-        half = next(each for each in (job.get("precision"), job.get("weights_dtype")) if each in ("fp16", "bf16"))
+    defaults: dict[str, Any] = {"peft": "lora" if installed("peft") else "none"}
+    if exercised.get("attention", "").startswith("flash"):  # it takes 16-bit inputs only
+        half = _stated_half_dtype(job)
         defaults.update(precision=half, weights_dtype=half)
     half_weights = trial.framework["half_weights"] and trial.framework["import_first"] in sys.modules
     if half_weights:  # the framework's patched trainers refuse a precision that differs from the weights'
-        stated = [each for each in (job.get("precision"), job.get("weights_dtype")) if each in ("fp16", "bf16")]
         before_ampere = device == "cuda" and not torch.version.hip and torch.cuda.get_device_capability() < (8, 0)
-        half = stated[0] if stated else "fp16" if before_ampere else "bf16"
+        half = _stated_half_dtype(job) or ("fp16" if before_ampere else "bf16")
         defaults.update(precision=half, weights_dtype=half)
-    recipe = Recipe.of(job, **defaults)
+    recipe = Recipe.for_job(job, **defaults)
     # Stepping fp16 weights fails with a scaler and gives NaN without one, so it is tried only if both are stated.
-    unsure_of_fp16 = recipe.weights_dtype == "fp16" and not run.keys() >= {"precision", "weights_dtype"}
+    unsure_of_fp16 = recipe.weights_dtype == "fp16" and not exercised.keys() >= {"precision", "weights_dtype"}
     return recipe._replace(
         gradient_checkpointing=job.get("gradient_checkpointing", False),
         fp32_trainable=recipe.fp32_trainable or unsure_of_fp16 or half_weights,
     )
 
 
+def _stated_half_dtype(job: dict[str, Any]) -> str | None:
+    """Returns the job's precision if that is a 16-bit one, or else its weights' dtype if that is."""
+    return next((dtype for dtype in (job.get("precision"), job.get("weights_dtype")) if dtype in _HALF_DTYPES), None)
+
+
 def _obstacle(key: str, trial: Trial) -> str | None:
+    """Returns the reason why the rehearsal cannot run with this job fact, or None if it can."""
     job, device = trial.job, trial.device
     value = job[key]
     if key == "framework":
@@ -124,45 +139,54 @@ def _obstacle(key: str, trial: Trial) -> str | None:
     if value in ("other", "fp8") and key not in ("model", "model_type", "optimizer", "distributed"):
         return "no probe covers it"
     if key == "quantization" and value != "none":
-        return why_not(value, device) if value in ("4bit", "8bit") else "it needs a really quantized checkpoint"
+        if value not in ("4bit", "8bit"):
+            return "it needs a checkpoint that is already quantized, and probes download nothing"
+        return quantization_obstacle(value, device)
     if key == "trainer" and value != "sft" and trial.framework["own_trainers"]:
         return "the framework has a trainer of its own"
     if key == "trainer" and value != "sft" and not installed("trl"):
         return "trl is not installed"
     if key == "attention":
-        if value.startswith("flash") and device == "cpu":
-            return "it needs a GPU"
-        if value != "eager" and release(transformers) < (4, 36):
-            return "this transformers has no attn_implementation"
-        if value.startswith("flash") and not {job.get("precision"), job.get("weights_dtype")} & {"fp16", "bf16"}:
-            return "it needs the job's precision to be known as fp16 or bf16"
-        if value.startswith("flash") and not installed("flash_attn" if value.endswith("2") else "flash_attn_interface"):
-            return "FlashAttention is not installed, and no kernel is downloaded"
+        return _attention_obstacle(value, trial)
     if key == "optimizer":
         return _optimizer_obstacle(_OPTIMIZERS.get(value.lower(), value.lower()), trial)
     if key == "device_map" and value not in ("auto", "balanced", "sequential", "cpu" if device == "cpu" else "cuda"):
         return "probes use one device"
     if key == "compile" and value and not hasattr(torch, "compile"):
-        return "this torch has no compiler"
+        return "this torch has no torch.compile"
+    return None
+
+
+def _attention_obstacle(name: str, trial: Trial) -> str | None:
+    is_flash = name.startswith("flash")
+    if is_flash and trial.device == "cpu":
+        return "it needs a GPU"
+    if name != "eager" and release(transformers) < (4, 36):
+        return "this transformers has no attn_implementation"
+    if is_flash and not _stated_half_dtype(trial.job):
+        return "it needs fp16 or bf16, and the job is not known to use either"
+    if is_flash and not installed("flash_attn" if name.endswith("2") else "flash_attn_interface"):
+        return "FlashAttention is not installed, and probes download no kernel"
     return None
 
 
 def _optimizer_obstacle(name: str, trial: Trial) -> str | None:
     job, device = trial.job, trial.device
-    known = name in [each.value for each in transformers.training_args.OptimizerNames]
+    known = name in [member.value for member in transformers.training_args.OptimizerNames]
     if not known and (job.get("distributed") == "deepspeed" or "zero_stage" in job):
-        return "DeepSpeed builds it, and no probe covers its own optimizers"
+        return "DeepSpeed builds it, and no probe covers DeepSpeed's optimizers"
     # Where the name goes straight to the Trainer, an unknown one must fail here as well.
     if not known and not trial.framework["passes_optimizer"]:
         return "the Trainer has no optimizer of that name"
     if re.search("galore|apollo|lomo|schedule_free", name):
-        return "it needs settings that are no job facts"
+        return "this optimizer needs further settings, which envdoctor does not read"
     if device == "cpu" and re.search("apex|xla|npu", name):
         return "it needs a GPU"
     if device == "cpu" and "fused" in name and release(torch) < (2, 4):
-        return "it needs a GPU"
+        return "on a CPU, a fused optimizer needs torch 2.4 or newer"
     if known and "torch" not in name and re.search("8bit|32bit|bnb|paged", name) and installed("bitsandbytes"):
         import bitsandbytes
 
-        return "on this version it needs a GPU" if device == "cpu" and release(bitsandbytes) < (0, 50) else None
+        if device == "cpu" and release(bitsandbytes) < (0, 50):
+            return "on a CPU, this optimizer needs bitsandbytes 0.50 or newer"
     return None

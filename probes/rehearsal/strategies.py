@@ -1,4 +1,7 @@
-"""Training on several ranks, each with its own data. Every strategy returns its outputs for one common batch."""
+"""Trains on one rank with DDP, FSDP, FSDP2 or DeepSpeed.
+
+Each rank trains on its own data. Every strategy returns the logits of one common batch, on which the ranks must agree.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,10 @@ import torch
 import torch.distributed as distributed
 import transformers
 
-from ..support.models import DTYPES, adapt
-from ..support.steps import logits, take_steps
-from ..support.trial import accepted, expect
-from . import data
+from ..toy import data
+from ..toy.models import DTYPES, adapt
+from ..toy.training import logits, train_and_evaluate
+from ..worker.trial import accepted_options, expect
 from .loading import load, load_base
 from .setting import RehearsalSetting
 
@@ -25,30 +28,30 @@ def _ddp(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     model = load(setting)
     if setting.own_loop:
         gpus = [torch.cuda.current_device()] if setting.device == "cuda" else None
-        together = torch.nn.parallel.DistributedDataParallel(model, device_ids=gpus, find_unused_parameters=True)
-        return _train_by_hand(together, setting)
-    from ..support.trainer import fit
+        ddp_model = torch.nn.parallel.DistributedDataParallel(model, device_ids=gpus, find_unused_parameters=True)
+        return _train_without_trainer(ddp_model, setting)
+    from ..toy.trainer import fit
     from .trainers import make_trainer
 
     name = distributed.get_backend()
-    backend = accepted(transformers.TrainingArguments, ddp_backend=name) or {"xpu_backend": name}
+    backend = accepted_options(transformers.TrainingArguments, ddp_backend=name) or {"xpu_backend": name}
     unused: dict[str, Any] = {"ddp_find_unused_parameters": False} if setting.recipe.gradient_checkpointing else {}
     trainer = make_trainer(model, setting, output_dir="ranks", max_steps=_STEPS, **backend, **unused)
-    expect(fit(trainer, setting.device, setting.recipe.precision).taken, "the Trainer's steps moved no weight")
+    history = fit(trainer, setting.device, setting.recipe.precision)
+    expect(history.steps_taken, "weights-unchanged", "the Trainer's steps moved no weight")
     wrapped = isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
-    expect(wrapped, "the Trainer did not wrap the model in DistributedDataParallel")
+    expect(wrapped, "ddp-not-used", "the Trainer did not wrap the model in DistributedDataParallel")
     return logits(model, setting.device, setting.recipe.precision)
 
 
 def _load_for_sharding(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
-    """In one dtype throughout, which sharding needs. Under RAM-efficient loading only rank 0 has real weights."""
+    """Returns the adapted model in one dtype throughout, which sharding needs."""
     setting = setting._replace(device_map=None)
     storage = setting.private_facts.get("quant_storage", setting.recipe.weights_dtype)
     model = load_base(setting, storage=storage)
     if job.get("cpu_ram_efficient_loading"):
-        reference = model
         os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_CPU_RAM_EFFICIENT_LOADING="true")
-        model = _filled_from_rank_0(setting, storage, reference)
+        _check_ram_efficient_loading(setting, storage, reference=model)
     torch.manual_seed(0)
     model = adapt(model, setting.recipe._replace(fp32_trainable=False))
     for parameter in model.parameters():
@@ -57,24 +60,27 @@ def _load_for_sharding(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     return model
 
 
-def _filled_from_rank_0(setting: RehearsalSetting, storage: str, reference: Any) -> Any:
-    """Load as the launcher's setting makes transformers load, then send rank 0's weights to all, as FSDP would."""
+def _check_ram_efficient_loading(setting: RehearsalSetting, storage: str, reference: Any) -> None:
+    """Loads with real weights on rank 0 only, broadcasts them as FSDP would, and compares them with the reference."""
     model = load_base(setting if setting.quantization != "none" else setting._replace(device="cpu"), storage=storage)
-    sent = dict(model.named_parameters())
+    loaded = dict(model.named_parameters())
     for name, parameter in reference.named_parameters():
-        value = (sent[name] if distributed.get_rank() == 0 else torch.zeros_like(parameter.data)).data.to(
-            setting.device
-        )
+        source = loaded[name] if distributed.get_rank() == 0 else torch.zeros_like(parameter.data)
+        value = source.data.to(setting.device)
         distributed.broadcast(value, 0)
         # Compared as bytes: 4-bit weights packed into floats may spell NaN.
         same = torch.equal(value.flatten().view(torch.uint8), parameter.data.flatten().view(torch.uint8))
-        expect(same, f"RAM-efficient loading gave rank 0 wrong weights for {name}")
-    return reference
+        expect(same, "ram-efficient-loading-wrong", f"RAM-efficient loading gave rank 0 wrong weights for {name}")
 
 
-def _layers(model: Any) -> set[type]:
+def _layer_classes(model: Any) -> set[type]:
+    """Returns the classes of the model's transformer layers, which are the units of sharding."""
     names = getattr(model, "_no_split_modules", None) or ()
     return {type(module) for module in model.modules() if type(module).__name__ in names}
+
+
+def _parameter_count(model: Any) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
 
 
 def _fsdp(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
@@ -82,12 +88,12 @@ def _fsdp(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     from torch.distributed.fsdp import FullyShardedDataParallel, wrap
 
     model = _load_for_sharding(setting, job)
-    whole = sum(each.numel() for each in model.parameters())
-    policy = functools.partial(wrap.transformer_auto_wrap_policy, transformer_layer_cls=_layers(model))
+    unsharded_size = _parameter_count(model)
+    policy = functools.partial(wrap.transformer_auto_wrap_policy, transformer_layer_cls=_layer_classes(model))
     device = torch.device("cpu") if setting.device == "cpu" else torch.cuda.current_device()
     model = FullyShardedDataParallel(model, auto_wrap_policy=policy, device_id=device, use_orig_params=True)
-    expect(sum(each.numel() for each in model.parameters()) < whole, "FSDP left every weight on this rank")
-    return _train_by_hand(model, setting)
+    expect(_parameter_count(model) < unsharded_size, "weights-not-sharded", "FSDP left every weight on this rank")
+    return _train_without_trainer(model, setting)
 
 
 def _fsdp2(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
@@ -95,11 +101,14 @@ def _fsdp2(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
     from torch.distributed.fsdp import fully_shard
 
     model = _load_for_sharding(setting, job)
-    mesh, layers = init_device_mesh(setting.device, (distributed.get_world_size(),)), _layers(model)
-    for module in [*(each for each in model.modules() if type(each) in layers), model]:
+    mesh = init_device_mesh(setting.device, (distributed.get_world_size(),))
+    layer_classes = _layer_classes(model)
+    layers = [module for module in model.modules() if type(module) in layer_classes]
+    for module in [*layers, model]:
         fully_shard(module, mesh=mesh)
-    expect(all(hasattr(each, "to_local") for each in model.parameters()), "FSDP2 left a weight unsharded")
-    return _train_by_hand(model, setting)
+    sharded = all(hasattr(parameter, "to_local") for parameter in model.parameters())
+    expect(sharded, "weights-not-sharded", "FSDP2 left a weight unsharded")
+    return _train_without_trainer(model, setting)
 
 
 def _deepspeed(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
@@ -107,7 +116,7 @@ def _deepspeed(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
 
     stage, precision = job.get("zero_stage", 2), setting.recipe.precision
     if setting.device == "cpu":
-        # A shortcut for CPU all-reduces that takes minutes to compile, and that no job on GPUs uses.
+        # Turns off a shortcut for CPU all-reduces that takes minutes to compile, and that no job on GPUs uses.
         importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: None  # type: ignore[attr-defined]
     model = _load_for_sharding(setting, {}) if stage == 3 else load(setting._replace(device_map=None))
     config = {
@@ -123,25 +132,29 @@ def _deepspeed(setting: RehearsalSetting, job: dict[str, Any]) -> Any:
         "fp16": {"enabled": precision == "fp16", "initial_scale_power": 7},
         "bf16": {"enabled": precision == "bf16"},
     }
-    optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], lr=1e-2)
+    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=1e-2)
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
-    expect(engine.zero_optimization_stage() == stage, "DeepSpeed is not at the job's ZeRO stage")
-    expect(stage != 3 or all(hasattr(each, "ds_id") for each in model.parameters()), "ZeRO-3 left a weight unsharded")
+    expect(engine.zero_optimization_stage() == stage, "zero-stage-wrong", "DeepSpeed is not at the job's ZeRO stage")
+    if stage == 3:
+        sharded = all(hasattr(parameter, "ds_id") for parameter in model.parameters())
+        expect(sharded, "weights-not-sharded", "ZeRO-3 left a weight unsharded")
 
     def step(loss: Any) -> None:
         engine.backward(loss)
         engine.step()
 
-    return take_steps(engine, setting.device, "fp32", _own_batch(setting.device), step)  # the engine casts by itself
+    # The engine casts by itself, so it needs no autocast.
+    return train_and_evaluate(engine, setting.device, "fp32", _rank_batch(setting.device), step)
 
 
-def _train_by_hand(model: Any, setting: RehearsalSetting) -> Any:
-    return take_steps(model, setting.device, setting.recipe.precision, _own_batch(setting.device))
+def _train_without_trainer(model: Any, setting: RehearsalSetting) -> Any:
+    return train_and_evaluate(model, setting.device, setting.recipe.precision, _rank_batch(setting.device))
 
 
-def _own_batch(device: str) -> dict[str, Any]:
-    own = data.rows(2 * distributed.get_world_size())[distributed.get_rank() :: distributed.get_world_size()]
-    return {key: value.to(device) for key, value in data.padded(own).items()}
+def _rank_batch(device: str) -> dict[str, Any]:
+    rank, world_size = distributed.get_rank(), distributed.get_world_size()
+    examples = data.rows(2 * world_size)[rank::world_size]
+    return {key: value.to(device) for key, value in data.padded(examples).items()}
 
 
 STRATEGIES = {"ddp": _ddp, "fsdp": _fsdp, "fsdp2": _fsdp2, "deepspeed": _deepspeed}

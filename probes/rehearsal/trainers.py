@@ -1,4 +1,4 @@
-"""The trainer that the job would use, given what the installed version of it accepts."""
+"""Builds the trainer that the job would use, with the options that its installed version accepts."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from typing import Any
 
 import transformers
 
-from ..support.trainer import training_arguments
-from ..support.trial import accepted
-from . import data
+from ..toy import data
+from ..toy.trainer import training_arguments
+from ..worker.trial import accepted_options
 from .setting import RehearsalSetting
 
 _EXAMPLES = 10  # five batches: an epoch ends part-way through an accumulation
@@ -20,17 +20,18 @@ _TRL_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def make_trainer(model: Any, setting: RehearsalSetting, examples: list[Any] | None = None, **options: Any) -> Any:
-    kind = transformers.TrainingArguments
+    """Returns one of TRL's trainers, or a plain Trainer on `examples`. The options are training arguments."""
+    arguments_class = transformers.TrainingArguments
     if setting.trainer:
         import trl
 
-        kind = getattr(trl, f"{setting.trainer.upper()}Config", kind)
-        options = {**accepted(kind, **_TRL_OPTIONS[setting.trainer]), **options}
+        arguments_class = getattr(trl, f"{setting.trainer.upper()}Config", arguments_class)
+        options = {**accepted_options(arguments_class, **_TRL_OPTIONS[setting.trainer]), **options}
         options["remove_unused_columns"] = setting.trainer == "sft"
     else:
         options["label_names"] = ["labels"]  # the Trainer cannot see them through a PEFT wrapper
-    options = {**_job_options(setting, kind), **options}
-    arguments = training_arguments(kind, setting.device, setting.recipe.precision, **options)
+    options = {**_job_options(setting, arguments_class), **options}
+    arguments = training_arguments(arguments_class, setting.device, setting.recipe.precision, **options)
     if setting.trainer:
         return _trl_trainer(model, arguments, setting.trainer)
     examples = examples or data.rows(_EXAMPLES)
@@ -39,8 +40,9 @@ def make_trainer(model: Any, setting: RehearsalSetting, examples: list[Any] | No
     )
 
 
-def _job_options(setting: RehearsalSetting, kind: Any) -> dict[str, Any]:
-    name = "activation_checkpointing" if accepted(kind, activation_checkpointing=True) else "gradient_checkpointing"
+def _job_options(setting: RehearsalSetting, arguments_class: Any) -> dict[str, Any]:
+    has_new_name = accepted_options(arguments_class, activation_checkpointing=True)
+    name = "activation_checkpointing" if has_new_name else "gradient_checkpointing"
     options: dict[str, Any] = {
         name: setting.recipe.gradient_checkpointing,
         "gradient_accumulation_steps": setting.gradient_accumulation,
@@ -48,7 +50,8 @@ def _job_options(setting: RehearsalSetting, kind: Any) -> dict[str, Any]:
         "torch_compile": setting.compile,
     }
     if setting.recipe.gradient_checkpointing and "use_reentrant" in setting.private_facts:
-        options.update(accepted(kind, **{f"{name}_kwargs": {"use_reentrant": setting.private_facts["use_reentrant"]}}))
+        checkpointing_options = {"use_reentrant": setting.private_facts["use_reentrant"]}
+        options.update(accepted_options(arguments_class, **{f"{name}_kwargs": checkpointing_options}))
     if setting.optimizer:
         options["optim"] = setting.optimizer
     return options
@@ -67,16 +70,18 @@ def _trl_trainer(model: Any, arguments: Any, method: str) -> Any:
         "grpo": {"prompt": prompts},
     }
     dataset = datasets.Dataset.from_dict(columns[method])
-    kind = getattr(trl, f"{method.upper()}Trainer")
+    trainer_class = getattr(trl, f"{method.upper()}Trainer")
     tokenizer = data.tokenizer()
-    extras = accepted(kind.__init__, processing_class=tokenizer) or {"tokenizer": tokenizer}
+    extras = accepted_options(trainer_class.__init__, processing_class=tokenizer) or {"tokenizer": tokenizer}
     if method == "grpo":
         extras["reward_funcs"] = _reward
     if type(arguments) is transformers.TrainingArguments:  # before TRL had configs, its trainers took these
-        extras.update(accepted(kind.__init__, **_TRL_OPTIONS[method]))
-    return kind(model=model, args=arguments, train_dataset=dataset, eval_dataset=dataset.select(range(4)), **extras)
+        extras.update(accepted_options(trainer_class.__init__, **_TRL_OPTIONS[method]))
+    return trainer_class(
+        model=model, args=arguments, train_dataset=dataset, eval_dataset=dataset.select(range(4)), **extras
+    )
 
 
 def _reward(completions: list[str], **_: Any) -> list[float]:
-    """Anything will do that tells two completions apart."""
-    return [sum(map(ord, each)) / 1000 for each in completions]
+    """Returns GRPO's rewards. Anything will do that tells two completions apart."""
+    return [sum(map(ord, completion)) / 1000 for completion in completions]

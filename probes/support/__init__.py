@@ -1,1 +1,0 @@
-"""The worker that runs probes, and what they share."""

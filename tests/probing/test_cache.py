@@ -4,8 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +11,6 @@ import pytest
 
 import envdoctor
 from envdoctor.runtime.cache import Cache
-from envdoctor.runtime.lock import single_flight
 from tests.support.cli import report, run, wait_until
 from tests.support.stacks import torch_environment
 
@@ -46,8 +43,10 @@ def test_a_pass_is_shown_as_cached_and_can_be_bypassed(small):
     text = run(*small.arguments).stdout
     assert "passed   imports     cpu    cached" in text
     assert "1 probe passed on the CPU (cached)" in text
-    assert (report(*small.arguments)["probes"][0]["cached"], small.runs) == (True, 1)
-    assert (small.check(no_cache=True).cached, small.runs) == (False, 2)
+    assert report(*small.arguments)["probes"][0]["cached"]
+    assert small.runs == 1
+    assert not small.check(no_cache=True).cached
+    assert small.runs == 2
 
 
 def test_every_change_that_could_matter_runs_the_probe_again(small, monkeypatch):
@@ -91,7 +90,7 @@ def test_the_job_its_model_and_the_rules_count(small):
 
 
 def test_for_the_imports_the_driver_and_gpu_model_count_and_which_gpu_does_not(small, machine, monkeypatch):
-    (small.torch / "version.py").write_text("__version__ = '2.5.1+cu121'\ncuda = '12.1'\n")
+    small.make_cuda_build()
     a100, h100 = "NVIDIA A100,8,0,40960,0,0", "NVIDIA H100,9,0,81920,0,0"
 
     def cached(gpu, visible, driver):
@@ -114,17 +113,17 @@ def test_what_differs_from_one_job_to_the_next_does_not_count(small, monkeypatch
 
 
 @pytest.mark.parametrize(("error", "status"), [("no good", "failed"), ("CUDA error: out of memory", "skipped")])
-def test_a_failure_or_a_busy_gpu_is_not_kept(small, error, status):
+def test_a_failure_or_a_busy_gpu_is_not_cached(small, error, status):
     small.log.with_suffix(".fail").write_text(error)
     assert small.check().status == status
     small.log.with_suffix(".fail").unlink()
-    assert (small.check().status, small.runs) == ("passed", 3 if status == "failed" else 2)  # a failure is tried twice
+    assert small.check().status == "passed"
+    assert small.runs == (3 if status == "failed" else 2)  # a failure is tried twice
 
 
-def test_a_file_that_changes_during_the_run_is_not_vouched_for(small):
+def test_a_file_that_changes_during_the_run_prevents_caching(small):
     # The size must change: Python trusts the old bytecode of a file that keeps its size within the same second.
-    with (small.torch / "__init__.py").open("a") as file:
-        file.write("import pathlib\nif helper.SIZE == 1: pathlib.Path(helper.__file__).write_text('SIZE = 2222')\n")
+    small.on_import("import pathlib\nif helper.SIZE == 1: pathlib.Path(helper.__file__).write_text('SIZE = 2222')\n")
     assert [small.check().cached for _ in range(3)] == [False, False, True]
 
 
@@ -138,7 +137,8 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(small, monkeypatch):
         entry.write_bytes(damaged)
         assert [small.check().cached for _ in range(2)] == [False, True]
     monkeypatch.setenv("XDG_CACHE_HOME", str(small.log))  # a file
-    assert (small.check().status, small.check().cached) == ("passed", False)
+    assert small.check().status == "passed"
+    assert not small.check().cached
 
 
 def test_tasks_wait_for_one_run_and_one_takes_over_from_a_killed_holder(small):
@@ -152,35 +152,14 @@ def test_tasks_wait_for_one_run_and_one_takes_over_from_a_killed_holder(small):
     small.log.with_suffix(".hold").unlink()
     outputs = [task.communicate()[0] for task in (holder, *waiting)][1:]
     assert [task.returncode for task in waiting] == [0, 0, 0]
-    assert (sorted("(cached)" in each for each in outputs), small.runs) == ([False, True, True], 2)
-
-
-def test_tasks_work_out_any_other_answer_once_too(tmp_path):
-    runs = []
-
-    def compute():
-        runs.append(1)
-        time.sleep(0.3)
-        return 42, []
-
-    with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda _: Cache(tmp_path).get_or_compute("topic", "key", int, compute), range(8)))
-    assert (answers, runs) == ([42] * 8, [1])
+    assert sorted(output.count("(cached)") for output in outputs) == [0, 1, 1], outputs
+    assert small.runs == 2
 
 
 def has_the_lock_open(task):
     with suppress(FileNotFoundError):  # another descriptor was closed meanwhile
-        return any(each.readlink().match("probes/*.lock") for each in Path(f"/proc/{task.pid}/fd").iterdir())
+        return any(link.readlink().match("probes/*.lock") for link in Path(f"/proc/{task.pid}/fd").iterdir())
     return False
-
-
-def test_a_holder_that_hangs_is_waited_for_only_until_the_deadline(tmp_path):
-    told = []
-    with single_flight(tmp_path / "lock", time.monotonic() + 60, lambda: told.append("first")):
-        with single_flight(tmp_path / "lock", time.monotonic() + 0.3, lambda: told.append("second")):
-            pass
-        assert (told, (tmp_path / "lock").exists()) == (["second"], True)
-    assert not (tmp_path / "lock").exists()
 
 
 @pytest.mark.slow
@@ -190,4 +169,5 @@ def test_a_cached_run_of_a_real_torch_starts_no_worker_though_probes_were_skippe
     assert {probe.status for probe in first} == {"passed", "skipped"}
     code = "import envdoctor, sys; print(*{p.cached for p in envdoctor.check(python=sys.argv[1]).probes}, *sys.modules)"
     cached, *modules = subprocess.check_output([sys.executable, "-c", code, python], text=True).split()
-    assert (cached, {"False", "torch", "envdoctor.probing.worker"} & set(modules)) == ("True", set())
+    assert cached == "True"
+    assert {"False", "torch", "envdoctor.probing.worker"} & set(modules) == set()

@@ -1,17 +1,14 @@
 """A cached pass holds only on the same GPU and under limits as generous, and outlives installs elsewhere."""
 
-import os
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 
-from envdoctor.probing.limits import allows_as_much
-from envdoctor.runtime.cache import Cache
-from envdoctor.runtime.snapshot import Snapshot, file_identity
+from envdoctor.probing.cache import is_as_generous
 from tests.support.cli import only, report, shell, statuses
+from tests.support.edits import edit_in_place, next_tick
 from tests.support.wheelhouse import write_wheel
 
 A100 = "NVIDIA A100,8,0,40960,0,0"
@@ -20,7 +17,7 @@ LARGE = 5 * 2**20
 ON_A_GPU = """
 import os, sys, types
 def run(trial):
-    trial._say(on_gpu=True)
+    trial._send(on_gpu=True)
     if os.environ["CUDA_VISIBLE_DEVICES"] == "2":
         raise RuntimeError("Error 802: system not yet initialized")
     return "computes correctly"
@@ -28,28 +25,10 @@ sys.modules["envdoctor_probes.device"] = types.SimpleNamespace(run=run)
 """
 
 
-def on_import(small, code):
-    with (small.torch / "__init__.py").open("a") as file:
-        file.write(code)
-
-
-def edit_in_place(path, offset=0):
-    """Keeps the size, the inode and the modification time."""
-    before = path.stat()
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(b"#")
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    next_tick()
-
-
-def next_tick():
-    time.sleep(0.02)  # the kernel stamps files with a coarse clock
-
-
 @pytest.fixture
 def gpus(small, machine):
-    (small.torch / "version.py").write_text("__version__ = '2.5.1+cu121'\ncuda = '12.1'\n")
+    """Runs the device probe on one of three GPUs, and returns its status, or `cached`."""
+    small.make_cuda_build()
     (small.venv.site / "stand_in.py").write_text(ON_A_GPU)
     (small.venv.site / "stand_in.pth").write_text("import stand_in\n")
     machine(A100, A100, A100)
@@ -77,19 +56,19 @@ def test_a_gpu_with_a_new_fault_is_tried_again(gpus):
 @pytest.mark.slow
 def test_another_host_or_boot_tries_its_gpu_and_shares_what_needs_none(gpus, small, namespaces, tmp_path):
     (tmp_path / "boot").write_text("another\n")
-    here = [*namespaces, *shell('exec "$@"')]
-    elsewhere = [*namespaces, "--uts", *shell('hostname node02 && exec "$@"')]
+    this_host = [*namespaces, *shell('exec "$@"')]
+    other_host = [*namespaces, "--uts", *shell('hostname node02 && exec "$@"')]
     rebooted = [*namespaces, *shell(f'mount --bind {tmp_path}/boot /proc/sys/kernel/random/boot_id && exec "$@"')]
-    assert [gpus("0", under=each) for each in (here, here, elsewhere, rebooted)] == [
-        "passed",
-        "cached",
-        *["passed"] * 2,
-    ]
-    assert [report(*small.arguments, under=each)["probes"][0]["cached"] for each in (here, elsewhere)] == [False, True]
+    assert gpus("0", under=this_host) == "passed"
+    assert gpus("0", under=this_host) == "cached"
+    assert gpus("0", under=other_host) == "passed"
+    assert gpus("0", under=rebooted) == "passed"
+    assert not report(*small.arguments, under=this_host)["probes"][0]["cached"]
+    assert report(*small.arguments, under=other_host)["probes"][0]["cached"]
 
 
 def test_a_memory_limit_that_fails_the_import_is_met(small):
-    on_import(small, "import mmap\nmmap.mmap(-1, 6 * 2**30).close()\n")
+    small.on_import("import mmap\nmmap.mmap(-1, 6 * 2**30).close()\n")
     assert statuses(report(*small.arguments)) == {"imports": "passed"}
     assert statuses(report(*small.arguments, under=shell('ulimit -v 4000000; exec "$@"'))) == {"imports": "failed"}
 
@@ -97,12 +76,14 @@ def test_a_memory_limit_that_fails_the_import_is_met(small):
 @pytest.mark.slow
 @pytest.mark.parametrize("limit", ["-d 4000000", "-n 200", "-f 1000000", "-t 1000", "-l 16"])
 def test_a_pass_holds_under_looser_limits_only(small, limit, monkeypatch):
-    def cached(*limited):
-        return report(*small.arguments, under=shell(f'ulimit {limit}; exec "$@"') * len(limited))["probes"][0]["cached"]
+    limited = shell(f'ulimit {limit}; exec "$@"')
 
-    assert [cached(), cached(limit)] == [False, False]
+    def cached(under=()):
+        return report(*small.arguments, under=under)["probes"][0]["cached"]
+
+    assert [cached(), cached(limited)] == [False, False]
     monkeypatch.setenv("XDG_CACHE_HOME", str(small.cache))
-    assert [cached(limit), cached()] == [False, True]
+    assert [cached(limited), cached()] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +97,7 @@ def test_a_pass_holds_under_looser_limits_only(small, limit, monkeypatch):
     ],
 )
 def test_which_limits_are_as_generous(now, earlier, holds):
-    assert allows_as_much(now, earlier) is holds
+    assert is_as_generous(now, earlier) is holds
 
 
 @pytest.mark.slow
@@ -143,7 +124,7 @@ saved = os.environ.copy(); os.environ.clear(); os.environ.update(saved); dict(os
 os.environ.get("SLURM_JOB_ID")
 assert os.getenv("SOME_BACKEND") != "unknown"
 """
-    on_import(small, code)
+    small.on_import(code)
     for value in ("1", "2"):
         monkeypatch.setenv("LEARNING_RATE", value)
         monkeypatch.setenv("SLURM_JOB_ID", value)
@@ -162,7 +143,7 @@ def test_an_install_elsewhere_keeps_the_cache_and_an_edit_does_not(small, tmp_pa
         next_tick()
 
     install(small.venv.site)
-    on_import(small, "import linked\n")
+    small.on_import("import linked\n")
     package = small.venv.site / "linked"
     assert not small.check().cached
     links = (package / "kernels.bin").stat().st_nlink  # how many uv's cache holds depends on its release
@@ -177,42 +158,3 @@ def test_an_install_elsewhere_keeps_the_cache_and_an_edit_does_not(small, tmp_pa
     edit_in_place(package / "__init__.py")
     install(tmp_path / "third")
     assert not small.check().cached
-
-
-@pytest.fixture
-def linked(tmp_path):
-    (tmp_path / "file").write_text("content")
-    os.link(tmp_path / "file", tmp_path / "first")
-    next_tick()
-    return tmp_path / "file"
-
-
-def test_any_other_answer_outlives_a_new_link_too(linked, tmp_path):
-    runs = []
-
-    def ask():
-        return Cache(tmp_path / "cache").get_or_compute(
-            "topic", "key", int, lambda: (runs.append(1) or len(runs), [linked])
-        )
-
-    assert ask() == 1
-    os.link(linked, tmp_path / "second")
-    assert ask() == 1
-    edit_in_place(linked)
-    assert ask() == 2
-
-
-@pytest.mark.parametrize("change", [lambda path: path.chmod(0o200), os.unlink, edit_in_place])
-def test_a_change_to_a_linked_file_is_noticed(linked, change):
-    snapshot = Snapshot.capture([linked])
-    assert snapshot.revalidate() is snapshot
-    change(linked)
-    assert snapshot.revalidate() is None
-
-
-def test_envdoctors_own_files_may_be_linked_elsewhere_and_not_replaced(linked, tmp_path):
-    before = file_identity(str(linked))
-    os.link(linked, tmp_path / "second")
-    assert file_identity(str(linked)) == before
-    shutil.copy2(linked, tmp_path / "copy").replace(linked)
-    assert file_identity(str(linked)) != before

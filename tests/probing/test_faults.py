@@ -33,14 +33,15 @@ def test_a_hang_costs_only_its_probe(plant):
 def test_a_hung_import_is_incomplete_and_not_broken(plant):
     answer = report(*plant("torch._C", "time.sleep(600)"), "--timeout", "8")
     assert (answer["status"], answer["verdict"], problems(answer)) == (0, "incomplete", {})
-    assert (answer["probes"][0]["status"], "at torch/__init__.py" in answer["probes"][0]["detail"]) == ("timeout", True)
+    assert answer["probes"][0]["status"] == "timeout"
+    assert "at torch/__init__.py" in answer["probes"][0]["detail"]
 
 
 def test_an_unknown_failure_shows_its_root_and_frames_and_skips_what_depends_on_it(plant):
     answer = report(*plant("transformers.trainer_callback", "raise OSError('disk on fire')"))
     found = finding(answer, "unexplained-failure")
     assert (found["severity"], found["title"], found["fixes"]) == ("error", "OSError: disk on fire", [])
-    assert any("at transformers/" in line for line in found["evidence"])
+    assert "at transformers/" in "\n".join(found["evidence"])
     assert {(probe["status"], probe["detail"]) for probe in answer["probes"][1:]} == {("skipped", "imports failed")}
 
 
@@ -90,7 +91,7 @@ def test_a_healthy_stack_is_imported_once_and_inherits_no_launcher(plant, tmp_pa
     (tmp_path / "work").mkdir()
     assert problems(report(*arguments, cwd=tmp_path / "work", **launcher)) == {}
     (line,) = log.read_text().splitlines()
-    assert launcher.keys().isdisjoint(line.split())
+    assert launcher.keys() & line.split() == set()
     assert list((tmp_path / "work").iterdir()) == []
     assert not (tmp_path / "huggingface").exists()
 
@@ -111,4 +112,5 @@ def test_an_interrupt_leaves_nothing_behind(plant, tmp_path, number):
     assert process.communicate()[1] == b""
     wait_until(lambda: not processes_with(scratch), seconds=10)
     if number != signal.SIGKILL:
-        assert (process.returncode, list(scratch.iterdir())) == (128 + number, [])
+        assert process.returncode == 128 + number
+        assert list(scratch.iterdir()) == []

@@ -92,6 +92,6 @@ def test_the_trainer_imports_peft_so_its_script_is_refused(beside_a_broken_peft)
 )
 def test_which_probes_a_job_needs(imports, facts, needed, optional):
     job = Job.stated_by(Source("other", "the test"), {"precision": "fp16", "peft": "none", **facts})
-    steps = plan(Environment(packages_complete=True, **imports), job, ())
-    assert [step.name for step in steps if step.needed] == ["imports", "device", "backward", *needed.split()]
-    assert [step.name for step in steps if not step.needed] == optional.split()
+    probes = plan(Environment(packages_complete=True, **imports), job, ())
+    assert [probe.name for probe in probes if probe.needed] == ["imports", "device", "backward", *needed.split()]
+    assert [probe.name for probe in probes if not probe.needed] == optional.split()

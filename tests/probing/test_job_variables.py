@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envdoctor.hardware.network import Address, interface_addresses
-from envdoctor.probing.job_variables import nccl_choice
+from envdoctor.probing.job_variables import nccl_addresses
 from tests.support.cli import finding, problems, report, run, settings, shell
 
-WRONG = "network-interface-unusable"
+UNUSABLE_INTERFACE = "network-interface-unusable"
 DDP = settings(distributed="ddp")
 A100 = "NVIDIA A100,8,0,40960,0,0"
 ADDRESSES = [
@@ -40,7 +40,7 @@ def login_node(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cuda(small):
-    (small.torch / "version.py").write_text("__version__ = '2.5.1+cu121'\ncuda = '12.1'\n")
+    small.make_cuda_build()
     return small.venv
 
 
@@ -56,7 +56,7 @@ def cuda(small):
     ],
 )
 def test_gloos_interface(small, value, facts, severity):
-    assert problems(small.venv.report(*settings(**facts), GLOO_SOCKET_IFNAME=value)).get(WRONG) == severity
+    assert problems(small.venv.report(*settings(**facts), GLOO_SOCKET_IFNAME=value)).get(UNUSABLE_INTERFACE) == severity
 
 
 @pytest.mark.slow
@@ -72,21 +72,23 @@ for os.environ["GLOO_SOCKET_IFNAME"] in sys.argv[1:]:
         print("refused", repr(os.environ["GLOO_SOCKET_IFNAME"]))
 """
     named = [value for value in values if len(value) > 1]  # with no name, gloo would listen on the host's address
-    said = subprocess.check_output([sys.executable, "-c", code, *named], text=True).splitlines()
-    refused = [value for value in values if WRONG in problems(small.venv.report(*DDP, GLOO_SOCKET_IFNAME=value))]
-    assert [f"refused {value!r}" for value in refused] == [line for line in said if line.startswith("refused")]
+    printed = subprocess.check_output([sys.executable, "-c", code, *named], text=True).splitlines()
+    refused = [
+        value for value in values if UNUSABLE_INTERFACE in problems(small.venv.report(*DDP, GLOO_SOCKET_IFNAME=value))
+    ]
+    assert [f"refused {value!r}" for value in refused] == [line for line in printed if line.startswith("refused")]
 
 
 def test_on_gpus_nccls_interface_is_an_error_and_gloos_a_warning(cuda, machine):
     machine(A100, A100)
-    assert problems(cuda.report(*DDP, NCCL_SOCKET_IFNAME="nope")).get(WRONG) == "error"
-    assert problems(cuda.report(*DDP, GLOO_SOCKET_IFNAME="nope")).get(WRONG) == "warning"
-    assert WRONG not in problems(cuda.report(*DDP, NCCL_SOCKET_IFNAME="nope,lo"))
+    assert problems(cuda.report(*DDP, NCCL_SOCKET_IFNAME="nope")).get(UNUSABLE_INTERFACE) == "error"
+    assert problems(cuda.report(*DDP, GLOO_SOCKET_IFNAME="nope")).get(UNUSABLE_INTERFACE) == "warning"
+    assert UNUSABLE_INTERFACE not in problems(cuda.report(*DDP, NCCL_SOCKET_IFNAME="nope,lo"))
 
 
 def test_without_its_gpus_the_job_will_run_elsewhere(cuda):
     answer = cuda.report(*DDP, NCCL_SOCKET_IFNAME="nope")
-    assert WRONG not in problems(answer)
+    assert UNUSABLE_INTERFACE not in problems(answer)
     assert "NCCL_SOCKET_IFNAME=nope not checked" in str(answer["unchecked"])
 
 
@@ -106,7 +108,7 @@ def test_the_value_that_the_job_sets_for_itself_is_the_one_that_counts(small, tm
     def is_reported(inherited, *command):
         options = ["--python", small.venv.python, "--no-probes", "--format", "json"]
         done = run("check", *options, "--", *command, cwd=tmp_path, GLOO_SOCKET_IFNAME=inherited)
-        return WRONG in done.stdout
+        return UNUSABLE_INTERFACE in done.stdout
 
     torchrun = ["torchrun", "--nproc_per_node=2"]
     assert is_reported("nope0", *torchrun, "plain.py")
@@ -124,7 +126,7 @@ def test_a_script_that_starts_a_process_group_is_refused(small, tmp_path):
         "run", *options, "--", "./torchrun", "--nproc_per_node=2", "train.py", cwd=tmp_path, GLOO_SOCKET_IFNAME="nope0"
     )
     assert done.returncode == 125
-    assert WRONG in done.stderr
+    assert UNUSABLE_INTERFACE in done.stderr
 
 
 @pytest.mark.parametrize(("first", "severity"), [("", "warning"), ("#SBATCH --nodes=2", None)])
@@ -133,12 +135,12 @@ def test_a_shell_script_may_be_meant_for_other_machines(small, tmp_path, first, 
     lines = ["#!/bin/sh", first, "export GLOO_SOCKET_IFNAME=nope0", "torchrun --nproc_per_node=2 train.py"]
     (tmp_path / "job.sh").write_text("\n".join(lines))
     answer = small.venv.report("--job", "job.sh", cwd=tmp_path, SLURMD_NODENAME=None, PATH="")
-    assert problems(answer).get(WRONG) == severity
+    assert problems(answer).get(UNUSABLE_INTERFACE) == severity
 
 
 def test_an_interface_without_an_address_is_of_no_use(small, namespaces):
     answer = small.venv.report(*DDP, GLOO_SOCKET_IFNAME="lo", under=[*namespaces, *shell('exec "$@"')])
-    assert problems(answer).get(WRONG) == "error"
+    assert problems(answer).get(UNUSABLE_INTERFACE) == "error"
 
 
 def test_the_loopback_interface_is_listed():
@@ -159,20 +161,19 @@ def test_the_loopback_interface_is_listed():
     ],
 )
 def test_nccls_notation(value, family, chosen):
-    assert [address.interface for address in nccl_choice(value, family, ADDRESSES)] == chosen.split()
+    assert [address.interface for address in nccl_addresses(value, family, ADDRESSES)] == chosen.split()
 
 
 @given(st.text("=,:ethlib01", max_size=10))
 def test_a_list_and_its_negation_share_the_interfaces_between_them(value):
-    both = nccl_choice(value, None, ADDRESSES) + nccl_choice(f"^{value}", None, ADDRESSES)
+    both = nccl_addresses(value, None, ADDRESSES) + nccl_addresses(f"^{value}", None, ADDRESSES)
     assert sorted(both) == sorted(address for address in ADDRESSES if not address.ipv6_loopback)
 
 
 def test_what_the_probes_run_without_is_named_and_does_not_reach_them(small):
     hidden = {"PET_RDZV_ENDPOINT": "localhost:1", "MASTER_PORT": "x", "PYTHONWARNINGS": "error::ImportWarning"}
     hidden |= dict.fromkeys(("FSDP_A", "FSDP_B", "FSDP_C"), "1")
-    with (small.torch / "__init__.py").open("a") as file:
-        file.write(f"assert not os.environ.keys() & {set(hidden)}\n")
+    small.on_import(f"assert not os.environ.keys() & {set(hidden)}\n")
     answer = report(*small.arguments, OMP_NUM_THREADS=8, WANDB_MODE="offline", **hidden)
     assert answer["verdict"] == "ready"
     names = finding(answer, "variables-not-checked")["title"].partition(": ")[2]
@@ -187,9 +188,8 @@ def test_what_the_probes_run_without_is_named_and_does_not_reach_them(small):
         ("TRITON_CACHE_DIR", os.devnull + "/x", "os.makedirs(os.getenv('TRITON_CACHE_DIR', '.'), exist_ok=True)"),
     ],
 )
-def test_a_value_that_the_job_would_die_of_reaches_the_probes(small, name, value, code):
-    with (small.torch / "__init__.py").open("a") as file:
-        file.write(code + "\n")
+def test_a_value_that_the_job_would_crash_on_reaches_the_probes(small, name, value, code):
+    small.on_import(code + "\n")
     assert small.check().status == "passed"
     answer = report(*small.arguments, **{name: value})
     assert [fix["env"] for fix in finding(answer, "cause-found-by-experiment")["fixes"]] == [{name: None}]

@@ -9,7 +9,7 @@ import sys
 
 class Processor:
     def find_spec(self, name, path=None, target=None):
-        if name == "envdoctor_probes.support.quantized":
+        if name == "envdoctor_probes.toy.quantized":
             import bitsandbytes.nn.modules
             bitsandbytes.nn.modules.has_avx512bf16 = lambda: True
 

@@ -7,8 +7,9 @@ import pytest
 
 from envdoctor.model.job import Job, Model
 from envdoctor.model.source import SET_OPTION, Source
-from envdoctor.probing.plan import Step
-from envdoctor.probing.worker import Site, Worker
+from envdoctor.probing.plan import PlannedProbe
+from envdoctor.probing.worker import Worker
+from envdoctor.probing.workspace import ProbeWorkspace
 from envdoctor.rulebook.probe_specs import probe_specs
 from tests.support.cli import finding, only, problems, processes_with, report, run, settings, statuses, wait_until
 from tests.support.stacks import JULY_2024, pins, stack
@@ -19,7 +20,7 @@ QLORA = {"quantization": "4bit", "precision": "bf16", "weights_dtype": "bf16", "
 
 
 def worker_for(python, folder):
-    return Worker(Site(str(python), str(folder), "cpu", []))
+    return Worker(ProbeWorkspace(str(python), str(folder), "cpu", []))
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def with_trl(tmp_path_factory):
 
 def rehearsed(worker, model=None, **facts):
     job = Job(facts, dict.fromkeys(facts, SET_OPTION), model=model)
-    return worker.run(Step("job", probe_specs()["job"], True), job, time.monotonic() + 280)
+    return worker.run(PlannedProbe("job", probe_specs()["job"], needed=True), job, time.monotonic() + 280)
 
 
 def assert_clean(result, detail):
@@ -56,7 +57,7 @@ def checked(versions, **facts):
     [
         "llama",
         "gpt2",
-        *(pytest.param(each, marks=slow) for each in ("qwen2", "qwen3", "gemma", "gemma2", "mistral", "mixtral")),
+        *(pytest.param(name, marks=slow) for name in ("qwen2", "qwen3", "gemma", "gemma2", "mistral", "mixtral")),
     ],
 )
 def test_each_architecture_passes_every_invariant(newest, model_type):
@@ -187,7 +188,8 @@ def test_deepspeed(tmp_path, stage):
 
 def test_deepspeeds_own_optimizer_never_reaches_the_trainer(newest):
     result = rehearsed(newest, framework="transformers", distributed="deepspeed", optimizer="Lamb")
-    assert (result.status, "DeepSpeed builds it" in result.not_exercised["optimizer"]) == ("passed", True)
+    assert result.status == "passed", result
+    assert "DeepSpeed builds it" in result.not_exercised["optimizer"]
 
 
 @slow
@@ -200,7 +202,7 @@ def test_what_was_left_out_is_listed_and_makes_the_verdict_incomplete():
     done = run(*settings(quantization="gptq", model_type="vit", nodes=2, sequence_length=4096, peft="lora"))
     text = " ".join(done.stdout.split())
     for line in (
-        "not exercised: quantization=gptq (it needs a really quantized checkpoint)",
+        "not exercised: quantization=gptq (it needs a checkpoint that is already quantized",
         "not exercised: sequence_length=4096 (the rehearsal is at toy size)",
         "not exercised: nodes=2",
         "not exercised: model_type=vit",
@@ -241,7 +243,8 @@ def test_a_failed_resume_is_a_warning_unless_the_job_resumes():
 )
 def test_an_invariant_fails_on_a_real_release_with_the_fault(versions, facts, rule, severity):
     answer = checked(versions, **facts)
-    assert (problems(answer), finding(answer, rule)["certainty"]) == ({rule: severity}, "confirmed")
+    assert problems(answer) == {rule: severity}
+    assert finding(answer, rule)["certainty"] == "confirmed"
 
 
 NAN_ON_PADDING = """
@@ -283,7 +286,8 @@ def test_nan_from_left_padding_is_a_warning_but_expected_of_an_old_torch_on_a_cp
 )
 def test_a_planted_silent_failure_is_caught(plant, sabotage, facts, complaint):
     answer = report(*plant("envdoctor_probes.rehearsal.strategies", sabotage), *only("job"), *settings(**facts))
-    assert (answer["verdict"], complaint in answer["probes"][-1]["detail"]) == ("broken", True)
+    assert answer["verdict"] == "broken"
+    assert complaint in answer["probes"][-1]["detail"]
 
 
 @slow
@@ -295,7 +299,9 @@ def test_a_hung_collective_is_a_timeout_with_each_ranks_stack(plant, tmp_path):
     arguments = [*plant("envdoctor_probes.rehearsal.strategies", hang), *only("job"), "--set", "distributed=ddp"]
     probe = report(*arguments, "--timeout", "60", MARKER=tmp_path)["probes"][-1]
     _, first, second = probe["detail"].split("Rank ")
-    assert (probe["status"], " in barrier" in first, " in recv" in second) == ("timeout", True, True)
+    assert probe["status"] == "timeout"
+    assert " in barrier" in first
+    assert " in recv" in second
     wait_until(lambda: not processes_with(f"MARKER={tmp_path}"), seconds=10)
 
 
@@ -327,6 +333,7 @@ def test_an_unexplained_failure_is_narrowed_to_its_smallest_combination(plant):
     found = finding(answer, "cause-found-by-experiment")
     assert found["title"] == "The job fails with optimizer=adafactor and gradient_checkpointing=true; each works alone"
     assert [fix["set"] for fix in found["fixes"]] == [{"optimizer": "adamw_torch"}, {"gradient_checkpointing": False}]
+    assert found["fixes"][0]["summary"] == "Run the job without optimizer=adafactor"
     assert "unexplained-failure" not in problems(answer)
 
 
@@ -350,7 +357,8 @@ def test_mixture_of_depth(version, facts, rule):
     python = stack(*pins("4.40.2", "0.10.0", "0.29.3", f"mixture-of-depth=={version}"))
     answer = report("--python", python, *settings(**facts))
     assert statuses(answer)["mixture-of-depth"] == ("failed" if rule else "passed")
-    assert rule is None or finding(answer, rule)["certainty"] == "confirmed"
+    if rule:
+        assert finding(answer, rule)["certainty"] == "confirmed"
 
 
 @pytest.mark.gpu

@@ -41,7 +41,7 @@ STACKS = {
 
 
 def address(text):
-    """/proc/net gives it as 32-bit words in the processor's byte order."""
+    """Parses an address of /proc/net, which has 32-bit words in the processor's byte order."""
     words = [int(text[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(text), 8)]
     return ipaddress.ip_address(b"".join(words))
 
@@ -58,4 +58,4 @@ def test_the_ranks_listen_on_loopback_alone(tmp_path, name, strategy):
     answer = report("--python", STACKS[name](), *only("job"), *job, PYTHONPATH=tmp_path, PET_NNODES=2)
     assert statuses(answer)["job"] == "passed", problems(answer)
     by_rank = [json.loads(path.read_text()) for path in tmp_path.glob("*.json")]
-    assert [{str(address(each)) for each in sockets} for sockets in by_rank] == [{"127.0.0.1"}] * 2
+    assert [{str(address(socket)) for socket in sockets} for sockets in by_rank] == [{"127.0.0.1"}] * 2

@@ -13,19 +13,19 @@ A100 = "NVIDIA A100,8,0,40960,0,0"
 STAND_INS = """
 import os, pathlib, sys, types
 def job(trial):
-    from envdoctor_probes.support.trial import Outcome
+    from envdoctor_probes.worker.trial import RanksFailed
     counter = pathlib.Path({counter!r})
     attempt = len(counter.read_text()) + 1
     counter.write_text("x" * attempt)
-    trial._say(on_gpu=trial.target == "gpu")
-    trial.stage("running DDP on 2 NCCL ranks")
+    trial._send(on_gpu=trial.target == "gpu")
+    trial.enter_stage("ranks", "running DDP on 2 NCCL ranks")
     def hang(joined):
-        raise Outcome(dict(status="timeout", detail="DDP on 2 NCCL ranks did not finish.", hung_in_nccl=joined))
+        raise RanksFailed(dict(status="timeout", detail="DDP on 2 NCCL ranks did not finish.", hung_in_nccl=joined))
     p2p = os.environ.get("NCCL_P2P_DISABLE") != "1"
 {code}
     return "rehearsed"
 def device(trial):
-    trial._say(on_gpu=trial.target == "gpu")
+    trial._send(on_gpu=trial.target == "gpu")
     {device}
     return "computes"
 sys.modules["envdoctor_probes.job"] = types.SimpleNamespace(run=job)
@@ -35,6 +35,8 @@ sys.modules["envdoctor_probes.device"] = types.SimpleNamespace(run=device)
 
 @pytest.fixture
 def rehearsal(small, tmp_path):
+    """Runs envdoctor with this code in place of the job probe, and returns its report."""
+
     def check(code, *more, device="", ask=report, **variables):
         (tmp_path / "counter").write_text("")
         body = textwrap.indent(textwrap.dedent(code), "    ")
@@ -54,7 +56,7 @@ def test_a_failure_that_does_not_repeat_is_a_warning(rehearsal, message):
     assert finding(answer, "unexplained-failure")["certainty"] == "likely"
 
 
-def test_the_probes_that_a_fluke_held_up_are_run(rehearsal, tmp_path):
+def test_the_probes_that_a_flaky_failure_held_up_are_run(rehearsal, tmp_path):
     once = f"if not os.path.exists({str(tmp_path / 'once')!r}): os.mkdir({str(tmp_path / 'once')!r}); raise OSError"
     assert statuses(rehearsal("", device=once)) == dict.fromkeys(["imports", "device", "job"], "passed")
 
@@ -80,6 +82,14 @@ def test_the_name_of_a_stage_is_no_symptom(rehearsal):
     assert problems(rehearsal("if p2p: raise KeyError('row')")) == {"unexplained-failure": "error"}
 
 
+def test_the_wording_of_an_assertion_is_no_symptom(rehearsal):
+    code = """
+    from envdoctor_probes.worker.trial import expect
+    expect(not p2p, "all-reduce-wrong", "NCCL gave a wrong sum")
+    """
+    assert problems(rehearsal(code)) == {"unexplained-failure": "error"}
+
+
 @pytest.mark.parametrize("fault", ["hang(True)", "raise RuntimeError('NCCL is unwell')"])
 def test_a_fault_that_goes_with_the_change_and_comes_back_is_confirmed(rehearsal, fault):
     found = finding(rehearsal(f"if p2p: {fault}"), "cause-found-by-experiment")
@@ -88,7 +98,7 @@ def test_a_fault_that_goes_with_the_change_and_comes_back_is_confirmed(rehearsal
 
 
 def test_a_failure_on_the_second_gpu_is_tried_again_there(rehearsal, small, machine):
-    (small.torch / "version.py").write_text("__version__ = '2.5.1+cu121'\ncuda = '12.1'\n")
+    small.make_cuda_build()
     machine(A100, A100)
     answer = rehearsal("", device="if os.environ['CUDA_VISIBLE_DEVICES'] == '1': raise KeyError('NCCL')")
     assert problems(answer) == {"unexplained-failure": "error"}
@@ -108,7 +118,7 @@ def test_the_library_path_that_is_printed_was_tried_and_keeps_the_driver(rehears
     assert f"export LD_LIBRARY_PATH={driver}:{mpi}\n" in text
 
 
-def test_hiding_a_library_that_the_job_needs_is_no_cure(small, tmp_path):
+def test_hiding_a_library_that_the_job_needs_is_no_fix(small, tmp_path):
     config = small.venv.folder / "pyvenv.cfg"
     config.write_text(config.read_text().replace("site-packages = false", "site-packages = true"))
     user_site = tmp_path / "user" / small.venv.site.relative_to(small.venv.folder)
@@ -122,7 +132,7 @@ def test_hiding_a_library_that_the_job_needs_is_no_cure(small, tmp_path):
 
 GUESSING = """
 chosen = {"peft": "lora", "trainer": "sft", **trial.job}
-trial.exercising(**chosen)
+trial.report_exercised(**chosen)
 if chosen[%r] in ("lora", "sft"): raise KeyError("row")
 """
 

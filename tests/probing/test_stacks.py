@@ -14,7 +14,7 @@ PREFIX = {"peft": "prefix", "gradient_checkpointing": "true"}
 
 
 def probed(versions, *arguments, **facts):
-    """`versions` are those of transformers, peft and accelerate, then any other requirements."""
+    """Reports on a stack with these versions of transformers, peft and accelerate, and any further requirements."""
     python = stack(*pins(*versions.split())) if versions else sys.executable
     return report("--python", python, *arguments, *settings(**facts))
 
@@ -23,7 +23,8 @@ def test_the_newest_stack_passes_every_probe_on_one_screen():
     done = run(COLUMNS="80")
     lines = done.stdout.splitlines()
     assert [line.split()[1:3] for line in lines if line.startswith("passed")] == [[name, "cpu"] for name in DEFAULT]
-    assert (done.returncode, len(lines) <= 24) == (0, True)
+    assert done.returncode == 0
+    assert len(lines) <= 24, done.stdout
     assert lines[-1].removesuffix(" 8 probes passed on the CPU; your code and data were not run.") in (
         "ready: the stack can train a tiny model.",
         "incomplete: nothing wrong so far. GPU not checked; rerun on a compute node.",  # with a CUDA build of torch
@@ -48,7 +49,7 @@ def test_an_old_working_stack_is_left_alone(versions):
 
 
 @pytest.mark.parametrize(
-    ("versions", "job", "probe", "rule", "cure"),
+    ("versions", "job", "probe", "rule", "fix"),
     [
         (JULY_2023, PREFIX, "prefix", "prefix-tuning-gradient-checkpointing", {"gradient_checkpointing": False}),
         ("", PREFIX, "prefix", "prefix-tuning-gradient-checkpointing", {"gradient_checkpointing": False}),
@@ -91,12 +92,12 @@ def test_an_old_working_stack_is_left_alone(versions):
         ),
     ],
 )
-def test_a_founding_failure_is_confirmed_once_with_its_fix(versions, job, probe, rule, cure):
+def test_a_known_failure_is_confirmed_once_with_its_fix(versions, job, probe, rule, fix):
     answer = probed(versions, **job)
     found = finding(answer, rule)
     assert (answer["status"], statuses(answer)[probe]) == (1, "failed")
     assert (found["severity"], found["certainty"]) == ("error", "confirmed")
-    assert (found["fixes"][0]["install"] or found["fixes"][0]["set"]) == cure
+    assert (found["fixes"][0]["install"] or found["fixes"][0]["set"]) == fix
     assert "unexplained-failure" not in problems(answer)
 
 
@@ -121,7 +122,7 @@ def test_a_founding_failure_is_confirmed_once_with_its_fix(versions, job, probe,
         ),
     ],
 )
-def test_the_cure_passes(versions, job, probe):
+def test_the_fix_passes(versions, job, probe):
     answer = probed(versions, "--probe", probe, **job)
     assert (statuses(answer)[probe], answer["status"]) == ("passed", 0)
 
@@ -144,17 +145,16 @@ def test_the_eval_probe_settles_the_report_about_peft_0_4():
 
 
 @pytest.mark.parametrize(
-    "method", ["dora", *(pytest.param(each, marks=slow) for each in ("none", "prefix", "prompt", "ia3"))]
+    "method", ["dora", *(pytest.param(name, marks=slow) for name in ("none", "prefix", "prompt", "ia3"))]
 )
 def test_probes_follow_the_job_and_those_it_cannot_need_are_not_run(method):
     answer = probed("", peft=method, precision="bf16", weights_dtype="bf16", quantization="none")
-    assert statuses(answer) == dict.fromkeys(
-        ["imports", "device", "backward", *["prefix"] * (method == "prefix"), "checkpoint", "job"], "passed"
-    )
-    assert (
-        answer["probes"][2]["exercised"].items()
-        >= {"peft": method, "precision": "bf16", "weights_dtype": "bf16"}.items()
-    )
+    expected = ["imports", "device", "backward", "checkpoint", "job"]
+    if method == "prefix":
+        expected.append("prefix")
+    assert statuses(answer) == dict.fromkeys(expected, "passed")
+    exercised = answer["probes"][2]["exercised"]
+    assert exercised.items() >= {"peft": method, "precision": "bf16", "weights_dtype": "bf16"}.items()
 
 
 def test_an_absent_library_is_an_error_if_the_job_needs_it():
@@ -186,7 +186,7 @@ def test_four_bit_fsdp_on_the_real_releases(bitsandbytes, expected):
 def test_a_failed_import_and_the_requirement_behind_it_are_one_finding():
     python = stack(*pins(*JULY_2024.split()), "--no-deps", "huggingface-hub==0.36.2", "packaging", "pyyaml", "tqdm")
     answer = report("--python", python)
-    assert [each["id"] for each in answer["findings"] if each["severity"] == "error"] == ["unmet-requirement"]
+    assert [found["id"] for found in answer["findings"] if found["severity"] == "error"] == ["unmet-requirement"]
     assert answer["findings"][0]["certainty"] == "confirmed"
 
 

@@ -1,4 +1,4 @@
-"""Passing over a pattern must never lose a match."""
+"""Skipping a pattern without compiling it must never lose a match."""
 
 import re
 import warnings

@@ -17,6 +17,11 @@ if os.path.exists({log!r} + ".fail"):
 
 
 class SmallStack:
+    """The environment, its folders, and ways to probe it.
+
+    Importing its torch waits while `imports.hold` exists, and raises the text of `imports.fail` if that exists.
+    """
+
     def __init__(self, venv, folder):
         self.venv, self.folder, self.log = venv, folder, folder / "imports"
         self.torch, self.checkout = venv.site / "torch", folder / "checkout"
@@ -33,15 +38,26 @@ class SmallStack:
 
     @property
     def runs(self):
+        """How many times torch has been imported."""
         return len(self.log.read_text().split()) if self.log.exists() else 0
+
+    def on_import(self, code):
+        """Makes torch run this code as it is imported."""
+        with (self.torch / "__init__.py").open("a") as file:
+            file.write(code)
+
+    def make_cuda_build(self):
+        (self.torch / "version.py").write_text("__version__ = '2.5.1+cu121'\ncuda = '12.1'\n")
 
     def assert_nothing_is_left(self):
         wait_until(lambda: not processes_with(self.scratch), seconds=30)
         assert list(self.scratch.iterdir()) == []
 
     def check(self, **options):
+        """Returns the result of the `imports` probe, run through the Python API."""
         (probe,) = envdoctor.check(python=self.venv.python, probe="imports", **options).probes
         return probe
 
     def start(self, *more):
+        """Starts the command in the background."""
         return subprocess.Popen([*COMMAND, *self.arguments, *more], stdout=subprocess.PIPE, text=True)

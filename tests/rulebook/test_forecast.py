@@ -15,13 +15,13 @@ from envdoctor.model.failure import Failure
 from envdoctor.model.job import Job
 from envdoctor.model.source import Source
 from envdoctor.rulebook.doubts import possible_releases
-from envdoctor.rulebook.examples import facts_of
+from envdoctor.rulebook.examples import example_facts
 from envdoctor.rulebook.forecast import forecast
 from envdoctor.rulebook.loader import load_folder, load_rules
 from tests.support.cli import finding, problems, report, run, settings
 
 SHIPPED = load_rules()
-FORESEEN_ERRORS = {name: rule for name, rule in SHIPPED.items() if rule.severity == "error" and not rule.needs_symptom}
+FORECAST_ERRORS = {name: rule for name, rule in SHIPPED.items() if rule.severity == "error" and not rule.needs_symptom}
 SITE_RULE = """\
 schema = 1
 title = "Our peft is broken"
@@ -40,9 +40,9 @@ def stack(pins, **facts):
 
 
 def severity(rule, environment, **facts):
-    found = forecast(
-        SHIPPED[rule] if isinstance(rule, str) else rule, environment, Job.stated_by(Source("other", "the test"), facts)
-    )
+    """Returns the severity of a rule, given by id or as a Rule, or None if it is not raised."""
+    rule = SHIPPED[rule] if isinstance(rule, str) else rule
+    found = forecast(rule, environment, Job.stated_by(Source("other", "the test"), facts))
     return found and found.severity
 
 
@@ -57,13 +57,14 @@ def site_rule(tmp_path):
 
 class TestShippedErrorsHaveProof:
     def test_none_rests_on_a_report_alone(self):
-        assert [name for name, rule in FORESEEN_ERRORS.items() if rule.basis == "reported"] == []
+        assert [name for name, rule in FORECAST_ERRORS.items() if rule.basis == "reported"] == []
 
     def test_none_is_an_error_in_an_example_where_the_job_imports_none_of_its_packages(self):
         raised = []
-        for name, rule in FORESEEN_ERRORS.items():
-            for environment, job in (facts_of(each) for each in rule.example if each.fires and not each.error):
-                libraries = tuple(each for each in rule.when.packages if each != "torch")
+        for name, rule in FORECAST_ERRORS.items():
+            examples = [example for example in rule.example if example.fires and not example.error]
+            for environment, job in (example_facts(example) for example in examples):
+                libraries = tuple(package for package in rule.when.packages if package != "torch")
                 if libraries and forecast(rule, replace(environment, not_imported=libraries), job):
                     raised.append(name)
         assert raised == []
@@ -72,7 +73,7 @@ class TestShippedErrorsHaveProof:
         in_every_job = {"torch", "transformers", "accelerate", "numpy", "tokenizers", "safetensors", "huggingface-hub"}
         on_versions_alone = [
             name
-            for name, rule in FORESEEN_ERRORS.items()
+            for name, rule in FORECAST_ERRORS.items()
             if rule.when.packages.keys() - in_every_job
             and not (rule.reached or rule.when.job or any(branch.job for branch in rule.when.any))
         ]
@@ -93,7 +94,7 @@ class TestShippedErrorsHaveProof:
          "AttributeError: 'MatmulLtState' object has no attribute 'memory_efficient_backward'"),
     ],
 )  # fmt: skip
-def test_a_rule_that_foresees_no_error_is_one_once_its_symptom_is_seen(rule, pins, facts, error):
+def test_a_rule_that_forecasts_no_error_is_one_once_its_symptom_is_seen(rule, pins, facts, error):
     assert severity(rule, stack(pins), **facts) != "error"
     found = explanations(
         Failure(*error.split(": ", 1)), SHIPPED, stack(pins), Job.stated_by(Source("other", "the test"), facts)
@@ -115,7 +116,7 @@ class TestReachedAndDoubtful:
         job = Job.stated_by(Source("other", "a default config"), {"distributed": assumed}, assumed=True)
         found = forecast(site_rule('[reached]\njob = { distributed = "ddp" }'), self.OLD, job)
         assert found.severity == "warning"
-        assert "only if distributed=ddp" in found.evidence
+        assert "this applies only if distributed=ddp" in found.evidence
 
     @pytest.mark.parametrize(("facts", "expected"), [({"framework": "axolotl"}, "warning"), ({}, "error")])
     def test_doubtful(self, site_rule, facts, expected):
@@ -196,7 +197,7 @@ class TestBuildsFromSource:
     def test_one_that_the_job_may_not_even_reach_is_only_mentioned(self):
         assert severity(self.RULE, stack("peft==0.14.0.dev0 bitsandbytes==0.45.5"), quantization="8bit") == "info"
 
-    def test_a_pre_release_at_the_bound_of_an_excuse_is_a_doubt(self):
+    def test_a_pre_release_at_the_bound_of_an_exemption_is_a_doubt(self):
         rule = replace(SHIPPED["zero-trainer-no-sync"], severity="error")  # unless accelerate>=1.9
         environment = stack("deepspeed==0.16.4 transformers==4.46.1 accelerate==1.9.0.dev0")
         assert severity(rule, environment, zero_stage=2) == "warning"

@@ -45,7 +45,7 @@ def test_an_edit_a_new_file_and_a_removal_are_all_seen(site):
     assert titles(site) == {"second": "Two"}
 
 
-def test_a_rule_that_breaks_is_refused_though_it_was_kept(site):
+def test_a_rule_that_breaks_is_refused_though_it_was_cached(site):
     titles(site)
     (site / "first.toml").write_text("schema = [")
     with pytest.raises(EnvdoctorError, match=r"first\.toml"):

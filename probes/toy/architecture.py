@@ -1,4 +1,4 @@
-"""The user's architecture, shrunk to a few small layers and saved to disk with random weights."""
+"""Shrinks the job's architecture to a few small layers with random weights."""
 
 from __future__ import annotations
 
@@ -7,49 +7,51 @@ from typing import Any
 import torch
 import transformers
 
-from ..support.models import VOCABULARY, tiny_llama
-from ..support.trial import Trial
+from ..worker.trial import Trial
+from .models import VOCABULARY, tiny_llama
 
-_HEAD = 16
+_HEAD_SIZE = 16
+# Each toy size, and the config keys that are set to it.
 _SIZES = {
     64: "hidden_size n_embd d_model word_embed_proj_dim moe_intermediate_size shared_expert_intermediate_size",
     128: "intermediate_size intermediate_size_mlp n_inner d_ff ffn_dim encoder_ffn_dim decoder_ffn_dim ffn_hidden_size",
     4: "num_attention_heads n_head n_heads num_heads encoder_attention_heads decoder_attention_heads "
     "num_local_experts num_experts n_routed_experts linear_num_key_heads linear_num_value_heads",
     2: "num_hidden_layers n_layer n_layers num_layers num_decoder_layers encoder_layers decoder_layers",
-    _HEAD: "head_dim d_kv query_pre_attn_scalar v_head_dim qk_nope_head_dim qk_rope_head_dim kv_lora_rank q_lora_rank "
-    "linear_key_head_dim linear_value_head_dim",
-    2 * _HEAD: "qk_head_dim",
+    _HEAD_SIZE: "head_dim d_kv query_pre_attn_scalar v_head_dim qk_nope_head_dim qk_rope_head_dim kv_lora_rank "
+    "q_lora_rank linear_key_head_dim linear_value_head_dim",
+    2 * _HEAD_SIZE: "qk_head_dim",
     8: "rotary_dim",
 }
-_AT_MOST = {"num_experts_per_tok": 2, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1, "max_window_layers": 2}
+_LIMITS = {"num_experts_per_tok": 2, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1, "max_window_layers": 2}
 _TOKENS = {"pad_token_id": 0, "decoder_start_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 # Remote code is never run, and the job's own settings decide dtype and quantization.
 _DROPPED = ("auto_map", "quantization_config", "torch_dtype", "dtype", "_name_or_path", "architectures")
-_MOST_PARAMETERS = 20_000_000
+_MAX_PARAMETERS = 20_000_000
 
 
 def save_tiny_model(trial: Trial, folder: str) -> tuple[str, str | None]:
-    """The model type that was saved, and why it is not the job's own if the job names one."""
+    """Saves `tiny_model`. Returns its model type, and the reason if that is not the one that the job names."""
     model, obstacle = tiny_model(trial)
     model.save_pretrained(folder)
     return model.config.model_type, obstacle
 
 
 def tiny_model(trial: Trial) -> tuple[Any, str | None]:
+    """Returns the job's architecture at toy size, or else a Llama and the reason why it stands in."""
     wanted = trial.job.get("model_type")
     if wanted is None:
         return tiny_llama(), None
     if wanted not in transformers.CONFIG_MAPPING:
-        return tiny_llama(), "transformers does not know it, and remote code is never run"
+        return tiny_llama(), "transformers does not know this model type, and remote code is never run"
     stated = trial.model_config if (trial.model_config or {}).get("model_type") == wanted else None
     settings = {key: value for key, value in (stated or {}).items() if key not in (*_DROPPED, "model_type")}
     config = transformers.AutoConfig.for_model(wanted, **settings)
     try:
-        return _shrunk(getattr(config, "text_config", None) or config), None
+        return _shrink(getattr(config, "text_config", None) or config), None
     except ImportError:
         raise
-    except Exception as error:  # far likelier our cutting than the environment
+    except Exception as error:  # the shrinking is a far likelier cause than the environment
         return tiny_llama(), f"it could not be shrunk to a toy language model ({type(error).__name__})"
 
 
@@ -57,10 +59,11 @@ def model_class(config: Any) -> Any:
     return transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
 
 
-def _shrunk(config: Any) -> Any:
+def _shrink(config: Any) -> Any:
     small = type(config).from_dict(_small_settings(config.to_dict()))
     with torch.device("meta"):
-        if sum(each.numel() for each in model_class(small).from_config(small).parameters()) > _MOST_PARAMETERS:
+        parameters = model_class(small).from_config(small).parameters()
+        if sum(parameter.numel() for parameter in parameters) > _MAX_PARAMETERS:
             raise OverflowError
     torch.manual_seed(0)
     model = model_class(small).from_config(small).float()
@@ -73,14 +76,15 @@ def _small_settings(full: dict[str, Any]) -> dict[str, Any]:
     small = {key: value for key, value in full.items() if key not in _DROPPED}
     for size, keys in _SIZES.items():
         small.update({key: size for key in keys.split() if isinstance(small.get(key), int) and small[key]})
-    small.update({key: min(small[key], most) for key, most in _AT_MOST.items() if small.get(key)})
+    small.update({key: min(small[key], limit) for key, limit in _LIMITS.items() if small.get(key)})
     small.update(_TOKENS, vocab_size=VOCABULARY)
     for key, value in full.items():
         if isinstance(value, float) and ("drop" in key or "jitter" in key):
             small[key] = 0.0  # so that two runs can be compared
-    shared_heads = full.get("num_key_value_heads")
-    if shared_heads:
-        small["num_key_value_heads"] = 4 if shared_heads == full.get("num_attention_heads") else min(shared_heads, 2)
+    key_value_heads = full.get("num_key_value_heads")
+    if key_value_heads:
+        is_grouped = key_value_heads != full.get("num_attention_heads")
+        small["num_key_value_heads"] = min(key_value_heads, 2) if is_grouped else 4
     for key in ("layer_types", "mlp_layer_types", "no_rope_layers"):
         if isinstance(full.get(key), list) and full[key]:
             small[key] = (list(dict.fromkeys(full[key])) * 2)[:2]  # one layer of each kind
@@ -91,6 +95,7 @@ def _small_settings(full: dict[str, Any]) -> dict[str, Any]:
 
 
 def _small_rope(rope: dict[str, Any], full: dict[str, Any]) -> dict[str, Any]:
-    pairs = int(_HEAD * (rope.get("partial_rotary_factor") or full.get("partial_rotary_factor") or 1)) // 2
+    rotary_share = rope.get("partial_rotary_factor") or full.get("partial_rotary_factor") or 1
+    pairs = int(_HEAD_SIZE * rotary_share) // 2
     factors = {key: rope[key][:pairs] for key in ("long_factor", "short_factor") if rope.get(key)}
     return {**rope, **factors}

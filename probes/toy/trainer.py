@@ -1,4 +1,4 @@
-"""Training through the installed Trainer, whatever its version."""
+"""Trains a model through the installed Trainer, whatever its version."""
 
 from __future__ import annotations
 
@@ -10,38 +10,38 @@ from typing import Any
 import torch
 import transformers
 
-from .models import batch
-from .steps import LOW_LOSS_SCALE, snapshot
-from .trial import accepted, expect
+from ..worker.trial import accepted_options, expect
+from .models import random_batch
+from .training import LOW_LOSS_SCALE, trainable_weights
 
 
-class Steps(transformers.TrainerCallback):  # type: ignore[misc]
-    """The trainable weights at the start of training and after each step, by the step's number."""
+class WeightHistory(transformers.TrainerCallback):  # type: ignore[misc]
+    """Records the trainable weights at the start of training and after each step, by the step's number."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
         self.weights: dict[int, Any] = {}
 
     def on_step_end(self, _arguments: Any, state: Any, *_: Any, **__: Any) -> None:
-        self.weights[state.global_step] = snapshot(self.model)
-        expect(torch.isfinite(self.weights[state.global_step]).all(), "the weights are no longer finite")
+        weights = self.weights[state.global_step] = trainable_weights(self.model)
+        expect(torch.isfinite(weights).all(), "weights-not-finite", "the weights are no longer finite")
 
     on_train_begin = on_step_end
 
     @property
-    def taken(self) -> int:
-        """How many steps really moved the weights: a scaler silently skips those that overflow."""
+    def steps_taken(self) -> int:
+        """The number of steps that moved the weights. A scaler silently skips those that overflow."""
         history = list(self.weights.values())
         return sum(not torch.equal(before, after) for before, after in zip(history, history[1:]))
 
 
-def training_arguments(kind: Any, device: str, precision: str, **options: Any) -> Any:
-    """TrainingArguments, or one of TRL's subclasses, for a quiet run on one device."""
-    _forget_earlier_trainers()
+def training_arguments(arguments_class: Any, device: str, precision: str, **options: Any) -> Any:
+    """Returns TrainingArguments, or one of TRL's subclasses, for a quiet run on one device."""
+    _reset_accelerate_state()
     if device == "cuda":
-        spare_consumer_cards()
-    on_cpu = accepted(kind, use_cpu=True) or {"no_cuda": True}
-    usual = {
+        _disable_unsupported_transports()
+    on_cpu = accepted_options(arguments_class, use_cpu=True) or {"no_cuda": True}
+    defaults = {
         "output_dir": "out",
         "per_device_train_batch_size": 2,
         "learning_rate": 1e-2,
@@ -56,48 +56,49 @@ def training_arguments(kind: Any, device: str, precision: str, **options: Any) -
         "remove_unused_columns": False,
         "dataloader_pin_memory": False,
     }
-    arguments = kind(**{**usual, **(on_cpu if device == "cpu" else {}), **options})
+    arguments = arguments_class(**{**defaults, **(on_cpu if device == "cpu" else {}), **options})
     arguments._n_gpu = min(arguments.n_gpu, 1)  # with several, Trainer would wrap the model in DataParallel
     return arguments
 
 
-def precision_of(trainer: Any, asked: str) -> str:
-    """What the trainer really computes in. Some frameworks' trainers turn mixed precision on when nobody has."""
+def actual_precision(trainer: Any, requested: str) -> str:
+    """Returns the precision that the trainer computes in. Some frameworks turn mixed precision on by themselves."""
     if trainer.args.bf16:
         return "bf16"
-    return "fp16" if trainer.args.fp16 else asked
+    return "fp16" if trainer.args.fp16 else requested
 
 
-def fit(trainer: Any, device: str, precision: str, **options: Any) -> Steps:
-    """Train, with a real scaler under fp16."""
-    if precision_of(trainer, precision) == "fp16":
+def fit(trainer: Any, device: str, precision: str, **options: Any) -> WeightHistory:
+    """Runs trainer.train() with these options, and with a real gradient scaler under fp16."""
+    if actual_precision(trainer, precision) == "fp16":
         if device == "cpu":
             _add_cpu_scaler(trainer)
-        scaler = scaler_of(trainer)
-        expect(scaler is not None and scaler.is_enabled(), "fp16 is on, and the Trainer has no gradient scaler")
+        scaler = gradient_scaler(trainer)
+        has_scaler = scaler is not None and scaler.is_enabled()
+        expect(has_scaler, "scaler-missing", "fp16 is on, and the Trainer has no gradient scaler")
         scaler._init_scale = LOW_LOSS_SCALE
-    steps = Steps(trainer.model)
-    trainer.add_callback(steps)
+    history = WeightHistory(trainer.model)
+    trainer.add_callback(history)
     loss = trainer.train(**options).training_loss
-    expect(math.isfinite(loss), f"the training loss is {loss}")
-    return steps
+    expect(math.isfinite(loss), "loss-not-finite", f"the training loss is {loss}")
+    return history
 
 
 def train(model: Any, device: str, precision: str, batches: int, **options: Any) -> tuple[Any, int]:
-    """A plain Trainer after its work, and the number of steps that it really took."""
+    """Trains with a plain Trainer. Returns the trainer, and the number of steps that moved the weights."""
     arguments = training_arguments(transformers.TrainingArguments, device, precision, **options)
-    rows = batch("cpu", size=2 * batches)
+    rows = random_batch("cpu", size=2 * batches)
     data = [{key: values[index] for key, values in rows.items()} for index in range(2 * batches)]
     trainer = transformers.Trainer(model=model, args=arguments, train_dataset=data)
-    return trainer, fit(trainer, device, precision).taken
+    return trainer, fit(trainer, device, precision).steps_taken
 
 
-def scaler_of(trainer: Any) -> Any:
+def gradient_scaler(trainer: Any) -> Any:
     return getattr(trainer, "scaler", None) or getattr(getattr(trainer, "accelerator", None), "scaler", None)
 
 
-def spare_consumer_cards() -> None:
-    """Do as `accelerate launch` does for several RTX 40 cards, or accelerate refuses to start at all."""
+def _disable_unsupported_transports() -> None:
+    """Sets what `accelerate launch` sets for several RTX 40 cards, without which accelerate refuses to start."""
     import accelerate.utils
 
     if not getattr(accelerate.utils, "check_cuda_p2p_ib_support", lambda: True)():
@@ -106,7 +107,7 @@ def spare_consumer_cards() -> None:
 
 
 def _add_cpu_scaler(trainer: Any) -> None:
-    """On a CPU the Trainer refuses fp16, or accepts it and then neither casts nor scales."""
+    """Gives the trainer a CPU scaler. On a CPU it would refuse fp16, or accept it and neither cast nor scale."""
     scaler = torch.amp.GradScaler("cpu")
     if hasattr(trainer, "accelerator"):
         trainer.accelerator.scaler = scaler
@@ -118,8 +119,8 @@ def _add_cpu_scaler(trainer: Any) -> None:
         trainer.amp_dtype = torch.float16
 
 
-def _forget_earlier_trainers() -> None:
-    """accelerate keeps settings in singletons, and TrainingArguments in variables."""
+def _reset_accelerate_state() -> None:
+    """Clears what earlier trainers left in accelerate's singletons, and their TrainingArguments in variables."""
     for name in [name for name in os.environ if name.startswith("ACCELERATE_")]:
         del os.environ[name]
     for name in ("AcceleratorState", "GradientState", "PartialState"):

@@ -1,4 +1,4 @@
-"""A tiny, randomly initialised Llama, and the ways to adapt it."""
+"""Builds a tiny, randomly initialised Llama, and adapts a model with peft."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from ..worker.trial import Skip, accepted_options, release, require
 from .recipe import Recipe
-from .trial import Skip, accepted, require
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 VOCABULARY = 128
@@ -16,7 +16,7 @@ _NEVER_ADAPTED = ("lm_head", "out_proj", "dt_proj")  # Mamba uses the weights of
 
 
 def tiny_llama() -> Any:
-    """The same fp32 weights on every call."""
+    """Returns a new Llama, with the same fp32 weights on every call."""
     require("transformers")
     import transformers
 
@@ -35,23 +35,19 @@ def tiny_llama() -> Any:
     return transformers.LlamaForCausalLM(config)
 
 
-def release(library: Any) -> tuple[int, ...]:
-    """Major and minor version. bitsandbytes had no __version__ before 0.42."""
-    return tuple(int(part) for part in getattr(library, "__version__", "0").split(".")[:2])
-
-
 def require_fp16(recipe: Recipe, device: str) -> None:
+    """Skips the probe if the recipe uses fp16 and the device cannot."""
     if device == "cpu" and "fp16" in (recipe.precision, recipe.weights_dtype) and release(torch) < (2, 3):
         raise Skip("fp16 on the CPU needs torch 2.3 or newer")
 
 
 def dtype_option(transformers: Any, dtype: str) -> dict[str, Any]:
-    """How from_pretrained is told the weights' dtype."""
+    """Returns the option that gives from_pretrained the weights' dtype."""
     return {"dtype" if release(transformers) >= (4, 56) else "torch_dtype": DTYPES[dtype]}
 
 
-def build(recipe: Recipe, device: str) -> Any:
-    """The model of a recipe, ready to train."""
+def build_model(recipe: Recipe, device: str) -> Any:
+    """Returns the tiny Llama as a recipe describes it, ready to train."""
     require_fp16(recipe, device)
     return adapt(tiny_llama().to(device=device, dtype=DTYPES[recipe.weights_dtype]), recipe).to(device)
 
@@ -61,16 +57,17 @@ def enable_checkpointing(model: Any) -> None:
     model.enable_input_require_grads()
 
 
-def adapt(model: Any, recipe: Recipe, rank: int = 4) -> Any:
+def adapt(model: Any, recipe: Recipe, lora_rank: int = 4) -> Any:
+    """Returns the model in training mode, with the recipe's checkpointing and PEFT method."""
     if recipe.gradient_checkpointing:
         enable_checkpointing(model)
     if recipe.peft != "none":
         require("peft")
         import peft
 
-        model = peft.get_peft_model(model, _peft_config(peft, recipe.peft, model, rank))
+        model = peft.get_peft_model(model, _peft_config(peft, recipe.peft, model, lora_rank))
     if recipe.fp32_trainable:
-        for parameter in trainable(model).values():
+        for parameter in trainable_parameters(model).values():
             parameter.data = parameter.data.float()
     return model.train()
 
@@ -81,33 +78,36 @@ def _peft_config(peft: Any, method: str, model: Any, rank: int) -> Any:
         return peft.PrefixTuningConfig(num_virtual_tokens=4, **task)
     if method == "prompt":
         return peft.PromptTuningConfig(num_virtual_tokens=4, **task)
-    targets = _projections(peft, model)
+    targets = _target_modules(peft, model)
     if method == "ia3":
         if not hasattr(peft, "IA3Config"):
             raise Skip(f"peft {peft.__version__} has no IA3")
         return peft.IA3Config(target_modules=targets, feedforward_modules=targets[-1:], **task)
-    dora = accepted(peft.LoraConfig, use_dora=True) if method == "dora" else {}
+    dora = accepted_options(peft.LoraConfig, use_dora=True) if method == "dora" else {}
     if method == "dora" and not dora:
         raise Skip(f"peft {peft.__version__} has no DoRA")
     return peft.LoraConfig(r=rank, lora_alpha=4 * rank, lora_dropout=0.0, target_modules=targets, **dora, **task)
 
 
-def _projections(peft: Any, model: Any) -> list[str]:
-    """The layers that peft itself would adapt, or for an architecture that it does not know, attention's."""
-    usual = getattr(peft.utils, "TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING", {"llama": ["q_proj", "v_proj"]})
+def _target_modules(peft: Any, model: Any) -> list[str]:
+    """Returns the layers that peft adapts by default, or the attention layers of an architecture that it lacks."""
+    llama_only = {"llama": ["q_proj", "v_proj"]}
+    defaults = getattr(peft.utils, "TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING", llama_only)
     linear = [
         name
         for name, module in model.named_modules()
         if isinstance(module, torch.nn.Linear) and not name.endswith(_NEVER_ADAPTED)
     ]
     attention = [name for name in linear if re.search("attn|attention", name.lower())]
-    return list(usual.get(model.config.model_type) or sorted({name.rpartition(".")[2] for name in attention or linear}))
+    guessed = sorted({name.rpartition(".")[2] for name in attention or linear})
+    return list(defaults.get(model.config.model_type) or guessed)
 
 
-def trainable(model: Any) -> dict[str, Any]:
+def trainable_parameters(model: Any) -> dict[str, Any]:
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def batch(device: str, size: int = 2) -> dict[str, Any]:
+def random_batch(device: str, size: int = 2) -> dict[str, Any]:
+    """Returns a batch of random tokens, which is the same on every call."""
     tokens = torch.randint(3, VOCABULARY, (size, 16), generator=torch.Generator().manual_seed(1)).to(device)
     return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens.clone()}

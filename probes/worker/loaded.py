@@ -1,4 +1,4 @@
-"""Notes what a probe's result rests on, so that envdoctor can tell when it no longer holds."""
+"""Records the files and variables that a probe used, so that envdoctor can tell when its cached result is stale."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _last_listed: dict[str, str] = {}
 
 
 class _WatchedEnviron(type(os.environ)):  # type: ignore[misc]
+    """os.environ, recording the name of each variable that is read."""
+
     def __iter__(self) -> Iterator[str]:
         for name in super().__iter__():
             _last_listed[name] = name
@@ -27,12 +29,12 @@ class _WatchedEnviron(type(os.environ)):  # type: ignore[misc]
 
 
 def watch_variables() -> None:
-    """From now on, note each environment variable that Python code asks for by name, whether or not it is set."""
+    """Starts recording each environment variable that Python code asks for by name, whether or not it is set."""
     os.environ.__class__ = _WatchedEnviron
 
 
-def note_loaded(folder: str) -> None:
-    """Leaves this process's list in the folder. Whoever fails to has no pass kept."""
+def write_loaded_files(folder: str) -> None:
+    """Writes what this process has loaded and read to `PID.loaded` in the folder. Raises OSError if it cannot."""
     modules = set()
     for module in list(sys.modules.values()):
         with suppress(AttributeError):
@@ -48,6 +50,6 @@ def note_loaded(folder: str) -> None:
         "path": [*map(str, sys.path), str(getattr(sys.modules.get("site"), "USER_SITE", ""))],
         "variables": list(_variables_read),
     }
-    draft = Path(folder, f"{os.getpid()}.part")
-    draft.write_text(json.dumps(loaded))
-    draft.replace(draft.with_suffix(".loaded"))
+    partial = Path(folder, f"{os.getpid()}.part")
+    partial.write_text(json.dumps(loaded))
+    partial.replace(partial.with_suffix(".loaded"))

@@ -1,0 +1,1 @@
+"""The tiny models and data that probes train, and the ways to train them."""
