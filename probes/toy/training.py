@@ -44,9 +44,8 @@ def train_and_check_gradients(model: Any, device: str, precision: str) -> None:
         optimizer.step()
     has_gradient = any(parameter.grad.any() for parameter in parameters.values())
     expect(has_gradient, "all-gradients-zero", "every gradient is zero")
-    expect(
-        not torch.equal(before, trainable_weights(model)), "weights-unchanged", "the optimizer's steps moved no weight"
-    )
+    after = trainable_weights(model)
+    expect(not torch.equal(before, after), "weights-unchanged", "the optimizer's steps moved no weight")
     for name, parameter in parameters.items():
         expect(parameter.grad.any(), "gradient-zero", f"the gradient of {name} is zero")
 
