@@ -50,10 +50,10 @@ def _range_findings(
         found = findings_of_versions(_with_versions(environment, versions), context.job, scripts, context.rules)
         return [finding for finding in found if finding.severity == "error"]
 
-    errors_of_pins = {finding.identity for finding in errors_with({})}
+    existing_errors = {finding.identity for finding in errors_with({})}
 
     def new_errors(versions: _Versions) -> list[Finding]:
-        return [finding for finding in errors_with(versions) if finding.identity not in errors_of_pins]
+        return [finding for finding in errors_with(versions) if finding.identity not in existing_errors]
 
     newest = {name: releases[0] for name, releases in allowed.items()}
     for culprits, errors in _errors_by_culprits(newest, new_errors).items():

@@ -256,7 +256,7 @@ def _outline(path: str, *, shown_from_end: int = 0, is_model: bool = False) -> s
     parts = _split(path)
     names = parts.names
     end = len(names) if names[-1] else len(names) - 1  # a closing separator is no name
-    first_shown = min(end - shown_from_end, _start_of_library(names))
+    first_shown = min(end - shown_from_end, _library_start(names))
     shown = [_is_common(name) or position >= first_shown for position, name in enumerate(names)]
     if is_source_file(names[-1]) or (_MODEL_FILE.search(names[-1]) and is_known_text(names[-1])):
         shown[-1] = True
@@ -272,7 +272,7 @@ def _outline(path: str, *, shown_from_end: int = 0, is_model: bool = False) -> s
     return parts.joined([*names[: hidden[0]], ELLIPSIS, *names[hidden[-1] + 1 :]])
 
 
-def _start_of_library(names: list[str]) -> int:
+def _library_start(names: list[str]) -> int:
     """The position from which a path is a library's or a model's. Its length if it is nobody's but the user's."""
     for position, name in enumerate(names):
         if _LIBRARY_FOLDER.fullmatch(name):

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envdoctor.model.bug_report import BugReport
-from envdoctor.model.comparison import Comparison, Difference, Effect, Variant
+from envdoctor.model.comparison import Comparison, Difference, Effect, FactKey, Variant
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment, Gpu, Origin, TorchBuild, UnmetRequirement
 from envdoctor.model.finding import INTERNAL, Finding, Fix
 from envdoctor.model.installs import BinaryFault, Damage
@@ -150,7 +150,7 @@ def _map_struct(data: Struct, change: Callable[[str, TextKind], str]) -> Struct:
             data, variables={name: value for name, value in data.variables.items() if name in RECORDED_VARIABLES}
         )
     fields = {name: _map_texts(getattr(data, name), kind, change) for name, kind in _public_fields(type(data)).items()}
-    if isinstance(data, Difference) and data.fact == "model":
+    if isinstance(data, Difference) and data.key == FactKey("job", "model"):
         fields["values"] = tuple(
             replace(mapped, value=change(original.value, TextKind.MODEL))
             for original, mapped in zip(data.values, fields["values"], strict=True)

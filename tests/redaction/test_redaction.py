@@ -18,7 +18,7 @@ import envdoctor
 from envdoctor.bugreport.render import bug_report
 from envdoctor.fix.render import plan_json, plan_markdown
 from envdoctor.model.bug_report import BugReport
-from envdoctor.model.comparison import Comparison, Difference, Variant
+from envdoctor.model.comparison import Comparison, Difference, FactKey, Variant
 from envdoctor.model.environment import Environment, Gpu, Origin
 from envdoctor.model.finding import Fix
 from envdoctor.model.nodes import NodeFinding, NodeGroup, NodesReport
@@ -306,7 +306,11 @@ def test_the_inputs_of_diff_stay_apart():
     inputs = ("/home/jroe/a/report.json", "/home/jpoe/a/report.json")
     models = (Variant("/data/plum/Llama-3", inputs[:1]), Variant("/data/plum/Qwen3", inputs[1:]))
     shown = redacted(
-        Comparison(groups=(inputs[:1], inputs[1:]), differences=(Difference("model", models),), compared=1)
+        Comparison(
+            groups=(inputs[:1], inputs[1:]),
+            differences=(Difference("model", models, key=FactKey("job", "model")),),
+            compared=1,
+        )
     )
     assert shown.groups == (("/home/.../report.json (1)",), ("/home/.../report.json (2)",))
     assert shown.differences[0].values[1] == Variant("/data/.../Qwen3", shown.groups[1])

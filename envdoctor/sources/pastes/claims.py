@@ -10,7 +10,7 @@ from envdoctor.sources.pastes.names import NOT_INSTALLED, UNKNOWN_VERSION, parse
 _MOST_VALUES = 8  # for one fact; more would decide nothing
 _MOST_GPU_LISTS = 64
 
-FactKey = Literal["python", "platform", "machine", "glibc", "driver", "driver_cuda", "nvcc", "torch_cuda"]
+MachineFact = Literal["python", "platform", "machine", "glibc", "driver", "driver_cuda", "nvcc", "torch_cuda"]
 DetailKey = Literal[
     "wsl",
     "host_memory_mib",
@@ -67,7 +67,7 @@ class Claims:
         elif version[0].isdigit():
             self.add_fact("python", version, trust)
 
-    def add_fact(self, key: FactKey, value: str, trust: Trust = Trust.IMPORTED) -> None:
+    def add_fact(self, key: MachineFact, value: str, trust: Trust = Trust.IMPORTED) -> None:
         self._add(self.facts, key, value, trust)
 
     def add_detail(self, key: DetailKey, value: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from envdoctor.model.environment import Gpu, System
 from envdoctor.model.report_format import BEFORE_INTERPRETER, NO_GPU, UP_TO_CUDA
-from envdoctor.sources.pastes.claims import Claims, DetailKey, FactKey, Trust
+from envdoctor.sources.pastes.claims import Claims, DetailKey, MachineFact, Trust
 from envdoctor.sources.pastes.gpus import MOST_GPUS, parse_gpus
 from envdoctor.sources.pastes.lines import PasteLine
 from envdoctor.sources.pastes.names import NOT_INSTALLED, could_be_version, known_package
@@ -108,7 +108,7 @@ class LabelReader:
             if newest_cuda := re.search(rf"{UP_TO_CUDA} (\d+\.\d+)", value):
                 self._claims.add_fact("driver_cuda", newest_cuda[1])
 
-    def _read_number(self, key: FactKey, value: str, parts: int = 3) -> None:
+    def _read_number(self, key: MachineFact, value: str, parts: int = 3) -> None:
         if (number := _NUMBER.match(value)) and "." in number[0]:
             self._claims.add_fact(key, ".".join(number[0].split(".")[:parts]))
 
