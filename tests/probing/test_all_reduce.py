@@ -1,7 +1,8 @@
 """The all-reduce probe names NCCL's network from NCCL's log."""
 
 import pytest
-from envdoctor.probes.support.nccl import nccl_network
+
+from probes.all_reduce import nccl_network
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-from ..all_reduce import nccl_network  # noqa: F401  # forward
