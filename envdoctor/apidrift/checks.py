@@ -1,13 +1,19 @@
-"""Do the libraries fit each other, and the job's own code? From installed source, or for a paste from the record."""
+"""The check that the libraries fit each other and the job's own code.
+
+It has two halves. `installed_api_drift` or `recorded_api_drift` collects the predicted failures, which may take seconds
+and so runs beside the probes. `API_DRIFT` then reports them, together with what the rules know of the same failures.
+
+Every static check loads this module, so the analysis itself is imported only when the cache has no answer.
+"""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envdoctor.apidrift.model import Reach, Script
+from envdoctor.apidrift.model import ScriptUses
 from envdoctor.facts import FACTS
 from envdoctor.model.check import Check, Context, PredictedFailure
 from envdoctor.model.environment import Environment
@@ -21,94 +27,95 @@ from envdoctor.rulebook.symptoms import matching_rules
 from envdoctor.runtime.cache import Cache
 from envdoctor.runtime.shipped import shipped_folder
 
+_NOT_CHECKED = "the libraries were not checked against each other"
+
 
 class ApiDrift(NamedTuple):
     """What following a job through its libraries has shown."""
 
-    environment: Environment  # with what the job imports
+    environment: Environment  # with the packages that the job imports
     predicted: Sequence[PredictedFailure] = ()
     gaps: Sequence[str] = ()
     data_date: str | None = None  # of the record of releases, if it was consulted
 
 
-class _Judged(Struct):
+class _SourceAnalysis(Struct):
+    """The result of reading the installed source, as it is cached."""
+
     predicted: list[PredictedFailure]
-    imported: tuple[str, ...]
+    imported: tuple[str, ...]  # distributions
     data_date: str | None
 
 
 def installed_api_drift(
-    environment: Environment, job: Job, scripts: Sequence[Script], cache: Cache, deadline: float
+    environment: Environment, job: Job, scripts: Sequence[ScriptUses], cache: Cache, deadline: float
 ) -> ApiDrift:
     """Follows the job through the source of the installed libraries."""
     facts = _deciding_facts(job)
-    path = environment.interpreter, os.environ.get("PYTHONPATH"), environment.user_site
-    key: tuple[object, ...] = (path, environment.packages, environment.origins, facts, scripts)
-    key += (environment.not_imported, environment.maybe_imported)
+    key = (
+        (environment.interpreter, os.environ.get("PYTHONPATH"), environment.user_site),
+        (environment.packages, environment.origins, environment.not_imported, environment.maybe_imported),
+        facts,
+        scripts,
+    )
     try:
-        judged = cache.get_or_compute(
-            "api", key, _Judged, lambda: _read_installed(environment, facts, scripts, deadline, cache)
+        analysis = cache.get_or_compute(
+            "api", key, _SourceAnalysis, lambda: _analyse_source(environment, facts, scripts, deadline, cache)
         )
     except TimeoutError:
-        return ApiDrift(environment, gaps=["the libraries' source was not read: the time ran out"])
+        return ApiDrift(environment, gaps=[f"{_NOT_CHECKED}: the time ran out while their source was being read"])
     except RecursionError:
-        return ApiDrift(environment, gaps=["the libraries' source was not read: it is nested too deeply"])
-    # If the source did not even lead to torch, it has told nothing.
-    environment = replace(environment, imported=judged.imported if "torch" in judged.imported else None)
-    return ApiDrift(environment, judged.predicted, data_date=judged.data_date)
+        return ApiDrift(environment, gaps=[f"{_NOT_CHECKED}: their source is nested too deeply to read"])
+    # A walk that did not even get to torch has shown nothing about what the job imports.
+    imported = analysis.imported if "torch" in analysis.imported else None
+    return ApiDrift(replace(environment, imported=imported), analysis.predicted, data_date=analysis.data_date)
+
+
+def _analyse_source(
+    environment: Environment, facts: dict[str, str], scripts: Sequence[ScriptUses], deadline: float, cache: Cache
+) -> tuple[_SourceAnalysis, set[str]]:
+    """Returns the analysis, and the files and folders that it depends on."""
+    from envdoctor.apidrift.extract.installed import follow_installed
+    from envdoctor.apidrift.findings.incompatibilities import predict_failures
+    from envdoctor.apidrift.record.releases import data_date
+    from envdoctor.apidrift.record.settings import assign_settings
+    from envdoctor.installed.interpreter.find import describe
+    from envdoctor.libraries.layout import layout
+
+    sys_path = describe(environment.interpreter or "", deadline).path
+    scripts = assign_settings(scripts, environment)
+    walk, files_read = follow_installed(sys_path, environment, facts, scripts, deadline, cache)
+    imported = tuple(name for name in map(layout().distribution_of, walk.imported) if name in environment.packages)
+    analysis = _SourceAnalysis(predict_failures(walk.incompatibilities, environment, facts), imported, data_date())
+    data = shipped_folder("rules") / "data"
+    return analysis, files_read | {str(data / "api"), str(data / "api-layout.toml")}
+
+
+def recorded_api_drift(environment: Environment, job: Job, scripts: Sequence[ScriptUses]) -> ApiDrift:
+    """Follows the job through the shipped record of the environment's releases."""
+    from envdoctor.apidrift.findings.incompatibilities import predict_failures
+    from envdoctor.apidrift.findings.messages import unrecorded_gaps
+    from envdoctor.apidrift.findings.unknown_model import model_type_finding
+    from envdoctor.apidrift.record.releases import data_date
+    from envdoctor.apidrift.record.requirements import looks_truncated, unmet_on_record
+    from envdoctor.apidrift.record.settings import assign_settings
+    from envdoctor.apidrift.record.stack import follow_recorded
+
+    facts = _deciding_facts(job)
+    if environment.interpreter is None:  # a saved report of a live check lists its own unmet requirements
+        environment = replace(environment, unmet_requirements=tuple(unmet_on_record(environment)))
+    listed = replace(environment, packages_complete=False) if looks_truncated(environment) else environment
+    walk = follow_recorded(listed, facts, assign_settings(scripts, listed))
+    predicted = predict_failures(walk.incompatibilities, listed, facts)
+    if unknown_model := model_type_finding(facts.get("model_type", ""), environment):
+        predicted.append(PredictedFailure(unknown_model, None))
+    return ApiDrift(environment, predicted, unrecorded_gaps(environment), data_date())
 
 
 def _deciding_facts(job: Job) -> dict[str, str]:
-    """The known job facts that decide which parts of the libraries run."""
+    """Returns the known job facts that decide which parts of the libraries run."""
     stated = job.without_assumptions().facts
     return {key: spell(value) for key, value in stated.items() if FACTS[key].in_api_check}
-
-
-def _read_installed(
-    environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script], deadline: float, cache: Cache
-) -> tuple[_Judged, set[str]]:
-    from envdoctor.apidrift.extract.installed import follow_installed
-    from envdoctor.apidrift.walk.parsers import with_settings_placed
-    from envdoctor.installed.interpreter.find import describe
-
-    path = describe(environment.interpreter or "", deadline).path
-    reach, read = follow_installed(
-        path, environment, facts, with_settings_placed(scripts, environment), deadline, cache
-    )
-    data = shipped_folder("rules") / "data"
-    return _judge(reach, environment, facts), read | {str(data / "api"), str(data / "api-layout.toml")}
-
-
-def recorded_api_drift(environment: Environment, job: Job, scripts: Sequence[Script]) -> ApiDrift:
-    """Follows the job through the shipped record of the environment's releases."""
-    from envdoctor.apidrift.findings.model_types import model_type_finding
-    from envdoctor.apidrift.findings.recorded_requirements import looks_abridged, unmet_on_record
-    from envdoctor.apidrift.findings.unrecorded import unrecorded_gaps
-    from envdoctor.apidrift.record.stack import follow_recorded
-    from envdoctor.apidrift.walk.parsers import with_settings_placed
-
-    facts = _deciding_facts(job)
-    if environment.interpreter is None:  # a saved report has its own
-        environment = replace(environment, unmet_requirements=tuple(unmet_on_record(environment)))
-    listed = replace(environment, packages_complete=False) if looks_abridged(environment) else environment
-    judged = _judge(follow_recorded(listed, facts, with_settings_placed(scripts, listed)), listed, facts)
-    predicted = judged.predicted
-    if unknown_model := model_type_finding(facts.get("model_type", ""), environment):
-        predicted.append(PredictedFailure(unknown_model, None))
-    return ApiDrift(environment, predicted, unrecorded_gaps(environment), judged.data_date)
-
-
-def _judge(reach: Reach, environment: Environment, facts: Mapping[str, str]) -> _Judged:
-    from envdoctor.apidrift.findings.incompatibilities import api_findings
-    from envdoctor.apidrift.findings.missing_packages import with_declared_needs
-    from envdoctor.apidrift.findings.python_errors import expected_failure
-    from envdoctor.apidrift.record.releases import data_date
-    from envdoctor.libraries.layout import layout
-
-    judged = with_declared_needs(api_findings(reach.breaks, environment, facts), environment)
-    found = [PredictedFailure(finding, expected_failure(first)) for finding, first in judged]
-    imported = tuple(name for name in map(layout().distribution_of, reach.imported) if name in environment.packages)
-    return _Judged(found, imported, data_date())
 
 
 def _check_api_drift(context: Context, _earlier: Sequence[Finding]) -> Iterator[Finding]:
@@ -116,21 +123,21 @@ def _check_api_drift(context: Context, _earlier: Sequence[Finding]) -> Iterator[
         if predicted.failure is None or predicted.finding.severity == "info":
             yield predicted.finding
         else:
-            yield _with_rules(predicted.finding, predicted.failure, context)
+            yield _combine_with_rules(predicted.finding, predicted.failure, context)
 
 
-def _with_rules(finding: Finding, failure: Failure, context: Context) -> Finding:
-    """A rule that applies in full, and has the predicted failure as its symptom, is about the same cause."""
+def _combine_with_rules(finding: Finding, failure: Failure, context: Context) -> Finding:
+    """Reports a predicted error under the rule that applies in full and has that failure as its symptom, if any."""
     rules, environment, job = context.rules, context.environment, context.job
     matches = matching_rules(rules, failure, environment, job) if finding.severity == "error" else []
     if match := next((match for match in matches if match.judgement.truth and match.judgement.met), None):
         evidence = [finding.title, *finding.evidence]
-        of_rule = finding_of(match.rule_id, rules[match.rule_id], environment, "error", "known", evidence)
-        fixes = tuple(satisfying_both(fix, finding.fixes) for fix in of_rule.fixes)
-        return replace(of_rule, fixes=fixes, also=(finding.id,))
-    from envdoctor.apidrift.findings.known_breaks import past_known_breaks
+        rule_finding = finding_of(match.rule_id, rules[match.rule_id], environment, "error", "known", evidence)
+        fixes = tuple(satisfying_both(fix, finding.fixes) for fix in rule_finding.fixes)
+        return replace(rule_finding, fixes=fixes, also=(finding.id,))
+    from envdoctor.apidrift.findings.known_bad import skip_known_bad_releases
 
-    return past_known_breaks(finding, failure, rules, environment, job)
+    return skip_known_bad_releases(finding, failure, rules, environment, job)
 
 
 API_DRIFT = Check(

@@ -1,107 +1,208 @@
-"""What a library offers to others and needs from them, as read from its source.
+"""The types of API drift: the symbols that a library defines, the uses that code makes of them, and the uses that fail.
 
-A *node* is code that runs as one: a module (`peft.peft_model`) or a function (`transformers.trainer:Trainer.train`).
+A *node* is a unit of code that runs: a module (`peft.peft_model`) or a function (`transformers.trainer:Trainer.train`).
+Of two libraries, the *consumer* makes a use, and the *provider* has to serve it.
+
+The shipped record stores `Symbol` and `ApiUse` as arrays, so the order of their fields is part of its format.
 """
 
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from envdoctor.frameworks import PATCHING_FRAMEWORKS
+from envdoctor.model.finding import Severity
+from envdoctor.model.ids import DEPENDENCY_MISSING, KEYWORD_UNKNOWN, NAME_MISSING, VERSION_REFUSED
 
-SCRIPT = "__main__"
+SCRIPT = "__main__"  # the top-level module of every node in the user's own files
+# The consumers of a failure in a log that shows no library at fault.
+USER_CODE_NODE = f"{SCRIPT}:<user>"
+UNKNOWN_NODE = f"{SCRIPT}:<unknown>"
 
-# The conditions of a break that the job is likely to meet, though nothing proves it.
-IF_LINE_RUNS = "that line takes effect"
-IF_IMPORTED = "the job uses that part of the library"
-IF_NOT_REPLACED = "the job does not install or bring a copy of its own"
-IF_LEFT_UNPATCHED = {framework.name: f"{framework.title} does not patch it" for framework in PATCHING_FRAMEWORKS}
-IF_SFT = "the job trains with SFTTrainer"
-DOUBTS = (IF_LINE_RUNS, IF_IMPORTED, IF_SFT, IF_NOT_REPLACED, *IF_LEFT_UNPATCHED.values())
-IF_PATCHED_LATE = "the script's own patch of that name comes too late"
 ANY_PACKAGE = "*"
 ANY_KEYWORD = "**"
-STARS = "*"  # the entry whose targets are the modules of `from ... import *`
-DYNAMIC = "__getattr__"  # a module or class with this entry has names that its source does not show
-OPAQUE = "<opaque>"  # a module with this entry is compiled or passes on another's names, so it may have any
+
+# Entries of a symbol table that describe the module or class itself.
+STAR_IMPORTS = "*"  # its targets are the modules of `from ... import *`
+DYNAMIC = "__getattr__"  # the module or class creates names at run time, which its source does not show
+OPAQUE = "<opaque>"  # the module is compiled or re-exports another's names, so it may have any name
 
 
-class Offer(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """A name in a module, or a class's member under `Class.member`."""
+class Symbol(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A name that a module defines, or a member of one of its classes."""
 
-    # `lazy` is an alias whose target is imported only when the name is asked for.
+    # `lazy` is an alias whose target is imported only when the name is accessed.
     kind: Literal["value", "alias", "lazy", "function", "class", "dataclass"] = "value"
     targets: tuple[str, ...] = ()  # what an alias stands for, or a class's bases
-    keywords: tuple[str, ...] = ()
+    keywords: tuple[str, ...] = ()  # the keyword arguments of a function, or the fields of a dataclass
 
 
-Surface = Mapping[str, Offer]
-StepKind = Literal["run", "module", "import", "attribute", "keyword", "refusal"]
+SymbolTable = Mapping[str, Symbol]  # of one module; a member's key is `Class.member`
+
+UseKind = Literal[
+    "run",  # imports or calls another node of the same library
+    "module",  # `import a.b`
+    "import",  # `from a import b`
+    "attribute",  # `a.b`
+    "keyword",  # `a.b(keyword=...)`
+    "refusal",  # raises, because a package is absent or has the wrong version
+]
 
 
-class Step(Struct, frozen=True, array_like=True, omit_defaults=True):
-    """One thing that a node does: run another node of its library, rely on another library, or refuse to go on."""
+class ApiUse(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """One thing that a node does which may fail with some releases of a library, or which leads to such a thing."""
 
-    kind: StepKind
+    kind: UseKind
     target: str  # a node, a dotted path, or the exception of a refusal
-    guard: Any = True
+    guard: Any = True  # a `Guard`: the condition under which the line runs
     keyword: str = ""
-    line: int = 0  # in a user's script
-    seen: bool = False  # neither `**kwargs` nor `__getattr__` comes to its aid, as when it was seen to fail
-    cell: int = 0  # of a notebook, within which `line` then counts
+    line: int = 0  # in a user's script or config
+    # The provider has to define the keyword or attribute by name: `**kwargs` and `__getattr__` do not count.
+    # That is so for a use which was seen to fail.
+    ignore_kwargs: bool = False
+    cell: int = 0  # of a notebook; `line` then counts from the start of the cell
+
+    @property
+    def callee(self) -> str:
+        """The target, with a class in place of its `__init__`."""
+        return self.target.removesuffix(".__init__")
 
 
-class Library(Protocol):
-    """One release of one library."""
+class LibraryApi(Protocol):
+    """One release of one library, read from its source or from the record."""
 
     def has_module(self, module: str) -> bool: ...
 
-    def surface(self, module: str, /) -> Surface | None:
-        """None if the module is compiled, unreadable or not on record."""
+    def symbols(self, module: str, /) -> SymbolTable | None:
+        """Returns the module's symbols, or None if it is compiled, unreadable or not on record."""
 
-    def steps(self, node: str) -> Sequence[Step]: ...
+    def uses(self, node: str) -> Sequence[ApiUse]:
+        """Returns the node's uses, in the order in which it makes them."""
 
 
-class Script(Struct, frozen=True):
-    """What a user's script or config asks of the libraries."""
+class UseOrigin(Enum):
+    """The form in which a use is written. Messages spell a keyword the way its author did."""
+
+    CODE = auto()
+    CONFIG = auto()
+    FLAGS = auto()
+
+
+class ScriptUses(Struct, frozen=True):
+    """The uses that one of the job's scripts, one of its configs or its flags make of the libraries."""
 
     name: str
-    sure: tuple[Step, ...] = ()
-    possible: tuple[Step, ...] = ()
-    imports: tuple[str, ...] = ()  # the top-level modules that it and its own modules are sure to import
-    patched: tuple[str, ...] = ()  # the attributes and modules that the job's code sets, by their last names
+    certain: tuple[ApiUse, ...] = ()
+    possible: tuple[ApiUse, ...] = ()
+    imports: tuple[str, ...] = ()  # the top-level modules that it and its own modules are certain to import
+    patched: tuple[str, ...] = ()  # the attributes and modules that the job's code assigns, by their last names
     replaced: tuple[str, ...] = ()  # libraries that it installs or has a copy of, and ANY_PACKAGE if it may add more
+    origin: UseOrigin = UseOrigin.CODE
 
     @property
     def node(self) -> str:
         return f"{SCRIPT}:{self.name}"
 
 
-class Break(Struct, frozen=True):
-    """A step that fails with the packages that are installed."""
+Script = ScriptUses  # forward
 
+ParserKind = Literal[
+    "trl",  # TRL's own command
+    "strict",  # rejects every setting that it does not know
+    "unknown",
+]
+
+
+class SettingsUses(ScriptUses, frozen=True):
+    """The keys of a config or the flags of a command, as `possible` uses that are not yet assigned to their classes."""
+
+    parser: ParserKind = "unknown"
+    other_classes: tuple[str, ...] = ()  # those that the parser fills besides the trainer's arguments
+
+
+class IncompatibilityKind(Enum):
+    """How a use fails. The value is the id of the finding."""
+
+    NAME = NAME_MISSING
+    KEYWORD = KEYWORD_UNKNOWN
+    VERSION = VERSION_REFUSED
+    PACKAGE = DEPENDENCY_MISSING
+
+    @property
+    def is_api_change(self) -> bool:
+        """Whether the provider is installed and accepted, but lacks the name or keyword."""
+        return self in (IncompatibilityKind.NAME, IncompatibilityKind.KEYWORD)
+
+
+class Doubt(Enum):
+    """A reason why a job may never run into an incompatibility."""
+
+    CONDITIONAL_USE = auto()  # the script's line may not run, or the setting may be skipped
+    UNUSED_CODE = auto()  # the job may not use that part of the library
+    UNKNOWN_TRAINER = auto()  # only TRL's SFTTrainer fails, and the job may use another
+    REPLACED_LIBRARY = auto()  # the job installs packages, or has its own copy of a library
+    FRAMEWORK_PATCH = auto()  # the job's framework patches the libraries
+    SCRIPT_PATCH = auto()  # the job's code assigns the missing name itself
+    UNSTATED_FACTS = auto()  # it takes job facts that nobody gave
+
+
+class Precondition(Struct, frozen=True):
+    """What has to be true for a job to run into an incompatibility."""
+
+    doubt: Doubt
+    framework: str = ""  # for FRAMEWORK_PATCH, its title
+    facts: tuple[tuple[str, tuple[str, ...]], ...] = ()  # for UNSTATED_FACTS, each with the values that lead there
+
+    @property
+    def severity(self) -> Severity:
+        """`info` if the precondition is unlikely to hold, and otherwise `warning`."""
+        return "info" if self.doubt in (Doubt.SCRIPT_PATCH, Doubt.UNSTATED_FACTS) else "warning"
+
+
+class Incompatibility(Struct, frozen=True):
+    """A use that fails with the installed packages."""
+
+    kind: IncompatibilityKind
     node: str
-    step: Step
-    provider: str  # the top-level module that falls short
-    missing: str  # as much of the step's target as it takes to fail
-    route: tuple[str, ...]  # the libraries through which the job gets here
-    reasons: tuple[str, ...] = ()  # for a refusal, the atoms of its guard that hold
-    condition: str = ""  # what it takes to get here: a job fact that nobody gave, or one of the IF_ constants
-    evident: bool = True  # False where the provider makes up names as it runs
+    use: ApiUse
+    provider: str  # a top-level module
+    path: str  # the dotted path that is missing, the callee that rejects the keyword, or else the provider
+    required: str = ""  # for a refused version, the range that the consumer accepts, such as ">=0.26.0"
+    route: tuple[str, ...] = ()  # the libraries through which the job gets to the node
+    true_atoms: tuple[str, ...] = ()  # for a refusal, the atoms that make its guard true
+    precondition: Precondition | None = None  # None if the job is certain to run into it
+    provable: bool = True  # False if the provider creates names at run time, so that its source proves no absence
+    origin: UseOrigin = UseOrigin.CODE
 
     @property
     def consumer(self) -> str:
-        return top(self.node)
+        return top_module(self.node)
+
+    @property
+    def need(self) -> str:
+        """What the consumer needs, as in `a.b`, `a.b(keyword=)` or `a>=2`. It tells incompatibilities apart."""
+        if self.kind is IncompatibilityKind.KEYWORD:
+            return f"{self.path}({self.use.keyword}=)"
+        return self.path + self.required
+
+    @property
+    def severity(self) -> Severity:
+        return self.precondition.severity if self.precondition else "error"
 
 
-class Reach(Struct, frozen=True):
-    """What came of following a job through its libraries."""
+class WalkResult(Struct, frozen=True):
+    """The result of following a job through its libraries."""
 
-    breaks: tuple[Break, ...] = ()
+    incompatibilities: tuple[Incompatibility, ...] = ()  # in the order in which the job would run into them
     imported: tuple[str, ...] = ()  # top-level modules
 
 
-def top(path: str) -> str:
-    """The top-level module of a dotted path or a node."""
+def top_module(path: str) -> str:
+    """Returns the top-level module of a dotted path or a node."""
     return path.partition(".")[0].partition(":")[0]
+
+
+def parent_node(node: str) -> str:
+    """Returns what Python runs before a node: a function's module, or a module's package. Empty at the top level."""
+    return node.partition(":")[0] if ":" in node else node.rpartition(".")[0]

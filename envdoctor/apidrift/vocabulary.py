@@ -7,18 +7,22 @@ from pathlib import Path
 from envdoctor.installed.interpreter.find import describe
 from envdoctor.model.job import Model
 from envdoctor.model.settings import RawConfigs, Vocabulary
+from envdoctor.runtime.files import decode
 
-_CONVERTED_KEYS = ("fp16", "dynamo_backend")  # older spellings, which accelerate rewrites before it looks for strays
-_CLASS = re.compile(r"^(?:class )?(\w+Tokenizer\w*)(?:[(:]| = )", re.MULTILINE)
+_CONVERTED_KEYS = (
+    "fp16",
+    "dynamo_backend",
+)  # older spellings, which accelerate rewrites before it rejects unknown keys
+_TOKENIZER_CLASS = re.compile(r"^(?:class )?(\w+Tokenizer\w*)(?:[(:]| = )", re.MULTILINE)
 
 
-def read_vocabulary(executable: str | None, setup: RawConfigs, model: Model | None, deadline: float) -> Vocabulary:
-    """Only the parts that the job gives cause to look at."""
-    if executable is None or not (setup.accelerate or model):
+def read_vocabulary(executable: str | None, configs: RawConfigs, model: Model | None, deadline: float) -> Vocabulary:
+    """Returns the names that an interpreter's libraries accept. It reads only those that this job can get wrong."""
+    if executable is None or not (configs.accelerate or model):
         return Vocabulary()
-    folders = [Path(each) for each in describe(executable, deadline).path if each]
-    transformers = _package("transformers", folders) if model else None
-    launcher = _package("accelerate", folders) if setup.accelerate else None
+    folders = [Path(folder) for folder in describe(executable, deadline).path if folder]
+    transformers = _find_package("transformers", folders) if model else None
+    launcher = _find_package("accelerate", folders) if configs.accelerate else None
     return Vocabulary(
         _accelerate_keys(launcher) if launcher else frozenset(),
         model_types(transformers) if transformers else frozenset(),
@@ -26,27 +30,28 @@ def read_vocabulary(executable: str | None, setup: RawConfigs, model: Model | No
     )
 
 
-def _package(name: str, folders: list[Path]) -> Path | None:
-    return next((folder / name for folder in folders if _text(folder / name / "__init__.py")), None)
+def _find_package(name: str, folders: list[Path]) -> Path | None:
+    return next((folder / name for folder in folders if _read_source(folder / name / "__init__.py")), None)
 
 
-def _text(path: Path) -> str:
+def _read_source(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8", errors="replace")
+        return decode(path.read_bytes()) or ""
     except OSError:
         return ""
 
 
-def _statements(path: Path) -> list[ast.stmt]:
+def _parse_file(path: Path) -> list[ast.stmt]:
     try:
-        return ast.parse(_text(path)).body
+        return ast.parse(_read_source(path)).body
     except (SyntaxError, ValueError):
         return []
 
 
 def _accelerate_keys(package: Path) -> frozenset[str]:
-    statements = _statements(package / "commands" / "config" / "config_args.py")
-    classes = {each.name: each.body for each in statements if isinstance(each, ast.ClassDef)}
+    """Returns the keys that a config of `accelerate launch` may have."""
+    statements = _parse_file(package / "commands" / "config" / "config_args.py")
+    classes = {statement.name: statement.body for statement in statements if isinstance(statement, ast.ClassDef)}
     if not classes.keys() >= {"BaseConfig", "ClusterConfig"}:
         return frozenset()
     fields = [
@@ -56,10 +61,10 @@ def _accelerate_keys(package: Path) -> frozenset[str]:
 
 
 def model_types(package: Path) -> frozenset[str]:
-    """The strings of every statement that builds CONFIG_MAPPING_NAMES, which 5.x spreads over two files."""
+    """Returns the model types: the strings of each statement that builds CONFIG_MAPPING_NAMES, in two files in 5.x."""
     names: set[str] = set()
     for file in ("configuration_auto.py", "auto_mappings.py"):
-        for statement in _statements(package / "models" / "auto" / file):
+        for statement in _parse_file(package / "models" / "auto" / file):
             nodes = list(ast.walk(statement)) if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr) else []
             if any(isinstance(node, ast.Name) and node.id == "CONFIG_MAPPING_NAMES" for node in nodes):
                 names |= {
@@ -72,5 +77,7 @@ def _tokenizer_classes(package: Path) -> frozenset[str]:
     # There are some two hundred files, and parsing them all would take seconds.
     files = [*package.glob("tokenization_*.py"), *package.glob("models/**/tokenization_*.py")]
     # A few, such as MT5Tokenizer, are aliases that only the table of AutoTokenizer spells out.
-    aliases = re.findall(r'"(\w+Tokenizer(?:Fast)?)"', _text(package / "models" / "auto" / "tokenization_auto.py"))
-    return frozenset([*aliases, *(name for file in files for name in _CLASS.findall(_text(file)))])
+    aliases = re.findall(
+        r'"(\w+Tokenizer(?:Fast)?)"', _read_source(package / "models" / "auto" / "tokenization_auto.py")
+    )
+    return frozenset([*aliases, *(name for file in files for name in _TOKENIZER_CLASS.findall(_read_source(file)))])

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of API drift."""
+
 import pytest
 
 import envdoctor
@@ -5,6 +7,8 @@ import envdoctor
 
 @pytest.fixture
 def check(tmp_path):
+    """Checks a job against a paste of these packages, or explains a log with it."""
+
     def check(packages, log=None, **options):
         (tmp_path / "paste.txt").write_text("\n".join(packages.split()) or "Python version: 3.11")
         if log is None:

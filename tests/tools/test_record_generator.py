@@ -21,13 +21,13 @@ RELEASES = {
 
 class Handler(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *_):
-        self.server.asked.append(self.path)
+        self.server.requested.append(self.path)
 
 
 @pytest.fixture
 def index(tmp_path):
     server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path / "index"))
-    server.asked = []
+    server.requested = []
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield server
     server.shutdown()
@@ -49,14 +49,8 @@ def publish(folder, name, releases):
 
 def test_it_records_what_can_break_and_fetches_only_new_releases(tmp_path, index):
     def generate():
-        options = [
-            "--index",
-            f"http://127.0.0.1:{index.server_port}",
-            "--work",
-            tmp_path / "work",
-            "--output",
-            tmp_path,
-        ]
+        url = f"http://127.0.0.1:{index.server_port}"
+        options = ["--index", url, "--work", tmp_path / "work", "--output", tmp_path]
         command = [sys.executable, "-m", "tools.api", *options, "--only", *RELEASES]
         subprocess.run(command, check=True, capture_output=True, cwd=Path(__file__).parents[2])
         return (History(zipfile.ZipFile(tmp_path / f"{name}.zip").read) for name in RELEASES)
@@ -65,14 +59,15 @@ def test_it_records_what_can_break_and_fetches_only_new_releases(tmp_path, index
         publish(tmp_path / "index", name, releases)
     peft, accelerate = generate()
     assert accelerate.index.releases == ["1.0", "2.0"]
-    assert ["Old" in Release(accelerate, at).surface("accelerate") for at in (0, 1)] == [True, False]
-    assert ["accelerate.Old" in {step.target for step in Release(peft, at).steps("peft")} for at in (0, 1)] == [
-        True,
-        False,
-    ]
+    assert "Old" in Release(accelerate, 0).symbols("accelerate")
+    assert "Old" not in Release(accelerate, 1).symbols("accelerate")
+    assert "accelerate.Old" in {use.target for use in Release(peft, 0).uses("peft")}
+    assert "accelerate.Old" not in {use.target for use in Release(peft, 1).uses("peft")}
 
-    index.asked.clear()
+    index.requested.clear()
     publish(tmp_path / "index", "accelerate", RELEASES["accelerate"] | {"3.0": "Old = 1"})
     _, accelerate = generate()
-    assert [path for path in index.asked if path.endswith(".whl")] == ["/accelerate/accelerate-3.0-py3-none-any.whl"]
-    assert accelerate.names("accelerate").offers["Old"][0][0] == (0, 1, 2, 3)
+    assert [path for path in index.requested if path.endswith(".whl")] == [
+        "/accelerate/accelerate-3.0-py3-none-any.whl"
+    ]
+    assert accelerate.module_symbols("accelerate").variants["Old"][0][0] == (0, 1, 2, 3)

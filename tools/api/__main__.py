@@ -14,28 +14,22 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from envdoctor.apidrift.model import Step, top
+from envdoctor.apidrift.model import ApiUse, top_module
 from envdoctor.libraries.layout import layout
-from tools.api.archives import Published, archive, published
-from tools.api.merging import Pruner, Record, write
-from tools.api.reading import Facts, Reader
+from tools.api.archives import PublishedRelease, fetch_archive, published_releases
+from tools.api.merging import MergedRecord, Pruner, write_zip
+from tools.api.reading import ReleaseFacts, ReleaseReader
 
 ROOT = Path(__file__).parents[2]
-_READERS = (
-    "beyond_stubs",
-    "expressions",
-    "fallbacks",
-    "idioms",
-    "library",
-    "scope",
-    "source",
-    "statements",
-    "symbols",
-    "values",
+# The code that a release's facts depend on.
+_READING_CODE = (
+    *sorted((ROOT / "envdoctor/apidrift/extract").glob("*.py")),
+    *(ROOT / "envdoctor/apidrift" / name for name in ("guards.py", "model.py", "vocabulary.py", "walk/names.py")),
+    ROOT / "tools/api/reading.py",
 )
 _SINCE = "2022-06"  # so that what was current at the start of 2023 is covered
 _IN_FULL = ("trl", "peft", "transformers", "accelerate", "datasets", "bitsandbytes", "huggingface_hub", "tokenizers")
-# Only as far as those before them use them, so the order matters.
+# These are recorded only as far as the libraries before them use them, so the order matters.
 _IN_PART = (
     "liger_kernel", "deepspeed", "diffusers", "kernels", "torchao", "safetensors", "vllm", "torchvision", "triton",
     "torch", "pyarrow", "pandas", "numpy", "fsspec", "dill",
@@ -45,44 +39,53 @@ _IN_PART = (
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.api", description=__doc__)
     parser.add_argument("--index", required=True, metavar="URL", help="a package index's simple API, as pip takes it")
-    parser.add_argument("--work", type=Path, default=platformdirs.user_cache_path("envdoctor-tools"))
-    parser.add_argument("--output", type=Path, default=ROOT / "rules" / "data" / "api")
-    parser.add_argument("--since", default=_SINCE, metavar="DATE")
-    parser.add_argument("--only", nargs="+", choices=_IN_FULL + _IN_PART, metavar="MODULE", help="for a trial")
+    parser.add_argument(
+        "--work", type=Path, default=platformdirs.user_cache_path("envdoctor-tools"), help="where to cache downloads"
+    )
+    parser.add_argument(
+        "--output", type=Path, default=ROOT / "rules" / "data" / "api", help="where to write the record"
+    )
+    parser.add_argument("--since", default=_SINCE, metavar="DATE", help="leave out older releases")
+    parser.add_argument("--only", nargs="+", choices=_IN_FULL + _IN_PART, metavar="MODULE", help="record only these")
     options = parser.parse_args()
     gc.set_threshold(1_000_000)  # syntax trees are many small objects, and looking for cycles would double the time
 
-    records: dict[str, Record] = {}
-    for name in (name for name in _IN_FULL + _IN_PART if name in (options.only or [name])):
-        releases = published(options.index, layout().distribution_of(name), options.since)
-        needs = {step for record in records.values() for step in record.needs() if top(step.target) == name}
+    records: dict[str, MergedRecord] = {}
+    for name in _IN_FULL + _IN_PART:
+        if options.only and name not in options.only:
+            continue
+        releases = published_releases(options.index, layout().distribution_of(name), options.since)
+        needs = {use for record in records.values() for use in record.needs() if top_module(use.target) == name}
         wanted = None if name in _IN_FULL else sorted(needs, key=msgspec.structs.astuple)
-        records[name] = Record(releases, _facts(name, releases, wanted, options.work), str(datetime.date.today()))
+        records[name] = MergedRecord(
+            releases, _read_releases(name, releases, wanted, options.work), str(datetime.date.today())
+        )
         print(f"{name}: {len(releases)} releases", flush=True)
     pruner = Pruner(records)
     for name, record in records.items():
-        write(options.output / f"{name}.zip", record.members | {"steps": msgspec.json.encode(pruner.steps(record))})
+        write_zip(options.output / f"{name}.zip", record.members | {"steps": msgspec.json.encode(pruner.uses(record))})
 
 
-def _facts(name: str, releases: list[Published], wanted: Sequence[Step] | None, work: Path) -> Iterator[Facts]:
-    folder = work / "facts" / name / _digest(wanted)
+def _read_releases(
+    name: str, releases: list[PublishedRelease], wanted: Sequence[ApiUse] | None, work: Path
+) -> Iterator[ReleaseFacts]:
+    """Yields the facts of each release, from the work folder if they are cached there."""
+    folder = work / "facts" / name / _inputs_digest(wanted)
     folder.mkdir(parents=True, exist_ok=True)
-    reader, archives = Reader(name), work / "archives" / layout().distribution_of(name)
+    reader, archives = ReleaseReader(name), work / "archives" / layout().distribution_of(name)
     with ThreadPoolExecutor(4) as downloads:
-        for source in downloads.map(lambda release: archive(release, archives), releases):
+        for source in downloads.map(lambda release: fetch_archive(release, archives), releases):
             path = folder / source.with_suffix(".gz").name
             if not path.exists():
                 draft = path.with_suffix(f".{os.getpid()}")
                 draft.write_bytes(gzip.compress(msgspec.msgpack.encode(reader.read(source, wanted)), 1))
                 draft.replace(path)
-            yield msgspec.msgpack.decode(gzip.decompress(path.read_bytes()), type=Facts)
+            yield msgspec.msgpack.decode(gzip.decompress(path.read_bytes()), type=ReleaseFacts)
 
 
-def _digest(wanted: Sequence[Step] | None) -> str:
-    """Of all that a release's facts depend on."""
-    code = [ROOT / "envdoctor/apidrift/extract" / f"{name}.py" for name in _READERS]
-    code += [ROOT / "envdoctor/apidrift/walk/names.py", ROOT / "tools/api/reading.py"]
-    trees = [ast.dump(ast.parse(path.read_bytes())) for path in code]
+def _inputs_digest(wanted: Sequence[ApiUse] | None) -> str:
+    """Returns a digest of everything but the release itself that its facts depend on."""
+    trees = [ast.dump(ast.parse(path.read_bytes())) for path in _READING_CODE]
     table = layout()
     settings = [table.followed, table.tested, table.distributions, table.instances, table.flags, table.entry]
     return hashlib.sha256(msgspec.json.encode([trees, settings, wanted], order="sorted")).hexdigest()[:16]

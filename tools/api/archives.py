@@ -1,4 +1,4 @@
-"""The Python source of published releases, kept in a work folder so that each is fetched once."""
+"""Lists a package's published releases, and downloads their Python source into a work folder, once each."""
 
 import io
 import json
@@ -15,11 +15,13 @@ from urllib.request import Request, urlopen
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-_KEPT_WHOLE = 30 * 2**20  # of a larger wheel only the source is fetched, by ranges
-_SECONDS = 180
+_MAX_WHOLE_WHEEL_BYTES = 30 * 2**20  # of a larger wheel only the source is fetched, with range requests
+_TIMEOUT_SECONDS = 180
 
 
-class Published(NamedTuple):
+class PublishedRelease(NamedTuple):
+    """The file of a package index that stands for one release."""
+
     version: Version
     filename: str
     url: str
@@ -28,25 +30,27 @@ class Published(NamedTuple):
     uploaded: date
 
 
-def published(index: str, name: str, since: str) -> list[Published]:
-    """One file for each final release since a date, oldest release first."""
+def published_releases(index: str, name: str, since: str) -> list[PublishedRelease]:
+    """Returns one file for each final release since a date, oldest release first."""
     page = f"{index.rstrip('/')}/{name}/"
-    with urlopen(Request(page, headers={"Accept": "application/vnd.pypi.simple.v1+json"}), timeout=_SECONDS) as answer:
-        files = json.load(answer)["files"]
-    best: dict[Version, Published] = {}
+    with urlopen(
+        Request(page, headers={"Accept": "application/vnd.pypi.simple.v1+json"}), timeout=_TIMEOUT_SECONDS
+    ) as response:
+        files = json.load(response)["files"]
+    best: dict[Version, PublishedRelease] = {}
     for file in sorted(files, key=_preference):
         version = _version(file["filename"])
         if version and not version.is_prerelease and file["upload-time"] >= since:
             url = urljoin(page, file["url"])
             yanked, uploaded = bool(file.get("yanked")), date.fromisoformat(file["upload-time"][:10])
-            best.setdefault(version, Published(version, file["filename"], url, file["size"], yanked, uploaded))
+            best.setdefault(version, PublishedRelease(version, file["filename"], url, file["size"], yanked, uploaded))
     return sorted(best.values())
 
 
 def _preference(file: dict[str, Any]) -> tuple[bool, bool, int, int]:
-    """Linux wheels first: the others' metadata, and a few of their modules, differ.
+    """Sort key that puts Linux wheels first, since the others' metadata and a few of their modules differ.
 
-    Then those for the oldest Python, since NumPy leaves modules out for the newer ones.
+    Among them, those for the oldest Python come first, since NumPy leaves modules out for the newer ones.
     """
     name = file["filename"]
     is_for_linux = name.endswith(("any.whl", "x86_64.whl")) and "macosx" not in name
@@ -61,33 +65,34 @@ def _version(filename: str) -> Version | None:
         return None
 
 
-def archive(release: Published, folder: Path) -> Path:
-    """A zip file with the release's source, its metadata, and at least the names of its other files."""
+def fetch_archive(release: PublishedRelease, folder: Path) -> Path:
+    """Returns a zip file with the release's source, its metadata, and at least the names of its other files."""
     path = folder / f"{release.version}.zip"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".part")
-        if release.filename.endswith(".whl") and release.size <= _KEPT_WHOLE:
-            draft.write_bytes(_get(release.url))
+        if release.filename.endswith(".whl") and release.size <= _MAX_WHOLE_WHEEL_BYTES:
+            draft.write_bytes(_download(release.url))
         else:
+            read_members = _wheel_members if release.filename.endswith(".whl") else _sdist_members
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target:
-                for name, content in (_of_wheel if release.filename.endswith(".whl") else _of_sdist)(release):
+                for name, content in read_members(release):
                     target.writestr(name, content)
         draft.replace(path)
     return path
 
 
-def _of_wheel(release: Published) -> Iterator[tuple[str, bytes]]:
-    with zipfile.ZipFile(io.BufferedReader(_Remote(release), 4 * 2**20)) as wheel:
-        for member in sorted(wheel.infolist(), key=lambda each: each.header_offset):
+def _wheel_members(release: PublishedRelease) -> Iterator[tuple[str, bytes]]:
+    with zipfile.ZipFile(io.BufferedReader(_RemoteFile(release), 4 * 2**20)) as wheel:
+        for member in sorted(wheel.infolist(), key=lambda member: member.header_offset):
             if member.filename.endswith((".py", ".pyi", ".dist-info/METADATA")):
                 yield member.filename, wheel.read(member)
             else:
                 yield member.filename, b""
 
 
-def _of_sdist(release: Published) -> Iterator[tuple[str, bytes]]:
-    with tarfile.open(fileobj=io.BytesIO(_get(release.url))) as sdist:
+def _sdist_members(release: PublishedRelease) -> Iterator[tuple[str, bytes]]:
+    with tarfile.open(fileobj=io.BytesIO(_download(release.url))) as sdist:
         for member in sdist:
             name = member.name.partition("/")[2].removeprefix("src/")
             if (name.endswith((".py", ".pyi")) or name == "PKG-INFO") and member.isfile():
@@ -95,16 +100,16 @@ def _of_sdist(release: Published) -> Iterator[tuple[str, bytes]]:
                 yield name.replace("PKG-INFO", "sdist.dist-info/METADATA"), file.read() if file else b""
 
 
-def _get(url: str, headers: dict[str, str] | None = None) -> bytes:
-    with urlopen(Request(url, headers=headers or {}), timeout=_SECONDS) as answer:
-        content: bytes = answer.read()
+def _download(url: str, headers: dict[str, str] | None = None) -> bytes:
+    with urlopen(Request(url, headers=headers or {}), timeout=_TIMEOUT_SECONDS) as response:
+        content: bytes = response.read()
         return content
 
 
-class _Remote(io.RawIOBase):
-    """A file on a server, read by ranges."""
+class _RemoteFile(io.RawIOBase):
+    """A file on a server, read with range requests."""
 
-    def __init__(self, release: Published) -> None:
+    def __init__(self, release: PublishedRelease) -> None:
         self._release, self._position = release, 0
 
     def readable(self) -> bool:
@@ -121,7 +126,7 @@ class _Remote(io.RawIOBase):
         end = min(self._position + len(buffer), self._release.size)
         if end <= self._position:
             return 0
-        content = _get(self._release.url, {"Range": f"bytes={self._position}-{end - 1}"})
+        content = _download(self._release.url, {"Range": f"bytes={self._position}-{end - 1}"})
         buffer[: len(content)] = content
         self._position += len(content)
         return len(content)

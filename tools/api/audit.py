@@ -21,16 +21,17 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.apidrift.record.releases import history, recorded_libraries
 from envdoctor.libraries.layout import layout
+from envdoctor.runtime.process import run_command
 from tests.support.stacks import OVERRIDES, torch_environment
-from tools.api.archives import published
+from tools.api.archives import published_releases
 from tools.api.claims import claims
 
 _WITNESS, _QUICK_START = Path(__file__).with_name("witness.py"), Path(__file__).parents[1] / "quick_start.py"
 _NEED_CUDA = ("torch", "torchvision", "vllm")  # a release takes gigabytes, so these are tried only by name or --python
-_SECONDS = 3600
+_TIMEOUT_SECONDS = 3600
 _VARIABLES = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "PATH": os.defpath}
 # What a library's modules import without requiring it. Old accelerate needs pkg_resources.
-_BESIDE = {
+_UNDECLARED_REQUIREMENTS = {
     "accelerate": ("rich", "safetensors"),
     "bitsandbytes": ("scipy", "packaging"),
     "datasets": ("pillow",),
@@ -44,7 +45,7 @@ _BESIDE = {
 }
 
 
-class NotInstalled(Exception):
+class InstallError(Exception):
     """A release cannot be installed here."""
 
 
@@ -54,7 +55,9 @@ def main() -> None:
     parser.add_argument("--index", metavar="URL", help="install from this simple API, beside this checkout's torch")
     parser.add_argument("--python", type=Path, help="try the releases that this interpreter has instead")
     parser.add_argument("--releases", type=int, default=6, metavar="N", help="how many of each, spread evenly")
-    parser.add_argument("--work", type=Path, default=platformdirs.user_cache_path("envdoctor-tools"))
+    parser.add_argument(
+        "--work", type=Path, default=platformdirs.user_cache_path("envdoctor-tools"), help="where to keep results"
+    )
     options = parser.parse_args()
     if bool(options.index) == bool(options.python):
         parser.error("give either --index or --python")
@@ -73,67 +76,69 @@ def main() -> None:
             )
             try:
                 outcomes = _audit(library, version, cache(python), folder, home)
-            except NotInstalled as error:
+            except InstallError as error:
                 print(f"{library} {version}: not installed: {error}", flush=True)
                 continue
-        counts = Counter(each if each in ("true", "false") else "untried" for each in outcomes.values())
+        counts = Counter(outcome if outcome in ("true", "false") else "untried" for outcome in outcomes.values())
         print(f"{library} {version}: {counts['true']} true, {counts['false']} false, {counts['untried']} not tried")
-        print("".join(f"  {claim}\n" for claim, each in outcomes.items() if each == "false"), end="", flush=True)
+        for claim, outcome in outcomes.items():
+            if outcome == "false":
+                print(f"  {claim}")
+        sys.stdout.flush()
         any_false |= bool(counts["false"])
     sys.exit(any_false)
 
 
 def _releases(wanted: list[str], count: int, python: Path | None) -> Iterator[tuple[str, str]]:
-    installed = _packages(python) if python else {}
+    """Yields the library and version of each release to audit."""
+    installed = _installed_packages(python) if python else {}
     for library, _, version in (text.partition("==") for text in wanted):
-        known = history(library)
-        assert known is not None
+        record = history(library)
+        assert record is not None
         if python:
-            if (version := installed.get(layout().distribution_of(library), "")) in known.index.releases:
+            if (version := installed.get(layout().distribution_of(library), "")) in record.index.releases:
                 yield library, version
             elif version:
                 print(f"{library} {version}: not on record")
-        elif version and version not in known.index.releases:
+        elif version and version not in record.index.releases:
             print(f"{library} {version}: not on record")
         elif version:
             yield library, version
         elif library not in _NEED_CUDA:
-            releases = [each for each in known.index.releases if each not in known.index.yanked]
+            releases = [release for release in record.index.releases if release not in record.index.yanked]
             positions = {len(releases) - 1 - step * len(releases) // count for step in range(count)}
-            yield from ((library, releases[at]) for at in sorted(positions))
+            yield from ((library, releases[position]) for position in sorted(positions))
 
 
 def _audit(library: str, version: str, python: Callable[[], Path], folder: Path, home: Path) -> dict[str, str]:
-    """The outcome of each claim. Nothing is installed if all were tried before."""
+    """Returns the outcome of each claim. Nothing is installed if all were tried before."""
     listing, results = folder / f"{library}-{version}.json", folder / f"{library}-{version}.tsv"
     if not listing.exists():
-        listing.write_text(json.dumps(_packages(python())))
-    made = list(dict.fromkeys(claims(library, json.loads(listing.read_text()))))
+        listing.write_text(json.dumps(_installed_packages(python())))
+    all_claims = list(dict.fromkeys(claims(library, json.loads(listing.read_text()))))
     results.touch()
-    while left := _untried(made, results):
-        (home / "claims").write_text("\n".join(left))
-        starter: list[str | Path] = [python(), "-B", _QUICK_START, folder / "bytecode", _WITNESS]
+    while untried := _untried(all_claims, results):
+        (home / "claims").write_text("\n".join(untried))
+        starter = [str(part) for part in (python(), "-B", _QUICK_START, folder / "bytecode", _WITNESS)]
         variables = {**_VARIABLES, "HOME": str(home), "TMPDIR": str(home)}
-        subprocess.run(
-            [*starter, "claims", results], cwd=home, env=variables, capture_output=True, timeout=_SECONDS, input=b""
-        )
-        if left := _untried(made, results):
+        run_command([*starter, "claims", str(results)], _TIMEOUT_SECONDS, env=variables, cwd=str(home))
+        if untried := _untried(all_claims, results):
             with results.open("a") as file:
-                file.write(f"{left[0]}\tthe interpreter died\n")
+                file.write(f"{untried[0]}\tthe interpreter died\n")
     outcomes = _outcomes(results)
-    return {claim: outcomes[claim] for claim in made}
+    return {claim: outcomes[claim] for claim in all_claims}
 
 
 def _outcomes(results: Path) -> dict[str, str]:
     return {claim: outcome for claim, _, outcome in (line.partition("\t") for line in results.read_text().splitlines())}
 
 
-def _untried(made: list[str], results: Path) -> list[str]:
+def _untried(all_claims: list[str], results: Path) -> list[str]:
     outcomes = _outcomes(results)
-    return [claim for claim in made if claim not in outcomes]
+    return [claim for claim in all_claims if claim not in outcomes]
 
 
-def _packages(python: Path) -> dict[str, str]:
+def _installed_packages(python: Path) -> dict[str, str]:
     code = "import importlib.metadata as m, json; print(json.dumps([(d.name, d.version) for d in m.distributions()]))"
     listed = json.loads(subprocess.run([python, "-I", "-c", code], capture_output=True, check=True).stdout)
     # conda-forge marks its builds of a release with .post or a local version.
@@ -141,20 +146,20 @@ def _packages(python: Path) -> dict[str, str]:
 
 
 def _install(library: str, version: str, index: str, home: Path) -> Path:
-    """The interpreter of a new environment with the release, and the other packages of its week."""
+    """Installs the release, with other packages of the same week, in a new environment. Returns its interpreter."""
     name = layout().distribution_of(library)
-    days = [each.uploaded for each in published(index, name, "") if str(each.version) == version]
+    days = [release.uploaded for release in published_releases(index, name, "") if str(release.version) == version]
     if not days:
-        raise NotInstalled("the index has no such release")
+        raise InstallError("the index has no such release")
     python = torch_environment(home / "venv")
     tomorrow = datetime.date.today() + datetime.timedelta(days=1)
     command = [sys.executable, "-m", "uv", "pip", "install", "--python", str(python), "--default-index", index]
     command += ["--overrides", OVERRIDES, "--exclude-newer", str(days[0] + datetime.timedelta(days=7))]
-    command += ["--exclude-newer-package", f"typing-extensions={tomorrow}"]  # the borrowed torch needs its own time's
-    requirements = [f"{name}=={version}", "setuptools<81", *_BESIDE.get(library, ())]
+    command += ["--exclude-newer-package", f"typing-extensions={tomorrow}"]  # the borrowed torch needs a recent one
+    requirements = [f"{name}=={version}", "setuptools<81", *_UNDECLARED_REQUIREMENTS.get(library, ())]
     done = subprocess.run([*command, *requirements], cwd=home / "venv", capture_output=True, text=True)
     if done.returncode:
-        raise NotInstalled(" ".join(done.stderr.split())[-300:])
+        raise InstallError(" ".join(done.stderr.split())[-300:])
     return python
 
 

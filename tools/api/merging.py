@@ -1,4 +1,4 @@
-"""Many releases as one record, in which each fact is written once."""
+"""Merges the facts of many releases into one record, in which each fact is written once."""
 
 import zipfile
 from collections import defaultdict
@@ -10,17 +10,25 @@ from typing import Generic, TypeVar
 import msgspec
 
 from envdoctor.apidrift.guards import atoms
-from envdoctor.apidrift.model import Offer, Step, top
-from envdoctor.apidrift.record.releases import History, Index, Names, NodeSteps, Release, Runs, Variants
+from envdoctor.apidrift.model import ApiUse, Symbol, top_module
+from envdoctor.apidrift.record.releases import (
+    History,
+    ModuleSymbols,
+    NodeUses,
+    RecordIndex,
+    Release,
+    ReleaseSet,
+    Variants,
+)
 from envdoctor.libraries.layout import layout
-from tools.api.archives import Published
-from tools.api.reading import Facts, alone
+from tools.api.archives import PublishedRelease
+from tools.api.reading import ReleaseFacts, single_library_stack
 
 Fact = TypeVar("Fact", bound=Hashable)
 
 
 class _Tally(Generic[Fact]):
-    """For each fact, one bit for each release that has it."""
+    """Collects facts, each with a bit mask of the releases that have it."""
 
     def __init__(self) -> None:
         self.bits: defaultdict[Fact, int] = defaultdict(int)
@@ -29,105 +37,124 @@ class _Tally(Generic[Fact]):
         for fact in facts:
             self.bits[fact] |= bits
 
-    def runs(self) -> dict[Fact, Runs]:
-        return {fact: _runs(bits) for fact, bits in self.bits.items()}
+    def release_sets(self) -> dict[Fact, ReleaseSet]:
+        return {fact: _release_set(bits) for fact, bits in self.bits.items()}
 
 
 @cache
-def _runs(bits: int) -> Runs:
+def _release_set(bits: int) -> ReleaseSet:
     changes = bits ^ (bits << 1)
     return tuple(position for position in range(changes.bit_length()) if changes >> position & 1)
 
 
-class Record:
-    def __init__(self, releases: list[Published], each_facts: Iterable[Facts], date: str) -> None:
+class MergedRecord:
+    """The record of one library. `members` are those of its zip file, apart from the uses, which are pruned first."""
+
+    def __init__(self, releases: list[PublishedRelease], facts_per_release: Iterable[ReleaseFacts], date: str) -> None:
         modules, requires, types, recorded = _Tally[str](), _Tally[str](), _Tally[str](), _Tally[str]()
-        offers: defaultdict[str, _Tally[tuple[str, Offer]]] = defaultdict(_Tally)
-        self.steps: defaultdict[str, _Tally[Step]] = defaultdict(_Tally)
-        for position, facts in enumerate(each_facts):
+        by_module: defaultdict[str, _Tally[tuple[str, Symbol]]] = defaultdict(_Tally)
+        self.uses: defaultdict[str, _Tally[ApiUse]] = defaultdict(_Tally)
+        for position, facts in enumerate(facts_per_release):
             bit = 1 << position
             modules.add(facts.modules, bit)
             requires.add(facts.requires, bit)
             types.add(facts.model_types, bit)
-            recorded.add(facts.surfaces, bit)
-            for module, surface in facts.surfaces.items():
-                offers[module].add(surface.items(), bit)
-            for node, steps in facts.steps.items():
-                self.steps[node].add(map(_hashable, steps), bit)
-        versions = [str(each.version) for each in releases]
-        yanked = [str(each.version) for each in releases if each.yanked]
+            recorded.add(facts.symbol_tables, bit)
+            for module, symbols in facts.symbol_tables.items():
+                by_module[module].add(symbols.items(), bit)
+            for node, uses in facts.uses.items():
+                self.uses[node].add(map(_hashable, uses), bit)
+        versions = [str(release.version) for release in releases]
+        yanked = [str(release.version) for release in releases if release.yanked]
         self.members = {
-            "index": msgspec.json.encode(Index(date, versions, yanked, modules.runs(), requires.runs(), types.runs()))
+            "index": msgspec.json.encode(
+                RecordIndex(
+                    date, versions, yanked, modules.release_sets(), requires.release_sets(), types.release_sets()
+                )
+            )
         }
-        for module, runs in sorted(recorded.runs().items()):
+        for module, readable in sorted(recorded.release_sets().items()):
             variants: dict[str, Variants] = {}
-            for (name, offer), held in offers[module].runs().items():
-                variants.setdefault(name, []).append((held, offer))
-            self.members[f"{module}.names"] = msgspec.json.encode(Names(runs, variants))
+            for (name, symbol), with_symbol in by_module[module].release_sets().items():
+                variants.setdefault(name, []).append((with_symbol, symbol))
+            self.members[f"{module}.names"] = msgspec.json.encode(ModuleSymbols(readable, variants))
         self.history = History(self.members.__getitem__)
 
-    def needs(self) -> Iterable[Step]:
-        """What its releases ask of other libraries, guards aside."""
-        for step in (step for tally in self.steps.values() for step in tally.bits):
-            if step.kind not in ("run", "refusal"):
-                yield Step(step.kind, step.target, keyword=step.keyword)
-            yield from (Step("import", atom.lstrip("!@")) for atom in atoms(step.guard) if "@" in atom)
+    def needs(self) -> Iterable[ApiUse]:
+        """Yields what the library's releases use from other libraries, without the guards."""
+        for use in (use for tally in self.uses.values() for use in tally.bits):
+            if use.kind not in ("run", "refusal"):
+                yield ApiUse(use.kind, use.target, keyword=use.keyword)
+            yield from (ApiUse("import", atom.lstrip("!@")) for atom in atoms(use.guard) if "@" in atom)
 
 
-def _hashable(step: Step) -> Step:
+def _hashable(use: ApiUse) -> ApiUse:
+    """Returns the use with tuples in its guard, where decoding has left lists."""
+
     def frozen(guard: object) -> object:
         return tuple(map(frozen, guard)) if isinstance(guard, list) else guard
 
-    return msgspec.structs.replace(step, guard=frozen(step.guard)) if isinstance(step.guard, list) else step
+    return msgspec.structs.replace(use, guard=frozen(use.guard)) if isinstance(use.guard, list) else use
 
 
 class Pruner:
-    """Leaves out the steps that no pair of releases can fail."""
+    """Leaves out the uses that fail with no pair of releases."""
 
-    def __init__(self, records: dict[str, Record]) -> None:
+    def __init__(self, records: dict[str, MergedRecord]) -> None:
         self._stacks = {
-            name: [alone(name, Release(record.history, at)) for at in range(len(record.history.versions))]
+            name: [
+                single_library_stack(name, Release(record.history, position))
+                for position in range(len(record.history.versions))
+            ]
             for name, record in records.items()
         }
-        self._decides = cache(self._depends_on_release)
+        self._depends_on_release = cache(self._compare_releases)
 
-    def steps(self, record: Record) -> dict[str, NodeSteps]:
-        kept: defaultdict[str, _Tally[Step]] = defaultdict(_Tally)
-        for node, tally in record.steps.items():
-            for step, bits in tally.bits.items():
-                kept[node].add(filter(None, [self._essence(step)]), bits)
-        useful = _leading_to_a_need({node: list(tally.bits) for node, tally in kept.items()})
+    def uses(self, record: MergedRecord) -> dict[str, NodeUses]:
+        """Returns the uses to record for a library, by node."""
+        kept: defaultdict[str, _Tally[ApiUse]] = defaultdict(_Tally)
+        for node, tally in record.uses.items():
+            for use, bits in tally.bits.items():
+                kept[node].add(filter(None, [self._prune(use)]), bits)
+        useful = _nodes_leading_to_a_use({node: list(tally.bits) for node, tally in kept.items()})
         return {
             node: [
-                (runs, step) for step, runs in kept[node].runs().items() if step.kind != "run" or step.target in useful
+                (releases, use)
+                for use, releases in kept[node].release_sets().items()
+                if use.kind != "run" or use.target in useful
             ]
             for node in sorted(useful)
         }
 
-    def _essence(self, step: Step) -> Step | None:
-        provider = top(step.target)
-        if step.kind in ("run", "refusal") or self._decides(Step(step.kind, step.target, keyword=step.keyword)):
-            return step
-        if step.kind not in ("module", "import") or provider == "torch":
+    def _prune(self, use: ApiUse) -> ApiUse | None:
+        """Returns as much of a use as can fail or leads to other code, or None if nothing does."""
+        provider = top_module(use.target)
+        if use.kind in ("run", "refusal") or self._depends_on_release(
+            ApiUse(use.kind, use.target, keyword=use.keyword)
+        ):
+            return use
+        if use.kind not in ("module", "import") or provider == "torch":
             return None
-        return step if provider in layout().followed else Step("module", provider, step.guard)
+        return use if provider in layout().followed else ApiUse("module", provider, use.guard)
 
-    def _depends_on_release(self, step: Step) -> bool:
-        return len({stack.failure(step) is None for stack in self._stacks.get(top(step.target), ())}) == 2
+    def _compare_releases(self, use: ApiUse) -> bool:
+        """Whether a use fails with some of its provider's releases, and works with others."""
+        return len({stack.failure(use) is None for stack in self._stacks.get(top_module(use.target), ())}) == 2
 
 
-def _leading_to_a_need(steps: dict[str, list[Step]]) -> set[str]:
-    useful = {node for node in steps if any(step.kind != "run" for step in steps[node])}
+def _nodes_leading_to_a_use(uses: dict[str, list[ApiUse]]) -> set[str]:
+    """Returns the nodes that use another library or refuse to run, and those that run such a node."""
+    useful = {node for node in uses if any(use.kind != "run" for use in uses[node])}
     while more := {
         node
-        for node in steps.keys() - useful
-        if any(step.target in useful for step in steps[node]) or (":" not in node and node.rpartition(".")[0] in useful)
+        for node in uses.keys() - useful
+        if any(use.target in useful for use in uses[node]) or (":" not in node and node.rpartition(".")[0] in useful)
     }:
         useful |= more
     return useful
 
 
-def write(path: Path, members: dict[str, bytes]) -> None:
+def write_zip(path: Path, members: dict[str, bytes]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".part")
     with zipfile.ZipFile(draft, "w") as file:

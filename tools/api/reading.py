@@ -1,24 +1,24 @@
-"""What one release offers and needs, read from its archive with the code that reads a live environment."""
+"""Reads what one release defines and uses from its archive, with the code that reads a live environment."""
 
 import email
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import msgspec
 
 from envdoctor.apidrift.extract.library import SourceLibrary
-from envdoctor.apidrift.extract.source import LibrarySource, Parsed
-from envdoctor.apidrift.model import DYNAMIC, STARS, Offer, Step, Surface, top
+from envdoctor.apidrift.extract.source import LibrarySource, ParsedModule
+from envdoctor.apidrift.model import DYNAMIC, STAR_IMPORTS, ApiUse, Symbol, SymbolTable, parent_node, top_module
 from envdoctor.apidrift.vocabulary import model_types
 from envdoctor.apidrift.walk.names import Found
 from envdoctor.apidrift.walk.stack import Stack
 from envdoctor.libraries.layout import layout
 
-# Of transformers' hundreds of models, those whose insides other libraries and remote code reach into.
+# Of transformers' hundreds of models, those whose internals other libraries and remote code use.
 _MODELS = "auto|bert|bloom|gemma|gemma2|gemma3|gpt2|llama|mistral|mixtral|opt|phi3|qwen2|qwen2_vl|qwen2_5_vl|qwen3|t5"
 _LEFT_OUT = re.compile(
     rf"transformers\.models\.(?!(?:{_MODELS})(?:\.|$))|\.(?:modeling_(?:tf|flax)_|modular_|convert_\w+_to_|dummy_|_generated\.)"
@@ -26,15 +26,19 @@ _LEFT_OUT = re.compile(
 )
 
 
-class Facts(msgspec.Struct):
+class ReleaseFacts(msgspec.Struct):
+    """Everything that is recorded about one release."""
+
     modules: list[str]
     requires: list[str]
     model_types: list[str]
-    surfaces: dict[str, dict[str, Offer]]
-    steps: dict[str, list[Step]]
+    symbol_tables: dict[str, dict[str, Symbol]]
+    uses: dict[str, list[ApiUse]]
 
 
 class _Archive:
+    """A zip file as a `FileTree`."""
+
     def __init__(self, path: Path) -> None:
         self.zip = zipfile.ZipFile(path)
         self._folders: defaultdict[str, set[str]] = defaultdict(set)
@@ -47,25 +51,29 @@ class _Archive:
     def names(self, folder: str) -> frozenset[str]:
         return self._names.get(folder, frozenset())
 
-    def packages_below(self, top: str) -> set[str]:
-        """Python imports any folder, even one that holds only data. Deeper ones, as of C headers, are left out."""
-        return {f"{top}.{name}" for name in self.names(top) if name.isidentifier() and self.names(f"{top}/{name}")}
+    def packages_below(self, package: str) -> set[str]:
+        """Returns a package's folders, since Python imports even one with only data. Deeper ones are left out."""
+        return {
+            f"{package}.{name}"
+            for name in self.names(package)
+            if name.isidentifier() and self.names(f"{package}/{name}")
+        }
 
     def read(self, path: str) -> bytes:
         return self.zip.read(path)
 
 
-class Reader:
+class ReleaseReader:
     """Reads a library's releases in order, reusing the work on files that did not change from the last."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._earlier: dict[object, Any] = {}
+        self._previous: dict[object, Any] = {}
 
-    def read(self, path: Path, wanted: Sequence[Step] | None) -> Facts:
-        """Everything, or only what it takes to judge the wanted steps of other libraries."""
+    def read(self, path: Path, wanted: Sequence[ApiUse] | None) -> ReleaseFacts:
+        """Reads a whole release, or only what it takes to judge the `wanted` uses of other libraries."""
         archive = _Archive(path)
-        library = _Reusing(self._name, archive, self._earlier)
+        library = _IncrementalLibrary(self._name, archive, self._previous)
         files = library.source.files_below(self._name)
         modules = {re.sub(r"(/__init__)?\..*", "", file).replace("/", ".") for file in files}
         modules |= set(filter(library.has_module, (f"{module}_fast" for module in modules)))
@@ -73,107 +81,111 @@ class Reader:
         modules |= {module.rsplit(".", up)[0] for module in modules for up in range(module.count(".") + 1)}
         if wanted is None:
             roots = sorted(module for module in modules if not _LEFT_OUT.search(module))
-            surfaces = {module: dict(found) for module in roots if (found := library.surface(module)) is not None}
+            symbol_tables = {module: dict(found) for module in roots if (found := library.symbols(module)) is not None}
         else:
-            roots, surfaces = _consulted(library, wanted)
-        roots += [node for entry in layout().entry for node in entry.nodes if top(node) == self._name]
-        steps = _reached(library, roots) if self._name in layout().followed else {}
-        self._earlier = library.done
-        types = (
-            model_types(cast(Path, zipfile.Path(archive.zip, "transformers/"))) if self._name == "transformers" else ()
-        )
-        return Facts(sorted(modules), _requirements(archive.zip), sorted(types), surfaces, steps)
+            roots, symbol_tables = _consulted_modules(library, wanted)
+        roots += [node for entry in layout().entry for node in entry.nodes if top_module(node) == self._name]
+        uses = _reachable_uses(library, roots) if self._name in layout().followed else {}
+        self._previous = library.results
+        types: Iterable[str] = ()
+        if self._name == "transformers":
+            types = model_types(cast(Path, zipfile.Path(archive.zip, "transformers/")))
+        return ReleaseFacts(sorted(modules), _requirements(archive.zip), sorted(types), symbol_tables, uses)
 
 
-class _Reusing(SourceLibrary):
-    def __init__(self, name: str, archive: _Archive, earlier: dict[object, Any]) -> None:
+class _IncrementalLibrary(SourceLibrary):
+    """A library that reuses the previous release's results for each file with the same checksum."""
+
+    def __init__(self, name: str, archive: _Archive, previous: dict[object, Any]) -> None:
         super().__init__(name, LibrarySource(archive))
-        self._zip, self._earlier = archive.zip, earlier
-        self.done: dict[object, Any] = {}
+        self._zip, self._previous = archive.zip, previous
+        self.results: dict[object, Any] = {}
 
-    def _once(self, work: Any, path: str, *arguments: str) -> Any:
+    def _memoised(self, work: Any, path: str, *arguments: str) -> Any:
         key = (work.__name__, path, self._zip.getinfo(path).CRC)
-        if key not in self.done:
-            self.done[key] = self._earlier[key] if key in self._earlier else work(path, *arguments)
-        return self.done[key]
+        if key not in self.results:
+            self.results[key] = self._previous[key] if key in self._previous else work(path, *arguments)
+        return self.results[key]
 
-    def parsed(self, path: str) -> Parsed | None:
-        return cast(Parsed | None, self._once(super().parsed, path))
+    def parsed(self, path: str) -> ParsedModule | None:
+        return cast(ParsedModule | None, self._memoised(super().parsed, path))
 
-    def offered_by(self, path: str, module: str) -> Surface | None:
-        return cast(Surface | None, self._once(super().offered_by, path, module))
+    def symbols_in_file(self, path: str, module: str) -> SymbolTable | None:
+        return cast(SymbolTable | None, self._memoised(super().symbols_in_file, path, module))
 
-    def exported_by(self, path: str) -> list[str]:
-        return cast(list[str], self._once(super().exported_by, path))
+    def exported_names(self, path: str) -> list[str]:
+        return cast(list[str], self._memoised(super().exported_names, path))
 
 
-class _Watched(dict[str, Offer]):
-    """A surface that remembers which of its names were asked for."""
+class _TrackedSymbols(dict[str, Symbol]):
+    """A symbol table that remembers which of its names were asked for."""
 
-    def __init__(self, surface: Surface) -> None:
-        super().__init__(surface)
-        self.asked = {DYNAMIC, STARS}
+    def __init__(self, symbols: SymbolTable) -> None:
+        super().__init__(symbols)
+        self.asked = {DYNAMIC, STAR_IMPORTS}
 
     def get(self, name: str, default: Any = None) -> Any:
         self.asked.add(name)
         return super().get(name, default)
 
-    def in_brief(self) -> dict[str, Offer]:
-        """The rest are bare names, of which nothing can be asked. A class that was asked for keeps its members."""
+    def abridged(self) -> dict[str, Symbol]:
+        """Returns the table with the other names as plain values. A class that was asked for keeps its members."""
         asked = self.asked
         return {
-            name: offer if name in asked else Offer()
-            for name, offer in self.items()
+            name: symbol if name in asked else Symbol()
+            for name, symbol in self.items()
             if "." not in name or name.partition(".")[0] in asked
         }
 
 
-class _Watching:
+class _TrackingLibrary:
+    """A `LibraryApi` that remembers which symbols were asked for."""
+
     def __init__(self, library: SourceLibrary) -> None:
         self._library = library
-        self.has_module, self.steps = library.has_module, library.steps
-        self.surfaces: dict[str, _Watched] = {}
+        self.has_module, self.uses = library.has_module, library.uses
+        self.symbol_tables: dict[str, _TrackedSymbols] = {}
 
-    def surface(self, module: str) -> Surface | None:
-        if module not in self.surfaces and (surface := self._library.surface(module)) is not None:
-            self.surfaces[module] = _Watched(surface)
-            for star in surface.get(STARS, Offer()).targets:  # a module's names are not whole without these
-                if top(star) == top(module) and self.has_module(star):
-                    self.surface(star)
-        return self.surfaces.get(module)
+    def symbols(self, module: str) -> SymbolTable | None:
+        if module not in self.symbol_tables and (symbols := self._library.symbols(module)) is not None:
+            self.symbol_tables[module] = _TrackedSymbols(symbols)
+            for star in symbols.get(STAR_IMPORTS, Symbol()).targets:  # a module's names are not whole without these
+                if top_module(star) == top_module(module) and self.has_module(star):
+                    self.symbols(star)
+        return self.symbol_tables.get(module)
 
 
-def _consulted(library: SourceLibrary, wanted: Iterable[Step]) -> tuple[list[str], dict[str, dict[str, Offer]]]:
-    """The modules that the steps load, and the surfaces that judging them takes."""
-    watching = _Watching(library)
-    watching.surface(library.name)
-    stack = alone(library.name, watching)
+def _consulted_modules(
+    library: SourceLibrary, wanted: Iterable[ApiUse]
+) -> tuple[list[str], dict[str, dict[str, Symbol]]]:
+    """Returns the modules that the uses import, and the symbol tables that it takes to judge them."""
+    tracking = _TrackingLibrary(library)
+    tracking.symbols(library.name)
+    stack = single_library_stack(library.name, tracking)
     loaded = {library.name}
-    for step in wanted:
-        stack.failure(step)
-        if isinstance(found := stack.look_up(step.target, step.kind == "module"), Found):
+    for use in wanted:
+        stack.failure(use)
+        if isinstance(found := stack.resolve(use), Found):
             loaded.update(found.loaded)
-    return sorted(loaded), {module: surface.in_brief() for module, surface in watching.surfaces.items()}
+    return sorted(loaded), {module: symbols.abridged() for module, symbols in tracking.symbol_tables.items()}
 
 
-def alone(name: str, library: Any) -> Stack:
+def single_library_stack(name: str, library: Any) -> Stack:
+    """Returns a stack of one library. All others count as installed, and nothing is known of them."""
     return Stack(lambda module: library if module == name else None, lambda _: None, lambda _: True, {})
 
 
-def _reached(library: SourceLibrary, roots: list[str]) -> dict[str, list[Step]]:
-    steps: dict[str, list[Step]] = {}
+def _reachable_uses(library: SourceLibrary, roots: list[str]) -> dict[str, list[ApiUse]]:
+    """Returns the uses of the root nodes, and of every node that those run."""
+    uses: dict[str, list[ApiUse]] = {}
     queue = list(roots)
     while queue:
         node = queue.pop()
-        if node and node not in steps and library.has_module(node.partition(":")[0]):
-            steps[node] = list(library.steps(node))
-            queue += _leads_to(node, steps[node])
-    return steps
-
-
-def _leads_to(node: str, steps: list[Step]) -> Iterator[str]:
-    yield node.partition(":")[0] if ":" in node else node.rpartition(".")[0]
-    yield from (step.target for step in steps if step.kind == "run")
+        if node and node not in uses and library.has_module(node.partition(":")[0]):
+            uses[node] = list(library.uses(node))
+            queue.append(parent_node(node))
+            queue += (use.target for use in uses[node] if use.kind == "run")
+    return uses
 
 
 def _requirements(archive: zipfile.ZipFile) -> list[str]:

@@ -12,75 +12,79 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-# Objects that are cheap and harmless to make, which shows the members that they get as they run.
-_MADE = ("Accelerator", "Arguments", "Config", "State")
+# Classes that are cheap and harmless to construct. An instance shows the members that it gets at run time.
+_SAFE_TO_CONSTRUCT = ("Accelerator", "Arguments", "Config", "State")
 _LOADER_VALUES = {"attn_implementation": "eager", "dtype": "float32"}
 
 
 @cache
-def _imported(module: str) -> Any:
-    """The module, or the error. A failed import is slow, and would be repeated for each name."""
+def _import_or_error(module: str) -> Any:
+    """Returns the module, or the error. A failed import is slow, and would be repeated for each name."""
     try:
         return importlib.import_module(module)
     except (Exception, SystemExit) as error:
         return error
 
 
-def _module(module: str) -> Any:
-    if isinstance(found := _imported(module), BaseException):
+def _import(module: str) -> Any:
+    if isinstance(found := _import_or_error(module), BaseException):
         raise RuntimeError(f"{type(found).__name__}: {found}")
     return found
 
 
-def _object(path: str) -> Any:
+def _resolve(path: str) -> Any:
     parts = path.split(".")
-    found = _module(parts[0])
+    found = _import(parts[0])
     for index, part in enumerate(parts[1:], 2):
         is_submodule = hasattr(found, "__path__") and not lacks_module(".".join(parts[:index])) and index < len(parts)
-        found = _module(".".join(parts[:index])) if is_submodule else getattr(found, part)
+        found = _import(".".join(parts[:index])) if is_submodule else getattr(found, part)
     if type(found).__name__ == "DummyObject":
-        raise RuntimeError("it is a placeholder, for want of an optional package")
+        raise RuntimeError("it is a placeholder, because an optional package is missing")
     return found
 
 
 def lacks_module(path: str) -> bool:
-    found = _imported(path)
+    found = _import_or_error(path)
     if isinstance(found, ModuleNotFoundError) and f"{path}.".startswith(f"{found.name}."):
         return True
-    _module(path)
+    _import(path)
     return False
 
 
 def lacks_name(path: str) -> bool:
     module, _, name = path.rpartition(".")
     try:
-        getattr(_module(module), name)
+        getattr(_import(module), name)
     except (AttributeError, ImportError):
         return lacks_module(path)
     return False
 
 
 @cache
-def _instance(kind: Any) -> Any:
+def _instance(cls: Any) -> Any:
     try:
-        return kind() if kind.__name__.endswith(_MADE) else None
+        return cls() if cls.__name__.endswith(_SAFE_TO_CONSTRUCT) else None
     except Exception:
         return None
 
 
 def lacks_member(path: str) -> bool:
     owner, _, name = path.rpartition(".")
-    kind = _object(owner)
-    if hasattr(kind, name) or name in getattr(kind, "__dataclass_fields__", ()):
+    cls = _resolve(owner)
+    if hasattr(cls, name) or name in getattr(cls, "__dataclass_fields__", ()):
         return False
-    return _instance(kind) is None or not hasattr(_instance(kind), name)
+    return _instance(cls) is None or not hasattr(_instance(cls), name)
 
 
 def lacks_keyword(path: str, keyword: str) -> bool:
-    callee = _object(path)
+    callee = _resolve(path)
     parameters = inspect.signature(callee).parameters
-    named = [name for name, each in parameters.items() if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    if keyword in named or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+    named = [
+        name
+        for name, parameter in parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    ]
+    if keyword in named or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return False
     # A decorator may take more than the signature shows. If none does, the call fails before its body runs.
     try:
@@ -89,11 +93,11 @@ def lacks_keyword(path: str, keyword: str) -> bool:
         if f"unexpected keyword argument '{keyword}'" in str(error):
             return True
         raise
-    return inspect.isgeneratorfunction(inspect.unwrap(callee))  # its decorators put the call off
+    return inspect.isgeneratorfunction(inspect.unwrap(callee))  # its decorators defer the call
 
 
 def loader_refuses(_: str, keyword: str) -> bool:
-    transformers = _module("transformers")
+    transformers = _import("transformers")
     config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=8)
     with tempfile.TemporaryDirectory() as folder:
         transformers.GPT2LMHeadModel(config).save_pretrained(folder)

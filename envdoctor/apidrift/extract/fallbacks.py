@@ -1,4 +1,4 @@
-"""What transformers serves without defining it: old names and modules that it redirects as they are asked for.
+"""The old names and modules that transformers does not define, but redirects when they are asked for.
 
 Each is taken from the release's own source, so a release that ends a fallback loses the names with it.
 """
@@ -17,24 +17,26 @@ _FROM_DICT = re.compile(r"def from_dict\((.*?)\n    def ", re.DOTALL)
 
 
 class Fallbacks:
+    """The redirects of one release of transformers."""
+
     def __init__(self, source: LibrarySource) -> None:
         self._source = source
 
     def names(self, own: Collection[str], public: Collection[str]) -> Iterator[str]:
-        """Of a lazy module that has its `own` names, in a release that has the `public` ones at its top."""
+        """Yields the names that a lazy module serves besides its `own`. `public` are the release's top-level names."""
         yield from (f"{name}Fast" for name in own if name.endswith(self._fast_kinds))
-        # A tokenizer that is gone stands for any other with the same converter.
+        # A removed tokenizer redirects to any other with the same converter.
         for converter, tokenizers in self._converters.items():
             if any(name in public for name in (f"{converter}Tokenizer", *tokenizers)):
                 yield from (name + suffix for name in tokenizers for suffix in ("", "Fast"))
 
     def has_module(self, module: str) -> bool:
-        """`image_processing_x_fast` stands for `image_processing_x` wherever the classes' names do likewise."""
+        """Whether `image_processing_x_fast` redirects to `image_processing_x`, as it does if the class names do."""
         match = _FAST_MODULE.fullmatch(module)
         return match is not None and "ImageProcessor" in self._fast_kinds and self._source.has_module(match[1])
 
     def loader_keywords(self) -> list[str]:
-        """Those that a model's `from_pretrained` hands on to its config, which takes them out."""
+        """Returns the keywords that a model's `from_pretrained` passes on to its config, which consumes them."""
         from_dict = _FROM_DICT.search(self._source.text("transformers.configuration_utils"))
         return re.findall(r'kwargs\.pop\("(\w+)', from_dict[1]) if from_dict else []
 

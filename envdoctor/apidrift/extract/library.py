@@ -1,4 +1,4 @@
-"""A library read from its source, one module or function at a time, as each is asked for."""
+"""Reads a library from its source, one module or function at a time, as each is asked for."""
 
 import ast
 import re
@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from envdoctor.apidrift.extract.beyond_stubs import numpy_names, torch_names
 from envdoctor.apidrift.extract.expressions import SELF_CLASS, evaluate
 from envdoctor.apidrift.extract.fallbacks import Fallbacks
-from envdoctor.apidrift.extract.scope import Outcome, Scope
-from envdoctor.apidrift.extract.source import Function, LibrarySource, Parsed, parse
-from envdoctor.apidrift.extract.statements import Statements
-from envdoctor.apidrift.extract.symbols import dotted, read_surface
-from envdoctor.apidrift.extract.values import UNKNOWN, Instance, Named, Value, either
-from envdoctor.apidrift.model import DYNAMIC, OPAQUE, STARS, Offer, Step, Surface
+from envdoctor.apidrift.extract.scope import CallResult, EvalScope
+from envdoctor.apidrift.extract.source import FunctionNode, LibrarySource, ParsedModule, parse, source_text
+from envdoctor.apidrift.extract.statements import StatementInterpreter
+from envdoctor.apidrift.extract.symbols import dotted, read_symbols
+from envdoctor.apidrift.extract.values import UNKNOWN, Instance, Reference, Value, either
+from envdoctor.apidrift.model import DYNAMIC, OPAQUE, STAR_IMPORTS, ApiUse, Symbol, SymbolTable
 from envdoctor.apidrift.walk import names
-from envdoctor.apidrift.walk.names import Answer, Found
+from envdoctor.apidrift.walk.names import Found, LookupResult
 from envdoctor.libraries.layout import LOADER, layout
 
 _TESTS_WHAT_IS_INSTALLED = re.compile(r"_?(?:is_|has_|check_|get_\w+_version$)\w*|\w+_available")
@@ -26,209 +26,235 @@ _SETS_AN_ATTRIBUTE = re.compile(rb"^(\w+)\.(\w+) = ", re.MULTILINE)
 _NEVER_A_PLACEHOLDER = re.compile(r"/auto/(?:configuration|modeling|processing|tokenization)_auto")
 _LOADER = LOADER.partition(".")[2]
 _CONTAINERS = ("Optional", "Union")
-_DEEPEST_TEST = 8
-_MOST_TESTS = 2000  # with different arguments; transformers makes a few hundred
+_MAX_INLINE_DEPTH = 8
+_MAX_INLINED_CALLS = 2000  # with different arguments; transformers makes a few hundred
 
 
 class SourceLibrary:
+    """A `LibraryApi` that is read from source. It is also the `ScopeOwner` of the interpreter that reads it."""
+
     is_script = False
-    hopeful = False
+    include_conditional = False
 
     def __init__(self, name: str, source: LibrarySource) -> None:
         self.name, self.source = name, source
-        self._surfaces: dict[str, Surface | None] = {}
-        self._scopes: dict[str, Scope] = {}
-        self._answers: dict[tuple[str, bool], Answer] = {}
-        self._outcomes: dict[object, Outcome | None] = {}
-        self._depth = 0
+        self._symbol_tables: dict[str, SymbolTable | None] = {}
+        self._scopes: dict[str, EvalScope] = {}
+        self._lookups: dict[tuple[str, bool], LookupResult] = {}
+        self._inlined_calls: dict[object, CallResult | None] = {}
+        self._inline_depth = 0
         self._fallbacks = Fallbacks(source)
 
     def has_module(self, module: str) -> bool:
         return self.source.has_module(module) or self._fallbacks.has_module(module)
 
-    def surface(self, module: str) -> Surface | None:
-        if module not in self._surfaces:
-            self._surfaces[module] = self._read_surface(module)
-        return self._surfaces[module]
+    def symbols(self, module: str) -> SymbolTable | None:
+        if module not in self._symbol_tables:
+            self._symbol_tables[module] = self._read_symbols(module)
+        return self._symbol_tables[module]
 
-    def steps(self, node: str) -> Sequence[Step]:
+    def uses(self, node: str) -> Sequence[ApiUse]:
         module, _, name = node.partition(":")
         if not name:
-            return list(self._scope(module).steps)
-        return (outcome := self._run(module, name, None)) and outcome[1] or ()  # noqa: RUF021
+            return list(self._scope(module).uses)
+        result = self._run_function(module, name, None)
+        return result.uses if result else ()
 
-    def look_up(self, path: str, *, module: bool = False) -> Answer:
-        if (path, module) not in self._answers:
-            self._answers[path, module] = names.look_up(self._only_this, path, module=module)
-        return self._answers[path, module]
+    def look_up(self, path: str, *, as_module: bool = False) -> LookupResult:
+        if (path, as_module) not in self._lookups:
+            self._lookups[path, as_module] = names.look_up(self._this_library_only, path, as_module=as_module)
+        return self._lookups[path, as_module]
 
-    def member(self, path: str, name: str, *, inherited: bool = False) -> Answer:
+    def member(self, path: str, name: str, *, inherited: bool = False) -> LookupResult:
         owner = self.look_up(path)
         if isinstance(owner, Found) and owner.is_class:
-            return names.member(self._only_this, owner, name, inherited=inherited)
+            return names.member(self._this_library_only, owner, name, inherited=inherited)
         return names.Missing(path)
 
     def variable(self, found: Found) -> Value:
+        """Returns the value that a global variable has once its module has run."""
         return UNKNOWN if "." in found.name else self._scope(found.module).variables.get(found.name, UNKNOWN)
 
-    def result(self, found: Found, arguments: tuple[Value, ...], keywords: Mapping[str, Value]) -> Outcome | None:
-        if not _TESTS_WHAT_IS_INSTALLED.fullmatch(found.name) or self._depth > _DEEPEST_TEST:
+    def inline_call(
+        self, found: Found, arguments: tuple[Value, ...], keywords: Mapping[str, Value]
+    ) -> CallResult | None:
+        if not _TESTS_WHAT_IS_INSTALLED.fullmatch(found.name) or self._inline_depth > _MAX_INLINE_DEPTH:
             return None
         key = (found.node, arguments, *keywords.items())
-        if key not in self._outcomes and len(self._outcomes) < _MOST_TESTS:
-            self._depth += 1
-            self._outcomes[key] = self._run(found.module, found.name, (arguments, keywords))
-            self._depth -= 1
-        return self._outcomes.get(key)
+        if key not in self._inlined_calls and len(self._inlined_calls) < _MAX_INLINED_CALLS:
+            self._inline_depth += 1
+            self._inlined_calls[key] = self._run_function(found.module, found.name, (arguments, keywords))
+            self._inline_depth -= 1
+        return self._inlined_calls.get(key)
 
-    def parsed(self, path: str) -> Parsed | None:
-        """Syntax trees are large, so they are kept only where more than the names will be asked for."""
+    def parsed(self, path: str) -> ParsedModule | None:
+        """Parses a file. Syntax trees are large, so only those of libraries whose uses are followed are cached."""
         return self.source.parsed(path) if self.name in layout().followed else parse(self.source.files.read(path))
 
-    def definition(self, parsed: Parsed, name: str) -> Function | None:
-        return _definition(parsed.statements, name.split("."))
+    def definition(self, parsed: ParsedModule, name: str) -> FunctionNode | None:
+        """Returns the function or method with a name such as `Trainer.train`."""
+        return _find_definition(parsed.statements, name.split("."))
 
-    def follower(self, scope: Scope, *, exact: bool = False, annotations: bool = False) -> Statements:
-        return Statements(scope, exact=exact, annotations=annotations)
+    def interpreter(self, scope: EvalScope, *, exact: bool = False, annotations: bool = False) -> StatementInterpreter:
+        return StatementInterpreter(scope, exact=exact, annotations=annotations)
 
-    def _only_this(self, name: str) -> "SourceLibrary | None":
+    def _this_library_only(self, name: str) -> "SourceLibrary | None":
         return self if name == self.name else None
 
     def _package(self, module: str) -> str:
         return module if self.source.is_package(module) else module.rpartition(".")[0]
 
-    def _read_surface(self, module: str) -> Surface | None:
+    def _read_symbols(self, module: str) -> SymbolTable | None:
+        """Reads a module's stub and source, and adds the names that its library creates in other ways."""
         code, stub = self.source.file(module), self.source.file(module, ".pyi")
         if code is None and stub is None:
             return {} if self.source.is_package(module) else None
-        surface: dict[str, Offer] = {} if code else dict.fromkeys((DYNAMIC, OPAQUE), Offer())
+        symbols: dict[str, Symbol] = {} if code else dict.fromkeys((DYNAMIC, OPAQUE), Symbol())
         for path in filter(None, (stub, code)):
-            if (offers := self.offered_by(path, module)) is None:
+            if (in_file := self.symbols_in_file(path, module)) is None:
                 return None
-            surface |= offers if path == code else {name: _of_stub(name, offer) for name, offer in offers.items()}
+            if path == stub:
+                in_file = {name: _stub_symbol(name, symbol) for name, symbol in in_file.items()}
+            symbols |= in_file
         if module == "torch":
-            surface = dict.fromkeys(torch_names(self.source), Offer()) | surface
+            symbols = dict.fromkeys(torch_names(self.source), Symbol()) | symbols
         if module == "numpy":
-            surface = dict.fromkeys(numpy_names(self.source, surface, self.surface), Offer()) | surface
-            surface.pop(STARS, None)
+            symbols = dict.fromkeys(numpy_names(self.source, symbols, self.symbols), Symbol()) | symbols
+            symbols.pop(STAR_IMPORTS, None)
         if module != self.name:
-            surface = dict.fromkeys(self._given_by_package.get(module, ()), Offer()) | surface
-        if self.name == "diffusers" and DYNAMIC in surface:
-            surface = dict.fromkeys(self._placeholders(surface), Offer()) | surface
-        return self._of_transformers(module, surface) if self.name == "transformers" else surface
+            symbols = dict.fromkeys(self._assigned_by_package.get(module, ()), Symbol()) | symbols
+        if self.name == "diffusers" and DYNAMIC in symbols:
+            symbols = dict.fromkeys(self._placeholders(symbols), Symbol()) | symbols
+        return self._with_transformers_names(module, symbols) if self.name == "transformers" else symbols
 
     @cached_property
-    def _given_by_package(self) -> dict[str, list[str]]:
+    def _assigned_by_package(self) -> dict[str, list[str]]:
         """The names that the library's `__init__` sets in its modules, as in `_utils.DownloadMode = DownloadMode`."""
-        given: dict[str, list[str]] = {}
+        by_module: dict[str, list[str]] = {}
         path = self.source.file(self.name)
         assigned = _SETS_AN_ATTRIBUTE.findall(self.source.files.read(path)) if path else []
-        surface = (path and assigned and self.offered_by(path, self.name)) or {}
+        symbols = (path and assigned and self.symbols_in_file(path, self.name)) or {}
         for alias, name in assigned:
-            for module in surface.get(alias.decode(), Offer()).targets:
-                given.setdefault(module, []).append(name.decode())
-        return given
+            for module in symbols.get(alias.decode(), Symbol()).targets:
+                by_module.setdefault(module, []).append(name.decode())
+        return by_module
 
-    def _placeholders(self, surface: Surface) -> Iterator[str]:
-        """Where a backend other than torch is missing, a lazy module serves every name of its dummy module."""
-        for name in (name for name in surface if name.startswith("dummy_") and name != "dummy_pt_objects"):
-            yield from (each for each in self.surface(f"{self.name}.utils.{name}") or () if "." not in each)
+    def _placeholders(self, symbols: SymbolTable) -> Iterator[str]:
+        """Yields the names of the dummy modules, which a lazy module serves if a backend other than torch is absent."""
+        for dummy in symbols:
+            if dummy.startswith("dummy_") and dummy != "dummy_pt_objects":
+                yield from (name for name in self.symbols(f"{self.name}.utils.{dummy}") or () if "." not in name)
 
-    def _of_transformers(self, module: str, surface: dict[str, Offer]) -> Surface:
-        if loader := surface.get(_LOADER):
-            surface[_LOADER] = replace(loader, keywords=(*loader.keywords, *self._fallbacks.loader_keywords()))
-        if module == self.name:  # it offers all names of the placeholders that stand in for a missing backend
-            surface.setdefault("requires_backends", Offer())
-        if surface.keys() >= {"define_import_structure", DYNAMIC}:
+    def _with_transformers_names(self, module: str, symbols: dict[str, Symbol]) -> SymbolTable:
+        """Adds what the lazy modules and the fallbacks of transformers serve."""
+        if loader := symbols.get(_LOADER):
+            symbols[_LOADER] = replace(loader, keywords=(*loader.keywords, *self._fallbacks.loader_keywords()))
+        if module == self.name:  # it exports every name of its placeholder modules, even this one
+            symbols.setdefault("requires_backends", Symbol())
+        if symbols.keys() >= {"define_import_structure", DYNAMIC}:
             # It finds its models' names by searching their files for `__all__`.
             exported = dict(self.exported_below(module))
-            surface = exported | {
-                name: offer for name, offer in surface.items() if offer.targets or name not in exported
+            symbols = exported | {
+                name: symbol for name, symbol in symbols.items() if symbol.targets or name not in exported
             }
-            surface.pop(STARS, None)
-        if surface.keys() >= {"_LazyModule", DYNAMIC} and self.source.is_package(module):
-            public = surface if module == self.name else self.surface(self.name) or {}
-            surface = dict.fromkeys(self._fallbacks.names(surface, public), Offer()) | surface
-        return surface
+            symbols.pop(STAR_IMPORTS, None)
+        if symbols.keys() >= {"_LazyModule", DYNAMIC} and self.source.is_package(module):
+            public = symbols if module == self.name else self.symbols(self.name) or {}
+            symbols = dict.fromkeys(self._fallbacks.names(symbols, public), Symbol()) | symbols
+        return symbols
 
-    def offered_by(self, path: str, module: str) -> Surface | None:
+    def symbols_in_file(self, path: str, module: str) -> SymbolTable | None:
         parsed, has_stub = self.parsed(path), bool(self.source.file(module, ".pyi"))
-        return parsed and read_surface(parsed, module, self._package(module), has_stub=has_stub)
+        return parsed and read_symbols(parsed, module, self._package(module), has_stub=has_stub)
 
-    def exported_below(self, module: str) -> Iterator[tuple[str, Offer]]:
+    def exported_below(self, module: str) -> Iterator[tuple[str, Symbol]]:
+        """Yields the names that the files below a package list in `__all__`."""
         folder = f"{module}/models" if module == self.name else module.replace(".", "/")
         for path in self.source.files_below(folder) if self.source.is_package(module) else ():
             if not path.rpartition("/")[2].startswith(("modular_", "convert_")):
                 home = path.removesuffix(".py").replace("/", ".")
-                for name in self.exported_by(path):
-                    yield name, Offer("lazy", (f"{home}.{name}",)) if _NEVER_A_PLACEHOLDER.search(path) else Offer()
+                for name in self.exported_names(path):
+                    yield name, Symbol("lazy", (f"{home}.{name}",)) if _NEVER_A_PLACEHOLDER.search(path) else Symbol()
 
-    def exported_by(self, path: str) -> list[str]:
+    def exported_names(self, path: str) -> list[str]:
+        """Returns the names in a file's `__all__`, without parsing the file."""
         content = self.source.files.read(path)
         listed = _EXPORTED.findall(content, start) if (start := content.rfind(b"\n__all__ = ")) >= 0 else []
-        return re.findall(r"\w+", b" ".join(listed).decode(errors="replace"))
+        return re.findall(r"\w+", source_text(b" ".join(listed)))
 
-    def _scope(self, module: str) -> Scope:
+    def _scope(self, module: str) -> EvalScope:
+        """Returns a module's scope, and runs the module if this is the first time."""
         if module not in self._scopes:
-            scope = self._scopes[module] = Scope(self, module, self._package(module), {"__name__": module})
+            scope = self._scopes[module] = EvalScope(self, module, self._package(module), {"__name__": module})
             if (path := self.source.file(module)) and (parsed := self.parsed(path)):
-                self.follower(scope, annotations=True).run(parsed.statements)
+                self.interpreter(scope, annotations=True).run(parsed.statements)
         return self._scopes[module]
 
-    def _run(self, module: str, name: str, given: tuple[Sequence[Value], Mapping[str, Value]] | None) -> Outcome | None:
-        """What a function returns and does, for the given arguments or for any."""
+    def _run_function(
+        self, module: str, name: str, call: tuple[Sequence[Value], Mapping[str, Value]] | None
+    ) -> CallResult | None:
+        """Runs a function with the arguments and keywords of a call, or with unknown ones."""
         parsed = self.parsed(path) if (path := self.source.file(module)) else None
         function = self.definition(parsed, name) if parsed else None
         if parsed is None or function is None:
             return None
-        scope = Scope(self, module, self._package(module), self._scope(module).variables)
+        scope = EvalScope(self, module, self._package(module), self._scope(module).variables)
         parameters = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
-        # Nothing holds a script to its annotations, and it often passes a subclass with more members.
-        trusted = self.hopeful or not self.is_script
-        values = {each.arg: _of_annotation(scope, each.annotation if trusted else None) for each in parameters}
-        if given:
-            values |= _defaults(scope, function) | dict(zip(values, given[0], strict=False)) | dict(given[1])
+        # A script's annotations prove nothing: it often passes a subclass with more members.
+        trusted = self.include_conditional or not self.is_script
+        values = {
+            parameter.arg: _annotated_instance(scope, parameter.annotation if trusted else None)
+            for parameter in parameters
+        }
+        if call:
+            arguments, keywords = call
+            values |= _default_values(scope, function) | dict(zip(values, arguments, strict=False)) | dict(keywords)
         if owner := name.rpartition(".")[0]:
             values[SELF_CLASS] = f"{module}.{owner}"
-            values |= {"self": Instance(values[SELF_CLASS])} if "self" in values else {}
-        scope.variables.update(
-            {each.arg: UNKNOWN for each in (function.args.vararg, function.args.kwarg) if each} | values
-        )
-        scope.steps.clear()
-        statements = self.follower(scope, exact=given is not None)
-        result = None if statements.run(parsed.body(function)) is not False else statements.returns.pop()[1]
-        for guard, value in reversed(statements.returns):
+            if "self" in values:
+                values["self"] = Instance(values[SELF_CLASS])
+        variadic = {parameter.arg: UNKNOWN for parameter in (function.args.vararg, function.args.kwarg) if parameter}
+        scope.variables.update(variadic | values)
+        scope.uses.clear()  # those of defaults and annotations belong to the module
+        interpreter = self.interpreter(scope, exact=call is not None)
+        always_returns = interpreter.run(parsed.body(function)) is False
+        result = interpreter.returns.pop()[1] if always_returns else None
+        for guard, value in reversed(interpreter.returns):
             result = either(guard, value, result)
-        return result, tuple(scope.steps)
+        return CallResult(result, tuple(scope.uses))
 
 
-def _of_stub(name: str, offer: Offer) -> Offer:
-    """A stub shows that a name exists, but is no authority on its members or keywords."""
-    return offer if name == STARS else Offer()
+def _stub_symbol(name: str, symbol: Symbol) -> Symbol:
+    """Reduces a stub's symbol to a plain value. A stub shows that a name exists, but not its members or keywords."""
+    return symbol if name == STAR_IMPORTS else Symbol()
 
 
-def _definition(statements: Sequence[ast.stmt], path: list[str]) -> Function | None:
-    matches = [each for each in statements if isinstance(each, Function | ast.ClassDef) and each.name == path[0]]
+def _find_definition(statements: Sequence[ast.stmt], path: list[str]) -> FunctionNode | None:
+    matches = [
+        statement
+        for statement in statements
+        if isinstance(statement, FunctionNode | ast.ClassDef) and statement.name == path[0]
+    ]
     if matches and isinstance(matches[-1], ast.ClassDef):
-        return _definition(matches[-1].body, path[1:]) if path[1:] else None
-    return matches[-1] if matches and isinstance(matches[-1], Function) else None
+        return _find_definition(matches[-1].body, path[1:]) if path[1:] else None
+    return matches[-1] if matches and isinstance(matches[-1], FunctionNode) else None
 
 
-def _defaults(scope: Scope, function: Function) -> dict[str, Value]:
+def _default_values(scope: EvalScope, function: FunctionNode) -> dict[str, Value]:
     arguments = function.args
     pairs = [*zip(reversed(arguments.args), reversed(arguments.defaults), strict=False)]
     pairs += [(name, value) for name, value in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if value]
     return {name.arg: evaluate(scope, value) for name, value in pairs}
 
 
-def _of_annotation(scope: Scope, annotation: ast.expr | None) -> Value:
-    """An object of the first class that it names."""
+def _annotated_instance(scope: EvalScope, annotation: ast.expr | None) -> Value:
+    """Returns an instance of the first class that an annotation names."""
     match annotation:
         case ast.BinOp():
-            return _of_annotation(scope, annotation.left)
+            return _annotated_instance(scope, annotation.left)
         case ast.Subscript() if dotted(annotation).endswith(_CONTAINERS):
             inner = annotation.slice
-            return _of_annotation(scope, inner.elts[0] if isinstance(inner, ast.Tuple) else inner)
-        case ast.Name() if isinstance(named := evaluate(scope, annotation), Named):
+            return _annotated_instance(scope, inner.elts[0] if isinstance(inner, ast.Tuple) else inner)
+        case ast.Name() if isinstance(named := evaluate(scope, annotation), Reference):
             return Instance(named.path)
     return UNKNOWN

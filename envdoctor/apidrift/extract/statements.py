@@ -1,44 +1,65 @@
-"""Follows the statements of a module or function, keeping track of the guard under which each runs."""
+"""The abstract interpreter's statements. It tracks the guard under which each one runs."""
 
 import ast
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from envdoctor.apidrift.extract.expressions import condition, evaluate, item
-from envdoctor.apidrift.extract.scope import Scope
-from envdoctor.apidrift.extract.source import Function
+from envdoctor.apidrift.extract.scope import EvalScope
+from envdoctor.apidrift.extract.source import FunctionNode
 from envdoctor.apidrift.extract.symbols import dotted, imported_from
-from envdoctor.apidrift.extract.values import UNKNOWN, Named, Table, Test, Value, each_way, either, is_constant
-from envdoctor.apidrift.guards import MAYBE, UNDECIDED, Guard, all_of, any_of, assuming, atoms, chosen, negated
-from envdoctor.apidrift.model import StepKind, top
+from envdoctor.apidrift.extract.values import (
+    UNKNOWN,
+    DictValue,
+    GuardValue,
+    Reference,
+    Value,
+    either,
+    is_constant,
+    map_alternatives,
+)
+from envdoctor.apidrift.guards import (
+    MAYBE,
+    UNDECIDED,
+    Guard,
+    all_of,
+    any_of,
+    assuming,
+    atoms,
+    if_else,
+    is_job_fact,
+    negated,
+)
+from envdoctor.apidrift.model import UseKind, top_module
 from envdoctor.apidrift.walk.names import Found
 
-_SWALLOWS = re.compile(r"Exception|Import|NotFound|NotAvailable|Attribute|Type|Runtime")
-_MOST_ROUNDS = 40
+_CAUGHT_ERRORS = re.compile(r"Exception|Import|NotFound|NotAvailable|Attribute|Type|Runtime")
+_MAX_UNROLLED = 40
 
 
-class Statements:
-    """Each method returns the guard under which the next statement runs."""
+class StatementInterpreter:
+    """Runs statements in a scope. A method that returns a guard returns the one under which the next statement runs."""
 
-    def __init__(self, scope: Scope, *, exact: bool = False, annotations: bool = False) -> None:
+    def __init__(self, scope: EvalScope, *, exact: bool = False, annotations: bool = False) -> None:
         self._scope = scope
-        self._exact = exact  # for a function whose result counts
-        self._annotations = annotations  # are they evaluated?
+        self._exact = exact  # the function's result is used, so no early return may be skipped
+        self._annotations = annotations  # whether Python evaluates annotations here
         self._test: Guard = True  # of the innermost `if`
         self.returns: list[tuple[Guard, Value]] = []
 
     def run(self, statements: Sequence[ast.stmt]) -> Guard:
-        goes_on: Guard = True
+        continues: Guard = True
         before = self._scope.guard
         for statement in statements:
             if self._scope.guard is False:
                 break
             self._scope.line = statement.lineno
-            if (onward := self._statement(statement)) is not True:
-                goes_on = all_of(goes_on, onward)
-                self._scope.guard = all_of(before, goes_on)
+            if (after := self._statement(statement)) is not True:
+                continues = all_of(continues, after)
+                self._scope.guard = all_of(before, continues)
         self._scope.guard = before
-        return goes_on
+        return continues
 
     def _statement(self, node: ast.stmt) -> Guard:
         scope = self._scope
@@ -49,8 +70,8 @@ class Statements:
                 self._import(node)
             case ast.Assign():
                 value = evaluate(scope, node.value)
-                if (value == UNKNOWN or value == Test(MAYBE)) and scope.is_about_versions(node.value):
-                    value = Test(UNDECIDED)
+                if (value == UNKNOWN or value == GuardValue(MAYBE)) and scope.is_about_versions(node.value):
+                    value = GuardValue(UNDECIDED)
                 for target in node.targets:
                     self._assign(target, value)
             case ast.AnnAssign() | ast.AugAssign():
@@ -78,35 +99,38 @@ class Statements:
             case ast.Continue() | ast.Break():
                 return False
             case ast.Raise():
-                if scope.failures is not None or any(
-                    atom != MAYBE and "job:" not in atom for atom in atoms(self._test)
-                ):
-                    scope.take("refusal", dotted(node.exc).rpartition(".")[2] if node.exc else "Exception")
+                # Nothing after a `raise` is ruled out: if it runs, the job fails anyway.
+                tests_packages = any(atom != MAYBE and not is_job_fact(atom) for atom in atoms(self._test))
+                if scope.failures is not None or tests_packages:
+                    scope.add_use("refusal", dotted(node.exc).rpartition(".")[2] if node.exc else "Exception")
         return True
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         variables = self._scope.variables
-        for each in node.names:
+        for alias in node.names:
             if isinstance(node, ast.Import):
-                self._load("module", each.name)
-                variables[each.asname or top(each.name)] = Named(each.name if each.asname else top(each.name))
+                self._import_path("module", alias.name)
+                variables[alias.asname or top_module(alias.name)] = Reference(
+                    alias.name if alias.asname else top_module(alias.name)
+                )
                 continue
             origin = imported_from(node, self._scope.package)
-            self._annotations &= (origin, each.name) != ("__future__", "annotations")
-            self._load("module", origin)
-            if each.name != "*":
-                self._load("import", f"{origin}.{each.name}")
-                variables[each.asname or each.name] = Named(f"{origin}.{each.name}")
+            self._annotations &= (origin, alias.name) != ("__future__", "annotations")
+            self._import_path("module", origin)
+            if alias.name != "*":
+                self._import_path("import", f"{origin}.{alias.name}")
+                variables[alias.asname or alias.name] = Reference(f"{origin}.{alias.name}")
 
-    def _load(self, kind: StepKind, path: str) -> None:
+    def _import_path(self, kind: UseKind, path: str) -> None:
+        """Records the import of a path: as a use of another library, or as running this library's modules."""
         scope = self._scope
         if scope.is_foreign(path):
-            scope.take(kind, path)
-        elif top(path) == scope.owner.name and scope.reached:
-            found = scope.owner.look_up(path, module=kind == "module")
+            scope.add_use(kind, path)
+        elif top_module(path) == scope.owner.name and scope.is_reached:
+            found = scope.owner.look_up(path, as_module=kind == "module")
             for module in found.loaded if isinstance(found, Found) else ():
                 if not f"{scope.module}.".startswith(f"{module}."):  # a module's parents have run before it
-                    scope.take("run", module)
+                    scope.add_use("run", module)
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         variables = self._scope.variables
@@ -115,43 +139,50 @@ class Statements:
                 variables[target.id] = value
             case ast.Tuple() | ast.List():
                 for index, part in enumerate(target.elts):
-                    self._assign(part, each_way(value, lambda each: item(each, index)))  # noqa: B023 - called at once
-            case ast.Subscript(value=ast.Name(id=name)) if isinstance(table := variables.get(name), Table):
+                    self._assign(part, map_alternatives(value, partial(item, key=index)))
+            case ast.Subscript(value=ast.Name(id=name)) if isinstance(table := variables.get(name), DictValue):
                 key = evaluate(self._scope, target.slice)
                 variables[name] = table.set(key, True, value) if isinstance(key, str) else table.updated(UNKNOWN)
 
-    def _define(self, node: Function | ast.ClassDef) -> None:
+    def _define(self, node: FunctionNode | ast.ClassDef) -> None:
         scope = self._scope
-        if scope.reached:
-            for expression in (*node.decorator_list, *self._heading(node)):
+        if scope.is_reached:
+            for expression in (*node.decorator_list, *self._header_expressions(node)):
                 evaluate(scope, expression)
             if isinstance(node, ast.ClassDef):
                 scope.variables = scope.variables.new_child()
                 self.run(node.body)
                 scope.variables = scope.variables.parents
-        at_top = node.col_offset == 0 or scope.owner.look_up(f"{scope.module}.{node.name}")[1:2] == (node.name,)
-        scope.variables[node.name] = Named(f"{scope.module}.{node.name}") if at_top else UNKNOWN
+        path = f"{scope.module}.{node.name}"
+        is_global = node.col_offset == 0 or (
+            isinstance(found := scope.owner.look_up(path), Found) and found.name == node.name
+        )
+        scope.variables[node.name] = Reference(path) if is_global else UNKNOWN
 
-    def _heading(self, node: Function | ast.ClassDef) -> list[ast.expr]:
+    def _header_expressions(self, node: FunctionNode | ast.ClassDef) -> list[ast.expr]:
+        """Returns what Python evaluates for a definition: its bases, or its defaults and annotations."""
         if isinstance(node, ast.ClassDef):
             return list(node.bases)
         parameters = (*node.args.args, *node.args.kwonlyargs)
-        annotations = [node.returns, *(each.annotation for each in parameters)] if self._annotations else []
-        return [part for each in (*node.args.defaults, *node.args.kw_defaults, *annotations) for part in _active(each)]
+        annotations = [node.returns, *(parameter.annotation for parameter in parameters)] if self._annotations else []
+        expressions = (*node.args.defaults, *node.args.kw_defaults, *annotations)
+        return [part for expression in expressions for part in _fallible_parts(expression)]
 
     def _if(self, node: ast.If) -> Guard:
         test, outer = condition(self._scope, node.test), self._test
         self._test = test
         yes, no = self._branch(test, lambda: self.run(node.body), lambda: self.run(node.orelse))
         self._test = outer
-        usual = no is not False and self._is_special_case(node.test)
-        return chosen(assuming(test, False) if usual else test, yes, no)
+        if no is not False and self._is_special_case(node.test):
+            test = assuming(test, maybe=False)
+        return if_else(test, yes, no)
 
     def _is_special_case(self, test: ast.expr) -> bool:
-        """`if something_special: return` is taken not to happen; `if not enabled: return` may well."""
+        """Whether an early exit is assumed not to happen: `if special: return`, but not `if not enabled: return`."""
         return not self._exact and not _is_negative(test)
 
     def _branch(self, test: Guard, yes: Callable[[], Guard], no: Callable[[], Guard]) -> tuple[Guard, Guard]:
+        """Runs both branches and merges their variables. Returns the guard under which each one continues."""
         scope, before = self._scope, self._scope.variables
         results = []
         for guard, branch in ((test, yes), (negated(test), no)):
@@ -162,35 +193,41 @@ class Statements:
         (after_yes, if_yes), (after_no, if_no) = results
         for name in {**if_yes.maps[0], **if_no.maps[0]}:
             # Code that uses a name which only one branch binds runs only where that branch did.
-            a, b = if_yes.get(name, UNKNOWN), if_no.get(name, UNKNOWN)
-            before[name] = b if after_yes is False else a if after_no is False else either(test, a, b)
+            yes_value, no_value = if_yes.get(name, UNKNOWN), if_no.get(name, UNKNOWN)
+            if after_yes is False:
+                before[name] = no_value
+            elif after_no is False:
+                before[name] = yes_value
+            else:
+                before[name] = either(test, yes_value, no_value)
         return after_yes, after_no
 
     def _try(self, node: ast.Try) -> Guard:
-        handler = next((each for each in node.handlers if _swallows(each)), None)
+        handler = next((handler for handler in node.handlers if _swallows_errors(handler)), None)
         if handler is None:
             return all_of(self.run(node.body), self.run(node.orelse))
-        failed, goes_on = self._shielded(node.body)
-        rescued, passed = self._branch(failed, lambda: self.run(handler.body), lambda: self.run(node.orelse))
-        return chosen(failed, rescued, all_of(goes_on, passed))
+        failed, continues = self._run_catching(node.body)
+        after_handler, after_else = self._branch(failed, lambda: self.run(handler.body), lambda: self.run(node.orelse))
+        return if_else(failed, after_handler, all_of(continues, after_else))
 
-    def _shielded(self, statements: Sequence[ast.stmt]) -> tuple[Guard, Guard]:
+    def _run_catching(self, statements: Sequence[ast.stmt]) -> tuple[Guard, Guard]:
+        """Runs statements whose errors are swallowed. Returns the guards under which they fail and continue."""
         outer, self._scope.failures = self._scope.failures, []
-        goes_on = self.run(statements)
+        continues = self.run(statements)
         failures, self._scope.failures = self._scope.failures, outer
-        return any_of(*failures), goes_on
+        return any_of(*failures), continues
 
     def _with(self, node: ast.With) -> Guard:
-        for each in node.items:
-            evaluate(self._scope, each.context_expr)
-            if each.optional_vars:
-                self._assign(each.optional_vars, UNKNOWN)
-        if any(dotted(each.context_expr).endswith("suppress") for each in node.items):
-            return any_of(*self._shielded(node.body))
+        for context in node.items:
+            evaluate(self._scope, context.context_expr)
+            if context.optional_vars:
+                self._assign(context.optional_vars, UNKNOWN)
+        if any(dotted(context.context_expr).endswith("suppress") for context in node.items):
+            return any_of(*self._run_catching(node.body))
         return self.run(node.body)
 
     def _loop(self, node: ast.For | ast.While) -> None:
-        """A loop over a short list of constants is unrolled. Any other is taken to go round once."""
+        """Unrolls a loop over a short list of constants. Any other loop is taken to run once."""
         items = evaluate(self._scope, node.iter if isinstance(node, ast.For) else node.test)
         if isinstance(node, ast.For) and _can_be_unrolled(node, items):
             for value in items:
@@ -209,29 +246,33 @@ class Statements:
 
 
 def _can_be_unrolled(loop: ast.For, items: Value) -> bool:
-    """Not one with a loop inside, since their rounds would multiply."""
+    """Whether the items are a few constants. A loop with another inside is not, since their work would multiply."""
     inside = (node for statement in loop.body for node in ast.walk(statement))
-    is_short = isinstance(items, tuple) and len(items) <= _MOST_ROUNDS and is_constant(items)
+    is_short = isinstance(items, tuple) and len(items) <= _MAX_UNROLLED and is_constant(items)
     return is_short and not any(isinstance(node, ast.Break | ast.For) for node in inside)
 
 
-def _active(node: ast.expr | None) -> list[ast.expr]:
-    """The parts of an annotation or default that can fail."""
+def _fallible_parts(node: ast.expr | None) -> list[ast.expr]:
+    """Returns the parts of an annotation or a default that can fail."""
     if isinstance(node, ast.Attribute | ast.Call):
         return [node]
     if isinstance(node, ast.Subscript):
-        return _active(node.value) + _active(node.slice)
+        return _fallible_parts(node.value) + _fallible_parts(node.slice)
     if isinstance(node, ast.BinOp):
-        return _active(node.left) + _active(node.right)
-    return [part for each in node.elts for part in _active(each)] if isinstance(node, ast.Tuple | ast.List) else []
+        return _fallible_parts(node.left) + _fallible_parts(node.right)
+    if isinstance(node, ast.Tuple | ast.List):
+        return [part for element in node.elts for part in _fallible_parts(element)]
+    return []
 
 
-def _swallows(handler: ast.ExceptHandler) -> bool:
-    catches = handler.type is None or _SWALLOWS.search(ast.unparse(handler.type)) is not None
+def _swallows_errors(handler: ast.ExceptHandler) -> bool:
+    """Whether a handler catches the errors of API drift, and does not raise again."""
+    catches = handler.type is None or _CAUGHT_ERRORS.search(ast.unparse(handler.type)) is not None
     return catches and not isinstance(handler.body[-1], ast.Raise)
 
 
 def _is_negative(test: ast.expr) -> bool:
+    """Whether a test asks if something is off, absent or too small."""
     match test:
         case ast.BoolOp():
             return (all if isinstance(test.op, ast.And) else any)(map(_is_negative, test.values))

@@ -1,4 +1,4 @@
-"""What an expression is worth, as far as the installed packages decide it.
+"""Abstract values: what is known of an expression's value, given only which packages are installed.
 
 Besides the classes here, a value may be a constant, a tuple of values, or a parsed Version.
 """
@@ -8,31 +8,36 @@ from typing import Any
 
 from msgspec import Struct
 
-from envdoctor.apidrift.guards import MAYBE, Guard, all_of, assuming, chosen, negated
+from envdoctor.apidrift.guards import MAYBE, Guard, all_of, assuming, if_else, negated
 
 Value = Any
-MOST_ITEMS = 200  # of a list or dictionary. A longer one is unknown, which keeps each step's cost bounded.
+MAX_ITEMS = 200  # of a list or dictionary. A longer one is unknown, which bounds the cost of each statement.
+_MAX_ALTERNATIVES = 6
 
 
-class Unknown(Struct, frozen=True):
-    pass
+class UnknownValue(Struct, frozen=True):
+    """A value of which nothing is known."""
 
 
-UNKNOWN = Unknown()
+UNKNOWN = UnknownValue()
 
 
-class Named(Struct, frozen=True):
+class Reference(Struct, frozen=True):
     """A module, class, function or variable, by its dotted path."""
 
     path: str
 
 
 class Instance(Struct, frozen=True):
+    """An object of a known class."""
+
     path: str  # of its class
     inherited: bool = False  # seen through super()
 
 
-class Test(Struct, frozen=True):
+class GuardValue(Struct, frozen=True):
+    """A boolean that is true where its guard is."""
+
     guard: Guard
 
 
@@ -43,85 +48,100 @@ class Presence(Struct, frozen=True):
 
 
 class InstalledVersion(Struct, frozen=True):
+    """The version of an installed module, or of `python`."""
+
     module: str
-    parsed: bool = False  # text compares by letters, which no guard can say
+    parsed: bool = False  # a string compares alphabetically, which no guard can express
 
 
-class Table(Struct, frozen=True):
-    """A dictionary: the keys that it is known to have, each with when it does and its value."""
+class DictValue(Struct, frozen=True):
+    """A dictionary: the keys that it is known to have, each with the guard under which it does, and its value."""
 
     items: tuple[tuple[str, Guard, Value], ...] = ()
-    complete: bool = True
+    complete: bool = True  # False if it may have other keys
 
     def get(self, key: object) -> tuple[Guard, Value]:
+        """Returns the guard under which the key is present, and its value."""
         absent = (False if self.complete and isinstance(key, str) else MAYBE, UNKNOWN)
         return next(((guard, value) for name, guard, value in self.items if name == key), absent)
 
-    def set(self, key: str, guard: Guard, value: Value) -> "Table":
-        return self.updated(Table(((key, guard, value),)))
+    def set(self, key: str, guard: Guard, value: Value) -> "DictValue":
+        return self.updated(DictValue(((key, guard, value),)))
 
-    def updated(self, other: Value) -> "Table":
-        if not isinstance(other, Table):
-            return Table(tuple((name, guard, UNKNOWN) for name, guard, _ in self.items), complete=False)
+    def updated(self, other: Value) -> "DictValue":
+        """Returns the result of `update(other)`. An unknown `other` may add keys and replace any value."""
+        if not isinstance(other, DictValue):
+            return DictValue(tuple((name, guard, UNKNOWN) for name, guard, _ in self.items), complete=False)
         given = {name for name, _, _ in other.items}
         items = (*(item for item in self.items if item[0] not in given), *other.items)
-        return Table(items, self.complete and other.complete) if len(items) <= MOST_ITEMS else Table(complete=False)
+        return (
+            DictValue(items, self.complete and other.complete) if len(items) <= MAX_ITEMS else DictValue(complete=False)
+        )
 
 
 class Either(Struct, frozen=True):
+    """`yes` where the test is true, and `no` where it is false."""
+
     test: Guard
     yes: Value
     no: Value
 
 
 def either(test: Guard, yes: Value, no: Value) -> Value:
+    """Returns the simplest value for `yes if test else no`."""
     if test is True or yes is no or (type(yes) is type(no) and yes == no):
         return yes
     if test is False:
         return no
-    if isinstance(yes, bool | Test | Presence) and isinstance(no, bool | Test | Presence):
-        return Test(chosen(test, truth(yes), truth(no)))
-    if isinstance(yes, Table) and isinstance(no, Table):
-        return _either_table(test, yes, no)
-    if (assuming(test, False) is False and assuming(test, True) is True) or _size(yes) + _size(no) > 6:
+    if isinstance(yes, bool | GuardValue | Presence) and isinstance(no, bool | GuardValue | Presence):
+        return GuardValue(if_else(test, truth(yes), truth(no)))
+    if isinstance(yes, DictValue) and isinstance(no, DictValue):
+        return _either_dict(test, yes, no)
+    only_known_at_run_time = assuming(test, maybe=False) is False and assuming(test, maybe=True) is True
+    if only_known_at_run_time or _count_alternatives(yes) + _count_alternatives(no) > _MAX_ALTERNATIVES:
         return UNKNOWN
     return Either(test, yes, no)
 
 
-def _either_table(test: Guard, yes: Table, no: Table) -> Table:
-    if_yes, if_no = ({key: (guard, value) for key, guard, value in table.items} for table in (yes, no))
+def _either_dict(test: Guard, yes: DictValue, no: DictValue) -> DictValue:
+    if_yes, if_no = ({key: (guard, value) for key, guard, value in branch.items} for branch in (yes, no))
     items = []
     for key in if_yes | if_no:
-        a = if_yes.get(key, (False if yes.complete else MAYBE, UNKNOWN))
-        b = if_no.get(key, (False if no.complete else MAYBE, UNKNOWN))
-        items.append((key, chosen(test, a[0], b[0]), either(test, a[1], b[1])))
-    return Table().updated(Table(tuple(items), yes.complete and no.complete))
+        yes_guard, yes_value = if_yes.get(key, (False if yes.complete else MAYBE, UNKNOWN))
+        no_guard, no_value = if_no.get(key, (False if no.complete else MAYBE, UNKNOWN))
+        items.append((key, if_else(test, yes_guard, no_guard), either(test, yes_value, no_value)))
+    return DictValue().updated(DictValue(tuple(items), yes.complete and no.complete))
 
 
-def _size(value: Value) -> int:
-    return _size(value.yes) + _size(value.no) if isinstance(value, Either) else 1
+def _count_alternatives(value: Value) -> int:
+    return _count_alternatives(value.yes) + _count_alternatives(value.no) if isinstance(value, Either) else 1
 
 
-def each_way(value: Value, operation: Callable[[Value], Value]) -> Value:
+def map_alternatives(value: Value, operation: Callable[[Value], Value]) -> Value:
+    """Applies an operation to a value, or to each alternative of an `Either`."""
     if isinstance(value, Either):
-        return either(value.test, each_way(value.yes, operation), each_way(value.no, operation))
+        return either(value.test, map_alternatives(value.yes, operation), map_alternatives(value.no, operation))
     return operation(value)
 
 
-def ways(value: Value, guard: Guard = True) -> list[tuple[Guard, Value]]:
+def alternatives(value: Value, guard: Guard = True) -> list[tuple[Guard, Value]]:
+    """Returns the values that a value may be, each with the guard under which it is."""
     if isinstance(value, Either):
-        return ways(value.yes, all_of(guard, value.test)) + ways(value.no, all_of(guard, negated(value.test)))
+        return alternatives(value.yes, all_of(guard, value.test)) + alternatives(
+            value.no, all_of(guard, negated(value.test))
+        )
     return [(guard, value)]
 
 
 def truth(value: Value) -> Guard:
+    """Returns the guard under which a value is true."""
     match value:
-        case Test():
+        case GuardValue():
             return value.guard
         case Presence():
             return value.module
         case Either():
-            return chosen(value.test, truth(value.yes), truth(value.no))
+            return if_else(value.test, truth(value.yes), truth(value.no))
         case None | bool() | int() | str() | tuple():
             return bool(value)
     return MAYBE

@@ -1,11 +1,16 @@
-"""The ways out of a break: move either library, remove a bystander, or edit the calling code."""
+"""The fixes for an incompatibility: change either library's version, remove an unused one, or edit the calling code."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from envdoctor.apidrift.findings import messages as words
-from envdoctor.apidrift.findings.edits import edit
-from envdoctor.apidrift.findings.ranges import Span, installed_position, span_before, span_not_asking, span_without
-from envdoctor.apidrift.model import SCRIPT, Break
+from envdoctor.apidrift.findings.edits import edit_fix
+from envdoctor.apidrift.findings.ranges import (
+    VersionRange,
+    bisect_range,
+    installed_position,
+    older_range,
+    range_without_use,
+)
+from envdoctor.apidrift.model import SCRIPT, Incompatibility, IncompatibilityKind
 from envdoctor.apidrift.record.releases import history
 from envdoctor.apidrift.record.stack import recorded_stack
 from envdoctor.apidrift.walk.stack import version_of
@@ -15,90 +20,112 @@ from envdoctor.libraries.layout import layout
 from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
-from envdoctor.model.ids import API_LACKING, DEPENDENCY_MISSING, VERSION_REFUSED
 from envdoctor.model.versions import Placement, bound_at, parse_range, place
 
-Facts = Mapping[str, str]
-BYSTANDERS = modules_with(Trait.IMPORTED_IF_PRESENT)
+IMPORTED_IF_PRESENT = modules_with(Trait.IMPORTED_IF_PRESENT)
 
 
-def is_asked_for(module: str, facts: Facts) -> bool:
+def job_requires(module: str, facts: Mapping[str, str]) -> bool:
+    """Whether one of the job's facts cannot do without this module."""
     return any(need.required and need.package == layout().distribution_of(module) for _, need in needed_packages(facts))
 
 
-def fixes_for(group: Sequence[Break], span: Span | None, environment: Environment, facts: Facts) -> tuple[Fix, ...]:
-    """Best first. `span` has the provider's releases that serve."""
+def fixes_for(
+    group: Sequence[Incompatibility],
+    compatible: VersionRange | None,
+    environment: Environment,
+    facts: Mapping[str, str],
+) -> tuple[Fix, ...]:
+    """Returns the fixes for incompatibilities between two libraries, best first. `compatible` is the provider's."""
     first = group[0]
-    ways, consumer_is_behind = _move_provider(first, span, environment)
-    is_gone = consumer_is_behind and words.finding_id(first) in API_LACKING
+    provider_fixes = _provider_fixes(first, compatible)
+    consumer_is_behind = _is_consumer_behind(first, compatible, environment)
+    was_dropped = consumer_is_behind and first.kind.is_api_change
     if first.consumer == SCRIPT:
-        if span and span.upward and (earlier := span_before(first, environment)):
-            ways.append(earlier.fix())
-        return (edit(first, environment), *ways) if is_gone else tuple(ways)
-    other_way = _move_consumer(group, environment, facts, upward=consumer_is_behind)
-    # Going forward keeps what has been mended since.
-    return (*(other_way + ways if is_gone else ways + other_way), *_removals(first, facts))
+        if compatible and compatible.is_upgrade and (older := older_range(first, environment)):
+            provider_fixes.append(older.fix())
+        return (edit_fix(first, environment), *provider_fixes) if was_dropped else tuple(provider_fixes)
+    consumer_fixes = _consumer_fixes(group, environment, facts, upgrade=consumer_is_behind)
+    if was_dropped:  # an upgrade comes before a downgrade, since it keeps the bug fixes made since
+        return (*consumer_fixes, *provider_fixes, *_removal_fixes(first, facts))
+    return (*provider_fixes, *consumer_fixes, *_removal_fixes(first, facts))
 
 
-def _move_provider(found: Break, span: Span | None, environment: Environment) -> tuple[list[Fix], bool]:
-    """The fix, if there is one, and whether the other way out is a newer consumer and not an older."""
-    kind, provider = words.finding_id(found), layout().distribution_of(found.provider)
-    if kind == DEPENDENCY_MISSING:
-        wanted = provider + layout().only_in.get(found.provider, "")
-        return [Fix(f"Install {wanted}", install=(wanted,))], True
-    if kind == VERSION_REFUSED:
-        bounds = words.demanded(found)
-        fix = Fix(f"Use {provider}{bounds}", install=() if found.provider == "python" else (provider + bounds,))
-        return [fix], not _is_too_old(found, environment)
-    return ([span.fix()], not span.upward) if span else ([], True)
+def _provider_fixes(problem: Incompatibility, compatible: VersionRange | None) -> list[Fix]:
+    """Returns the fix that installs the provider or changes its version, if there is one."""
+    provider = layout().distribution_of(problem.provider)
+    if problem.kind is IncompatibilityKind.PACKAGE:
+        requirement = provider + layout().only_in.get(problem.provider, "")
+        return [Fix(f"Install {requirement}", install=(requirement,))]
+    if problem.kind is IncompatibilityKind.VERSION:
+        requirement = provider + problem.required
+        return [Fix(f"Use {requirement}", install=() if problem.provider == "python" else (requirement,))]
+    return [compatible.fix()] if compatible else []
 
 
-def _is_too_old(refusal: Break, environment: Environment) -> bool:
-    """Is the provider below the range? An unknown version is, if the range has no ceiling."""
-    bounds = parse_range(words.demanded(refusal))
-    floors = [str(each) for each in bounds if each.operator in (">", ">=")]
-    placement = place(version_of(refusal.provider, environment), ",".join(floors))
+def _is_consumer_behind(problem: Incompatibility, compatible: VersionRange | None, environment: Environment) -> bool:
+    """Whether it would take a newer consumer, and not an older one, to work with the provider as it is."""
+    if problem.kind is IncompatibilityKind.VERSION:
+        return not _is_provider_too_old(problem, environment)
+    return compatible is None or not compatible.is_upgrade
+
+
+def _is_provider_too_old(refusal: Incompatibility, environment: Environment) -> bool:
+    """Whether the provider is below the required range. An unknown version is, if the range has no upper bound."""
+    bounds = parse_range(refusal.required)
+    lower_bounds = [str(bound) for bound in bounds if bound.operator in (">", ">=")]
+    placement = place(version_of(refusal.provider, environment), ",".join(lower_bounds))
     if placement is Placement.UNKNOWN:
-        return bool(floors) and not any(each.operator in ("<", "<=") for each in bounds)
+        return bool(lower_bounds) and not any(bound.operator in ("<", "<=") for bound in bounds)
     return placement is not Placement.INSIDE
 
 
-def _move_consumer(group: Sequence[Break], environment: Environment, facts: Facts, *, upward: bool) -> list[Fix]:
-    """Move the library that makes the demand, to the nearest release that does not."""
+def _consumer_fixes(
+    group: Sequence[Incompatibility], environment: Environment, facts: Mapping[str, str], *, upgrade: bool
+) -> list[Fix]:
+    """Returns the fix that moves the consumer to the nearest release without these problems, if there is one."""
     first = group[0]
     name, version = layout().distribution_of(first.consumer), version_of(first.consumer, environment)
-    missing = {each.missing for each in group}
-
-    def is_alike(other: Break) -> bool:
-        """Bounds move between releases, so any refusal counts that is on the same side of the provider's version."""
-        if other.missing in missing:
-            return True
-        if words.finding_id(other) == words.finding_id(first) == VERSION_REFUSED:
-            return _is_too_old(other, environment) == _is_too_old(first, environment)
-        return other.step.kind == first.step.kind == "refusal"
 
     def fails(position: int) -> bool:
-        breaks = follow_job(recorded_stack(environment, facts, {first.consumer: position})).breaks
-        pair = first.consumer, first.provider
-        return any(is_alike(each) for each in breaks if (each.consumer, each.provider) == pair)
+        walk = follow_job(recorded_stack(environment, facts, {first.consumer: position}))
+        return any(_is_same_problem(problem, group, environment) for problem in walk.incompatibilities)
 
-    known = history(first.consumer)
-    at = installed_position(known, version) if known else None
-    if known and at is not None and fails(min(max(at, 0), len(known.versions) - 1)):
-        span = span_without(first.consumer, fails, environment, upward)
-        if span or (upward and at < len(known.versions)):
-            return [span.fix()] if span else []
-    if first.step.kind != "refusal" and (span := span_not_asking(first, environment, upward)):
-        return [span.fix()]
-    # The record does not show this break, so it cannot say where it ends.
-    bound = bound_at(">" if upward else "<", version)
-    if not (bound or upward):
-        return []
-    return [Fix(f"Try {'a newer' if upward else 'an older'} {name}", install=(name + bound,), upgrade=upward)]
+    if (record := history(first.consumer)) and (installed := installed_position(record, version)) is not None:
+        newest = len(record.versions) - 1
+        if fails(min(max(installed, 0), newest)):
+            if working := bisect_range(first.consumer, fails, environment, upgrade=upgrade):
+                return [working.fix()]
+            if upgrade and installed <= newest:  # the newest release fails too
+                return []
+    if first.use.kind != "refusal" and (working := range_without_use(first, environment, upgrade=upgrade)):
+        return [working.fix()]
+    # The record does not show this incompatibility, so it cannot say where it ends.
+    if upgrade:
+        return [Fix(f"Try a newer {name}", install=(name + bound_at(">", version),), upgrade=True)]
+    upper_bound = bound_at("<", version)
+    return [Fix(f"Try an older {name}", install=(name + upper_bound,))] if upper_bound else []
 
 
-def _removals(found: Break, facts: Facts) -> Iterator[Fix]:
-    for module in dict.fromkeys((*found.route[1:], *(atom for atom in found.reasons if atom == found.provider))):
-        if module in BYSTANDERS and not is_asked_for(module, facts):
+def _is_same_problem(other: Incompatibility, group: Sequence[Incompatibility], environment: Environment) -> bool:
+    """Whether an incompatibility of another release of the consumer amounts to one of the group."""
+    first = group[0]
+    if (other.consumer, other.provider) != (first.consumer, first.provider):
+        return False
+    if any(other.need == problem.need for problem in group):
+        return True
+    if other.kind is first.kind is IncompatibilityKind.VERSION:
+        # Bounds move between releases, so any refusal counts that is on the same side of the provider's version.
+        return _is_provider_too_old(other, environment) == _is_provider_too_old(first, environment)
+    return other.use.kind == first.use.kind == "refusal"
+
+
+def _removal_fixes(problem: Incompatibility, facts: Mapping[str, str]) -> Iterator[Fix]:
+    """Yields a fix for each library that is involved merely because it is installed."""
+    involved = list(problem.route[1:])
+    if problem.provider in problem.true_atoms:  # it is refused only if it is installed
+        involved.append(problem.provider)
+    for module in dict.fromkeys(involved):
+        if module in IMPORTED_IF_PRESENT and not job_requires(module, facts):
             name = layout().distribution_of(module)
             yield Fix(f"Remove {name}, if the job does not use it", remove=(name,))

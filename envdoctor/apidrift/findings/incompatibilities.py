@@ -1,108 +1,169 @@
-"""Findings from what one library needs and another lacks."""
+"""Turns the incompatibilities of a walk into findings: one for each pair of libraries, and each mistake of a script."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from envdoctor.apidrift.findings import messages as words
-from envdoctor.apidrift.findings.fixes import BYSTANDERS, Facts, fixes_for, is_asked_for
-from envdoctor.apidrift.findings.ranges import Span, nearest_span, provider_of, releases_naming
-from envdoctor.apidrift.model import DOUBTS, SCRIPT, Break
+from msgspec.structs import replace
+
+from envdoctor.apidrift.findings import messages
+from envdoctor.apidrift.findings.fixes import IMPORTED_IF_PRESENT, fixes_for, job_requires
+from envdoctor.apidrift.findings.python_errors import expected_failure
+from envdoctor.apidrift.findings.ranges import VersionRange, deciding_releases, nearest_range, releases_defining
+from envdoctor.apidrift.model import SCRIPT, Incompatibility, IncompatibilityKind
 from envdoctor.apidrift.record.releases import history
+from envdoctor.apidrift.record.stack import installed_positions
 from envdoctor.apidrift.walk.stack import version_of
+from envdoctor.installed.requirement_findings import requirement_finding
 from envdoctor.libraries.layout import layout
+from envdoctor.model.check import PredictedFailure
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding, Severity
-from envdoctor.model.ids import API_LACKING, DEPENDENCY_MISSING, KEYWORD_UNKNOWN
+from envdoctor.model.finding import Finding, severity_rank
 
-_MORE_LISTED = 4
-_GRAVEST_FIRST = ("error", "warning", "info")
-_DEFINE_TRAINER_ARGUMENTS = ("accelerate", "peft", "transformers", "trl")
+_MAX_OTHER_USES_SHOWN = 4
+_TRAINER_LIBRARIES = ("accelerate", "peft", "transformers", "trl")
+_TRAINER_CLASSES = ("Arguments", "Config", "Trainer", "Accelerator")
 
 
-def api_findings(breaks: Iterable[Break], environment: Environment, facts: Facts) -> list[tuple[Finding, Break]]:
-    """One for each pair of libraries and each mistake of a script, with its first break, as the job meets them."""
-    groups: dict[tuple[str, ...], list[Break]] = {}
-    for found in sorted(breaks, key=lambda each: _GRAVEST_FIRST.index(_severity(each))):
-        if _is_credible(found, environment) and not _only_an_extra(found, facts):
-            own = (found.missing,) if found.consumer == SCRIPT else ()
-            groups.setdefault((found.consumer, found.provider, *own), []).append(found)
+def predict_failures(
+    problems: Iterable[Incompatibility], environment: Environment, facts: Mapping[str, str]
+) -> list[PredictedFailure]:
+    """Returns the findings, each with the exception that it predicts, in the order in which the job would fail."""
+    findings = [
+        (incompatibility_finding(group, environment, facts), group[0])
+        for group in _group_by_cause(problems, environment, facts)
+    ]
     return [
-        (break_finding([each for each in group if each.condition == group[0].condition], environment, facts), group[0])
-        for group in groups.values()
+        PredictedFailure(finding, expected_failure(problem))
+        for finding, problem in _once_per_absent_package(findings, environment)
     ]
 
 
-def _is_credible(found: Break, environment: Environment) -> bool:
-    """Source can hide a name. One that some release shows and this one does not is really gone, or yet to come."""
-    if words.finding_id(found) not in API_LACKING:
+def _group_by_cause(
+    problems: Iterable[Incompatibility], environment: Environment, facts: Mapping[str, str]
+) -> Iterator[list[Incompatibility]]:
+    """Yields the problems of each finding. Those with another precondition than its most severe one are dropped."""
+    groups: dict[tuple[str, str, str], list[Incompatibility]] = {}
+    for problem in sorted(problems, key=lambda problem: severity_rank(problem.severity)):
+        if _is_credible(problem, environment) and not _is_absent_extra(problem, facts):
+            mistake = problem.need if problem.consumer == SCRIPT else ""
+            groups.setdefault((problem.consumer, problem.provider, mistake), []).append(problem)
+    for group in groups.values():
+        yield [problem for problem in group if problem.precondition == group[0].precondition]
+
+
+def _is_credible(problem: Incompatibility, environment: Environment) -> bool:
+    """Whether a name is really missing, and not merely hidden from the source. It is if another release shows it."""
+    if not problem.kind.is_api_change:
         return True
-    module, served = provider_of(found.step, environment)
-    provider, consumer = history(module), history(found.consumer)
-    if provider is None or len(served) == len(provider.versions):
-        return found.evident
-    if not found.evident and found.step.kind == "attribute" and not releases_naming(found.step, module, environment):
+    module, compatible = deciding_releases(problem.use, environment)
+    record = history(module)
+    if record is None or len(compatible) == len(record.versions):
+        return problem.provable
+    is_dynamic_attribute = not problem.provable and problem.use.kind == "attribute"
+    if is_dynamic_attribute and not releases_defining(problem.use, module, environment):
         return False
-    if found.consumer == SCRIPT:
-        return bool(served) or (found.evident and _is_plainly_refused(found))
-    is_new = consumer is None or len(consumer.positions(version_of(found.consumer, environment))) != 1
-    return bool(served) or (found.evident and is_new)
+    if compatible:
+        return True
+    if problem.consumer == SCRIPT:
+        return problem.provable and _is_trainer_keyword(problem)
+    # A published release does not use what no release of the provider has. One that is not on record may.
+    return problem.provable and len(installed_positions(problem.consumer, environment)) != 1
 
 
-def _is_plainly_refused(found: Break) -> bool:
-    """A keyword for a trainer or its settings. Functions may be wrapped in something that takes more."""
-    callee = found.step.target.removesuffix(".__init__")
-    is_of_training = found.provider in _DEFINE_TRAINER_ARGUMENTS and callee.endswith(
-        ("Arguments", "Config", "Trainer", "Accelerator")
-    )
-    return is_of_training and words.finding_id(found) == KEYWORD_UNKNOWN
+def _is_trainer_keyword(problem: Incompatibility) -> bool:
+    """Whether it is a keyword for a trainer or its settings. Other callees may have wrappers that accept more."""
+    is_trainer_class = problem.provider in _TRAINER_LIBRARIES and problem.use.callee.endswith(_TRAINER_CLASSES)
+    return is_trainer_class and problem.kind is IncompatibilityKind.KEYWORD
 
 
-def _only_an_extra(found: Break, facts: Facts) -> bool:
-    """That 4-bit loading needs bitsandbytes is no news, and to a job that asks for it another check says so."""
-    is_absent = found.provider in BYSTANDERS and words.finding_id(found) == DEPENDENCY_MISSING
-    return is_absent and (bool(found.condition) or is_asked_for(found.provider, facts))
+def _is_absent_extra(problem: Incompatibility, facts: Mapping[str, str]) -> bool:
+    """Whether it says no more than that an optional feature needs its package, as 4-bit loading needs bitsandbytes.
+
+    If the job does ask for the feature, another check reports the package.
+    """
+    is_absent = problem.provider in IMPORTED_IF_PRESENT and problem.kind is IncompatibilityKind.PACKAGE
+    return is_absent and (problem.precondition is not None or job_requires(problem.provider, facts))
 
 
-def break_finding(group: Sequence[Break], environment: Environment, facts: Facts) -> Finding:
-    """Of breaks between the same two libraries. The first is the one that the job would stop at."""
+def _once_per_absent_package(
+    findings: Iterable[tuple[Finding, Incompatibility]], environment: Environment
+) -> Iterator[tuple[Finding, Incompatibility]]:
+    """Keeps one finding for an absent package, however many libraries import it or declare it.
+
+    Declared requirements are reported as warnings already. The one at which the job would stop becomes an error.
+    """
+    declared = {unmet.needs for unmet in environment.unmet_requirements if unmet.in_training_stack}
+    reported: set[str] = set()
+    for finding, problem in findings:
+        if problem.kind is not IncompatibilityKind.PACKAGE:
+            yield finding, problem
+            continue
+        name = layout().distribution_of(problem.provider)
+        if name not in declared and name not in reported:
+            yield finding, problem
+        elif name in declared and reported.isdisjoint(declared) and finding.severity == "error":
+            unmet = requirement_finding(name, environment)
+            evidence = (*unmet.evidence, *finding.evidence)
+            yield replace(unmet, severity="error", evidence=evidence, also=(finding.id,)), problem
+        reported.add(name)
+
+
+def incompatibility_finding(
+    group: Sequence[Incompatibility], environment: Environment, facts: Mapping[str, str]
+) -> Finding:
+    """Returns the finding for problems between the same two libraries. The job would stop at the first."""
     first = group[0]
-    span = _provider_span(group, environment)
-    severity = _severity(first)
+    range_for_first, range_for_all = _compatible_range(group[:1], environment), _compatible_range(group, environment)
     return Finding(
-        id=words.finding_id(first),
-        subjects=words.subjects(first, _provider_span(group[:1], environment), environment),
-        condition=first.condition or None,
-        severity=severity,
-        certainty="known" if severity == "error" else "likely",
-        title=words.title(first, _provider_span(group[:1], environment), environment),
-        explanation=words.explanation(first),
-        evidence=tuple(_evidence(group, span, environment)),
-        fixes=fixes_for(group, span, environment, facts),
+        id=first.kind.value,
+        subjects=finding_subjects(first, range_for_first, environment),
+        condition=messages.condition(first),
+        severity=first.severity,
+        certainty="known" if first.severity == "error" else "likely",
+        title=messages.title(first, range_for_first, environment),
+        explanation=messages.explanation(first),
+        evidence=tuple(_evidence(group, range_for_all, environment)),
+        fixes=fixes_for(group, range_for_all, environment, facts),
     )
 
 
-def _evidence(group: Sequence[Break], span: Span | None, environment: Environment) -> Iterator[str]:
+def finding_subjects(
+    problem: Incompatibility, compatible: VersionRange | None, environment: Environment
+) -> tuple[str, ...]:
+    """Returns who needs what. If the compatible range is known, every release outside it has the same subjects."""
+    is_library = problem.consumer != SCRIPT
+    consumer = messages.name_and_version(problem.consumer, environment) if is_library else problem.node
+    if problem.kind is IncompatibilityKind.PACKAGE:
+        return consumer, problem.need
+    if compatible is None:
+        return consumer, problem.need, messages.name_and_version(problem.provider, environment)
+    bound = f">={compatible.first}" if compatible.is_upgrade else f"<{compatible.end}"
+    return consumer, problem.need, compatible.module, bound
+
+
+def _evidence(
+    group: Sequence[Incompatibility], compatible: VersionRange | None, environment: Environment
+) -> Iterator[str]:
     first, *others = group
-    if first.consumer != SCRIPT or first.step.line:
-        yield f"at {words.place_of(first)}"
+    if first.consumer != SCRIPT or first.use.line:
+        yield f"at {messages.location(first)}"
     if len(first.route) > 1:
         yield "reached through " + ", then ".join(map(layout().distribution_of, first.route))
-    if version_of(module := span.module if span else first.provider, environment):
-        yield f"{words.named(module, environment)} is installed"
-    yield from [f"it also {words.what_it_does(each)}" for each in others if each.step.kind != "refusal"][:_MORE_LISTED]
+    module = compatible.module if compatible else first.provider
+    if version_of(module, environment):
+        yield f"{messages.name_and_version(module, environment)} is installed"
+    other_uses = [problem for problem in others if problem.use.kind != "refusal"]
+    for problem in other_uses[:_MAX_OTHER_USES_SHOWN]:
+        yield f"{layout().distribution_of(problem.consumer)} also {messages.describe_use(problem)}, which fails too"
 
 
-def _severity(found: Break) -> Severity:
-    if found.condition:
-        return "warning" if found.condition in DOUBTS else "info"
-    return "error"
-
-
-def _provider_span(group: Sequence[Break], environment: Environment) -> Span | None:
-    """Releases that serve all of the breaks, or else the first."""
-    lacking = [each for each in group if words.finding_id(each) in API_LACKING]
-    if lacking[:1] != [group[0]]:
+def _compatible_range(group: Sequence[Incompatibility], environment: Environment) -> VersionRange | None:
+    """Returns the provider's nearest releases that serve all of the uses, or if none does, the first use."""
+    first, *others = group
+    if not first.kind.is_api_change:
         return None
-    module, served = provider_of(group[0].step, environment)
-    others = (provider_of(each.step, environment) for each in lacking[1:])
-    common = set(served).intersection(*(theirs for name, theirs in others if name == module))
-    return nearest_span(module, common or set(served), environment)
+    module, compatible = deciding_releases(first.use, environment)
+    common = set(compatible)
+    for problem in others:
+        if problem.kind.is_api_change and (releases := deciding_releases(problem.use, environment)).module == module:
+            common.intersection_update(releases.compatible)
+    return nearest_range(module, common or set(compatible), environment)

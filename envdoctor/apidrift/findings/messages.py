@@ -1,92 +1,167 @@
-"""A break between two libraries, in words."""
+"""The sentences that describe an incompatibility. Each is derived from its typed fields."""
 
-from envdoctor.apidrift.findings.ranges import Span
-from envdoctor.apidrift.model import SCRIPT, Break
-from envdoctor.apidrift.walk.stack import split_atom, version_of
+from envdoctor.apidrift.findings.ranges import VersionRange
+from envdoctor.apidrift.model import (
+    SCRIPT,
+    UNKNOWN_NODE,
+    USER_CODE_NODE,
+    Doubt,
+    Incompatibility,
+    IncompatibilityKind,
+    UseOrigin,
+)
+from envdoctor.apidrift.record.releases import data_date, history
+from envdoctor.apidrift.walk.stack import version_of
 from envdoctor.libraries.layout import layout
+from envdoctor.libraries.table import Trait, modules_with
 from envdoctor.model.environment import Environment
-from envdoctor.model.ids import DEPENDENCY_MISSING, KEYWORD_UNKNOWN, NAME_MISSING, VERSION_REFUSED
 
-_EXPLANATIONS = {
-    NAME_MISSING: "Their declared requirements allow this pair, but one uses a name that the other lacks.",
-    KEYWORD_UNKNOWN: "The call passes a keyword argument that the installed function does not take: a TypeError.",
-    VERSION_REFUSED: "It checks that version itself as it runs, and raises an error. `pip check` may not show this.",
-    DEPENDENCY_MISSING: "Its code needs that package, whether or not it says so to pip.",
-}
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+NO_TRACEBACK = "the log has no traceback; give the whole traceback to see which code is at fault"
+_UNNAMED_CONSUMERS = {USER_CODE_NODE: "Your code", UNKNOWN_NODE: "The calling code"}
 
 
-def explanation(found: Break) -> str:
-    if found.consumer == SCRIPT and finding_id(found) == NAME_MISSING:
-        return "The code was written for another release of that library."
-    return _EXPLANATIONS[finding_id(found)]
+def name_and_version(module: str, environment: Environment) -> str:
+    """Returns "peft 0.17.1", or "peft" if the version is unknown."""
+    name, version = layout().distribution_of(module), version_of(module, environment)
+    return f"{name} {version}" if version else name
 
 
-def finding_id(found: Break) -> str:
-    if found.missing.lstrip("!") == found.provider:
-        return DEPENDENCY_MISSING
-    if found.step.kind == "refusal":
-        return VERSION_REFUSED
-    return KEYWORD_UNKNOWN if found.missing.endswith("=)") else NAME_MISSING
+def spell_keyword(keyword: str, origin: UseOrigin) -> str:
+    """Returns a keyword as it is written in code, in a config or on a command line."""
+    return {UseOrigin.CODE: f"{keyword}=", UseOrigin.CONFIG: keyword, UseOrigin.FLAGS: f"--{keyword}"}[origin]
 
 
-def named(module: str, environment: Environment) -> str:
-    return " ".join(filter(None, [layout().distribution_of(module), version_of(module, environment)]))
+def spell_assignment(keyword: str, value: str, origin: UseOrigin) -> str:
+    """Returns a keyword with its value, as they are written in code, in a config or on a command line."""
+    separator = {UseOrigin.CODE: "", UseOrigin.CONFIG: ": ", UseOrigin.FLAGS: " "}[origin]
+    return spell_keyword(keyword, origin) + separator + value
 
 
-def demanded(found: Break) -> str:
-    """The range of versions that a refusal leaves."""
-    bounds = split_atom(found.missing)[1]
-    sign = bounds[: 1 + (bounds[1:2] == "=")]
-    return bounds if found.missing.startswith("!") else _OPPOSITE[sign] + bounds.removeprefix(sign)
+def location(problem: Incompatibility) -> str:
+    """Returns where the use is: a line of the user's file, or a library's function or module."""
+    module, _, name = problem.node.partition(":")
+    if problem.consumer != SCRIPT:
+        return f"{name} in {module}" if name else module
+    if problem.use.cell:
+        return f"{name}, cell {problem.use.cell}, line {problem.use.line}"
+    return f"{name}, line {problem.use.line}" if problem.use.line else name
 
 
-def what_it_does(found: Break) -> str:
-    """Ends with the provider, so that a clause about that can follow."""
-    provider = layout().distribution_of(found.provider)
-    owner, _, name = found.missing.partition("(")[0].rpartition(".")
-    if finding_id(found) == KEYWORD_UNKNOWN:
-        callee = f"{owner.rpartition('.')[2]}.{name}" if owner.rpartition(".")[2][:1].isupper() else name
-        return f"passes {found.step.keyword}= to {callee} of {provider}"
-    if found.step.kind == "module" or (found.step.kind == "import" and found.missing != found.step.target):
-        return f"imports {found.missing}, a module of {provider}"
-    if found.step.kind == "import":
-        return f"imports {name} from {provider if owner == found.provider else owner}"
-    return f"uses {found.missing.partition('.')[2]} of {provider}"
+def title(problem: Incompatibility, compatible: VersionRange | None, environment: Environment) -> str:
+    """Returns the title of the finding. `compatible` is the provider's nearest range that serves the use."""
+    consumer, provider = _consumer_name(problem, environment), layout().distribution_of(problem.provider)
+    has_version = bool(version_of(problem.provider, environment))
+    installed = name_and_version(problem.provider, environment) if has_version else f"the installed {provider}"
+    if problem.kind is IncompatibilityKind.PACKAGE:
+        needed = problem.provider if problem.provider in layout().only_in else provider
+        return f"{consumer} needs {needed}, which is not installed"
+    if problem.kind is IncompatibilityKind.VERSION:
+        return f"{consumer} refuses {installed}: it requires {provider}{problem.required}"
+    statement = f"{consumer} {describe_use(problem)}"
+    if compatible is None:
+        verb = "accept" if problem.kind is IncompatibilityKind.KEYWORD else "have"
+        return f"{statement}, but {installed} does not {verb} it"
+    ends_with_provider = _is_from_import(problem) and compatible.module == problem.provider
+    subject = "which" if ends_with_provider else f"but {compatible.distribution}"
+    if compatible.is_upgrade:
+        return f"{statement}, {subject} has it only since {compatible.first}"
+    return f"{statement}, {subject} dropped it in {compatible.end}"
 
 
-def subjects(found: Break, span: Span | None, environment: Environment) -> tuple[str, ...]:
-    """Who needs what. With a known range of releases that have it, every release outside that range fails alike."""
-    consumer = found.node.partition(":")[2] if found.consumer == SCRIPT else named(found.consumer, environment)
-    if finding_id(found) == DEPENDENCY_MISSING:
-        return consumer, found.provider
-    if finding_id(found) == VERSION_REFUSED:
-        return consumer, named(found.provider, environment), demanded(found)
-    if span is None:
-        return consumer, found.missing, named(found.provider, environment)
-    return consumer, found.missing, span.module, f">={span.first}" if span.upward else f"<{span.end}"
+def _consumer_name(problem: Incompatibility, environment: Environment) -> str:
+    if problem.consumer != SCRIPT:
+        return name_and_version(problem.consumer, environment)
+    return _UNNAMED_CONSUMERS.get(problem.node) or problem.node.partition(":")[2]
 
 
-def title(found: Break, span: Span | None, environment: Environment) -> str:
-    who = found.node.partition(":")[2] if found.consumer == SCRIPT else named(found.consumer, environment)
-    provider, kind = layout().distribution_of(found.provider), finding_id(found)
-    if kind == DEPENDENCY_MISSING:
-        needed = found.provider if found.provider in layout().only_in else provider
-        return f"{who} needs {needed}, which is not installed"
-    if kind == VERSION_REFUSED:
-        return f"{who} refuses {named(found.provider, environment)}: it wants {provider}{demanded(found)}"
-    if span is None:
-        return f"{who} {what_it_does(found)}, but {named(found.provider, environment)} lacks it"
-    subject = "which" if span.module == found.provider else f"but {span.name}"
-    if span.upward:
-        return f"{who} {what_it_does(found)}, {subject} has it only from {span.first}"
-    return f"{who} {what_it_does(found)}, {subject} dropped it in {span.end}"
+def describe_use(problem: Incompatibility) -> str:
+    """Returns what the consumer does, as a predicate: "imports HybridCache from transformers"."""
+    owner, _, name = problem.path.rpartition(".")
+    if problem.kind is IncompatibilityKind.KEYWORD:
+        keyword, callee = spell_keyword(problem.use.keyword, problem.origin), _short_callee(problem)
+        if problem.origin is UseOrigin.CONFIG:
+            return f"sets {keyword} for {callee}"
+        return f"passes {keyword} to {callee}"
+    if _is_from_import(problem):
+        return f"imports {name} from {layout().distribution_of(owner) if owner == problem.provider else owner}"
+    if problem.use.kind in ("module", "import"):
+        return f"imports {problem.path}"
+    if problem.origin is not UseOrigin.CODE:
+        return f"has settings for {problem.path}"
+    return f"uses {problem.path}"
 
 
-def place_of(found: Break) -> str:
-    module, _, function = found.node.partition(":")
-    if found.consumer == SCRIPT:
-        if found.step.cell:
-            return f"{function}, cell {found.step.cell}, line {found.step.line}"
-        return f"{function}, line {found.step.line}" if found.step.line else function
-    return f"{function} in {module}" if function else module
+def _is_from_import(problem: Incompatibility) -> bool:
+    """Whether the use is `from module import name`, and it is the name that is missing."""
+    return problem.use.kind == "import" and problem.path == problem.use.target
+
+
+def _short_callee(problem: Incompatibility) -> str:
+    """Returns "Class.method", "Class" or "function"."""
+    owner, _, name = problem.use.callee.rpartition(".")
+    parent = owner.rpartition(".")[2]
+    return f"{parent}.{name}" if parent[:1].isupper() else name
+
+
+def explanation(problem: Incompatibility) -> str:
+    """Returns why the use fails."""
+    provider = layout().distribution_of(problem.provider)
+    is_library = problem.consumer != SCRIPT
+    consumer = layout().distribution_of(problem.consumer) if is_library else "The code"
+    match problem.kind:
+        case IncompatibilityKind.PACKAGE if is_library:
+            return f"{consumer} fails without {provider}, whether or not it declares it as a requirement."
+        case IncompatibilityKind.PACKAGE:
+            return f"The job cannot import {problem.provider} in this environment."
+        case IncompatibilityKind.VERSION:
+            return f"{consumer} checks the version of {provider} and raises an error. `pip check` may miss this."
+        case IncompatibilityKind.KEYWORD if problem.origin is not UseOrigin.CODE:
+            noun = "setting" if problem.origin is UseOrigin.CONFIG else "flag"
+            return f"The installed {_short_callee(problem)} has no such {noun}, so a strict parser stops the job."
+        case IncompatibilityKind.KEYWORD:
+            return f"The installed {_short_callee(problem)} has no such parameter, so the call raises a TypeError."
+        case IncompatibilityKind.NAME if is_library:
+            return f"{consumer} was written for another release of {provider}, though its requirements allow this one."
+        case IncompatibilityKind.NAME:
+            return f"The job was written for another release of {provider}."
+
+
+def condition(problem: Incompatibility) -> str | None:
+    """Returns the precondition as a clause that completes "If ...", or None if there is none."""
+    if (precondition := problem.precondition) is None:
+        return None
+    match precondition.doubt:
+        case Doubt.CONDITIONAL_USE if problem.origin is not UseOrigin.CODE:
+            noun = "settings" if problem.origin is UseOrigin.CONFIG else "flags"
+            return f"the program does not ignore unknown {noun}"
+        case Doubt.CONDITIONAL_USE if problem.consumer == SCRIPT:
+            if problem.kind is IncompatibilityKind.KEYWORD:  # the script may take it out of a dictionary first
+                return f"the job reaches {location(problem)} and still passes {problem.use.keyword}= there"
+            return f"the job reaches {location(problem)}"
+        case Doubt.CONDITIONAL_USE | Doubt.UNUSED_CODE:
+            return f"the job uses this part of {layout().distribution_of(problem.consumer)}"
+        case Doubt.UNKNOWN_TRAINER:
+            return "the job trains with SFTTrainer"
+        case Doubt.REPLACED_LIBRARY:
+            return "the packages that the job installs or brings along do not change this"
+        case Doubt.FRAMEWORK_PATCH:
+            return f"{precondition.framework} does not patch this"
+        case Doubt.SCRIPT_PATCH:
+            return f"the job's own patch of {problem.path.removesuffix('.__init__')} runs too late"
+        case Doubt.UNSTATED_FACTS:
+            return " and ".join(f"{key}={' or '.join(values)}" for key, values in precondition.facts)
+
+
+def unrecorded_gaps(environment: Environment) -> list[str]:
+    """Returns the gap for the libraries that scripts call and whose versions are newer than the record, if any."""
+    newer = [
+        name_and_version(module, environment)
+        for module in modules_with(Trait.CALLED_DIRECTLY)
+        if (version := version_of(module, environment)) and (record := history(module)) and record.is_newer(version)
+    ]
+    if not newer:
+        return []
+    return [
+        f"{', '.join(newer)} not checked against the other libraries: envdoctor knows releases only up to "
+        f"{data_date()}; run envdoctor in that environment"
+    ]

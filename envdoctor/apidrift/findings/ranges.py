@@ -1,4 +1,4 @@
-"""Which releases cure a break, as requirements."""
+"""Finds the range of releases that avoids an incompatibility. Releases are counted by their position in the record."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
@@ -6,140 +6,162 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.guards import atoms
-from envdoctor.apidrift.model import Break, Step, top
+from envdoctor.apidrift.guards import atoms, split_atom
+from envdoctor.apidrift.model import ApiUse, Incompatibility, top_module
 from envdoctor.apidrift.record.releases import History, history
-from envdoctor.apidrift.record.stack import recorded_stack, serving, steps_like
-from envdoctor.apidrift.walk.stack import Stack, split_atom, version_of
+from envdoctor.apidrift.record.stack import compatible_releases, deciding_libraries, recorded_stack, similar_uses
+from envdoctor.apidrift.walk.stack import Stack, version_of
 from envdoctor.libraries.layout import layout
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.versions import parse_version, release_of
 
 
-class Span(NamedTuple):
-    """Releases of one library, without a gap."""
+class VersionRange(NamedTuple):
+    """Consecutive releases of one library."""
 
     module: str
     first: str | None  # None: from the oldest on record
-    end: str | None  # the first that is not among them; None: up to the newest on record
-    upward: bool  # from the installed release, or if that is unknown, from one that fails
+    end: str | None  # the first release after the range; None: up to the newest on record
+    is_upgrade: bool  # from the installed release, or if that is unknown, from one that fails
 
     @property
-    def name(self) -> str:
+    def distribution(self) -> str:
         return layout().distribution_of(self.module)
 
     def fix(self) -> Fix:
-        bounds = [f">={self.first}"] * bool(self.first) + [f"<{self.end}"] * bool(self.end)
-        article = "an" if self.name[0] in "aeio" else "a"
-        summary = (
-            f"Upgrade {self.name} to {self.first}"
-            if self.upward
-            else f"Go back to {article} {self.name} before {self.end}"
-        )
-        return Fix(summary, install=(self.name + ",".join(bounds),))
+        """Returns the fix that installs a release in this range."""
+        bounds = []
+        if self.first:
+            bounds.append(f">={self.first}")
+        if self.end:
+            bounds.append(f"<{self.end}")
+        if self.is_upgrade:
+            summary = f"Upgrade {self.distribution} to {self.first}"
+        else:
+            summary = f"Downgrade {self.distribution} to a release before {self.end}"
+        return Fix(summary, install=(self.distribution + ",".join(bounds),))
 
 
-def installed_position(known: History, version: str | None) -> int | None:
-    """Beyond either end for a version that is."""
-    if positions := known.positions(version):
+class DecidingReleases(NamedTuple):
+    """The library whose release decides whether a use fails, and its releases with which the use works."""
+
+    module: str
+    compatible: Sequence[int]
+
+
+def installed_position(record: History, version: str | None) -> int | None:
+    """Returns a version's position: -1 or one past the end if it lies outside the record, and None if it is unknown."""
+    if positions := record.positions(version):
         return positions[0]
     if version is None or parse_version(release_of(version)) is None:
         return None
-    return len(known.versions) if known.is_newer(version) else -1
+    return len(record.versions) if record.is_newer(version) else -1
 
 
-def provider_of(step: Step, environment: Environment) -> tuple[str, Sequence[int]]:
-    """The library whose release decides whether a step fails, and its releases that serve. TRL inherits keywords."""
-    library = top(step.target)
-    for module in ("trl", "transformers") if library == "trl" else (library,):
-        # A release that takes any keyword or member at all is no cure, if some release names this one.
-        naming = releases_naming(step, module, environment)
-        known, served = history(module), naming or serving(step, module, environment)
-        if known and 0 < len(served) < len(known.versions):
-            return module, served
-    return library, serving(step, library, environment)
+def deciding_releases(use: ApiUse, environment: Environment) -> DecidingReleases:
+    """Returns the library that has to change for a use to work: its provider, or one that it inherits from."""
+    provider = top_module(use.target)
+    for module in deciding_libraries(provider):
+        # If some release defines the keyword or member, one that merely accepts anything is no fix.
+        compatible = releases_defining(use, module, environment) or compatible_releases(use, module, environment)
+        if (record := history(module)) and 0 < len(compatible) < len(record.versions):
+            return DecidingReleases(module, compatible)
+    return DecidingReleases(provider, compatible_releases(use, provider, environment))
 
 
-def releases_naming(step: Step, module: str, environment: Environment) -> Sequence[int]:
-    """Those that spell out the keyword or attribute that a step asks for."""
-    return serving(replace(step, seen=True), module, environment) if step.kind in ("keyword", "attribute") else ()
+def releases_defining(use: ApiUse, module: str, environment: Environment) -> Sequence[int]:
+    """Returns the releases that define a use's keyword or attribute by name. Empty for other kinds of use."""
+    if use.kind not in ("keyword", "attribute"):
+        return ()
+    return compatible_releases(replace(use, ignore_kwargs=True), module, environment)
 
 
-def nearest_span(module: str, served: Collection[int], environment: Environment) -> Span | None:
-    """Of the releases that serve, the run nearest to the installed one, or else the newest."""
-    known = history(module)
-    if known is None or not served:
+def nearest_range(module: str, compatible: Collection[int], environment: Environment) -> VersionRange | None:
+    """Returns the run of compatible releases that is nearest to the installed one, or else the newest run."""
+    record = history(module)
+    if record is None or not compatible:
         return None
-    releases, at = known.index.releases, installed_position(known, version_of(module, environment))
-    above = [position for position in served if at is not None and position > at]
-    below = [position for position in served if position not in above]
-    if above and below and at is not None and at - max(below) < min(above) - at:
-        above = []
-    first = last = min(above) if above else max(below)
-    while first - 1 in served:
+    releases, installed = record.index.releases, installed_position(record, version_of(module, environment))
+    newer = [position for position in compatible if installed is not None and position > installed]
+    older = [position for position in compatible if position not in newer]
+    if newer and older and installed is not None and installed - max(older) < min(newer) - installed:
+        newer = []
+    first = last = min(newer) if newer else max(older)
+    while first - 1 in compatible:
         first -= 1
-    while last + 1 in served:
+    while last + 1 in compatible:
         last += 1
     end = releases[last + 1] if last + 1 < len(releases) else None
-    if at is not None and at >= len(releases):  # it went in some release that is newer than the record
+    if installed is not None and installed >= len(releases):  # it was dropped in a release newer than the record
         end = end or release_of(str(version_of(module, environment)))
-    upward = bool(above) or end is None
-    floor = releases[first] if first or above else None  # the installed release may be older than the record
-    return Span(module, floor, end, upward) if floor or end else None
-
-
-def span_without(module: str, fails: Callable[[int], bool], environment: Environment, upward: bool) -> Span | None:
-    """The releases in one direction that no longer make a failing demand. It is taken to come and go only once."""
-    known = history(module)
-    at = installed_position(known, version_of(module, environment)) if known else None
-    if known is None or at is None:
+    start = releases[first] if first or newer else None  # the installed release may be older than the record
+    if start is None and end is None:
         return None
-    releases = known.index.releases
-    way: Sequence[int] = range(at + 1, len(releases)) if upward else range(at - 1, -1, -1)
-    if not way or fails(way[-1]):
-        return None
-    cured = way[bisect_left(way, True, key=lambda position: not fails(position))]
-    if upward:
-        return Span(module, releases[cured], None, True)
-    end = releases[cured + 1] if cured + 1 < len(releases) else release_of(str(version_of(module, environment)))
-    return Span(module, None, end, False)
+    return VersionRange(module, start, end, is_upgrade=bool(newer) or end is None)
 
 
-def span_not_asking(found: Break, environment: Environment, upward: bool) -> Span | None:
-    """From the record's steps alone: the releases after the last that asks for the thing, or before the first."""
-    known, served = history(found.consumer), provider_of(found.step, environment)[1]
-    provider = history(found.provider)
-    if known is None or provider is None:
+def older_range(problem: Incompatibility, environment: Environment) -> VersionRange | None:
+    """Returns the compatible releases before the installed one, for a name that was dropped and later brought back."""
+    module, compatible = deciding_releases(problem.use, environment)
+    record = history(module)
+    installed = installed_position(record, version_of(module, environment)) if record else None
+    if installed is None:
         return None
-    # Guards are judged beside a release that lacks it, at the end where the trouble lies.
-    lacking = [at for at in range(len(provider.versions)) if at not in served]
-    instead = {}
-    if lacking and not version_of(found.provider, environment):
-        instead[found.provider] = lacking[-1] if upward else lacking[0]
-    stack = recorded_stack(environment, {}, instead)
-    ends = [
-        end
-        for _, runs, step in steps_like(found.step, found.consumer)
-        if _may_run(step, stack) and stack.failure(step)
-        for end in runs
-    ]
-    releases, at = known.index.releases, installed_position(known, version_of(found.consumer, environment))
-    if ends and upward and (-1 if at is None else at) < max(ends) < len(releases):
-        return Span(found.consumer, releases[max(ends)], None, True)
-    if ends and not upward and 0 < min(ends) <= (len(releases) if at is None else at):
-        return Span(found.consumer, None, releases[min(ends)], False)
+    return nearest_range(module, [position for position in compatible if position < installed], environment)
+
+
+def bisect_range(
+    module: str, fails: Callable[[int], bool], environment: Environment, *, upgrade: bool
+) -> VersionRange | None:
+    """Searches in one direction for the releases that do not fail. The failure is taken to come and go only once."""
+    record = history(module)
+    installed = installed_position(record, version_of(module, environment)) if record else None
+    if record is None or installed is None:
+        return None
+    releases = record.index.releases
+    candidates = range(installed + 1, len(releases)) if upgrade else range(installed - 1, -1, -1)
+    if not candidates or fails(candidates[-1]):
+        return None
+    nearest = candidates[bisect_left(candidates, True, key=lambda position: not fails(position))]
+    if upgrade:
+        return VersionRange(module, releases[nearest], None, is_upgrade=True)
+    end = releases[nearest + 1] if nearest + 1 < len(releases) else release_of(str(version_of(module, environment)))
+    return VersionRange(module, None, end, is_upgrade=False)
+
+
+def range_without_use(problem: Incompatibility, environment: Environment, *, upgrade: bool) -> VersionRange | None:
+    """Returns the consumer's releases after the last that makes the failing use, or before the first.
+
+    It reads the recorded uses directly, so it also serves for code that the walk does not reach.
+    """
+    consumer, provider = history(problem.consumer), history(problem.provider)
+    if consumer is None or provider is None:
+        return None
+    # If the provider's version is unknown, guards are evaluated with a failing release at the end in question.
+    compatible = deciding_releases(problem.use, environment).compatible
+    failing = [position for position in range(len(provider.versions)) if position not in compatible]
+    overrides = {}
+    if failing and not version_of(problem.provider, environment):
+        overrides[problem.provider] = failing[-1] if upgrade else failing[0]
+    stack = recorded_stack(environment, {}, overrides)
+    boundaries: list[int] = []
+    for _, with_use, use in similar_uses(problem.use, problem.consumer):
+        if _may_have_run(use, stack) and stack.failure(use):
+            boundaries += with_use
+    if not boundaries:
+        return None
+    start, end = min(boundaries), max(boundaries)
+    releases = consumer.index.releases
+    installed = installed_position(consumer, version_of(problem.consumer, environment))
+    if upgrade and end < len(releases) and (installed is None or installed < end):
+        return VersionRange(problem.consumer, releases[end], None, is_upgrade=True)
+    if not upgrade and start > 0 and (installed is None or start <= installed):
+        return VersionRange(problem.consumer, None, releases[start], is_upgrade=False)
     return None
 
 
-def _may_run(step: Step, stack: Stack) -> bool:
-    """It did run, so whatever optional package it asks about was there."""
-    return stack.reasons(step) is not None or not any(split_atom(atom)[1] for atom in atoms(step.guard))
-
-
-def span_before(found: Break, environment: Environment) -> Span | None:
-    """The older releases that serve, where a thing was dropped and later brought back."""
-    module, served = provider_of(found.step, environment)
-    known = history(module)
-    at = installed_position(known, version_of(module, environment)) if known else None
-    return None if at is None else nearest_span(module, [each for each in served if each < at], environment)
+def _may_have_run(use: ApiUse, stack: Stack) -> bool:
+    """Whether no version rules the use out. Some use did run, so any optional package that it tests for was there."""
+    tests_a_version = any(split_atom(atom)[1] for atom in atoms(use.guard))
+    return not tests_a_version or stack.true_atoms(use) is not None

@@ -1,7 +1,8 @@
-"""The shipped record of what each release of a library offers and needs. `python -m tools.api` writes it.
+"""The shipped record of what each release of a library defines and uses. `python -m tools.api` writes it.
 
-A library is a zip file of `index`, `steps` and a member for each module, so that a check unpacks only what it needs.
-Every fact comes with the releases that have it.
+A library is a zip file, so that a check unpacks only what it needs. Its members are JSON: `index`, `steps` with the
+uses of every node, and `MODULE.names` with the symbols of each module. A release is known by its *position* in the
+index, and every fact is stored once, with the set of releases that have it.
 """
 
 import zipfile
@@ -13,84 +14,92 @@ from functools import cache, cached_property
 import msgspec
 from packaging.version import Version
 
-from envdoctor.apidrift.model import Offer, Step, Surface
+from envdoctor.apidrift.model import ApiUse, Symbol, SymbolTable
 from envdoctor.model.versions import parse_version
 from envdoctor.runtime.shipped import shipped_folder
 
-Runs = tuple[int, ...]  # the positions in the list of releases at which a fact starts and stops holding, in turn
-Variants = list[tuple[Runs, Offer]]
-NodeSteps = list[tuple[Runs, Step]]
-_VARIANTS, _NODE_STEPS = msgspec.json.Decoder(Variants), msgspec.json.Decoder(NodeSteps)
+# The positions at which a fact starts and stops holding, in turn: (2, 5, 7, 8) stands for 2, 3, 4 and 7.
+ReleaseSet = tuple[int, ...]
+Variants = list[tuple[ReleaseSet, Symbol]]  # what one name has been, and in which releases
+NodeUses = list[tuple[ReleaseSet, ApiUse]]
+_VARIANTS, _NODE_USES = msgspec.json.Decoder(Variants), msgspec.json.Decoder(NodeUses)
 
 
-class Index(msgspec.Struct):
+class RecordIndex(msgspec.Struct):
+    """The releases of a library, oldest first, and the facts about them that need no parsing of source."""
+
     date: str
     releases: list[str]
     yanked: list[str]
-    modules: dict[str, Runs]
-    requires: dict[str, Runs]
-    model_types: dict[str, Runs]
+    modules: dict[str, ReleaseSet]
+    requires: dict[str, ReleaseSet]
+    model_types: dict[str, ReleaseSet]
 
 
-class Names(msgspec.Struct):
-    recorded: Runs
-    offers: Mapping[str, Variants]
+class ModuleSymbols(msgspec.Struct):
+    """The symbols of one module across all releases."""
+
+    recorded: ReleaseSet  # the releases in which the module could be read
+    variants: Mapping[str, Variants] = msgspec.field(name="offers")
 
 
-class _PackedNames(msgspec.Struct):
-    recorded: Runs
-    offers: dict[str, msgspec.Raw]
+class _EncodedSymbols(msgspec.Struct):
+    """`ModuleSymbols` before each name's variants are decoded."""
+
+    recorded: ReleaseSet
+    variants: dict[str, msgspec.Raw] = msgspec.field(name="offers")
 
 
-class _Unpacking(Mapping[str, Variants]):
-    """A check asks for a few of a module's thousands of names."""
+class _LazyVariants(Mapping[str, Variants]):
+    """Decodes a name's variants when it is first asked for. A check needs few of a module's thousands of names."""
 
-    def __init__(self, packed: dict[str, msgspec.Raw]) -> None:
-        self._packed = packed
-        self._unpacked: dict[str, Variants] = {}
+    def __init__(self, encoded: dict[str, msgspec.Raw]) -> None:
+        self._encoded = encoded
+        self._decoded: dict[str, Variants] = {}
 
     def __getitem__(self, name: str) -> Variants:
-        if name not in self._unpacked:
-            self._unpacked[name] = _VARIANTS.decode(self._packed[name])
-        return self._unpacked[name]
+        if name not in self._decoded:
+            self._decoded[name] = _VARIANTS.decode(self._encoded[name])
+        return self._decoded[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._packed)
+        return iter(self._encoded)
 
     def __len__(self) -> int:
-        return len(self._packed)
+        return len(self._encoded)
 
 
-def covers(runs: Runs, position: int) -> bool:
-    return bisect(runs, position) % 2 == 1
+def covers(releases: ReleaseSet, position: int) -> bool:
+    """Whether the release at a position is in a set."""
+    return bisect(releases, position) % 2 == 1
 
 
 class History:
     """All recorded releases of one library."""
 
     def __init__(self, read: Callable[[str], bytes]) -> None:
-        """`read` gives a member, or raises KeyError."""
+        """`read` returns a member of the zip file, or raises KeyError."""
         self._read = read
-        self.index = msgspec.json.decode(read("index"), type=Index)
-        self.names, self.steps = cache(self._names), cache(self._steps)
+        self.index = msgspec.json.decode(read("index"), type=RecordIndex)
+        self.module_symbols = cache(self._decode_symbols)
+        self.uses = cache(self._decode_uses)
 
     @cached_property
     def versions(self) -> list[Version]:
         return [Version(text) for text in self.index.releases]
 
     @cached_property
-    def nodes(self) -> dict[str, msgspec.Raw]:
+    def _encoded_uses(self) -> dict[str, msgspec.Raw]:
         return msgspec.json.decode(self._read("steps"), type=dict[str, msgspec.Raw])
 
     def positions(self, text: str | None) -> range:
-        """The releases that a version may stand for: itself, a series, or both neighbours of a development build."""
+        """Returns the releases that a version may stand for: itself, a series, or a development build's neighbours."""
         version = parse_version(text and text.removesuffix(".*"))
         if text is None or version is None:
             return range(0)
         if text.endswith(".*"):
-            within = [
-                at for at, each in enumerate(self.versions) if each.release[: len(version.release)] == version.release
-            ]
+            series = version.release
+            within = [index for index, known in enumerate(self.versions) if known.release[: len(series)] == series]
             return range(within[0], within[-1] + 1) if within else range(0)
         after = bisect(self.versions, Version(version.public))
         if after and self.versions[after - 1] == Version(version.public):
@@ -98,73 +107,88 @@ class History:
         return range(after - 1, after + 1) if 0 < after < len(self.versions) else range(0)
 
     def is_newer(self, text: str | None) -> bool:
+        """Whether a version is not on record, and is not older than the record either."""
         version = parse_version(text and text.removesuffix(".*"))
         return version is not None and not self.positions(text) and version > self.versions[0]
 
     def modules_mentioning(self, name: str) -> Iterator[str]:
+        """Yields the modules that may have a name as a symbol or keyword. It does not decode them."""
         for module in self.index.modules:
             with suppress(KeyError):
                 if f'"{name}"'.encode() in self._read(f"{module}.names"):
                     yield module
 
-    def _names(self, module: str) -> Names:
-        try:
-            packed = msgspec.json.decode(self._read(module + ".names"), type=_PackedNames)
-        except KeyError:
-            return Names((), {})
-        return Names(packed.recorded, _Unpacking(packed.offers))
+    def nodes_containing(self, text: str) -> Iterator[str]:
+        """Yields the nodes whose encoded uses contain a text. That is much faster than decoding them all."""
+        needle = text.encode()
+        return (node for node, encoded in self._encoded_uses.items() if needle in bytes(encoded))
 
-    def _steps(self, node: str) -> NodeSteps:
-        return _NODE_STEPS.decode(self.nodes[node]) if node in self.nodes else []
+    def _decode_symbols(self, module: str) -> ModuleSymbols:
+        try:
+            encoded = msgspec.json.decode(self._read(module + ".names"), type=_EncodedSymbols)
+        except KeyError:
+            return ModuleSymbols((), {})
+        return ModuleSymbols(encoded.recorded, _LazyVariants(encoded.variants))
+
+    def _decode_uses(self, node: str) -> NodeUses:
+        return _NODE_USES.decode(self._encoded_uses[node]) if node in self._encoded_uses else []
 
 
 class Release:
+    """One recorded release of a library, as a `LibraryApi`."""
+
     def __init__(self, history: History, position: int) -> None:
         self._history, self._position = history, position
 
     def has_module(self, module: str) -> bool:
         return covers(self._history.index.modules.get(module, ()), self._position)
 
-    def surface(self, module: str) -> Surface | None:
-        names = self._history.names(module)
-        return _Offered(names, self._position) if covers(names.recorded, self._position) else None
+    def symbols(self, module: str) -> SymbolTable | None:
+        module_symbols = self._history.module_symbols(module)
+        return (
+            _ReleaseSymbols(module_symbols, self._position) if covers(module_symbols.recorded, self._position) else None
+        )
 
-    def steps(self, node: str) -> Sequence[Step]:
-        return [step for runs, step in self._history.steps(node) if covers(runs, self._position)]
+    def uses(self, node: str) -> Sequence[ApiUse]:
+        return [use for releases, use in self._history.uses(node) if covers(releases, self._position)]
 
 
-class _Offered(Mapping[str, Offer]):
-    def __init__(self, names: Names, position: int) -> None:
-        self._offers, self._position = names.offers, position
+class _ReleaseSymbols(Mapping[str, Symbol]):
+    """The symbol table of one module in one release."""
 
-    def __getitem__(self, name: str) -> Offer:
-        for runs, offer in self._offers[name]:
-            if covers(runs, self._position):
-                return offer
+    def __init__(self, module_symbols: ModuleSymbols, position: int) -> None:
+        self._variants, self._position = module_symbols.variants, position
+
+    def __getitem__(self, name: str) -> Symbol:
+        for releases, symbol in self._variants[name]:
+            if covers(releases, self._position):
+                return symbol
         raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self._offers if name in self)
+        return (name for name in self._variants if name in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __bool__(self) -> bool:
-        return True
+        return True  # `__len__` would decode every name
 
 
 @cache
 def recorded_libraries() -> frozenset[str]:
+    """Returns the top-level modules of the libraries on record."""
     return frozenset(path.stem for path in (shipped_folder("rules") / "data" / "api").glob("*.zip"))
 
 
 def data_date() -> str | None:
-    return known.index.date if (known := history("accelerate")) else None  # all are made at once
+    """Returns the day on which the record was made."""
+    return record.index.date if (record := history("accelerate")) else None  # all libraries are recorded at once
 
 
 @cache
 def history(module: str) -> History | None:
-    """By top-level module."""
+    """Returns the record of the library with this top-level module, or None if there is none."""
     if module not in recorded_libraries():
         return None
     return History(zipfile.ZipFile(shipped_folder("rules") / "data" / "api" / f"{module}.zip").read)

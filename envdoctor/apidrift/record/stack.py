@@ -1,88 +1,119 @@
-"""An environment's versions as a stack, from the shipped record alone."""
+"""Builds a `Stack` from the shipped record, and answers which releases of a library serve a use or make one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 
-from envdoctor.apidrift.model import Library, Reach, Script, Step, top
-from envdoctor.apidrift.record.releases import Release, Runs, history
+from msgspec.structs import replace
+
+from envdoctor.apidrift.model import ApiUse, LibraryApi, ScriptUses, WalkResult, top_module
+from envdoctor.apidrift.record.releases import Release, ReleaseSet, history
 from envdoctor.apidrift.walk.stack import Stack, version_of
 from envdoctor.apidrift.walk.walker import follow_job
 from envdoctor.libraries.layout import layout
 from envdoctor.model.environment import Environment
 from envdoctor.model.versions import Placement, place
 
-_FLAVOURS = ("-headless", "-nightly", "-cpu", "-gpu", "-rocm", "-windows", "-slim", "-simd", "-macos")
+# Several distributions may provide one module, such as opencv-python and opencv-python-headless.
+_VARIANT_SUFFIXES = ("-headless", "-nightly", "-cpu", "-gpu", "-rocm", "-windows", "-slim", "-simd", "-macos")
 
 
 def recorded_stack(
-    environment: Environment, facts: Mapping[str, str], instead: Mapping[str, int] | None = None, end: int = 0
+    environment: Environment,
+    facts: Mapping[str, str],
+    overrides: Mapping[str, int] | None = None,
+    *,
+    newest: bool = False,
 ) -> Stack:
-    """`instead` puts other releases in, by position. `end` picks where a version stands for several: 0 or -1."""
-    changed = instead or {}
+    """Returns the environment's libraries as the record has them.
 
-    def library(module: str) -> Library | None:
-        known = history(module) if module in changed or version_of(module, environment) else None
-        positions = [changed[module]] if module in changed else known and known.positions(version(module))
-        return Release(known, positions[end]) if known and positions else None
+    `overrides` maps modules to the positions of other releases to use. Where a version stands for several releases,
+    the oldest of them is used, or the `newest`.
+    """
+    overridden = overrides or {}
+
+    def library(module: str) -> LibraryApi | None:
+        if module not in overridden and not version_of(module, environment):
+            return None
+        if (record := history(module)) is None:
+            return None
+        if module in overridden:
+            return Release(record, overridden[module])
+        positions = record.positions(version_of(module, environment))
+        return Release(record, positions[-1 if newest else 0]) if positions else None
 
     def version(module: str) -> str | None:
-        known = history(module) if module in changed else None
-        return known.index.releases[changed[module]] if known else version_of(module, environment)
+        if module in overridden and (record := history(module)):
+            return record.index.releases[overridden[module]]
+        return version_of(module, environment)
 
-    def present(module: str) -> bool | None:
+    def is_installed(module: str) -> bool | None:
         distribution = layout().distribution_of(module)
-        if module in changed or distribution in environment.packages:
+        if module in overridden or distribution in environment.packages:
             return place(version(module) or "", layout().only_in.get(module, "*")) is not Placement.OUTSIDE
-        # One module may come in several flavours, such as opencv-python-headless or torch_xla's.
-        flavoured = module not in layout().usual and any(
-            name.startswith(f"{distribution}-") and name.endswith(_FLAVOURS) for name in environment.packages
+        has_variant = module not in layout().usual and any(
+            name.startswith(f"{distribution}-") and name.endswith(_VARIANT_SUFFIXES) for name in environment.packages
         )
-        return False if environment.lacks(distribution) and not flavoured else None
+        return False if environment.lacks(distribution) and not has_variant else None
 
-    return Stack(library, version, present, facts, environment.job_imports)
-
-
-def follow_recorded(environment: Environment, facts: Mapping[str, str], scripts: Sequence[Script]) -> Reach:
-    """Where a version stands for several releases, only what fails at both ends of them."""
-    reach = follow_job(recorded_stack(environment, facts), scripts)
-    involved = {module for each in reach.breaks for module in (each.consumer, each.provider)}
-    if any(
-        (known := history(module)) and len(known.positions(version_of(module, environment))) > 1 for module in involved
-    ):
-        later = {
-            (each.consumer, each.missing)
-            for each in follow_job(recorded_stack(environment, facts, end=-1), scripts).breaks
-        }
-        return Reach(tuple(each for each in reach.breaks if (each.consumer, each.missing) in later), reach.imported)
-    return reach
+    return Stack(library, version, is_installed, facts, environment.job_imports)
 
 
-def serving(step: Step, module: str, environment: Environment) -> tuple[int, ...]:
-    """The releases of a library with which a step would not fail."""
-    bases = tuple(
-        (name, environment.packages[name]) for name in ("transformers", "trl") if name in environment.packages
-    )
-    return _serving(Step(step.kind, step.target, keyword=step.keyword, seen=step.seen), module, bases)
+def follow_recorded(environment: Environment, facts: Mapping[str, str], scripts: Sequence[ScriptUses]) -> WalkResult:
+    """Follows a job through the record. Where a version stands for several releases, a use has to fail at both ends."""
+    oldest = follow_job(recorded_stack(environment, facts), scripts)
+    involved = {module for problem in oldest.incompatibilities for module in (problem.consumer, problem.provider)}
+    if not any(len(installed_positions(module, environment)) > 1 for module in involved):
+        return oldest
+    newest = follow_job(recorded_stack(environment, facts, newest=True), scripts)
+    unmet = {(problem.consumer, problem.need) for problem in newest.incompatibilities}
+    at_both_ends = (problem for problem in oldest.incompatibilities if (problem.consumer, problem.need) in unmet)
+    return replace(oldest, incompatibilities=tuple(at_both_ends))
+
+
+def installed_positions(module: str, environment: Environment) -> range:
+    """Returns the positions of the releases that a library's version may stand for. Empty if it is not on record."""
+    record = history(module)
+    return record.positions(version_of(module, environment)) if record else range(0)
+
+
+def deciding_libraries(module: str) -> tuple[str, ...]:
+    """Returns the libraries whose releases decide what a library accepts. TRL inherits keywords from transformers."""
+    return ("trl", "transformers") if module == "trl" else (module,)
+
+
+def compatible_releases(use: ApiUse, module: str, environment: Environment) -> tuple[int, ...]:
+    """Returns the positions of a library's releases with which a use does not fail."""
+    # Of the other libraries, only those matter whose classes are inherited from.
+    packages = environment.packages
+    bases = tuple((name, packages[name]) for name in ("transformers", "trl") if name in packages)
+    unplaced = ApiUse(use.kind, use.target, keyword=use.keyword, ignore_kwargs=use.ignore_kwargs)
+    return _compatible_releases(unplaced, module, bases)
 
 
 @cache
-def _serving(step: Step, module: str, bases: tuple[tuple[str, str], ...]) -> tuple[int, ...]:
-    return tuple(at for at, stack in enumerate(_each_release(module, bases)) if stack.failure(step) is None)
+def _compatible_releases(use: ApiUse, module: str, bases: tuple[tuple[str, str], ...]) -> tuple[int, ...]:
+    stacks = _stack_per_release(module, bases)
+    return tuple(position for position, stack in enumerate(stacks) if stack.failure(use) is None)
 
 
-@lru_cache(8)
-def _each_release(module: str, bases: tuple[tuple[str, str], ...]) -> list[Stack]:
-    """Of the other libraries only those matter whose classes are inherited from. A stack keeps what it looked up."""
-    count, environment = len(known.versions) if (known := history(module)) else 0, Environment(packages=dict(bases))
-    return [recorded_stack(environment, {}, {module: at}) for at in range(count)]
+@lru_cache(8)  # each stack caches its own lookups
+def _stack_per_release(module: str, bases: tuple[tuple[str, str], ...]) -> list[Stack]:
+    if (record := history(module)) is None:
+        return []
+    environment = Environment(packages=dict(bases))
+    return [recorded_stack(environment, {}, {module: position}) for position in range(len(record.versions))]
 
 
-def steps_like(step: Step, library: str) -> Iterator[tuple[str, Runs, Step]]:
-    """The recorded steps of a library that ask the same of the same provider, each with its node and releases."""
-    name = step.target.removesuffix(".__init__").rpartition(".")[2]
-    for node, raw in known.nodes.items() if (known := history(library)) else ():
-        if known and (step.keyword or name).encode() in bytes(raw):
-            for runs, other in known.steps(node):
-                same_name = other.target.removesuffix(".__init__").rpartition(".")[2] == name
-                if same_name and (top(other.target), other.keyword) == (top(step.target), step.keyword):
-                    yield node, runs, other
+def similar_uses(use: ApiUse, library: str) -> Iterator[tuple[str, ReleaseSet, ApiUse]]:
+    """Yields a library's recorded uses of the same name and keyword from the same provider, with node and releases."""
+
+    def signature(candidate: ApiUse) -> tuple[str, str, str]:
+        return top_module(candidate.target), candidate.callee.rpartition(".")[2], candidate.keyword
+
+    if (record := history(library)) is None:
+        return
+    _, name, keyword = wanted = signature(use)
+    for node in record.nodes_containing(keyword or name):
+        for releases, recorded in record.uses(node):
+            if signature(recorded) == wanted:
+                yield node, releases, recorded

@@ -1,29 +1,29 @@
-"""Where a notebook has done its training. The cells after that need not be run."""
+"""Finds the cell in which a notebook trains. The user need not run the cells after it."""
 
 import ast
 from bisect import bisect
 from collections import defaultdict
 
-from envdoctor.apidrift.extract.source import Function
+from envdoctor.apidrift.extract.source import FunctionNode
 from envdoctor.apidrift.extract.symbols import dotted
 from envdoctor.frameworks import FRAMEWORKS
 
-Cells = tuple[tuple[int, int], ...]  # the number and the first line of each
+Cells = tuple[tuple[int, int], ...]  # each cell's number, and its first line in the joined source
 
-_TRAINS = (
+_TRAINING_CALLS = (
     *("backward", "fit", "notebook_launcher"),
     *(name for framework in FRAMEWORKS if framework.script_api for name in framework.script_api.training_functions),
 )
 
 
-def place_in(cells: Cells, line: int) -> tuple[int, int]:
-    """The number of the cell that holds a line of the joined source, and the line's number within it."""
+def cell_and_line(cells: Cells, line: int) -> tuple[int, int]:
+    """Returns the number of the cell that holds a line of the joined source, and the line's number within it."""
     number, first = cells[max(bisect(cells, line, key=lambda cell: cell[1]) - 1, 0)]
     return number, line - first + 1
 
 
-def until_trained(tree: ast.Module, cells: Cells) -> ast.Module | None:
-    """The cells up to the first that trains, or None if none does."""
+def cells_until_training(tree: ast.Module, cells: Cells) -> ast.Module | None:
+    """Returns the code up to the end of the first cell that trains, or None if no cell does."""
     trainers = {
         dotted(target)
         for node in ast.walk(tree)
@@ -32,15 +32,15 @@ def until_trained(tree: ast.Module, cells: Cells) -> ast.Module | None:
     }
     training = _training_functions(tree, trainers)
     for statement in tree.body:
-        is_definition = isinstance(statement, Function | ast.ClassDef)
-        if not is_definition and not training.isdisjoint(_called(statement, trainers)):
-            last = place_in(cells, statement.lineno)[0]
-            return ast.Module([each for each in tree.body if place_in(cells, each.lineno)[0] <= last], [])
+        is_definition = isinstance(statement, FunctionNode | ast.ClassDef)
+        if not is_definition and not training.isdisjoint(_called_names(statement, trainers)):
+            last = cell_and_line(cells, statement.lineno)[0]
+            return ast.Module([node for node in tree.body if cell_and_line(cells, node.lineno)[0] <= last], [])
     return None
 
 
-def _called(code: ast.AST, trainers: set[str]) -> set[str]:
-    """The last names of what it calls. A model's `train()` only sets its mode, so a trainer's counts as `fit`."""
+def _called_names(code: ast.AST, trainers: set[str]) -> set[str]:
+    """Returns the last names of what the code calls. A trainer's `train()` counts as `fit`; a model's sets a mode."""
     names = set()
     for node in ast.walk(code):
         match node:
@@ -55,12 +55,14 @@ def _called(code: ast.AST, trainers: set[str]) -> set[str]:
 
 
 def _training_functions(tree: ast.Module, trainers: set[str]) -> set[str]:
+    """Returns the names of the functions that train, directly or through other functions."""
     callers = defaultdict(list)
     for statement in tree.body:
         for function in statement.body if isinstance(statement, ast.ClassDef) else [statement]:
-            for name in _called(function, trainers) if isinstance(function, Function) else ():
-                callers[name].append(getattr(function, "name", ""))
-    training, queue = set(), list(_TRAINS)
+            if isinstance(function, FunctionNode):
+                for name in _called_names(function, trainers):
+                    callers[name].append(function.name)
+    training, queue = set(), list(_TRAINING_CALLS)
     while queue:
         if (name := queue.pop()) not in training:
             training.add(name)

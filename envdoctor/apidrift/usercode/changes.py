@@ -1,4 +1,4 @@
-"""What a job changes about its libraries as it runs: the names that it sets, and the packages that it installs."""
+"""Finds what a job changes in its libraries as it runs: the names that it assigns and the packages it installs."""
 
 import ast
 import re
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from envdoctor.apidrift.extract.symbols import dotted
 from envdoctor.apidrift.model import ANY_PACKAGE
 from envdoctor.apidrift.record.releases import history, recorded_libraries
-from envdoctor.apidrift.usercode.modules import Module
+from envdoctor.apidrift.usercode.modules import UserModule
 from envdoctor.libraries.layout import layout
 from envdoctor.model.environment import Environment
 from envdoctor.model.versions import Placement, place
@@ -19,10 +19,10 @@ _PIP_INSTALL = re.compile(r"\bpip3? (?:-\S+ ){0,8}install\b((?:\\\n|[^\n;&|#])*)
 _STARTS_A_COMMAND = ("system", "run", "call", "check_call", "check_output", "Popen", "run_line_magic")
 
 
-def patched_names(modules: Iterable[Module]) -> set[str]:
-    """The attributes and entries of sys.modules that the code sets, each by its last name.
+def patched_names(modules: Iterable[UserModule]) -> set[str]:
+    """Returns the attributes and the entries of sys.modules that the code assigns, each by its last name.
 
-    A class counts too if its `__init__` is set, since it then takes other keywords.
+    A class counts too if its `__init__` is assigned, since it then accepts other keywords.
     """
     names = set()
     for node in (node for module in modules for node in module.nodes):
@@ -39,39 +39,48 @@ def patched_names(modules: Iterable[Module]) -> set[str]:
     return {name.rpartition(".")[2] for name in names}
 
 
-def reinstalled(modules: Iterable[Module], shell: str, environment: Environment) -> set[str]:
-    """The top-level modules that the job's own `pip install` may change. ANY_PACKAGE: it may add others as well."""
+def pip_installed_modules(modules: Iterable[UserModule], shell: str, environment: Environment) -> set[str]:
+    """Returns the top-level modules that the job's own `pip install` may change, and ANY_PACKAGE if it may add more."""
     changed: set[str] = set()
-    for arguments in _PIP_INSTALL.findall("\n".join([shell, *_commands(modules)])):
+    for arguments in _PIP_INSTALL.findall("\n".join([shell, *_started_commands(modules)])):
         words = [word.strip("'\"") for word in arguments.split() if word != "\\"]
         upgrades = any(word == "--upgrade" or re.fullmatch(r"-\w*U\w*", word) for word in words)
         for word in (word for word in words if not word.startswith("-")):
-            changed.update(_changed_by(word, upgrades, environment))
+            changed.update(_modules_changed_by(word, environment, upgrades=upgrades))
     return changed
 
 
-def _commands(modules: Iterable[Module]) -> Iterator[str]:
+def _started_commands(modules: Iterable[UserModule]) -> Iterator[str]:
     for node in (node for module in modules for node in module.nodes):
         if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _STARTS_A_COMMAND:
-            parts = [part for each in node.args for part in getattr(each, "elts", [each])]
-            yield " ".join(map(_word, parts))
+            parts = [part for argument in node.args for part in getattr(argument, "elts", [argument])]
+            yield " ".join(map(_literal_text, parts))
 
 
-def _word(node: ast.expr) -> str:
+def _literal_text(node: ast.expr) -> str:
+    """Returns the text of a string literal, with `$` for whatever is computed."""
     if isinstance(node, ast.JoinedStr):
-        return "".join(map(_word, node.values))
+        return "".join(map(_literal_text, node.values))
     return str(node.value) if isinstance(node, ast.Constant) else "$"
 
 
-def _changed_by(word: str, upgrades: bool, environment: Environment) -> set[str]:
+def _modules_changed_by(word: str, environment: Environment, *, upgrades: bool) -> set[str]:
+    """Returns what one argument of `pip install` may change. That is nothing if the installed release satisfies it."""
     try:
-        wanted = Requirement(word)
+        requirement = Requirement(word)
     except InvalidRequirement:  # a URL, a folder or a variable
         return {ANY_PACKAGE, *(recorded_libraries().intersection(re.findall(r"\w+", word)))}
     if word.endswith(".txt"):
         return {ANY_PACKAGE, *recorded_libraries()}
-    module, version = layout().module_of(wanted.name), environment.packages.get(canonicalize_name(wanted.name))
-    is_newest = (known := history(module)) is not None and version == known.index.releases[-1]
-    is_pinned = any(each.operator == "==" for each in wanted.specifier)
-    is_met = version is not None and not wanted.url and place(version, str(wanted.specifier) or "*") is Placement.INSIDE
+    module, version = (
+        layout().module_of(requirement.name),
+        environment.packages.get(canonicalize_name(requirement.name)),
+    )
+    is_newest = (record := history(module)) is not None and version == record.index.releases[-1]
+    is_pinned = any(bound.operator == "==" for bound in requirement.specifier)
+    is_met = (
+        version is not None
+        and not requirement.url
+        and place(version, str(requirement.specifier) or "*") is Placement.INSIDE
+    )
     return set() if is_met and (is_pinned or is_newest or not upgrades) else {ANY_PACKAGE, module}

@@ -1,15 +1,15 @@
-"""Follows a user's script. Unlike a library's, its lines count as reached only where nothing can lead past them."""
+"""Interprets a user's script. Unlike a library's lines, its lines are certain to run only if nothing can skip them."""
 
 import ast
 from collections.abc import Collection
 from typing import NamedTuple
 
 from envdoctor.apidrift.extract.expressions import evaluate
-from envdoctor.apidrift.extract.scope import Scope
-from envdoctor.apidrift.extract.source import Function
-from envdoctor.apidrift.extract.statements import Statements
+from envdoctor.apidrift.extract.scope import EvalScope
+from envdoctor.apidrift.extract.source import FunctionNode
+from envdoctor.apidrift.extract.statements import StatementInterpreter
 from envdoctor.apidrift.extract.symbols import dotted
-from envdoctor.apidrift.extract.values import UNKNOWN, Instance, Named, Value
+from envdoctor.apidrift.extract.values import UNKNOWN, Instance, Reference, Value
 from envdoctor.apidrift.guards import MAYBE, Guard, all_of
 
 _EXITS = ("sys.exit", "os._exit", "exit", "quit", "SystemExit")
@@ -17,35 +17,37 @@ _WRAPS_AN_ITERABLE = ("enumerate", "iter", "list", "reversed", "sorted", "tqdm")
 _CHANGES_A_CONTAINER = ("append", "clear", "extend", "pop", "popitem", "remove", "setdefault", "update")
 
 
-class Variables(NamedTuple):
-    """What the script as a whole says of its names."""
+class ScriptVariables(NamedTuple):
+    """What the script as a whole shows about its variables."""
 
     shared: frozenset[str]  # a function changes them, so their value at any line is unknown
     switched_off: frozenset[str]  # options that are off by default, and that the job does not give
 
 
-def read_variables(nodes: Collection[ast.AST], given: Collection[str]) -> Variables:
-    """`given` has the names of the job's settings."""
+def read_variables(nodes: Collection[ast.AST], given: Collection[str]) -> ScriptVariables:
+    """Reads all of a script's syntax nodes. `given` has the names of the job's settings."""
     shared: set[str] = set()
     off, assigned = set[str](), set[str]()
     for node in nodes:
         match node:
             case ast.Module() | ast.ClassDef():
-                shared.update(name for each in node.body if isinstance(each, Function) for name in _changed_by(each))
-            case ast.AnnAssign(target=ast.Name(id=name), value=default) if default and _is_off(default):
+                for statement in node.body:
+                    if isinstance(statement, FunctionNode):
+                        shared |= _variables_changed_by(statement)
+            case ast.AnnAssign(target=ast.Name(id=name), value=default) if default and _is_off_by_default(default):
                 off.add(name)
             case ast.Call(func=ast.Attribute(attr="add_argument")):
-                flags = [str(each.value) for each in node.args if isinstance(each, ast.Constant)]
+                flags = [str(argument.value) for argument in node.args if isinstance(argument, ast.Constant)]
                 names = [flag.lstrip("-").replace("-", "_") for flag in flags if flag.startswith("-")]
-                if _is_off(node) and not any(name in given for name in names):
+                if _is_off_by_default(node) and not any(name in given for name in names):
                     off.update(names)
             case ast.Attribute(ctx=ast.Store()):
                 assigned.add(node.attr)
-    return Variables(frozenset(shared), frozenset(off.difference(assigned, given)))
+    return ScriptVariables(frozenset(shared), frozenset(off.difference(assigned, given)))
 
 
-def _changed_by(function: Function) -> set[str]:
-    """The variables from outside that a function binds anew, or changes in place."""
+def _variables_changed_by(function: FunctionNode) -> set[str]:
+    """Returns the outer variables that a function rebinds, or changes in place."""
     declared, changed, local = set[str](), set[str](), set[str]()
     for node in ast.walk(function):
         match node:
@@ -60,12 +62,12 @@ def _changed_by(function: Function) -> set[str]:
     return declared | (changed - local)
 
 
-def _is_off(default: ast.expr) -> bool:
-    """Of a dataclass field's value, or of a call of `add_argument`."""
+def _is_off_by_default(default: ast.expr) -> bool:
+    """Whether a dataclass field's value, or a call of `add_argument`, gives an option a false default."""
     if isinstance(default, ast.Call):
-        keywords = {each.arg: each.value for each in default.keywords}
+        keywords = {keyword.arg: keyword.value for keyword in default.keywords}
         if "default" in keywords:
-            return _is_off(keywords["default"])
+            return _is_off_by_default(keywords["default"])
         action = keywords.get("action")
         if action is None:
             return dotted(default).endswith("add_argument") and "required" not in keywords
@@ -73,8 +75,10 @@ def _is_off(default: ast.expr) -> bool:
     return isinstance(default, ast.Constant) and not default.value
 
 
-class ScriptStatements(Statements):
-    def __init__(self, scope: Scope, variables: Variables, *, annotations: bool) -> None:
+class ScriptInterpreter(StatementInterpreter):
+    """The interpreter for scripts. It also follows `sys.exit` and `match`, and allows for loops that never run."""
+
+    def __init__(self, scope: EvalScope, variables: ScriptVariables, *, annotations: bool) -> None:
         super().__init__(scope, annotations=annotations)
         self._variables = variables
 
@@ -83,37 +87,37 @@ class ScriptStatements(Statements):
             case ast.Expr(value=ast.Call() as end) | ast.Raise(exc=ast.expr() as end) if dotted(end) in _EXITS:
                 return self._exit(end)
             case ast.Match():
-                return all_of(*(self._perhaps(each.body) for each in node.cases))
+                return all_of(*(self._run_maybe(case.body) for case in node.cases))
             case ast.For() | ast.While():
                 returns = len(self.returns)
-                with self._scope.under(_goes_round(node, self._scope)):
+                with self._scope.under(_loop_runs(node, self._scope)):
                     self._loop(node)
                 return MAYBE if len(self.returns) > returns else True
         return super()._statement(node)
 
     def _exit(self, call: ast.expr) -> Guard:
-        """An exit with a failure is passed over as a `raise` is: the job fails either way."""
+        """Follows an exit. One with a failure rules nothing out, like a `raise`: the job fails either way."""
         status = evaluate(self._scope, call.args[0]) if isinstance(call, ast.Call) and call.args else None
-        is_message = isinstance(call, ast.Call) and any(isinstance(each, ast.JoinedStr) for each in call.args)
+        is_message = isinstance(call, ast.Call) and any(isinstance(argument, ast.JoinedStr) for argument in call.args)
         if is_message or (isinstance(status, int | str) and status):
             return True
         self.returns.append((self._scope.guard, None))
         return False
 
-    def _perhaps(self, statements: list[ast.stmt]) -> Guard:
-        goes_on, _ = self._branch(MAYBE, lambda: self.run(statements), lambda: True)
-        return True if goes_on is True else MAYBE
+    def _run_maybe(self, statements: list[ast.stmt]) -> Guard:
+        continues, _ = self._branch(MAYBE, lambda: self.run(statements), lambda: True)
+        return True if continues is True else MAYBE
 
     def _is_special_case(self, test: ast.expr) -> bool:
         return isinstance(test, ast.Attribute) and test.attr in self._variables.switched_off
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         is_shared = isinstance(target, ast.Name) and target.id in self._variables.shared
-        super()._assign(target, UNKNOWN if is_shared and not isinstance(value, Named | Instance) else value)
+        super()._assign(target, UNKNOWN if is_shared and not isinstance(value, Reference | Instance) else value)
 
 
-def _goes_round(loop: ast.For | ast.While, scope: Scope) -> Guard:
-    """A count, a list that is written out and a data loader are taken not to be empty. Anything else may be."""
+def _loop_runs(loop: ast.For | ast.While, scope: EvalScope) -> Guard:
+    """Returns the guard under which a loop's body runs. A range, a list literal and a data loader are never empty."""
     if isinstance(loop, ast.While):
         return True if isinstance(loop.test, ast.Constant) and loop.test.value else MAYBE
     items = loop.iter

@@ -1,4 +1,4 @@
-"""The folders that a module adds to `sys.path`, worked out from its source."""
+"""Finds the folders that a module adds to `sys.path`, from its source."""
 
 import ast
 import os
@@ -9,31 +9,44 @@ from typing import NamedTuple
 
 from envdoctor.apidrift.extract.symbols import dotted
 
-_UNCHANGED = ("str", "fspath", "abspath", "realpath", "normpath", "expanduser", "resolve", "absolute", "as_posix")
-_MOST_STEPS = 100  # for one folder, since variables may be defined by each other
+_SAME_PATH_FUNCTIONS = (
+    "str",
+    "fspath",
+    "abspath",
+    "realpath",
+    "normpath",
+    "expanduser",
+    "resolve",
+    "absolute",
+    "as_posix",
+)
+_MAX_EVALUATIONS = 100  # for one folder, since variables may be defined by each other
 
 
-class Addition(NamedTuple):
+class SysPathEntry(NamedTuple):
+    """A folder that is added to `sys.path`."""
+
     folder: str | None  # None if only the running program knows it
-    is_first: bool  # does it come before the installed packages?
-    written: set[str]  # the names of folders that are written out in it
+    is_first: bool  # it comes before the installed packages
+    literal_parts: set[str]  # the folder names in the expression's string literals
 
 
-def additions(nodes: Sequence[ast.AST], file: str) -> Iterator[Addition]:
-    """`nodes` are all those of the module in `file`."""
-    entries = [entry for node in nodes for entry in _entries(node)]
+def sys_path_entries(nodes: Sequence[ast.AST], file: str) -> Iterator[SysPathEntry]:
+    """Yields what the module in `file` adds to `sys.path`. `nodes` are all of its syntax nodes."""
+    entries = [entry for node in nodes for entry in _added_expressions(node)]
     variables = _assigned_once(nodes) if entries else {}
     for entry, is_first in entries:
-        texts = (each.value for each in ast.walk(entry) if isinstance(each, ast.Constant))
-        written = {part for text in texts if isinstance(text, str) for part in text.split("/")}
+        texts = (node.value for node in ast.walk(entry) if isinstance(node, ast.Constant))
+        literal_parts = {part for text in texts if isinstance(text, str) for part in text.split("/")}
         try:
-            folder = os.path.normpath(_Paths(file, variables).text(entry))
-        except _UnknownError:
+            folder = os.path.normpath(_PathEvaluator(file, variables).text(entry))
+        except _UnknownPathError:
             folder = None
-        yield Addition(folder, is_first, written)
+        yield SysPathEntry(folder, is_first, literal_parts)
 
 
-def _entries(node: ast.AST) -> list[tuple[ast.expr, bool]]:
+def _added_expressions(node: ast.AST) -> list[tuple[ast.expr, bool]]:
+    """Returns the expressions that a node adds to `sys.path`, each with whether it goes to the front."""
     match node:
         case ast.Call(args=[_, entry]) if dotted(node) == "sys.path.insert":
             return [(entry, True)]
@@ -52,20 +65,21 @@ def _assigned_once(nodes: Sequence[ast.AST]) -> dict[str, ast.expr]:
     return {name.id: value for name, value in pairs if isinstance(name, ast.Name) and stores[name.id] == 1}
 
 
-class _UnknownError(Exception):
-    pass
+class _UnknownPathError(Exception):
+    """Only the running program knows the path."""
 
 
-class _Paths:
+class _PathEvaluator:
     """Evaluates the usual expressions of os.path and pathlib."""
 
     def __init__(self, file: str, variables: Mapping[str, ast.expr]) -> None:
-        self._file, self._variables, self._steps = file, variables, 0
+        self._file, self._variables = file, variables
+        self._evaluations = 0
 
     def text(self, node: ast.expr) -> str:
-        self._steps += 1
+        self._evaluations += 1
         match node:
-            case _ if self._steps > _MOST_STEPS:
+            case _ if self._evaluations > _MAX_EVALUATIONS:
                 pass
             case ast.Constant(value=str(text)):
                 return text
@@ -87,17 +101,17 @@ class _Paths:
                 if found := list(Path(self.text(parents.value)).parents)[level:]:
                     return str(found[0])
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
-                return self._result(name, node)
-        raise _UnknownError
+                return self._call(name, node)
+        raise _UnknownPathError
 
-    def _result(self, function: str, call: ast.Call) -> str:
+    def _call(self, function: str, call: ast.Call) -> str:
         arguments = call.args or ([call.func.value] if isinstance(call.func, ast.Attribute) else [])
         if function in ("getcwd", "cwd"):
             return str(Path.cwd())
-        if function in _UNCHANGED and arguments:
+        if function in _SAME_PATH_FUNCTIONS and arguments:
             return self.text(arguments[0])
         if function == "dirname" and arguments:
             return str(Path(self.text(arguments[0])).parent)
         if function in ("join", "Path"):
             return str(Path(*map(self.text, call.args)))
-        raise _UnknownError
+        raise _UnknownPathError

@@ -3,18 +3,29 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from envdoctor.apidrift.model import ANY_KEYWORD, DYNAMIC, OPAQUE, STARS, Library, Offer, top
+from envdoctor.apidrift.model import (
+    ANY_KEYWORD,
+    DYNAMIC,
+    OPAQUE,
+    STAR_IMPORTS,
+    IncompatibilityKind,
+    LibraryApi,
+    Symbol,
+    top_module,
+)
 
-Libraries = Callable[[str], Library | None]  # by top-level module; None where nothing is known
-_DEEPEST = 12
-_MOST_BASES = 50
+Libraries = Callable[[str], LibraryApi | None]  # by top-level module; None where nothing is known
+_MAX_DEPTH = 12  # of aliases and bases, which may form a cycle
+_MAX_BASES = 50
 
 
 class Found(NamedTuple):
+    """The path exists, or may. If only that much is known, the symbol is a plain value."""
+
     module: str
     name: str = ""  # empty for the module itself
-    offer: Offer = Offer()
-    loaded: tuple[str, ...] = ()  # the modules that the look-up imports
+    symbol: Symbol = Symbol()
+    loaded: tuple[str, ...] = ()  # the modules that the lookup imports
 
     @property
     def node(self) -> str:
@@ -22,128 +33,146 @@ class Found(NamedTuple):
 
     @property
     def is_class(self) -> bool:
-        return self.offer.kind in ("class", "dataclass")
+        return self.symbol.kind in ("class", "dataclass")
 
 
 class Missing(NamedTuple):
+    """The library's source does not have what was asked for."""
+
+    path: str  # up to the first part that is missing
+    provable: bool = True  # False if the name may be created at run time
+    knowable: bool = True  # False if the source would not show the name even if it existed
+    kind: IncompatibilityKind = IncompatibilityKind.NAME
+
+
+class External(NamedTuple):
+    """The path leads into a library of which nothing is known."""
+
     path: str
-    evident: bool = True
-    knowable: bool = True  # False where source would not show the name even if it were there
 
 
-class Elsewhere(NamedTuple):
-    """In a library of which nothing is known."""
-
-    path: str
+LookupResult = Found | Missing | External
 
 
-Answer = Found | Missing | Elsewhere
-
-
-def look_up(libraries: Libraries, path: str, *, module: bool = False, depth: int = 0) -> Answer:
+def look_up(libraries: Libraries, path: str, *, as_module: bool = False, depth: int = 0) -> LookupResult:
+    """Resolves a dotted path. With `as_module`, a submodule wins over a name that shadows it, as in `import a.b`."""
     first, *parts = path.split(".")
     if libraries(first) is None:
-        return Elsewhere(path)
+        return External(path)
     found = Found(first, loaded=(first,))
     for index, part in enumerate(parts):
-        if found.name:
-            answer = member(libraries, found, part, depth) if found.is_class else Found(found.module, found.name)
-        else:
-            answer = _in_module(libraries, found.module, part, module or index < len(parts) - 1, depth)
-        if isinstance(answer, Missing):
-            return answer._replace(path=".".join([first, *parts[: index + 1]]))
-        if isinstance(answer, Elsewhere):
-            return Elsewhere(".".join([answer.path, *parts[index + 1 :]]))
-        found = answer._replace(loaded=found.loaded + answer.loaded)
+        if not found.name:
+            submodule_first = as_module or index < len(parts) - 1
+            result = _look_in_module(libraries, found.module, part, depth, submodule_first=submodule_first)
+        elif found.is_class:
+            result = member(libraries, found, part, depth)
+        else:  # a value or a function may have any attribute
+            result = Found(found.module, found.name)
+        if isinstance(result, Missing):
+            return result._replace(path=".".join([first, *parts[: index + 1]]))
+        if isinstance(result, External):
+            return External(".".join([result.path, *parts[index + 1 :]]))
+        found = result._replace(loaded=found.loaded + result.loaded)
     return found
 
 
-def _in_module(libraries: Libraries, module: str, name: str, submodule_first: bool, depth: int) -> Answer:
-    library, path = libraries(top(module)), f"{module}.{name}"
+def _look_in_module(libraries: Libraries, module: str, name: str, depth: int, *, submodule_first: bool) -> LookupResult:
+    library, path = libraries(top_module(module)), f"{module}.{name}"
     assert library is not None
     is_submodule = library.has_module(path)
-    surface = None if is_submodule and submodule_first else library.surface(module)
-    offer = None if surface is None else surface.get(name)
-    if is_submodule and (offer is None or offer.kind == "value" or offer.targets == (path,)):
+    symbols = None if is_submodule and submodule_first else library.symbols(module)
+    symbol = None if symbols is None else symbols.get(name)
+    if is_submodule and (symbol is None or symbol.kind == "value" or symbol.targets == (path,)):
         return Found(path, loaded=(path,))
-    if surface is None or depth > _DEEPEST or name.startswith("__"):
+    if symbols is None or depth > _MAX_DEPTH or name.startswith("__"):
         return Found(module, name)
-    if offer is None:
-        return _among_stars(libraries, module, name, depth)
-    if offer.kind not in ("alias", "lazy"):
-        return Found(module, name, offer)
-    answer = look_up(libraries, offer.targets[0], depth=depth + 1)
-    if isinstance(answer, Missing):  # the module that makes the alias is to blame, and has a step that says so
+    if symbol is None:
+        return _look_in_star_imports(libraries, module, name, depth)
+    if symbol.kind not in ("alias", "lazy"):
+        return Found(module, name, symbol)
+    result = look_up(libraries, symbol.targets[0], depth=depth + 1)
+    if isinstance(result, Missing):  # the module that defines the alias is at fault, and its own import shows that
         return Found(module, name)
-    return answer._replace(loaded=()) if offer.kind == "alias" and isinstance(answer, Found) else answer
+    return result._replace(loaded=()) if symbol.kind == "alias" and isinstance(result, Found) else result
 
 
-def _among_stars(libraries: Libraries, module: str, name: str, depth: int) -> Answer:
-    library = libraries(top(module))
-    surface = (library.surface(module) if library else None) or {}
-    evident, knowable = DYNAMIC not in surface, OPAQUE not in surface
-    for star in surface.get(STARS, Offer()).targets:
-        answer: Answer = Missing(star, evident=False, knowable=False)
-        if library and top(star) == top(module) and library.has_module(star) and library.surface(star) is not None:
-            answer = _in_module(libraries, star, name, False, depth + 3)
-        if not isinstance(answer, Missing):
-            return answer._replace(loaded=()) if isinstance(answer, Found) else answer
-        evident &= answer.evident
-        # A library's public names are kept up in its stubs, whatever compiled module they come from.
-        knowable &= answer.knowable or module == top(star)
-    # The stubs and lists that tell of made-up names often leave the private ones out.
-    return Missing(f"{module}.{name}", evident, knowable and (evident or not name.startswith("_")))
+def _look_in_star_imports(libraries: Libraries, module: str, name: str, depth: int) -> LookupResult:
+    library = libraries(top_module(module))
+    assert library is not None
+    symbols = library.symbols(module) or {}
+    provable, knowable = DYNAMIC not in symbols, OPAQUE not in symbols
+    for star in symbols.get(STAR_IMPORTS, Symbol()).targets:
+        result: LookupResult = Missing(star, provable=False, knowable=False)
+        if top_module(star) == top_module(module) and library.has_module(star) and library.symbols(star) is not None:
+            result = _look_in_module(libraries, star, name, depth + 3, submodule_first=False)
+        if not isinstance(result, Missing):
+            return result._replace(loaded=()) if isinstance(result, Found) else result
+        provable &= result.provable
+        # A library's stubs list its top-level names, whichever compiled module they come from.
+        knowable &= result.knowable or module == top_module(star)
+    # The stubs and lists that declare dynamic names often leave the private ones out.
+    return Missing(f"{module}.{name}", provable, knowable and (provable or not name.startswith("_")))
 
 
-def lineage(libraries: Libraries, start: Found, depth: int = 0) -> Iterator[Answer]:
-    """A class and its bases, nearest first, each once."""
-    seen: set[str] = set()
-    queue: list[tuple[Answer, int]] = [(start, depth)]
-    while queue:
-        answer, level = queue.pop()
-        if not isinstance(answer, Found) or not answer.is_class:
-            yield answer
-        elif answer.node not in seen:
-            seen.add(answer.node)
-            yield answer
-            for base in reversed(answer.offer.targets):
-                is_near = level <= _DEEPEST and len(seen) <= _MOST_BASES
-                queue.append((look_up(libraries, base, depth=level + 1) if is_near else Missing(base), level + 1))
+def _ancestry(libraries: Libraries, start: Found, depth: int = 0) -> Iterator[LookupResult]:
+    """Yields a class and its bases, nearest first, each once."""
+    visited: set[str] = set()
+    pending: list[tuple[LookupResult, int]] = [(start, depth)]
+    while pending:
+        result, level = pending.pop()
+        if not isinstance(result, Found) or not result.is_class:
+            yield result
+        elif result.node not in visited:
+            visited.add(result.node)
+            yield result
+            within_limits = level <= _MAX_DEPTH and len(visited) <= _MAX_BASES
+            for base in reversed(result.symbol.targets):
+                parent = look_up(libraries, base, depth=level + 1) if within_limits else Missing(base)
+                pending.append((parent, level + 1))
 
 
-def own_member(libraries: Libraries, owner: Found, name: str) -> Found | None:
-    library = libraries(top(owner.module))
-    offer = (library and library.surface(owner.module) or {}).get(f"{owner.name}.{name}")  # noqa: RUF021
-    return Found(owner.module, f"{owner.name}.{name}", offer) if offer else None
+def _own_member(libraries: Libraries, owner: Found, name: str) -> Found | None:
+    """Returns a member that the class itself defines."""
+    library = libraries(top_module(owner.module))
+    symbols = library.symbols(owner.module) if library else None
+    symbol = symbols.get(f"{owner.name}.{name}") if symbols else None
+    return Found(owner.module, f"{owner.name}.{name}", symbol) if symbol else None
 
 
-def member(libraries: Libraries, owner: Found, name: str, depth: int = 0, *, inherited: bool = False) -> Answer:
-    """A member is never evidently missing: the object may be of a subclass, or be given more from outside."""
-    outside: list[Elsewhere] = []
-    for each in list(lineage(libraries, owner, depth))[inherited:]:
-        if isinstance(each, Elsewhere):
-            outside.append(each)
-        elif isinstance(each, Missing) or not each.is_class:
-            return Found(owner.module, f"{owner.name}.{name}")
-        elif found := own_member(libraries, each, name) or own_member(libraries, each, DYNAMIC):
-            return found if found.name.endswith(f".{name}") else Found(found.module, found.name)
-    if name.startswith("__") and not outside:  # object, or a decorator, supplies it
-        return Found(owner.module, f"{owner.name}.{name}")
-    if len(outside) == 1:
-        return Elsewhere(f"{outside[0].path}.{name}")
-    return Found(owner.module, f"{owner.name}.{name}") if outside else Missing(f"{owner.node}.{name}", evident=False)
+def member(libraries: Libraries, owner: Found, name: str, depth: int = 0, *, inherited: bool = False) -> LookupResult:
+    """Looks up a member of a class, or with `inherited` of its bases alone.
+
+    A member is never provably missing: the object may be of a subclass, or other code may add to it.
+    """
+    may_exist = Found(owner.module, f"{owner.name}.{name}")
+    classes = list(_ancestry(libraries, owner, depth))
+    external: list[External] = []
+    for ancestor in classes[1:] if inherited else classes:
+        if isinstance(ancestor, External):
+            external.append(ancestor)
+        elif isinstance(ancestor, Missing) or not ancestor.is_class:
+            return may_exist
+        elif found := _own_member(libraries, ancestor, name):
+            return found
+        elif getter := _own_member(libraries, ancestor, DYNAMIC):
+            return Found(getter.module, getter.name)
+    if len(external) == 1:
+        return External(f"{external[0].path}.{name}")
+    if external or name.startswith("__"):  # `object` or a decorator supplies the special names
+        return may_exist
+    return Missing(f"{owner.node}.{name}", provable=False)
 
 
 def keywords(libraries: Libraries, callee: Found) -> set[str]:
-    """The keyword arguments that a function or class takes, with ANY_KEYWORD where it may take more."""
-    if callee.offer.kind == "function":
-        return set(callee.offer.keywords)
+    """Returns the keyword arguments that a function or class accepts, with ANY_KEYWORD if it may accept more."""
+    if callee.symbol.kind == "function":
+        return set(callee.symbol.keywords)
     accepted: set[str] = set()
-    for each in lineage(libraries, callee):
-        if not isinstance(each, Found) or not each.is_class or own_member(libraries, each, "__new__"):
+    for ancestor in _ancestry(libraries, callee):
+        if not isinstance(ancestor, Found) or not ancestor.is_class or _own_member(libraries, ancestor, "__new__"):
             return accepted | {ANY_KEYWORD}
-        if each.offer.kind == "dataclass":
-            accepted.update(each.offer.keywords)
-        if initialiser := own_member(libraries, each, "__init__"):
+        if ancestor.symbol.kind == "dataclass":
+            accepted.update(ancestor.symbol.keywords)
+        if initialiser := _own_member(libraries, ancestor, "__init__"):
             return accepted | keywords(libraries, initialiser)
     return accepted or {ANY_KEYWORD}

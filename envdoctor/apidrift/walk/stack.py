@@ -1,100 +1,115 @@
-"""The libraries of one environment together: does a guard hold, and does a step fail?"""
+"""`Stack`: the libraries of one environment together. It evaluates guards, and says whether a use fails."""
 
-import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
-from envdoctor.apidrift.guards import UNDECIDED, reasons
-from envdoctor.apidrift.model import ANY_KEYWORD, DYNAMIC, Step, top
-from envdoctor.apidrift.walk.names import Answer, Found, Libraries, Missing, keywords, look_up
+from envdoctor.apidrift.guards import JOB_FACT, UNDECIDED, is_job_fact, is_negated, split_atom, true_atoms
+from envdoctor.apidrift.model import ANY_KEYWORD, DYNAMIC, ApiUse, IncompatibilityKind, top_module
+from envdoctor.apidrift.walk.names import Found, Libraries, LookupResult, Missing, keywords, look_up
 from envdoctor.libraries.layout import STANDARD_LIBRARY, layout
 from envdoctor.model.environment import Environment
 from envdoctor.model.versions import Placement, place
 
-_BOUND = re.compile(r"([\w.]+)([<>=!].*)")
-
-
-def split_atom(atom: str) -> tuple[str, str]:
-    """The top-level module that an atom is about, and its range of versions if it has one."""
-    match = _BOUND.fullmatch(atom := atom.lstrip("!@"))
-    return (top(match[1]), match[2]) if match else (top(atom), "")
-
 
 def version_of(module: str, environment: Environment) -> str | None:
+    """Returns the version of the distribution that provides a top-level module, or for `python` that of Python."""
     return environment.python if module == "python" else environment.packages.get(layout().distribution_of(module))
 
 
 class Stack:
+    """One release of each library, with the job facts. The libraries may come from source or from the record."""
+
     def __init__(
         self,
         libraries: Libraries,
         version: Callable[[str], str | None],
-        present: Callable[[str], bool | None],
+        is_installed: Callable[[str], bool | None],
         facts: Mapping[str, str],
         job_imports: Callable[[str], bool | None] = lambda _: True,
     ) -> None:
-        """The first three functions take a top-level module, the last a distribution. None stands for unknown."""
+        """`job_imports` takes a distribution, and the other functions a top-level module. None means unknown."""
+        self.libraries = cache(libraries)
+        self.version = version
+        self.is_installed = cache(is_installed)
+        self.facts = facts
         self.job_imports = job_imports
-        self.libraries, self.version, self.present, self.facts = cache(libraries), version, cache(present), facts
         self.look_up = cache(self._look_up)
         self.keywords = cache(partial(keywords, self.libraries))
-        self._truth = cache(self._truth_of)
+        self._truth = cache(self._evaluate)
 
-    def reasons(self, step: Step) -> tuple[str, ...] | None:
-        """The atoms by which the step is taken, or None if it is not."""
-        return reasons(step.guard, self._expected)
+    def true_atoms(self, use: ApiUse) -> tuple[str, ...] | None:
+        """Returns the atoms that make the use's guard true, or None if its line does not run."""
+        return true_atoms(use.guard, self._is_presumed)
 
-    def failure(self, step: Step) -> Missing | None:
-        """What another library lacks for the step."""
-        provider = top(step.target)
-        if self.present(provider) is False:
-            return Missing(provider)
-        answer = self.look_up(step.target, step.kind == "module")
-        if step.kind == "module" and isinstance(answer, Missing):
-            return answer._replace(evident=True)
-        if step.seen and step.kind == "attribute" and step.target.split(".")[-2][:1].isupper():
-            spelled_out = isinstance(answer, Found) and not answer.name.endswith(DYNAMIC)
-            return None if spelled_out else Missing(step.target)
-        if step.kind != "keyword" or not isinstance(answer, Found):
-            return answer if isinstance(answer, Missing) else None
-        if answer.offer.kind == "value" or not answer.name:
-            return Missing(step.target) if step.seen else None
-        refused = self.keywords(answer).isdisjoint((step.keyword, *[ANY_KEYWORD] * (not step.seen)))
-        return Missing(f"{step.target}({step.keyword}=)") if refused else None
+    def resolve(self, use: ApiUse) -> LookupResult:
+        """Looks up the use's target."""
+        return self.look_up(use.target, as_module=use.kind == "module")
 
-    def _look_up(self, path: str, module: bool) -> Answer:
-        answer = look_up(self.libraries, path, module=module)
-        is_unlisted = isinstance(answer, Missing) and answer.path in layout().unlisted
-        return Missing(path, evident=False, knowable=False) if is_unlisted else answer
+    def failure(self, use: ApiUse) -> Missing | None:
+        """Returns what the provider lacks for a use, or None if the use is not known to fail."""
+        provider = top_module(use.target)
+        if self.is_installed(provider) is False:
+            return Missing(provider, kind=IncompatibilityKind.PACKAGE)
+        result = self.resolve(use)
+        if use.kind == "module" and isinstance(result, Missing):
+            return result._replace(provable=True)
+        if use.ignore_kwargs and use.kind == "attribute" and _is_class_member(use.target):
+            is_defined = isinstance(result, Found) and not result.name.endswith(DYNAMIC)
+            return None if is_defined else Missing(use.target)
+        if use.kind == "keyword" and isinstance(result, Found):
+            return self._keyword_failure(use, result)
+        return result if isinstance(result, Missing) else None
+
+    def _keyword_failure(self, use: ApiUse, callee: Found) -> Missing | None:
+        if callee.symbol.kind == "value" or not callee.name:  # it has no signature to go by
+            return Missing(use.target) if use.ignore_kwargs else None
+        accepted = self.keywords(callee)
+        if use.keyword in accepted or (ANY_KEYWORD in accepted and not use.ignore_kwargs):
+            return None
+        return Missing(use.target, kind=IncompatibilityKind.KEYWORD)
+
+    def _look_up(self, path: str, *, as_module: bool = False) -> LookupResult:
+        result = look_up(self.libraries, path, as_module=as_module)
+        if isinstance(result, Missing) and result.path in layout().unlisted:
+            return Missing(path, provable=False, knowable=False)
+        return result
 
     def is_certain(self, atom: str) -> bool:
+        """Whether an atom is known to be true."""
         truth = self._truth(atom.lstrip("!"))
+        if truth is not None:
+            return truth != is_negated(atom)
         module, bounds = split_atom(atom)
-        if truth is None and self.present(module) is None and module in layout().usual and not bounds:
-            return not atom.startswith("!")
-        if truth is None and atom.startswith("job:", 1):  # a fact that nobody gave is at its default
-            return True
-        return truth is (not atom.startswith("!"))
+        if self.is_installed(module) is None and module in layout().usual and not bounds:
+            return not is_negated(atom)  # nearly everybody has it
+        return is_job_fact(atom) and is_negated(atom)  # a fact that nobody gave is at its default
 
-    def _expected(self, atom: str) -> bool:
-        """A package that a partial paste does not list is taken to be absent, unless nearly everybody has it."""
+    def _is_presumed(self, atom: str) -> bool:
+        """Like `is_certain`, but an unusual package that a partial paste does not list is taken to be absent."""
         if atom.endswith(UNDECIDED):
             return False
         module, bounds = split_atom(atom)
-        unlisted = self.present(module) is None and module not in layout().usual
-        return self.is_certain(atom) or (atom.startswith("!") and unlisted and not bounds)
+        is_unlisted = self.is_installed(module) is None and module not in layout().usual
+        return self.is_certain(atom) or (is_negated(atom) and is_unlisted and not bounds)
 
-    def _truth_of(self, atom: str) -> bool | None:
-        if atom.startswith("job:"):
-            key, _, value = atom.removeprefix("job:").partition("=")
+    def _evaluate(self, atom: str) -> bool | None:
+        """Returns the truth of an atom that is not negated, or None if it is unknown."""
+        if is_job_fact(atom):
+            key, _, value = atom.removeprefix(JOB_FACT).partition("=")
             return self.facts[key] == value if key in self.facts else None
         module, bounds = split_atom(atom)
-        present = module == "python" or module in STANDARD_LIBRARY or self.present(module)
-        if not present:
-            return present
+        is_installed = module == "python" or module in STANDARD_LIBRARY or self.is_installed(module)
+        if not is_installed:
+            return is_installed
         if bounds:
             return {Placement.INSIDE: True, Placement.OUTSIDE: False}.get(place(self.version(module), bounds))
         if "." not in atom:
             return True
-        answer = self.look_up(atom.lstrip("@"), False)
-        return not isinstance(answer, Missing) or (False if answer.evident else None)
+        result = self.look_up(atom.lstrip("@"))
+        if not isinstance(result, Missing):
+            return True
+        return False if result.provable else None
+
+
+def _is_class_member(path: str) -> bool:
+    return path.split(".")[-2][:1].isupper()

@@ -1,136 +1,205 @@
-"""Follows a job through its libraries in the order in which Python would, and notes where it would fail."""
+"""Follows a job through its libraries in the order in which Python would, and collects the uses that fail."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.model import IF_IMPORTED, IF_LINE_RUNS, IF_SFT, SCRIPT, Break, Reach, Script, Step, top
+from envdoctor.apidrift.guards import falsifying_range, is_job_fact, is_negated, split_atom
+from envdoctor.apidrift.model import (
+    SCRIPT,
+    ApiUse,
+    Doubt,
+    Incompatibility,
+    IncompatibilityKind,
+    Precondition,
+    ScriptUses,
+    UseOrigin,
+    WalkResult,
+    parent_node,
+    top_module,
+)
 from envdoctor.apidrift.walk.names import Found
-from envdoctor.apidrift.walk.runtime_changes import Excuses
-from envdoctor.apidrift.walk.stack import Stack, split_atom
+from envdoctor.apidrift.walk.runtime_changes import RuntimeChanges
+from envdoctor.apidrift.walk.stack import Stack
 from envdoctor.frameworks import PATCHING_MODULES, framework_of
 from envdoctor.libraries.layout import EntryPoint, layout
 from envdoctor.model.environment import TRAINER
 
 
-def follow_job(stack: Stack, scripts: Sequence[Script] = ()) -> Reach:
-    reach = _follow(stack, stack.facts, scripts)
-    of_trl = [each for each in reach.breaks if "trl" in each.route and not each.condition]
+class _Entry(NamedTuple):
+    """Nodes at which a job enters a library."""
+
+    nodes: tuple[str, ...]
+    precondition: Precondition | None
+
+
+class _Visit(NamedTuple):
+    """A node whose uses are being followed."""
+
+    node: str
+    route: tuple[str, ...] = ()
+    origin: UseOrigin = UseOrigin.CODE
+
+
+def follow_job(stack: Stack, scripts: Sequence[ScriptUses] = ()) -> WalkResult:
+    """Follows the job's scripts, and then the entry points of api-layout.toml that its facts call for."""
+    walk = _follow(stack, stack.facts, scripts)
+    through_trl = [problem for problem in walk.incompatibilities if "trl" in problem.route and not problem.precondition]
     trl = stack.libraries("trl")
-    if "trainer" in stack.facts or not (of_trl and trl and trl.has_module("trl.trainer.dpo_trainer")):
-        return reach
-    # The trainer was taken to be SFT's. Only what breaks another as well is certain.
-    others = _follow(stack, {**stack.facts, "trainer": "dpo"}, scripts).breaks
-    certain = {(each.consumer, each.provider) for each in others if not each.condition}
-    doubted = [each for each in of_trl if (each.consumer, each.provider) not in certain]
-    breaks = (replace(each, condition=IF_SFT) if each in doubted else each for each in reach.breaks)
-    return replace(reach, breaks=tuple(breaks))
+    if "trainer" in stack.facts or not (through_trl and trl and trl.has_module("trl.trainer.dpo_trainer")):
+        return walk
+    # The trainer was taken to be SFTTrainer. Only what breaks another trainer as well is certain.
+    with_dpo = _follow(stack, {**stack.facts, "trainer": "dpo"}, scripts).incompatibilities
+    certain = {(problem.consumer, problem.provider) for problem in with_dpo if not problem.precondition}
+    sft_only = [problem for problem in through_trl if (problem.consumer, problem.provider) not in certain]
+    problems = (
+        replace(problem, precondition=Precondition(Doubt.UNKNOWN_TRAINER)) if problem in sft_only else problem
+        for problem in walk.incompatibilities
+    )
+    return replace(walk, incompatibilities=tuple(problems))
 
 
-def _follow(stack: Stack, facts: Mapping[str, str], scripts: Sequence[Script]) -> Reach:
-    walk = _Walk(stack, Excuses(scripts, facts))
+def _follow(stack: Stack, facts: Mapping[str, str], scripts: Sequence[ScriptUses]) -> WalkResult:
+    """Visits each node once, the likeliest first, so that a problem gets the weakest precondition that leads to it."""
+    walker = _Walker(stack, RuntimeChanges(scripts, facts))
     for script in scripts:
-        walk.take_all(script.node, script.sure, ())
-    direct = {module for script in scripts for module in script.imports}
-    entries = sorted(_entries(stack, facts, direct), key=lambda each: (bool(each[1]), each[1] != IF_IMPORTED))
-    for node in (node for nodes, condition in entries if not condition for node in nodes):
-        walk.enter(node)
-    imported = tuple(sorted(walk.imported))
-    walk.condition = IF_LINE_RUNS
+        walker.follow(_Visit(script.node, origin=script.origin), script.certain)
+    script_imports = {module for script in scripts for module in script.imports}
+    entries = list(_entries(stack, facts, script_imports))
+    for entry in entries:
+        if entry.precondition is None:
+            walker.enter(entry.nodes)
+    imported = tuple(sorted(walker.imported))
+
+    walker.precondition = Precondition(Doubt.CONDITIONAL_USE)
     for script in scripts:
-        walk.take_all(script.node, script.possible, ())
-    for nodes, walk.condition in entries:
-        for node in nodes:
-            walk.enter(node)
-    return Reach(tuple(walk.breaks.values()), imported)
+        walker.follow(_Visit(script.node, origin=script.origin), script.possible)
+    for doubt in (Doubt.UNUSED_CODE, Doubt.UNSTATED_FACTS):
+        for entry in entries:
+            if entry.precondition and entry.precondition.doubt is doubt:
+                walker.precondition = entry.precondition
+                walker.enter(entry.nodes)
+    return WalkResult(tuple(walker.problems.values()), imported)
 
 
-def _entries(stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """The nodes that the job runs or may run, each with its condition. `direct` is what its scripts import."""
-    entries = layout().entry
+def _entries(stack: Stack, facts: Mapping[str, str], script_imports: Set[str]) -> Iterator[_Entry]:
+    """Yields the entry points that the job runs or may run."""
     if framework_of(facts).own_models:
         return
+    points = layout().entry
     if model_type := facts.get("model_type", "").replace("-", "_"):
-        entries = (EntryPoint((f"transformers.models.{model_type}.modeling_{model_type}",)), *entries)
-    for entry in entries:
-        imported = stack.job_imports(TRAINER if entry.trainer else layout().distribution_of(top(entry.nodes[0])))
-        if imported is not False and all(facts[key] in values for key, values in entry.job.items() if key in facts):
-            is_sure = imported and (not direct or _is_called(entry, stack, facts, direct))
-            yield entry.nodes, _condition(entry, facts) or ("" if is_sure else IF_IMPORTED)
+        points = (EntryPoint((f"transformers.models.{model_type}.modeling_{model_type}",)), *points)
+    for point in points:
+        package = TRAINER if point.trainer else layout().distribution_of(top_module(point.nodes[0]))
+        is_imported = stack.job_imports(package)
+        if is_imported is False or any(facts[key] not in values for key, values in point.job.items() if key in facts):
+            continue
+        if unstated := _unstated_facts(point, facts):
+            yield _Entry(point.nodes, Precondition(Doubt.UNSTATED_FACTS, facts=unstated))
+        elif is_imported and (not script_imports or _is_called(point, stack, facts, script_imports)):
+            yield _Entry(point.nodes, None)
+        else:
+            yield _Entry(point.nodes, Precondition(Doubt.UNUSED_CODE))
 
 
-def _is_called(entry: EntryPoint, stack: Stack, facts: Mapping[str, str], direct: Set[str]) -> bool:
-    """Of a job whose script was read. That it loads a library does not show that it calls the usual functions."""
-    if not entry.usual or not all(":" in node for node in entry.nodes):
+def _is_called(point: EntryPoint, stack: Stack, facts: Mapping[str, str], script_imports: Set[str]) -> bool:
+    """Whether a job whose script was read runs an entry point. An import does not show that it calls the functions."""
+    if not point.usual or not all(":" in node for node in point.nodes):
         return True
-    if entry.job:
-        return facts.keys() >= entry.job.keys()
-    return top(entry.nodes[0]) in direct or stack.job_imports(TRAINER) is True
+    if point.job:
+        return facts.keys() >= point.job.keys()
+    return top_module(point.nodes[0]) in script_imports or stack.job_imports(TRAINER) is True
 
 
-def _condition(entry: EntryPoint, facts: Mapping[str, str]) -> str:
-    given = {"trainer": "sft", **facts} if "sft" in entry.job.get("trainer", ()) else facts  # by far the commonest
-    open_facts = [f"{key}={' or '.join(values)}" for key, values in entry.job.items() if key not in given]
-    return "" if entry.usual else " and ".join(open_facts)
+def _unstated_facts(point: EntryPoint, facts: Mapping[str, str]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Returns the facts that an entry point needs, that nobody gave, and that are not taken for granted."""
+    if point.usual:
+        return ()
+    settled = set(facts)
+    if "sft" in point.job.get("trainer", ()):  # by far the commonest trainer
+        settled.add("trainer")
+    return tuple((key, values) for key, values in point.job.items() if key not in settled)
 
 
-class _Walk:
-    def __init__(self, stack: Stack, excuses: Excuses) -> None:
-        self._stack, self._excuses = stack, excuses
-        self._done: set[str] = set()
-        self.condition = ""
-        self.breaks: dict[tuple[str, str], Break] = {}
+class _Walker:
+    """Runs nodes as Python would, once each, and collects their incompatibilities."""
+
+    def __init__(self, stack: Stack, changes: RuntimeChanges) -> None:
+        self._stack, self._changes = stack, changes
+        self._visited: set[str] = set()
+        self.precondition: Precondition | None = None  # of the code that is being followed
+        self.problems: dict[tuple[str, str], Incompatibility] = {}  # by consumer and need
         self.imported: set[str] = set()
 
-    def enter(self, node: str) -> None:
-        library = self._stack.libraries(top(node))
-        if library and library.has_module(node.partition(":")[0]):
-            self.run(node, ())
+    def enter(self, nodes: Sequence[str]) -> None:
+        """Runs those of the nodes whose module this release has."""
+        for node in nodes:
+            library = self._stack.libraries(top_module(node))
+            if library and library.has_module(node.partition(":")[0]):
+                self._run(node, ())
 
-    def run(self, node: str, route: tuple[str, ...]) -> None:
-        if node in self._done:
+    def follow(self, visit: _Visit, uses: Sequence[ApiUse]) -> None:
+        """Follows those of the uses whose guards are true."""
+        for use in uses:
+            if (true_atoms := self._stack.true_atoms(use)) is None:
+                continue
+            if use.kind == "run":
+                self._run(use.target, visit.route)
+            elif top_module(use.target) in PATCHING_MODULES and top_module(visit.node) == SCRIPT:
+                self._changes.patched_by = PATCHING_MODULES[top_module(use.target)]
+            elif use.kind == "refusal":
+                self._follow_refusal(visit, use, true_atoms)
+            else:
+                self._follow_reference(visit, use)
+
+    def _run(self, node: str, route: tuple[str, ...]) -> None:
+        if node in self._visited:
             return
-        if parent := node.partition(":")[0] if ":" in node else node.rpartition(".")[0]:
-            self.run(parent, route)
-        name = top(node)
+        if parent := parent_node(node):
+            self._run(parent, route)
+        name = top_module(node)
         library = self._stack.libraries(name) if name in layout().followed else None
-        if node in self._done or library is None:
+        if node in self._visited or library is None:  # its parent may have imported it
             return
-        self._done.add(node)
+        self._visited.add(node)
         self.imported.add(name)
-        self.take_all(node, library.steps(node), route if name in route else (*route, name))
+        self.follow(_Visit(node, route if name in route else (*route, name)), library.uses(node))
 
-    def take_all(self, node: str, steps: Sequence[Step], route: tuple[str, ...]) -> None:
-        for step in steps:
-            if (reasons := self._stack.reasons(step)) is not None:
-                self._take(node, step, reasons, route)
+    def _follow_refusal(self, visit: _Visit, use: ApiUse, true_atoms: tuple[str, ...]) -> None:
+        cause = _refusal_cause(true_atoms)
+        if cause is None or not self._stack.is_certain(cause):
+            return
+        provider, required = split_atom(cause)[0], falsifying_range(cause)
+        kind = IncompatibilityKind.VERSION if required else IncompatibilityKind.PACKAGE
+        self._add(visit, Incompatibility(kind, visit.node, use, provider, provider, required, true_atoms=true_atoms))
 
-    def _take(self, node: str, step: Step, reasons: tuple[str, ...], route: tuple[str, ...]) -> None:
-        if step.kind == "run":
-            self.run(step.target, route)
-        elif top(step.target) in PATCHING_MODULES and top(node) == SCRIPT:
-            self._excuses.patched_by = PATCHING_MODULES[top(step.target)]
-        elif step.kind == "refusal":
-            if (blamed := _blamed(reasons)) and self._stack.is_certain(blamed):
-                provider = split_atom(blamed)[0]
-                self._note(Break(node, step, provider, blamed, route, reasons, self.condition))
-        elif (missing := self._stack.failure(step)) and missing.knowable:
-            self._note(Break(node, step, top(step.target), missing.path, route, (), self.condition, missing.evident))
-        else:
-            self.imported.add(top(step.target))
-            found = self._stack.look_up(step.target, step.kind == "module")
-            for module in found.loaded if isinstance(found, Found) else ():
-                self.run(module, route)
+    def _follow_reference(self, visit: _Visit, use: ApiUse) -> None:
+        """Records a use of another library as failing, or else runs the modules that it imports."""
+        provider, missing = top_module(use.target), self._stack.failure(use)
+        if missing and missing.knowable:
+            problem = Incompatibility(missing.kind, visit.node, use, provider, missing.path, provable=missing.provable)
+            self._add(visit, problem)
+            return
+        self.imported.add(provider)
+        if isinstance(found := self._stack.resolve(use), Found):
+            for module in found.loaded:
+                self._run(module, visit.route)
 
-    def _note(self, found: Break) -> None:
-        found = replace(found, condition=self._excuses.condition(found))
-        first = self.breaks.setdefault((found.consumer, found.missing), found)
-        if first.condition and not found.condition:
-            self.breaks[found.consumer, found.missing] = found
+    def _add(self, visit: _Visit, problem: Incompatibility) -> None:
+        """Keeps the first problem for each consumer and need, unless only a later one is certain."""
+        problem = replace(problem, route=visit.route, origin=visit.origin, precondition=self.precondition)
+        problem = replace(problem, precondition=self._changes.precondition(problem))
+        key = problem.consumer, problem.need
+        first = self.problems.setdefault(key, problem)
+        if first.precondition and not problem.precondition:
+            self.problems[key] = problem
 
 
-def _blamed(reasons: tuple[str, ...]) -> str | None:
-    """The test nearest to the `raise` that is about a version, or something that is not installed."""
-    about_packages = [atom for atom in reasons if "job:" not in atom]
-    return next((atom for atom in reversed(about_packages) if split_atom(atom)[1] or re.fullmatch(r"!\w+", atom)), None)
+def _refusal_cause(true_atoms: tuple[str, ...]) -> str | None:
+    """Returns the atom nearest to the `raise` that is about a version, or says that a package is absent."""
+    for atom in reversed(true_atoms):
+        says_absent = is_negated(atom) and atom[1:].isidentifier()
+        if not is_job_fact(atom) and (says_absent or split_atom(atom)[1]):
+            return atom
+    return None

@@ -7,9 +7,10 @@ import pytest
 
 import envdoctor
 from envdoctor.apidrift.extract.installed import follow_installed
-from envdoctor.apidrift.model import IF_SFT
+from envdoctor.apidrift.model import Doubt, Precondition
 from envdoctor.libraries.imports import import_table
 from envdoctor.model.environment import TRAINER, Environment
+from tests.support.apidrift import with_id
 from tests.support.cli import run
 from tests.support.stacks import pins, stack
 
@@ -29,8 +30,10 @@ def check(tmp_path, monkeypatch):
     return check
 
 
-def problems(answer):
-    return [each.severity for each in answer.findings if each.id == "name-missing" and each.severity != "info"]
+def problems(report):
+    return [
+        finding.severity for finding in report.findings if finding.id == "name-missing" and finding.severity != "info"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -66,9 +69,9 @@ def problems(answer):
     ],
 )
 def test_a_broken_peft_counts_as_far_as_the_job_imports_it(check, code, others, imports_peft):
-    answer = check({"train.py": TORCH + code, **others})
-    assert answer.environment.job_imports("peft") is imports_peft
-    assert problems(answer) == {False: [], None: ["warning"], True: ["error"]}[imports_peft]
+    report = check({"train.py": TORCH + code, **others})
+    assert report.environment.job_imports("peft") is imports_peft
+    assert problems(report) == {False: [], None: ["warning"], True: ["error"]}[imports_peft]
 
 
 @pytest.mark.parametrize(
@@ -96,9 +99,10 @@ def test_the_launcher_is_imported_too(check):
 @pytest.mark.parametrize(("name", "uses_trainer"), [("AutoModel", False), ("Trainer", True)])
 def test_a_fault_of_trainer_spares_a_loop_of_the_scripts_own(check, name, uses_trainer):
     script = {"train.py": f"import accelerate\nfrom transformers import {name}"}
-    answer = check(script, freeze="torch==2.2.0\ntransformers==4.37.2\naccelerate==1.0.0")
-    assert answer.environment.job_imports(TRAINER) is uses_trainer
-    assert any("keyword-unknown" in (each.id, *each.also) for each in answer.findings) is uses_trainer
+    report = check(script, freeze="torch==2.2.0\ntransformers==4.37.2\naccelerate==1.0.0")
+    assert report.environment.job_imports(TRAINER) is uses_trainer
+    found = with_id(report, "keyword-unknown")
+    assert bool(found) is uses_trainer, found
 
 
 @pytest.mark.slow
@@ -107,23 +111,24 @@ def test_run_starts_a_torch_script_beside_a_broken_peft_and_refuses_one_that_imp
     (tmp_path / "plain.py").write_text("import torch\nprint('trained', torch.ones(2).sum().item())")
     (tmp_path / "lora.py").write_text("import plain\nimport peft")
     started = run("run", "--", python, "plain.py", cwd=tmp_path)
-    assert (started.returncode, started.stdout.splitlines()[-1:]) == (0, ["trained 2.0"]), started.stderr
+    assert started.returncode == 0, started.stderr
+    assert started.stdout.splitlines()[-1:] == ["trained 2.0"]
     refused = run("run", "--", python, "lora.py", cwd=tmp_path)
     assert "HybridCache" in refused.stderr
     assert "trained 2.0" not in refused.stdout
 
 
 @pytest.mark.parametrize(
-    ("dpo", "facts", "condition"),
-    [("", {}, IF_SFT), ("", {"trainer": "sft"}, ""), ("import not_installed", {}, "")],
+    ("dpo", "facts", "precondition"),
+    [("", {}, Precondition(Doubt.UNKNOWN_TRAINER)), ("", {"trainer": "sft"}, None), ("import not_installed", {}, None)],
 )
-def test_with_the_trainer_unknown_a_fault_of_sft_alone_is_not_certain(tmp_path, dpo, facts, condition):
+def test_with_the_trainer_unknown_a_fault_of_sft_alone_is_not_certain(tmp_path, dpo, facts, precondition):
     (tmp_path / "trl" / "trainer").mkdir(parents=True)
     (tmp_path / "trl" / "__init__.py").touch()
     (tmp_path / "trl" / "trainer" / "sft_trainer.py").write_text("import not_installed")
     (tmp_path / "trl" / "trainer" / "dpo_trainer.py").write_text(dpo)
-    reach, _ = follow_installed([str(tmp_path)], Environment(), {"framework": "trl", **facts}, (), float("inf"))
-    assert [each.condition for each in reach.breaks] == [condition]
+    walk, _ = follow_installed([str(tmp_path)], Environment(), {"framework": "trl", **facts}, (), float("inf"))
+    assert [problem.precondition for problem in walk.incompatibilities] == [precondition]
 
 
 @pytest.mark.parametrize(
@@ -133,8 +138,8 @@ def test_with_the_trainer_unknown_a_fault_of_sft_alone_is_not_certain(tmp_path, 
 def test_importing_peft_does_not_show_that_lora_is_used(check, code, severity):
     script = "from peft import LoraConfig, get_peft_model\nfrom transformers import AutoModel, Trainer\n"
     script += f"from unread import wrap\nmodel = AutoModel.from_pretrained('a/b')\n{code}\nTrainer(model=model).train()"
-    answer = check({"train.py": script}, freeze="torch==2.9.0\npeft==0.19.1\ntransformers==5.12.0\ntorchao==0.6.1")
-    assert [each.severity for each in answer.findings if "version-refused" in (each.id, *each.also)] == [severity]
+    report = check({"train.py": script}, freeze="torch==2.9.0\npeft==0.19.1\ntransformers==5.12.0\ntorchao==0.6.1")
+    assert [finding.severity for finding in with_id(report, "version-refused")] == [severity]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 
 import envdoctor
+from tests.support.apidrift import with_id
 
 PARSER = "from transformers import HfArgumentParser, Trainer, TrainingArguments\nfrom dataclasses import dataclass\n"
 OWN = "@dataclass\nclass Mine:\n overwrite_output_dir: bool = False\n"
@@ -11,16 +12,18 @@ FLAGS = "python train.py --output_dir out --overwrite_output_dir"
 
 
 @pytest.fixture
-def unknown(tmp_path, monkeypatch):
-    def unknown(command, files):
+def severities(tmp_path, monkeypatch):
+    """Writes the files, checks the command, and returns the severities of its unknown settings."""
+
+    def severities(command, files):
         stack = "torch==2.9.0\ntransformers==5.8.0\ntrl==0.29.0\nllamafactory==0.9.5\naxolotl==0.16.0"
         for name, text in {**files, "freeze.txt": stack}.items():
             (tmp_path / name).write_text(text)
-        findings = envdoctor.check(from_="freeze.txt", command=command).findings
-        return [each.severity for each in findings if "keyword-unknown" in (each.id, *each.also)]
+        report = envdoctor.check(from_="freeze.txt", command=command)
+        return [finding.severity for finding in with_id(report, "keyword-unknown")]
 
     monkeypatch.chdir(tmp_path)
-    return unknown
+    return severities
 
 
 @pytest.mark.parametrize(
@@ -39,9 +42,9 @@ def unknown(tmp_path, monkeypatch):
         ("import fire\ndef main(output_dir, overwrite_output_dir=False):\n Trainer()\nfire.Fire(main)", []),
     ],
 )
-def test_a_scripts_flag(unknown, code, expected):
+def test_a_scripts_flag(severities, code, expected):
     files = {"train.py": PARSER + code, "mine.py": PARSER + OWN, "options.py": "class Other:\n size: int = 1"}
-    assert unknown(FLAGS, files) == expected
+    assert severities(FLAGS, files) == expected
 
 
 @pytest.mark.parametrize(
@@ -53,10 +56,10 @@ def test_a_scripts_flag(unknown, code, expected):
         ("TrainingArguments(output_dir=config.output_dir)\nsave(config.save_safetensors)", []),
     ],
 )
-def test_a_scripts_config(unknown, code, expected):
+def test_a_scripts_config(severities, code, expected):
     config = "model_name_or_path: a/b\noutput_dir: out\nper_device_train_batch_size: 1\nsave_safetensors: true"
     files = {"train.py": PARSER + code, "a.yaml": config}
-    assert unknown("python train.py a.yaml", files) == expected
+    assert severities("python train.py a.yaml", files) == expected
 
 
 @pytest.mark.parametrize(
@@ -68,6 +71,6 @@ def test_a_scripts_config(unknown, code, expected):
         ("python -m openrlhf.cli.train_sft --evaluation_strategy steps", "", []),
     ],
 )
-def test_a_frameworks_setting(unknown, command, line, expected):
+def test_a_frameworks_setting(severities, command, line, expected):
     config = f"model_name_or_path: a/b\nstage: sft\nfinetuning_type: lora\noutput_dir: out\n{line}"
-    assert unknown(command, {"a.yaml": config}) == expected
+    assert severities(command, {"a.yaml": config}) == expected

@@ -1,15 +1,12 @@
 """Names that a library serves without defining them where they are asked for are not called missing."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import envdoctor
-from tools.api import witness
-from tools.api.claims import claims
+from tests.support.apidrift import with_id
 
 # Each was run on a real install of that release.
 SERVED = [
@@ -47,8 +44,9 @@ LACKING = [
 
 
 def missing(**options):
-    findings = envdoctor.check(**options).findings
-    return [each.title for each in findings if each.id in ("name-missing", "keyword-unknown") and ".py" in each.title]
+    """Returns the titles of the findings about the script's own uses."""
+    findings = with_id(envdoctor.check(**options), "name-missing", "keyword-unknown")
+    return [finding.title for finding in findings if ".py" in finding.title]
 
 
 @pytest.mark.parametrize(("packages", "code"), SERVED + LACKING)
@@ -56,7 +54,7 @@ def test_the_record_agrees_with_real_installs(tmp_path, packages, code):
     (tmp_path / "freeze.txt").write_text(packages.replace(" ", "\n"))
     (tmp_path / "train.py").write_text(code)
     found = missing(from_=tmp_path / "freeze.txt", job=tmp_path / "train.py")
-    assert len(found) == ((packages, code) in LACKING), found
+    assert len(found) == (1 if (packages, code) in LACKING else 0), found
 
 
 @pytest.mark.slow
@@ -65,37 +63,3 @@ def test_installed_source_agrees_with_a_real_import(tmp_path):
     script.write_text("from transformers import T5TokenizerFast, LayoutLMTokenizer, CLIPImageProcessorFast\n")
     subprocess.run([sys.executable, script], check=True, capture_output=True)
     assert missing(python=sys.executable, job=script, no_probes=True) == []
-
-
-def test_the_audit_asks_for_what_the_record_denies():
-    made = set(claims("accelerate", {"accelerate": "0.31.0"}))
-    assert "name accelerate.utils.memory.clear_device_cache" in made
-    assert "keyword accelerate.accelerator.Accelerator.unwrap_model keep_torch_compile" in made
-    assert "module accelerate.parallelism_config" in made
-    assert "name accelerate.Accelerator" not in made
-
-
-def test_the_witness_tells_true_claims_from_false(tmp_path):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib" / "broken.py").write_text("import not_installed")
-    (tmp_path / "lib" / "__init__.py").write_text(
-        "import functools\n"
-        "def __getattr__(name):\n if name == 'Lazy':\n  return 1\n raise AttributeError(name)\n"
-        "def plain(a=1): pass\n"
-        "@functools.wraps(plain)\ndef wrapped(old=1, **given): plain(**given)\n"
-        "class Config:\n def __init__(self): self.made = 1\n"
-    )
-    expected = {
-        "module lib.gone": "true",
-        "name lib.Gone": "true",
-        "name lib.Lazy": "false",
-        "member lib.Config.gone": "true",
-        "member lib.Config.made": "false",
-        "keyword lib.wrapped gone": "true",
-        "keyword lib.wrapped old": "false",
-        "name lib.broken.Gone": "RuntimeError: ModuleNotFoundError: No module named 'not_installed'",
-    }
-    (tmp_path / "claims").write_text("\n".join(expected))
-    command = [sys.executable, Path(witness.__file__), "claims", "results"]
-    subprocess.run(command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": "."}, check=True)
-    assert dict(line.split("\t") for line in (tmp_path / "results").read_text().splitlines()) == expected

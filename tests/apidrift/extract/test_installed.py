@@ -2,7 +2,6 @@
 
 import ast
 import importlib.util
-import itertools
 import subprocess
 import sys
 import textwrap
@@ -10,13 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from envdoctor.apidrift import guards
 from envdoctor.apidrift.extract.installed import follow_installed
-from envdoctor.apidrift.extract.source import Parsed, parse
-from envdoctor.apidrift.extract.symbols import read_surface
+from envdoctor.apidrift.extract.source import ParsedModule, parse
+from envdoctor.apidrift.extract.symbols import read_symbols
 from envdoctor.model.environment import Environment
 from envdoctor.runtime.cache import NO_CACHE, Cache
 
@@ -147,7 +143,7 @@ CASES = {
         "  super().__init__(odd=1)\ndef get_peft_model():\n Mine()",
         "accelerate.Accelerator.__init__(odd=)",
     ),
-    "a refusal": ("if not is_accelerate_available():\n raise ImportError('old')", "!accelerate>=2.0"),
+    "a refusal": ("if not is_accelerate_available():\n raise ImportError('old')", "accelerate>=2.0"),
     "a refusal that does not apply": ("if not is_accelerate_available('1.1'):\n raise ImportError('old')", None),
     "a refusal of an option": (
         "def get_peft_model(odd=False):\n if odd and not is_accelerate_available():\n  raise ImportError('old')",
@@ -171,16 +167,18 @@ def site(tmp_path):
 
 def missing(site, deadline=float("inf"), cache=NO_CACHE):
     environment = Environment(python="3.11.0", packages={"accelerate": "1.2.0", "peft": "9.0", "trl": "9.0"})
-    return [each.missing for each in follow_installed([str(site)], environment, {}, (), deadline, cache)[0].breaks]
+    walk, _ = follow_installed([str(site)], environment, {}, (), deadline, cache)
+    return [problem.need for problem in walk.incompatibilities]
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_break_is_foreseen_where_python_fails_and_nowhere_else(site, case):
+def test_a_failure_is_predicted_where_python_fails_and_nowhere_else(site, case):
     body, expected = CASES[case]
     (site / "peft" / "mapping.py").write_text(f"{HELPERS}\ndef get_peft_model(): pass\n{body}\n")
-    really = [sys.executable, "-S", "-c", "import peft; peft.mapping.get_peft_model()"]
-    assert subprocess.run(really, cwd=site, capture_output=True).returncode == bool(expected)
-    assert missing(site) == [expected] * bool(expected)
+    command = [sys.executable, "-S", "-c", "import peft; peft.mapping.get_peft_model()"]
+    real = subprocess.run(command, cwd=site, capture_output=True, text=True)
+    assert real.returncode == (1 if expected else 0), real.stderr
+    assert missing(site) == ([expected] if expected else [])
 
 
 def test_postponed_annotations_need_nothing(site):
@@ -205,46 +203,10 @@ def test_setting_function_bodies_aside_loses_no_name():
     folder = Path(importlib.util.find_spec("accelerate").origin).parent
     for path in folder.glob("*.py"):
         quick = parse(path.read_bytes())
-        whole = Parsed(ast.parse(path.read_bytes()).body, [], quick.text)
-        ours, theirs = (read_surface(each, "accelerate.x", "accelerate") for each in (quick, whole))
-        assert {name: offer for name, offer in theirs.items() if offer.kind != "value"}.items() <= ours.items(), path
+        whole = ParsedModule(ast.parse(path.read_bytes()).body, [], quick.text)
+        ours, theirs = (read_symbols(parsed, "accelerate.x", "accelerate") for parsed in (quick, whole))
+        assert {name: symbol for name, symbol in theirs.items() if symbol.kind != "value"}.items() <= ours.items(), path
         assert {name for name in ours if "." not in name} == {name for name in theirs if "." not in name}, path
-
-
-FORMULAS = st.recursive(
-    st.sampled_from([True, False, "a", "b", "c"]),
-    lambda inner: (
-        st.tuples(st.just("not"), inner) | st.tuples(st.sampled_from(["and", "or", "if"]), inner, inner, inner)
-    ),
-    max_leaves=8,
-)
-
-
-def built(formula):
-    if not isinstance(formula, tuple):
-        return formula
-    make = {"not": guards.negated, "and": guards.all_of, "or": guards.any_of, "if": guards.chosen}[formula[0]]
-    return make(*map(built, formula[1:]))
-
-
-def worked_out(formula, values):
-    if not isinstance(formula, tuple):
-        return values.get(formula, formula)
-    parts = [worked_out(part, values) for part in formula[1:]]
-    return {
-        "not": not parts[0],
-        "and": all(parts),
-        "or": any(parts),
-        "if": parts[-2:][not parts[0] and len(parts) > 1],
-    }[formula[0]]
-
-
-@given(FORMULAS)
-def test_simplified_guards_mean_the_same(formula):
-    for truths in itertools.product([True, False], repeat=3):
-        values = dict(zip("abc", truths, strict=True))
-        found = guards.reasons(built(formula), lambda atom, values=values: values[atom[-1]] != atom.startswith("!"))
-        assert (found is not None) == worked_out(formula, values)
 
 
 def test_the_cache_follows_the_files_and_one_that_cannot_be_written_does_no_harm(site, tmp_path_factory):

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import envdoctor
+from tests.support.apidrift import with_id
 
 STACK = "torch==2.9.0\ntransformers==5.0.0\naccelerate==1.12.0\npeft==0.18.1\ntrl==0.26.2\n"
 GONE = "from transformers import AdamW"
@@ -24,14 +25,14 @@ REACHED = {
     "in a method": f"class Job:\n def run(self):\n  {GONE}\nJob().run()",
     "in a counted loop": f"for epoch in range(3):\n {GONE}",
     "in a loop over a named list": f"SEEDS = [1, 2]\nfor seed in SEEDS:\n {GONE}",
-    "after a loop": f"for each in []:\n pass\n{GONE}",
+    "after a loop": f"for item in []:\n pass\n{GONE}",
     "after a check of the input": f"import sys\nif len(sys.argv) > 5:\n sys.exit('too many')\n{GONE}",
     "after a raise": f"import sys\nif len(sys.argv) > 5:\n raise ValueError\n{GONE}",
     "after a switch that is off": f"{OPTIONS}def main():\n if args.dry:\n  return\n {GONE}\nmain()",
     "under a try for another error": f"try:\n {GONE}\nexcept OSError:\n pass",
     "under a constant": f"NEW = False\nif not NEW:\n {GONE}",
 }
-# Each ends well when it is run with --dry, and with FAST=0.
+# Each exits normally when it is run with --dry, and with FAST=0.
 UNPROVEN = {
     "in a function that nothing calls": f"def unused():\n {GONE}",
     "under a condition": f"import sys\nif len(sys.argv) > 5:\n {GONE}",
@@ -40,7 +41,7 @@ UNPROVEN = {
     "after an exit": f"import sys\nif len(sys.argv) > 1:\n sys.exit(0)\n{GONE}",
     "after a plain exit": f"import sys\nif len(sys.argv) > 1:\n raise SystemExit\n{GONE}",
     "after a continue": f"for step in range(2):\n if step < len('abc'):\n  continue\n {GONE}",
-    "after a return in a loop": f"def main():\n for each in 'ab':\n  return\n {GONE}\nmain()",
+    "after a return in a loop": f"def main():\n for item in 'ab':\n  return\n {GONE}\nmain()",
     "after a return in a match": f"def main(x):\n match x:\n  case 1:\n   return\n {GONE}\nmain(1)",
     "in a match": f"match len('a'):\n case 2:\n  {GONE}",
     "in a loop over files": f"import glob\nfor path in glob.glob('checkpoint-*'):\n {GONE}",
@@ -54,7 +55,7 @@ UNPROVEN = {
     "under a global": f"OLD = True\ndef detect():\n global OLD\n OLD = False\ndetect()\nif OLD:\n {GONE}",
     "for want of an own module": f"try:\n import helpers\nexcept ImportError:\n {GONE}",
 }
-# These end well too, and leave no doubt.
+# These exit normally too, and leave no doubt.
 HARMLESS = {
     "under a try": f"try:\n {GONE}\nexcept ImportError:\n pass",
     "after the end": f"import sys\nsys.exit()\n{GONE}",
@@ -77,27 +78,33 @@ def project(tmp_path, monkeypatch):
 
 def freeze_of_torch_alone():
     listed = ["filelock", "typing-extensions", "sympy", "networkx", "jinja2", "fsspec", "mpmath", "markupsafe"]
-    return "torch==2.9.0\n" + "\n".join(f"{each}==2.0" for each in listed)
+    return "torch==2.9.0\n" + "\n".join(f"{name}==2.0" for name in listed)
 
 
 def found(command=(), **options):
     report = envdoctor.check(from_="freeze.txt", command=command, **options)
-    ids = ("name-missing", "keyword-unknown", "dependency-missing")
-    return [each for each in report.findings if each.severity != "info" and not {each.id, *each.also}.isdisjoint(ids)]
+    findings = with_id(report, "name-missing", "keyword-unknown", "dependency-missing")
+    return [finding for finding in findings if finding.severity != "info"]
 
 
 def severities(command=(), **options):
-    return [each.severity for each in found(command, **options)]
+    return [finding.severity for finding in found(command, **options)]
 
 
-@pytest.mark.parametrize("case", [*REACHED, *UNPROVEN, *HARMLESS])
-def test_an_error_means_that_python_stops_there(project, case):
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        *((case, ["error"]) for case in REACHED),
+        *((case, ["warning"]) for case in UNPROVEN),
+        *((case, []) for case in HARMLESS),
+    ],
+)
+def test_an_error_means_that_python_stops_there(project, case, expected):
     (project / "train.py").write_text((REACHED | UNPROVEN | HARMLESS)[case])
     arguments = ["train.py"] if case in REACHED else ["train.py", "--dry"]
     variables = {**os.environ, "PYTHONPATH": "site", "FAST": "0"}
     done = subprocess.run([sys.executable, "-S", *arguments], env=variables, capture_output=True, text=True)
-    assert done.returncode == (case in REACHED), done.stderr
-    expected = ["error"] if case in REACHED else ["warning"] if case in UNPROVEN else []
+    assert done.returncode == (1 if case in REACHED else 0), done.stderr
     assert severities(["python", *arguments]) == expected
 
 
@@ -141,7 +148,7 @@ TRAINS = "from transformers import Trainer\nt = Trainer()\nt.train()"
 def notebook(path, *cells):
     listed = [
         {"cell_type": "markdown", "source": "# Title"},
-        *({"cell_type": "code", "source": each} for each in cells),
+        *({"cell_type": "code", "source": source} for source in cells),
     ]
     path.write_text(json.dumps({"nbformat": 4, "cells": listed}))
     return path.name
@@ -196,7 +203,7 @@ def test_what_unsloth_may_put_back_is_no_error(project, code, expected):
 
 
 @pytest.mark.parametrize(("first", "expected"), [("import unsloth", "warning"), ("import os", "error")])
-def test_unsloth_may_mend_a_break_between_libraries(project, first, expected):
+def test_unsloth_may_patch_an_incompatibility_between_libraries(project, first, expected):
     (project / "freeze.txt").write_text(STACK.replace("0.18.1", "0.17.1"))
     (project / "train.py").write_text(f"{first}\nimport peft")
     assert severities(job="train.py") == [expected]

@@ -1,0 +1,38 @@
+"""The keywords that a callee accepts according to the record, and corrections for misspelt ones."""
+
+from collections.abc import Set
+
+from envdoctor.apidrift.record.releases import history
+from envdoctor.apidrift.record.stack import deciding_libraries, recorded_stack
+from envdoctor.apidrift.walk.names import Found
+from envdoctor.apidrift.walk.stack import Stack, version_of
+from envdoctor.libraries.layout import layout
+from envdoctor.model.environment import Environment
+
+_MIN_SIMILARITY = 0.86  # allows one wrong letter in eight
+
+
+def closest_recorded_stack(module: str, environment: Environment) -> Stack:
+    """Returns the recorded stack. If a library or its base has an unrecorded version, the newest release stands in."""
+    overrides = {}
+    for library in deciding_libraries(module):
+        if (record := history(library)) and not record.positions(version_of(library, environment)):
+            overrides[library] = len(record.versions) - 1
+    return recorded_stack(environment, {}, overrides)
+
+
+def accepted_keywords(stack: Stack, callee: str) -> set[str]:
+    """Returns the keywords of the function or class at a dotted path. Empty if it is neither."""
+    found = stack.look_up(callee)
+    if isinstance(found, Found) and found.name and found.symbol.kind != "value":
+        return stack.keywords(found)
+    return set()
+
+
+def correct_spelling(keyword: str, accepted: Set[str]) -> str | None:
+    """Returns the accepted keyword, or the former name of one, that a keyword is a misspelling of."""
+    import difflib
+
+    former = {old for old, new in layout().renamed.items() if new.partition("=")[0] in accepted}
+    matches = difflib.get_close_matches(keyword.lower(), sorted(accepted | former), n=1, cutoff=_MIN_SIMILARITY)
+    return matches[0] if matches else None
