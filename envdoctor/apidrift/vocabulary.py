@@ -9,10 +9,8 @@ from envdoctor.model.job import Model
 from envdoctor.model.settings import RawConfigs, Vocabulary
 from envdoctor.runtime.files import decode
 
-_CONVERTED_KEYS = (
-    "fp16",
-    "dynamo_backend",
-)  # older spellings, which accelerate rewrites before it rejects unknown keys
+# Older spellings, which accelerate rewrites before it rejects unknown keys.
+_CONVERTED_KEYS = ("fp16", "dynamo_backend")
 _TOKENIZER_CLASS = re.compile(r"^(?:class )?(\w+Tokenizer\w*)(?:[(:]| = )", re.MULTILINE)
 
 
