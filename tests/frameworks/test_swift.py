@@ -117,11 +117,11 @@ def test_a_second_dataset_is_no_config():
 def test_only_training_is_a_launch(verb):
     script = write("job.sh", f"swift {verb} --model other --quant_method awq\nswift sft {JOB}\n")
     stands(check(*INSTALLED, job=script), "model=Qwen/Qwen2.5-7B quantization=none")
-    assert "no line of it starts" in gaps(check(*INSTALLED, job=write("job.sh", f"swift {verb} --model m")))
+    assert "found no command in" in gaps(check(*INSTALLED, job=write("job.sh", f"swift {verb} --model m")))
 
 
 def test_megatrons_settings_are_a_gap():
-    assert "`megatron sft` is no launcher" in gaps(check(*INSTALLED, command=f"megatron sft {JOB}"))
+    assert "`megatron sft` is not a launcher" in gaps(check(*INSTALLED, command=f"megatron sft {JOB}"))
 
 
 def test_a_script_that_gives_it_the_settings_gets_no_defaults():

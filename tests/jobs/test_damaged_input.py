@@ -169,7 +169,7 @@ UNREAD = {
     "hex.yaml": (f"base_model: m\nmicro_batch_size: 0x{'f' * 5000}", "line 2: micro_batch_size has a value"),
     "minutes.yaml": (f"base_model: m\nx: 1{':59' * 500}.0", "line 2: x has a value"),
     "bomb.py": (f"k = [{'1,' * 1100}]\nSFTConfig({''.join(f'a{n}=k,' for n in range(1000))})", "steps"),
-    "wrappers.sh": (f"{'env ' * 501}python train.py", "no line of it starts"),
+    "wrappers.sh": (f"{'env ' * 501}python train.py", "found no command in"),
 }
 
 
