@@ -79,7 +79,7 @@ def time_grouping(usual: Report, count: int) -> None:
     nodes = [Node(f"node{number}") for number in range(count)]
     start = clocks()
     for node, line in zip(nodes, lines, strict=True):
-        node.checked = protocol.decode(line)
+        node.check_result = protocol.decode(line)
     report = nodes_report(nodes, Request(timeout=60))
     write_nodes(report, StringIO())
     print_row(f"grouping {count:,} node reports", seconds_since(start), f"{len(report.groups)} groups")

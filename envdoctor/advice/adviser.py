@@ -32,18 +32,18 @@ class Adviser:
         job: Job,
         rules: Rules,
         *,
-        here: bool = False,
+        is_local: bool = False,
         cache: Cache = NO_CACHE,
         probes: Iterable[ProbeResult] = (),
     ) -> None:
         self._environment, self._job, self._rules, self._cache = environment, job, rules, cache
-        self._local_python = environment.interpreter if here else None
+        self._local_python = environment.interpreter if is_local else None
         self._transformers_limits: dict[str, str | None] = {}
         # A probe was seen to pass with each of these changes, and they keep the driver on LD_LIBRARY_PATH.
         tried = (fix for probe in probes if probe.experiment for fix in probe.experiment.cures)
         self._proven_variables = [fix.env for fix in tried if "LD_LIBRARY_PATH" in fix.env]
 
-    def findings(self, findings: Iterable[Finding]) -> list[Finding]:
+    def safe_findings(self, findings: Iterable[Finding]) -> list[Finding]:
         """Returns the findings with safe fixes.
 
         If envdoctor crashes on a finding's fixes, they lose their commands. Only the first crash is reported.
@@ -52,7 +52,7 @@ class Adviser:
         safe = []
         for finding in findings:
             without_commands = tuple(Fix(fix.summary, set=fix.set) for fix in finding.fixes)
-            fixes = guard.run("the fixes' commands", partial(self.fixes, finding.fixes), without_commands)
+            fixes = guard.run("the fixes' commands", partial(self.safe_fixes, finding.fixes), without_commands)
             safe.append(replace(finding, fixes=fixes))
         if any(fix.install for finding in safe for fix in finding.fixes):
             from envdoctor.advice.installs import make_order_independent
@@ -60,7 +60,7 @@ class Adviser:
             safe = make_order_independent(safe)
         return safe + guard.findings[:1]
 
-    def fixes(self, fixes: Iterable[Fix]) -> tuple[Fix, ...]:
+    def safe_fixes(self, fixes: Iterable[Fix]) -> tuple[Fix, ...]:
         """Returns the alternatives made safe. Those that then make the same change are given once."""
         safe: list[Fix] = []
         for fix in fixes:
@@ -115,12 +115,13 @@ class Adviser:
         """For each variable, a value that removes only what is at fault."""
         if self._local_python is None:
             return {}
-        from envdoctor.installed.interpreter.find import describe
-        from envdoctor.installed.search_paths import safe_values
+        from envdoctor.installed.interpreter.find import describe_interpreter
+        from envdoctor.installed.search_paths import safe_variable_values
 
         try:
-            return safe_values(
-                self._environment, describe(self._local_python, time.monotonic() + _INTERPRETER_TIMEOUT_SECONDS)
+            return safe_variable_values(
+                self._environment,
+                describe_interpreter(self._local_python, time.monotonic() + _INTERPRETER_TIMEOUT_SECONDS),
             )
         except EnvdoctorError:  # the advice stands without its command
             return {}
@@ -135,7 +136,7 @@ class Adviser:
                 return self._cache.get_or_compute("dependencies", key, tuple[Dependency, ...], self._read_dependencies)
             except EnvdoctorError:
                 pass  # the interpreter has stopped answering
-        from envdoctor.apidrift.findings.recorded_requirements import declared_on_record
+        from envdoctor.apidrift.record.requirements import declared_on_record
 
         return tuple(
             Dependency(declared.package, declared.needs, declared.specifier, declared.in_training_stack)
@@ -145,13 +146,13 @@ class Adviser:
 
     def _read_dependencies(self) -> tuple[tuple[Dependency, ...], list[str]]:
         """Returns the requirements that are met, and the paths whose change invalidates the cached result."""
-        from envdoctor.installed.interpreter.find import describe
+        from envdoctor.installed.interpreter.find import describe_interpreter
         from envdoctor.installed.packages import installed_packages
         from envdoctor.installed.requirements import met_requirements
 
-        interpreter = describe(self._local_python or "", time.monotonic() + _INTERPRETER_TIMEOUT_SECONDS)
+        interpreter = describe_interpreter(self._local_python or "", time.monotonic() + _INTERPRETER_TIMEOUT_SECONDS)
         packages = installed_packages(interpreter)
-        return met_requirements(packages, interpreter.markers), [package.info for package in packages.values()]
+        return met_requirements(packages, interpreter.markers), [package.dist_info for package in packages.values()]
 
 
 def _is_duplicate(fix: Fix, other: Fix) -> bool:

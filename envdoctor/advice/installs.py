@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from envdoctor.advice.upgrade_steps import smallest_steps
 from envdoctor.frameworks import PUBLIC_FRAMEWORKS
 from envdoctor.libraries.table import LIBRARIES
-from envdoctor.libraries.usage import asked_for
+from envdoctor.libraries.usage import why_needed
 from envdoctor.model.environment import Dependency, Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.installs import SHARED_WHEEL
@@ -136,7 +136,7 @@ def _check_removals(fix: Fix, environment: Environment, job: Job, dependencies: 
     for name in map(canonicalize_name, fix.remove):
         if name in fix.packages_installed:
             continue
-        if asked_for(name, changed_job):
+        if why_needed(name, changed_job):
             raise UnsafeFix(f"This job needs {name}")
         dependents = [
             library.name for library in LIBRARIES if name in library.requires and library.name in environment.packages

@@ -79,10 +79,10 @@ def _analyse_source(
     from envdoctor.apidrift.findings.incompatibilities import predict_failures
     from envdoctor.apidrift.record.releases import data_date
     from envdoctor.apidrift.record.settings import assign_settings
-    from envdoctor.installed.interpreter.find import describe
+    from envdoctor.installed.interpreter.find import describe_interpreter
     from envdoctor.libraries.layout import layout
 
-    sys_path = describe(environment.interpreter or "", deadline).path
+    sys_path = describe_interpreter(environment.interpreter or "", deadline).path
     scripts = assign_settings(scripts, environment)
     walk, files_read = follow_installed(sys_path, environment, facts, scripts, deadline, cache)
     imported = tuple(name for name in map(layout().distribution_of, walk.imported) if name in environment.packages)

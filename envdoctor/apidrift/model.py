@@ -105,8 +105,6 @@ class ScriptUses(Struct, frozen=True):
         return f"{SCRIPT}:{self.name}"
 
 
-Script = ScriptUses  # forward
-
 ParserKind = Literal[
     "trl",  # TRL's own command
     "strict",  # rejects every setting that it does not know

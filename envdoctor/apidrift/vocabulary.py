@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from envdoctor.installed.interpreter.find import describe
+from envdoctor.installed.interpreter.find import describe_interpreter
 from envdoctor.model.job import Model
 from envdoctor.model.settings import RawConfigs, Vocabulary
 from envdoctor.runtime.files import decode
@@ -18,7 +18,7 @@ def read_vocabulary(executable: str | None, configs: RawConfigs, model: Model | 
     """Returns the names that an interpreter's libraries accept. It reads only those that this job can get wrong."""
     if executable is None or not (configs.accelerate or model):
         return Vocabulary()
-    folders = [Path(folder) for folder in describe(executable, deadline).path if folder]
+    folders = [Path(folder) for folder in describe_interpreter(executable, deadline).path if folder]
     transformers = _find_package("transformers", folders) if model else None
     launcher = _find_package("accelerate", folders) if configs.accelerate else None
     return Vocabulary(

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from envdoctor.advice.adviser import Adviser
 from envdoctor.failures.explain import UNEXPLAINED
+from envdoctor.failures.log_facts import with_log_facts
 from envdoctor.failures.log_findings import log_findings
-from envdoctor.jobs.configs.accelerate import default_config_path
+from envdoctor.jobs.paths import default_accelerate_config
 from envdoctor.logs.reader import read_log
 from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.errors import EnvdoctorError
@@ -22,12 +23,13 @@ from envdoctor.model.lists import grouped
 from envdoctor.model.merge import absorb
 from envdoctor.model.report import Report, job_of, verdict_of
 from envdoctor.pipeline.flow import run_check
-from envdoctor.pipeline.log_facts import with_log_facts
 from envdoctor.pipeline.request import Progress, Request
 from envdoctor.rulebook.loader import load_rules
 from envdoctor.runtime.files import STDIN, read_text
 
-_ONE_OF_SEVERAL = "No rule explains this failure. It may only follow from the failure in another log."
+_ONE_OF_SEVERAL = (
+    "envdoctor does not know the cause of this failure. It may only be a result of the failure in another log."
+)
 _MOST_CONTEXT_LINES = 50  # of each log
 _LONGEST_CONTEXT_LINE = 200
 
@@ -83,8 +85,8 @@ def _with_explanations(report: Report, logs: list[Log], request: Request) -> tup
             unchecked.append(f"no failure was found in {log.source}")
         else:
             is_local = not request.pastes
-            adviser = Adviser(environment, log_job, rules, here=is_local, cache=request.cache, probes=report.probes)
-            failed.append(_FailedLog(log, adviser.findings(found)))
+            adviser = Adviser(environment, log_job, rules, is_local=is_local, cache=request.cache, probes=report.probes)
+            failed.append(_FailedLog(log, adviser.safe_findings(found)))
             unchecked += ignored_failure_gaps(log, found[0], request.ignores)
     failed.sort(key=_likeliest_root_first)
 
@@ -119,5 +121,5 @@ def _likeliest_root_first(failed: _FailedLog) -> tuple[int, bool, tuple[int, int
 def _default_accelerate_config() -> str:
     """The text of accelerate's default config, which its issue template asks for. Empty if there is none."""
     with suppress(EnvdoctorError):
-        return read_text(str(default_config_path()))
+        return read_text(str(default_accelerate_config()))
     return ""

@@ -57,11 +57,11 @@ def fix(
     debug: options.Debug = False,
 ) -> None:
     """Plan the smallest change of packages that fixes what check finds. Only --apply changes anything."""
-    from envdoctor.fix.flow import repairing
+    from envdoctor.fix.flow import open_repairer
     from envdoctor.fix.render import plan_json, plan_markdown, write_plan
 
     request = read_project_request(context)
-    with repairing(request, keep or [], verify=verify, apply=apply, on_waiting=print_message) as repairer:
+    with open_repairer(request, keep or [], verify=verify, apply=apply, on_waiting=print_message) as repairer:
         with live_progress() as progress:
             repair = repairer.plan(progress)
         if apply and repair.plan.changes and repair.plan.verified:

@@ -90,9 +90,9 @@ def prologue(
 
 def _check_all_nodes(request: Request, hook: hooks.Hook, fail_on: FailOn, output_format: Format) -> int:
     """Checks every node, prints the one report on the first, and returns the exit status."""
-    from envdoctor.multinode.flow import meet
+    from envdoctor.multinode.flow import check_all_nodes
 
-    status = meet(request.in_project(), fail_on.value, partial(_print_nodes, output_format), sys.argv[1:])
+    status = check_all_nodes(request.in_project(), fail_on.value, partial(_print_nodes, output_format), sys.argv[1:])
     if status != 1:  # above 1, the first node could not check and has said why
         return status
     if hook is hooks.KUBERNETES:

@@ -97,9 +97,6 @@ def could_be_equal(key: FactKey, one: str, other: str) -> bool:
     return longer[: len(shorter)] == shorter
 
 
-agree = could_be_equal  # forward
-
-
 def rounded_sizes(sizes: Iterable[int]) -> dict[int, int]:
     """Maps each memory size to the smallest of them that counts as equal to it."""
     rounded = {}

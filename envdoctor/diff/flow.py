@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from envdoctor.diff.comparable import DiffInput
 from envdoctor.diff.differences import compare
-from envdoctor.jobs.set_option import read_settings
+from envdoctor.facts import parse_set_options
 from envdoctor.model.comparison import Comparison
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
@@ -33,7 +33,7 @@ def run_diff(paths: Sequence[str], request: Request, progress: Progress = lambda
         raise EnvdoctorError("only one input can be standard input")
     deadline = time.monotonic() + request.timeout
     rules = load_rules(request.rule_folders, request.cache)
-    settings = read_settings(request.settings)
+    settings = parse_set_options(request.settings)
     inputs = {}
     unread: list[str] = []
     for name, path in zip(_short_names(paths), paths, strict=True):
@@ -58,14 +58,11 @@ def run_diff(paths: Sequence[str], request: Request, progress: Progress = lambda
 
 
 def _inspect_interpreter(path: str, request: Request, deadline: float) -> DiffInput:
+    from envdoctor.installed.collect import collect_environment
     from envdoctor.installed.interpreter.find import find_interpreter
-    from envdoctor.pipeline.live import collect
 
-    try:
-        executable = find_interpreter(path)
-    except EnvdoctorError as error:
-        raise EnvdoctorError(str(error).removeprefix("--python ")) from None
-    return DiffInput(collect(executable, deadline, request.cache), Job())
+    executable = find_interpreter(path, option=None)
+    return DiffInput(collect_environment(executable, deadline, request.cache), Job())
 
 
 def _short_names(inputs: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from envdoctor.model.finding import Certainty, Finding
 from envdoctor.model.job import Job
 from envdoctor.model.rule import Rule, Rules
 from envdoctor.rulebook.findings import already_done, finding_of
-from envdoctor.rulebook.symptoms import Match, matching_rules
+from envdoctor.rulebook.symptoms import RuleMatch, matching_rules
 
 UNEXPLAINED = "unexplained-failure"
 _FRAMES_SHOWN = 6
@@ -77,7 +77,7 @@ def _line_evidence(line: str) -> str:
 
 def _specific_and_general_matches(
     failure: Failure, rules: Rules, environment: Environment, job: Job
-) -> tuple[list[Match], list[Match]]:
+) -> tuple[list[RuleMatch], list[RuleMatch]]:
     """Returns the matches of rules that name a cause, and of those that only give general advice."""
     matches = matching_rules(rules, failure, environment, job)
     matches = [match for match in matches if not _all_fixes_applied(rules[match.rule_id], environment)]
@@ -85,7 +85,7 @@ def _specific_and_general_matches(
     if not general:
         return matches, []
     # A symptom that has general advice has many causes. It does not support a rule whose conditions are all unknown.
-    unsupported = [match for match in matches if match.judgement.open and not match.judgement.met]
+    unsupported = [match for match in matches if match.judgement.unknown and not match.judgement.met]
     specific = [match for match in matches if match not in general and match not in unsupported]
     return specific, [match for match in general if match not in unsupported] or unsupported
 
@@ -94,18 +94,18 @@ def _all_fixes_applied(rule: Rule, environment: Environment) -> bool:
     return bool(rule.fix) and all(already_done(fix, environment) for fix in rule.fix)
 
 
-def _rule_finding(match: Match, rules: Rules, environment: Environment, *, is_common_symptom: bool) -> Finding:
+def _rule_finding(match: RuleMatch, rules: Rules, environment: Environment, *, is_common_symptom: bool) -> Finding:
     rule, judgement = rules[match.rule_id], match.judgement
     evidence = [clause.text for clause in judgement.met]
     if match.line:
         evidence.append(_line_evidence(match.line))
     # A distinctive symptom is proof enough of job facts that nobody stated, but not of versions or hardware.
-    is_conditional = any(is_common_symptom or clause.kind != "job" for clause in judgement.open)
+    is_conditional = any(is_common_symptom or clause.kind != "job" for clause in judgement.unknown)
     # A fix that is already in place has evidently not helped.
     rule = replace(rule, fix=tuple(fix for fix in rule.fix if not already_done(fix, environment)))
     certainty: Certainty = "likely" if is_conditional or rule.last_resort else "confirmed"
     finding = finding_of(match.rule_id, rule, environment, "error", certainty, evidence)
-    return replace(finding, condition=judgement.open_text if is_conditional else None)
+    return replace(finding, condition=judgement.unknown_text if is_conditional else None)
 
 
 def _as_cause(finding: Finding) -> Finding:

@@ -6,13 +6,15 @@ may be heavy here, because this module is loaded only once something has failed.
 
 from collections.abc import Callable
 
-from envdoctor.apidrift.findings.failures import api_failure_finding
-from envdoctor.apidrift.findings.flags import refused_flags_finding
-from envdoctor.apidrift.findings.guesses import api_guess
-from envdoctor.apidrift.findings.known_breaks import past_known_breaks
-from envdoctor.apidrift.findings.model_types import model_type_failure_finding
-from envdoctor.installed.binaries.failures import binary_failure_finding
-from envdoctor.installed.requirement_findings import requirement_behind
+from envdoctor.apidrift.explain import (
+    api_failure_finding,
+    guess_api_failure,
+    model_type_failure_finding,
+    refused_flags_finding,
+    skip_known_bad_releases,
+)
+from envdoctor.installed.explain import binary_failure_finding
+from envdoctor.installed.requirement_findings import requirement_failure_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding
@@ -28,10 +30,10 @@ EXPLAINERS: tuple[Explainer, ...] = (
     binary_failure_finding,
     model_type_failure_finding,
     api_failure_finding,
-    requirement_behind,
+    requirement_failure_finding,
 )
 # Asked only if none of those has an answer.
-FALLBACK_EXPLAINER: Explainer = api_guess
+FALLBACK_EXPLAINER: Explainer = guess_api_failure
 # Its answer replaces all others, even the rules': it covers every refused flag, and a rule knows only one or two.
 OVERRIDING_EXPLAINER: Explainer = refused_flags_finding
 
@@ -43,4 +45,4 @@ def computed_causes(failure: Failure, rules: Rules, environment: Environment, jo
         causes = [cause for cause in causes if cause.id != DEPENDENCY_MISSING]
     if not causes and (guess := FALLBACK_EXPLAINER(failure, environment)):
         causes = [guess]
-    return [past_known_breaks(cause, failure, rules, environment, job) for cause in causes]
+    return [skip_known_bad_releases(cause, failure, rules, environment, job) for cause in causes]

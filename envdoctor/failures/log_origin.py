@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from envdoctor.frameworks import COMMANDS, framework_named, transformers
 from envdoctor.frameworks.shared.framework import CommandLine
-from envdoctor.installed.interpreter.find import describe, find_interpreter
+from envdoctor.installed.interpreter.find import describe_interpreter, find_interpreter
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Log
 from envdoctor.model.job import Job
@@ -41,7 +41,7 @@ def default_interpreter_if_used(site_folders: Sequence[str], deadline: float) ->
         return None
     executable = find_interpreter(None)
     try:
-        search_path = describe(executable, deadline).path
+        search_path = describe_interpreter(executable, deadline).path
     except EnvdoctorError:
         return None
     return executable if folders <= set(map(_normalized, search_path)) else None

@@ -27,7 +27,7 @@ from envdoctor.fix.restore import (
     metadata_folders,
     restore,
 )
-from envdoctor.installed.interpreter.find import Interpreter, own_folders
+from envdoctor.installed.interpreter.find import Interpreter, install_folders
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Plan
 
@@ -41,7 +41,7 @@ def install_folder(interpreter: Interpreter) -> Path:
     """Returns the site-packages folder to install into, and raises if `--apply` may not change it."""
     if interpreter.externally_managed:
         raise EnvdoctorError("the system manages this Python, so --apply will not change it; use a virtual environment")
-    folders = [Path(folder) for folder in own_folders(interpreter) if folder != interpreter.user_folder]
+    folders = [Path(folder) for folder in install_folders(interpreter) if folder != interpreter.user_folder]
     if not folders:
         raise EnvdoctorError(f"found no site-packages in {interpreter.prefix} to install into")
     if not all(map(_is_writable, folders)):
@@ -79,7 +79,7 @@ def refuse_foreign_packages(plan: Plan, installed: InstalledPackages, interprete
         origin, folder = installed.environment.origins.get(name), installed.packages[name].folder
         if origin and origin.kind == "conda":
             raise EnvdoctorError(f"{name} belongs to conda, so --apply will not overwrite it; {advice}")
-        if folder == interpreter.user_folder or folder not in own_folders(interpreter):
+        if folder == interpreter.user_folder or folder not in install_folders(interpreter):
             raise EnvdoctorError(f"{name} is in {folder}, which --apply does not change; {advice}")
 
 

@@ -21,7 +21,7 @@ from envdoctor.fix.resolver import IndexUnreachable, Resolver
 from envdoctor.fix.search import CandidatePlan, PlanSearch
 from envdoctor.fix.uv import TIMEOUT_MESSAGE, Uv, UvFailed, UvMissing
 from envdoctor.fix.workspace import scratch_folder, with_rereadable_inputs
-from envdoctor.installed.interpreter.find import describe
+from envdoctor.installed.interpreter.find import describe_interpreter
 from envdoctor.model.crash import crash_gaps
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding, Fix
@@ -49,12 +49,9 @@ def open_repairer(
         if apply:
             deadline = time.monotonic() + request.timeout
             python = _checked_python(run_check(_without_probes(request)))
-            site = backup.install_folder(describe(python, deadline))
+            site = backup.install_folder(describe_interpreter(python, deadline))
             stack.enter_context(backup.wait_for_lock(site, deadline, on_waiting))
         yield Repairer(request, keep, scratch, verify=verify or apply)
-
-
-repairing = open_repairer  # forward
 
 
 class _TrialResult(NamedTuple):
@@ -84,7 +81,7 @@ class Repairer:
         self._report = run_check(_without_probes(request) if self._runs_probes else request)  # probes come later
         self._rules = load_rules(request.rule_folders, request.cache)
         self._python = "" if request.pastes else _checked_python(self._report)
-        self._interpreter = describe(self._python, self._deadline) if self._python else None
+        self._interpreter = describe_interpreter(self._python, self._deadline) if self._python else None
         self._installed = InstalledPackages.load(self._report.environment, self._interpreter, keep)
         self._uv = Uv(self._interpreter.prefix if self._interpreter else None, scratch, self._deadline)
         self._trial_numbers = count(1)
@@ -95,12 +92,14 @@ class Repairer:
         """Returns the best plan, with the fixes that it prints made safe for this environment. It changes nothing."""
         plan = self._find_plan(progress)
         report, environment = self._report, self._report.environment
-        adviser = Adviser(environment, job_of(report), self._rules, here=bool(self._python), probes=report.probes)
+        adviser = Adviser(environment, job_of(report), self._rules, is_local=bool(self._python), probes=report.probes)
         if plan.changes and not (plan.resolved and environment.packages_complete):
             reinstall = any(change.is_reinstall for change in plan.changes)
             fix = Fix("Carry out the plan", plan.install, plan.remove, reinstall=reinstall, index_url=plan.index_url)
-            plan = replace(plan, as_fix=adviser.fixes([fix])[0])
-        plan = replace(plan, manual=adviser.fixes(plan.manual), remaining=tuple(adviser.findings(plan.remaining)))
+            plan = replace(plan, as_fix=adviser.safe_fixes([fix])[0])
+        plan = replace(
+            plan, manual=adviser.safe_fixes(plan.manual), remaining=tuple(adviser.safe_findings(plan.remaining))
+        )
         return Repair(report, plan)
 
     def _find_plan(self, progress: Progress) -> Plan:

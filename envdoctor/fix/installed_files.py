@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from envdoctor.installed.interpreter.find import Interpreter, own_folders
+from envdoctor.installed.interpreter.find import Interpreter, install_folders
 from envdoctor.installed.packages import installed_copies
 from envdoctor.model.plan import Plan
 
 
 def outgoing_files(plan: Plan, interpreter: Interpreter) -> set[Path]:
     """Returns the files of the packages that the plan replaces or removes: every copy in the environment's folders."""
-    copies, folders = installed_copies(interpreter), own_folders(interpreter)
+    copies, folders = installed_copies(interpreter), install_folders(interpreter)
     outgoing = [copy for change in plan.changes for copy in copies.get(change.package, ()) if copy.folder in folders]
-    return {path for copy in outgoing for path in distribution_files(Path(copy.info))}
+    return {path for copy in outgoing for path in distribution_files(Path(copy.dist_info))}
 
 
 def distribution_files(info: Path) -> Iterator[Path]:

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envdoctor.apidrift.record.releases import covers, history
-from envdoctor.installed.interpreter.find import Interpreter, own_folders
+from envdoctor.installed.interpreter.find import Interpreter, install_folders
 from envdoctor.installed.packages import installed_packages
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import unknown_name
@@ -49,7 +49,7 @@ class InstalledPackages(NamedTuple):
         """Reads requirements from the interpreter's metadata or, for a paste, from the record of releases."""
         markers = interpreter.markers if interpreter else _markers_for_paste(environment)
         distributions = installed_packages(interpreter) if interpreter else {}
-        folders = own_folders(interpreter) if interpreter else []
+        folders = install_folders(interpreter) if interpreter else []
         packages, pinned = {}, {}
         for name, version_text in environment.packages.items():
             if not is_canonical_name(name):
@@ -89,9 +89,6 @@ class InstalledPackages(NamedTuple):
         version = self.environment.packages.get(name)
         clause = f"{name} {version} must not change" if version else f"{name} must not change"
         return f"{clause}, because {self.pinned[name]}" if name in self.pinned else clause
-
-
-take_stock = InstalledPackages.load  # forward
 
 
 def is_tied_to_torch(name: str) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from envdoctor.fix.installed_files import distribution_files, outgoing_files
 from envdoctor.fix.uv import Uv
-from envdoctor.installed.interpreter.find import Interpreter, find_interpreter, own_folders
+from envdoctor.installed.interpreter.find import Interpreter, find_interpreter, install_folders
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Plan
 
@@ -31,7 +31,7 @@ def build_overlay(plan: Plan, executable: str, interpreter: Interpreter, folder:
     uv.install(python, plan.install, plan.index_url)  # before any link exists, so that nothing is written through one
     incoming = [os.path.relpath(path, site) for info in site.glob("*.dist-info") for path in distribution_files(info)]
 
-    own = own_folders(interpreter)
+    own = install_folders(interpreter)
     hidden = outgoing_files(plan, interpreter)
     hidden_parents = {parent for path in hidden for parent in path.parents}
     linked = [entry for entry in interpreter.path if entry in own or entry == interpreter.user_folder]

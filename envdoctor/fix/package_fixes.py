@@ -12,7 +12,7 @@ from envdoctor.fix.installed_packages import InstalledPackages, is_canonical_nam
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.versions import Placement, place
 from envdoctor.torch_builds.choice import UnsafeFix
-from envdoctor.torch_builds.fixes import COMPANIONS, asks_for_cuda_in_vain, with_torch_build
+from envdoctor.torch_builds.fixes import COMPANIONS, installs_unusable_cuda_torch, with_torch_build
 
 _INDEX_URL = re.compile(r"(https?|file)://[\w.~:/%@+-]+")
 
@@ -77,7 +77,7 @@ def _parse_fix(fix: Fix, installed: InstalledPackages) -> PackageFix | None:
     install = tuple(map(str, wanted))
     wants_newest_torch = install == ("torch",) and not fix.reinstall
     fix = replace(fix, install=install, upgrade=fix.upgrade or wants_newest_torch)
-    if asks_for_cuda_in_vain(fix, installed.environment):
+    if installs_unusable_cuda_torch(fix, installed.environment):
         return None
     try:
         fix = with_torch_build(fix, installed.environment)

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.model import Script
+from envdoctor.apidrift.model import ScriptUses
 from envdoctor.facts import FACTS
 from envdoctor.frameworks import PUBLIC_FRAMEWORKS
-from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
 from envdoctor.model.ignoring import without_ignored
@@ -18,6 +17,7 @@ from envdoctor.model.source import Source
 from envdoctor.pipeline.gather import gather_facts
 from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.pipeline.request import Request
+from envdoctor.torch_builds.published import build_tagged
 
 VersionChanges = Mapping[str, str | None]  # each package's new version, or None to remove it
 
@@ -47,7 +47,7 @@ class Predictor:
         self._rules = rules
         self._ignored = request.ignored
         self._job = job_of(report)
-        self._scripts: Sequence[Script] = ()
+        self._scripts: Sequence[ScriptUses] = ()
         if request.job_files or request.command:  # a report does not hold what the job's own code needs
             gathered = gather_facts(request, rules, deadline, lambda _: None)
             self._job, self._scripts = gathered.context.job, gathered.scripts

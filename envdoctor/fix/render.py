@@ -18,7 +18,7 @@ from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.plain import printable
-from envdoctor.render.summary import counted, facts, fix_line, ignored_sentence, verdict_line
+from envdoctor.render.summary import counted, fact_rows, fix_line, ignored_sentence, verdict_line
 from envdoctor.render.terminal import marked, write_facts, write_fixes
 
 _HEADINGS = ("Package", "Before", "After")
@@ -26,7 +26,7 @@ _HEADINGS = ("Package", "Before", "After")
 
 def write_plan(repair: Repair, stream: TextIO) -> None:
     page, plan, environment = Page(stream), repair.plan, repair.report.environment
-    write_facts(page, facts(repair.report))
+    write_facts(page, fact_rows(repair.report))
     if plan.changes:
         page.line()
         _write_table(page, plan.changes)

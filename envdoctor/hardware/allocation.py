@@ -83,6 +83,3 @@ def _read_proc(pid: int, name: str) -> str:
     """
     content = call_with_timeout(_PROC_TIMEOUT_SECONDS, Path("/proc", str(pid), name).read_bytes)
     return os.fsdecode(content or b"")
-
-
-lineage = process_ancestry  # forward

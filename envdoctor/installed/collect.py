@@ -8,9 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from envdoctor.hardware.host_memory import host_memory_mib
-from envdoctor.hardware.low_resources import shortages
 from envdoctor.hardware.nvidia.nvml import start_nvml, with_gpus
+from envdoctor.hardware.resources import host_memory_mib, low_resources
 from envdoctor.installed import toolkit
 from envdoctor.installed.installation import Installation
 from envdoctor.installed.integrity.shadows import job_folder_damage
@@ -56,7 +55,7 @@ def collect_environment(
             externally_managed=interpreter.externally_managed,
             user_site=interpreter.user_site,
             host_memory_mib=guard.run("the host's memory", host_memory_mib, None),
-            health=NodeHealth(shortages=guard.run("the node's free space", shortages, ())),
+            health=NodeHealth(shortages=guard.run("the node's free space", low_resources, ())),
             nvcc=guard.run("nvcc", lambda: toolkit.nvcc_version(timeout, cache), None),
             cuda_home=toolkit.cuda_home(),
             compat_driver=guard.run("the compatibility driver", toolkit.compat_driver, None),

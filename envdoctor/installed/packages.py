@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import msgspec
 from packaging.utils import canonicalize_name
 
-from envdoctor.installed.integrity.records import file_size, recorded_code
 from envdoctor.installed.interpreter.find import Interpreter
+from envdoctor.installed.records import file_size, recorded_code
 from envdoctor.model.environment import Origin
 from envdoctor.runtime.snapshot import change_time_ns
 
@@ -25,14 +25,14 @@ class InstalledCopy(NamedTuple):
     version: str
     requires: list[str]
     origin: Origin | None
-    info: str = ""  # the path of its dist-info folder
+    dist_info: str = ""  # the path of its dist-info folder
     position: int = 0  # among the copies of this distribution, in the order in which importlib.metadata finds them
     has_metadata: bool = True  # if its METADATA cannot be read, the name and version come from the folder's name
 
     @property
     def folder(self) -> str:
         """The folder in which it is installed, such as site-packages."""
-        return os.path.dirname(self.info)  # noqa: PTH120 - thousands of calls, and Path is slow
+        return os.path.dirname(self.dist_info)  # noqa: PTH120 - thousands of calls, and Path is slow
 
     @property
     def from_conda(self) -> bool:
@@ -134,10 +134,10 @@ def _with_active_copy_first(copies: list[InstalledCopy]) -> list[InstalledCopy]:
 
 def _mismatch_with_disk(copy: InstalledCopy) -> tuple[float, int]:
     """Sort key: the share of the copy's files that differ from its RECORD, and then the newest copy first."""
-    sizes = {path: size for path, size in recorded_code(copy.info).items() if size is not None}
+    sizes = {path: size for path, size in recorded_code(copy.dist_info).items() if size is not None}
     changed = sum(file_size(f"{copy.folder}/{path}") != size for path, size in sizes.items())
     changed_share = changed / len(sizes) if sizes else 1.0
-    return changed_share, -change_time_ns(copy.info)
+    return changed_share, -change_time_ns(copy.dist_info)
 
 
 def _origin(distribution: importlib.metadata.Distribution, *, in_conda_records: bool) -> Origin | None:
@@ -161,6 +161,3 @@ def _metadata_file(distribution: importlib.metadata.Distribution, name: str) -> 
         return distribution.read_text(name) or ""
     except (OSError, ValueError):
         return ""
-
-
-checkout_of = editable_checkout  # forward

@@ -139,6 +139,3 @@ def _evidence(requirements: Iterable[UnmetRequirement], environment: Environment
         f"{environment.packages.get(unmet.needs, 'none')} is installed"
         for unmet in requirements
     )
-
-
-requirement_behind = requirement_failure_finding  # forward

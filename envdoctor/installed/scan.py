@@ -12,10 +12,10 @@ from envdoctor.installed.binaries.torch_process import TorchProcess
 from envdoctor.installed.installation import Installation, ModuleOwner
 from envdoctor.installed.integrity.file_damage import file_damage
 from envdoctor.installed.integrity.record_damage import editable_source, record_damage
-from envdoctor.installed.integrity.records import PackageFiles, recorded_code
 from envdoctor.installed.integrity.shadows import external_folders, shadowing_files
 from envdoctor.installed.interpreter.find import Interpreter
 from envdoctor.installed.packages import InstalledCopy, installed_copies
+from envdoctor.installed.records import PackageFiles, recorded_code
 from envdoctor.installed.required_imports import RequiredImports
 from envdoctor.installed.requirements import training_stack, unmet_requirements
 from envdoctor.model.crash import CrashGuard
@@ -45,7 +45,7 @@ def scan_installation(executable: str, interpreter: Interpreter) -> tuple[Instal
     stack_files = {
         name: _package_files(name, package)
         for name, package in packages.items()
-        if package.info and (name in stack or name in _OPTIONAL)
+        if package.dist_info and (name in stack or name in _OPTIONAL)
     }
     owners = {
         module: ModuleOwner(name, files.folder) for name, files in stack_files.items() for module in files.top_level
@@ -89,7 +89,7 @@ def scan_installation(executable: str, interpreter: Interpreter) -> tuple[Instal
 
 
 def _package_files(name: str, package: InstalledCopy) -> PackageFiles:
-    return PackageFiles(name, package.folder, recorded_code(package.info), from_conda=package.from_conda)
+    return PackageFiles(name, package.folder, recorded_code(package.dist_info), from_conda=package.from_conda)
 
 
 def _paths_to_watch(
@@ -101,8 +101,8 @@ def _paths_to_watch(
     """
     for package_copies in copies.values():
         for copy in package_copies:
-            yield copy.info
-            yield f"{copy.info}/METADATA"
+            yield copy.dist_info
+            yield f"{copy.dist_info}/METADATA"
             if source := editable_source(copy):
                 yield source
     for package in stack_files.values():

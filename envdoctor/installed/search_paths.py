@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from envdoctor.installed.integrity.records import folder_entries
 from envdoctor.installed.integrity.shadows import external_folders
 from envdoctor.installed.interpreter.find import Interpreter
+from envdoctor.installed.records import folder_entries
 from envdoctor.model.environment import Environment
 from envdoctor.model.installs import cuda_wheel_of
 
@@ -123,6 +123,3 @@ def _modules_in(folder: str) -> set[str]:
         return entry.endswith((".py", ".so", ".pyd", ".pth")) or (entry.isidentifier() and Path(folder, entry).is_dir())
 
     return {entry.partition(".")[0] for entry in folder_entries(folder) if is_module(entry)} - {"bin"}
-
-
-safe_values = safe_variable_values  # forward

@@ -78,7 +78,7 @@ class JobFiles:
         if not words:
             return
         with self.gap_on_error(named_by_user=True):
-            launch_or_code = command.read_command(words, here=self.is_local)
+            launch_or_code = command.read_command(words, is_local=self.is_local)
             if isinstance(launch_or_code, str):
                 self.add_script(launch_or_code, _INLINE_SCRIPT)
             else:
@@ -94,12 +94,12 @@ class JobFiles:
         if suffix == ".ipynb" or (text.lstrip().startswith("{") and '"cell_type"' in text):
             self._add_notebook(text, name)
         elif suffix in SHELL_SUFFIXES or (suffix not in (".py", *CONFIG_SUFFIXES) and _LOOKS_LIKE_SHELL.search(text)):
-            self._add_launch(command.read_shell_script(text, name, here=self.is_local))
+            self._add_launch(command.read_shell_script(text, name, is_local=self.is_local))
         elif suffix in CONFIG_SUFFIXES or (suffix != ".py" and _LOOKS_LIKE_CONFIG.match(text)):
             self._add_config(text, name)
         elif suffix == ".py" or _LOOKS_LIKE_PYTHON.search(text):
             self.add_script(text, name)
-        elif launch := command.find_launch(text, name, here=self.is_local):
+        elif launch := command.find_launch(text, name, is_local=self.is_local):
             self._add_launch(launch)
         else:
             self._add_config(text, name)
@@ -167,7 +167,7 @@ class JobFiles:
         self.gaps += [f"A notebook cell was not read: {reason}" for reason in notebook.unparsed]
         launch = None
         with self.gap_on_error(named_by_user=False):
-            launch = command.find_launch(notebook.shell, name, here=self.is_local)
+            launch = command.find_launch(notebook.shell, name, is_local=self.is_local)
         # Where the notebook loads a model itself, a plain `python` line is taken for some other step.
         if launch and (launch.dialect or launch.launcher != "python" or "from_pretrained" not in text):
             self._add_launch(launch)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from envdoctor.jobs.configs.documents import parse_json
+from envdoctor.jobs.model_shape import parameter_count
 from envdoctor.jobs.paths import hugging_face_home
-from envdoctor.model.architecture import parameter_count
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import OTHER, Job, Model
 from envdoctor.model.source import Source

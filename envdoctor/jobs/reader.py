@@ -18,7 +18,6 @@ from envdoctor.jobs.configs import accelerate, deepspeed
 from envdoctor.jobs.configs.dialects import dialect_of, read_with
 from envdoctor.jobs.fallbacks import Fallbacks, fill_in
 from envdoctor.jobs.files import JobFiles, unread_gap
-from envdoctor.jobs.launch.command import SCHEDULERS
 from envdoctor.jobs.launch.launchers import Launch
 from envdoctor.jobs.launch.processes import (
     doubt_hidden_counts,
@@ -27,6 +26,7 @@ from envdoctor.jobs.launch.processes import (
     process_facts,
     size_unknown,
 )
+from envdoctor.jobs.launch.wrappers import SCHEDULERS
 from envdoctor.jobs.paths import default_accelerate_config, locate
 from envdoctor.jobs.references import References
 from envdoctor.jobs.script.notebook import Notebook
@@ -45,21 +45,21 @@ class ParsedJob(Struct, frozen=True, kw_only=True):
 
     job: Job
     fallbacks: Fallbacks
-    setup: RawConfigs
+    configs: RawConfigs
     launch: Launch | None
     scripts: tuple[tuple[str, ast.Module], ...]  # each with its name
     notebooks: dict[str, Notebook]  # by their name in `scripts`
     gaps: tuple[str, ...]  # what could not be read
 
 
-def read_job(paths: Sequence[str], command: Sequence[str], overrides: Job, *, here: bool) -> ParsedJob:
+def read_job(paths: Sequence[str], command: Sequence[str], overrides: Job, *, is_local: bool) -> ParsedJob:
     """Read the job of these files and this launch command. `overrides` has the facts from --set.
 
     If the job is to run on this machine, the default accelerate config and the model cache count too.
     Only RefusedInputError is raised. Any other error becomes a gap, so that the environment is still checked.
     """
     try:
-        return _assemble(_read_files(paths, command, is_local=here), overrides)
+        return _assemble(_read_files(paths, command, is_local=is_local), overrides)
     except RefusedInputError:
         raise
     except EnvdoctorError as error:
@@ -68,7 +68,7 @@ def read_job(paths: Sequence[str], command: Sequence[str], overrides: Job, *, he
 
 def with_defaults(parsed: ParsedJob, packages: Mapping[str, str]) -> tuple[Job, RawConfigs]:
     """The job and its configs, with what it leaves out filled in as these versions of the packages would."""
-    return fill_in(parsed.job, parsed.setup, parsed.fallbacks, packages)
+    return fill_in(parsed.job, parsed.configs, parsed.fallbacks, packages)
 
 
 def _read_files(paths: Sequence[str], command: Sequence[str], *, is_local: bool) -> JobFiles:
@@ -138,7 +138,7 @@ def _assemble(files: JobFiles, overrides: Job) -> ParsedJob:
     return ParsedJob(
         job=overrides.over(_with_model(job, overrides, trainer, references)),
         fallbacks=Fallbacks(implied, defaults, open_facts=accelerate_facts.open | trainer.builder.open),
-        setup=configs,
+        configs=configs,
         launch=launch,
         scripts=tuple(files.scripts),
         notebooks=files.notebooks,

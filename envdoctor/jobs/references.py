@@ -57,7 +57,7 @@ class References:
         """Add the script and the trainer's config that a launch names to the job's files."""
         if launch.script and not launch.dialect and not self._was_given(launch.script):
             with self.files.gap_on_error(named_by_user=False):
-                self._follow_script(Setting(launch.script, launch.source), is_module="m" in launch.flags)
+                self._follow_script(Setting(launch.script, launch.source), is_module=launch.runs_module)
         candidates = [Setting(word, launch.source) for word in launch.positional]
         candidates += [launch.arguments[flag] for flag in _CONFIG_FLAGS if flag in launch.arguments]
         for setting in candidates:

@@ -65,7 +65,3 @@ def layout() -> Layout:
     table = shipped_table("api-layout", Layout)
     renamed = {library.module: library.name for library in LIBRARIES if library.imported_as}
     return msgspec.structs.replace(table, distributions=table.distributions | renamed)
-
-
-LOADER = FROM_PRETRAINED  # forward
-FATAL_TO_A_LOADER = FATAL_FROM_PRETRAINED_KEYWORDS  # forward

@@ -98,6 +98,3 @@ def severity_if_unused(environment: Environment, job: Job) -> Severity:
     It is a warning if nothing is known of the job, which may then need any package.
     """
     return "info" if _is_job_known(environment, job) else "warning"
-
-
-asked_for = why_needed  # forward

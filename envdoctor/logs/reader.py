@@ -17,7 +17,7 @@ from envdoctor.logs.losses import bad_losses
 from envdoctor.logs.root import FailureCandidate, FailureKind, rank_failures
 from envdoctor.logs.stream import relevant_lines
 from envdoctor.logs.tracebacks import LoggedException, TracebackParser
-from envdoctor.model.failure import NO_CLASSES, Failure, Log
+from envdoctor.model.failure import PSEUDO_EXCEPTIONS, Failure, Log
 from envdoctor.runtime.files import Input, display_name
 
 _MAX_OTHERS = 4  # failures of each sort that are kept beside the root
@@ -124,6 +124,6 @@ def _traceback_lines(failure: Failure) -> Iterator[str]:
         path = f"site-packages/{frame.file}" if "/" in frame.file else frame.file
         yield f'  File "{path}", line {frame.line}, in {frame.function}'
     text = failure.message
-    if failure.exception not in NO_CLASSES:
+    if failure.exception not in PSEUDO_EXCEPTIONS:
         text = f"{failure.exception}: {text}".removesuffix(": ")
     yield from (line[:_EXCERPT_LINE_LENGTH] for line in text.split("\n")[:_EXCERPT_MESSAGE_LINES])

@@ -7,10 +7,10 @@ likely uses, and the fixes start from that. `scenario` is the job as it was esti
 from collections.abc import Iterator
 
 from envdoctor.facts import FACTS
+from envdoctor.jobs.model_shape import parameter_count
 from envdoctor.memory.estimate import Location, MemoryEstimate, estimate_memory, format_bytes
 from envdoctor.memory.fixes import memory_fixes
 from envdoctor.memory.workload import FSDP, Workload, count_fact, parallel_strategy, with_facts
-from envdoctor.model.architecture import parameter_count
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, Value, spell

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envdoctor.frameworks import PATCHING_FRAMEWORKS, framework_of
+from envdoctor.jobs.model_shape import ModelShape, model_shape
 from envdoctor.memory.optimizers import OptimizerState, optimizer_state
-from envdoctor.model.architecture import ModelShape, model_shape
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import OTHER, Job, Value
 from envdoctor.model.versions import Placement, place

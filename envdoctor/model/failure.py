@@ -64,6 +64,3 @@ class Log(Struct, frozen=True, kw_only=True):
     prose: tuple[str, ...] = ()  # the lines outside tracebacks
     commands: tuple[str, ...] = ()  # messages in which a launcher repeats the command that it ran
     site_folders: tuple[str, ...] = ()  # that the root traceback passes through
-
-
-NO_CLASSES = PSEUDO_EXCEPTIONS  # forward

@@ -5,7 +5,6 @@ KEYWORD_UNKNOWN = "keyword-unknown"
 VERSION_REFUSED = "version-refused"
 DEPENDENCY_MISSING = "dependency-missing"
 BETWEEN_LIBRARIES = (NAME_MISSING, KEYWORD_UNKNOWN, VERSION_REFUSED, DEPENDENCY_MISSING)
-API_LACKING = (NAME_MISSING, KEYWORD_UNKNOWN)  # the library is there, but not what is asked of it
 
 MODEL_TYPE_UNKNOWN = "model-type-unknown"
 UNMET_REQUIREMENT = "unmet-requirement"

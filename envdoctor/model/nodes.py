@@ -28,9 +28,6 @@ class AllReduceGroup(Struct, frozen=True):
     probe: ProbeResult
 
 
-JointResult = AllReduceGroup  # forward
-
-
 class NodesReport(Struct, frozen=True, kw_only=True):
     """The result of `--all-nodes`."""
 

@@ -88,12 +88,12 @@ def _free_port() -> int:
 
 def _run_rank(start: StartAllReduce, layout: NodeLayout, report: Report, connection: socket.socket) -> ProbeResult:
     """Runs this node's rank of the all-reduce. It gives up when the coordinator sends a message or disconnects."""
-    from envdoctor.probing.all_reduce import NAME, run_together
-    from envdoctor.probing.request import Rendezvous
+    from envdoctor.probing.all_reduce import NAME, run_all_reduce
+    from envdoctor.probing.worker import Rendezvous
 
     host = start.host or layout.host
     rendezvous = Rendezvous(start.rank, start.world_size, host, start.port, start.on_gpu, start.one_machine)
     try:
-        return run_together(report.environment, rendezvous, time.monotonic() + start.seconds, connection.fileno())
+        return run_all_reduce(report.environment, rendezvous, time.monotonic() + start.seconds, connection.fileno())
     except (EnvdoctorError, OSError) as error:
         return ProbeResult(name=NAME, status="skipped", detail=str(error), needed=True)

@@ -26,10 +26,10 @@ class Node:
         self.name = name
         self.connection: socket.socket | None = None
         self.address: str | None = None  # None until its agent has connected
-        self.checked: NodeCheckResult | None = None
-        self.joined = False  # whether it was told to run a rank of the all-reduce
-        self.tried: ProbeResult | None = None  # the result of that rank
-        self.tried_at = 0.0  # the monotonic time at which that result arrived
+        self.check_result: NodeCheckResult | None = None
+        self.in_all_reduce = False  # whether it was told to run a rank of the all-reduce
+        self.all_reduce_result: ProbeResult | None = None  # the result of that rank
+        self.all_reduce_result_at = 0.0  # the monotonic time at which that result arrived
 
     def send(self, message: protocol.NodeMessage) -> None:
         """Sends a message to the node's agent, if it is still connected."""
@@ -77,14 +77,16 @@ class Coordinator:
     def run_all_reduce(self, nodes: list[Node], deadline: float, *, on_gpu: bool) -> None:
         """Starts one rank on each of these nodes, and waits for their results."""
         first = nodes[0]
-        assert first.checked and first.address
+        assert first.check_result and first.address
         # A node that connected over loopback is this machine, whose address every agent already has.
         host = None if protocol.is_loopback(first.address) else first.address
         one_machine = all(protocol.is_loopback(node.address or "") for node in nodes)
         seconds = deadline - time.monotonic() - _REPORTING_SECONDS
         for rank, node in enumerate(nodes):
-            node.joined = True
-            node.send(StartAllReduce(rank, len(nodes), host, first.checked.free_port, on_gpu, one_machine, seconds))
+            node.in_all_reduce = True
+            node.send(
+                StartAllReduce(rank, len(nodes), host, first.check_result.free_port, on_gpu, one_machine, seconds)
+            )
         self._awaited = {node for node in nodes if node.connection}
         self._serve(deadline, lambda: self._rank_failed)
         self._serve(min(deadline, time.monotonic() + _AFTER_FAILURE_SECONDS), lambda: False)
@@ -126,7 +128,7 @@ class Coordinator:
         if node := client.node:
             node.connection = None
             self._awaited.discard(node)
-            if node.joined and not node.tried:
+            if node.in_all_reduce and not node.all_reduce_result:
                 self._rank_failed = True
 
     def _handle(self, client: _Client, message: protocol.NodeMessage | None) -> bool:
@@ -134,11 +136,11 @@ class Coordinator:
         node = client.node
         if node is None:
             return isinstance(message, Hello) and self._register(client, message)
-        if isinstance(message, NodeCheckResult) and not node.checked:
-            node.checked = message
-        elif isinstance(message, AllReduceResult) and node.joined:
-            node.tried = message.probe
-            node.tried_at = time.monotonic()
+        if isinstance(message, NodeCheckResult) and not node.check_result:
+            node.check_result = message
+        elif isinstance(message, AllReduceResult) and node.in_all_reduce:
+            node.all_reduce_result = message.probe
+            node.all_reduce_result_at = time.monotonic()
             if message.probe.status != "passed":
                 self._rank_failed = True
         else:

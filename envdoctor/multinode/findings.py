@@ -14,7 +14,7 @@ from envdoctor.model.report import job_of
 from envdoctor.model.rule import Rules
 from envdoctor.multinode.coordinator import Node
 from envdoctor.multinode.grouping import on_nodes
-from envdoctor.multinode.layout import MEETING
+from envdoctor.multinode.layout import RDZV_ENDPOINT
 from envdoctor.probing.all_reduce import COLLECTIVE_STAGES
 
 # What gloo, NCCL and the store say when another rank has gone.
@@ -25,13 +25,15 @@ _LOST_A_PEER = re.compile(
 
 def silent_nodes(nodes: Sequence[Node]) -> list[Node]:
     """Returns the nodes that were waited for, and that did not report their own check or their all-reduce."""
-    rank_gave_up = any(node.tried and node.tried.status in ("failed", "skipped") for node in nodes)
-    rank_lost = any(node.joined and node.connection is None for node in nodes)
+    rank_gave_up = any(
+        node.all_reduce_result and node.all_reduce_result.status in ("failed", "skipped") for node in nodes
+    )
+    rank_lost = any(node.in_all_reduce and node.connection is None for node in nodes)
 
     def is_silent(node: Node) -> bool:
-        if not node.checked:
+        if not node.check_result:
             return True
-        if not node.joined or node.tried:
+        if not node.in_all_reduce or node.all_reduce_result:
             return False
         # Once a rank has given up or is lost, those that are still connected are not waited for.
         return node.connection is None or not (rank_gave_up or rank_lost)
@@ -54,7 +56,10 @@ def silent_node_findings(silent: Sequence[Node]) -> Iterator[NodeFinding]:
         evidence=tuple(f"{some_of(group)} {description}" for description, group in names_by_description.items()),
         fixes=(
             Fix("Leave the node out (sbatch --exclude), and tell the cluster's administrators"),
-            Fix(f"If the node is only slow, raise --timeout; behind a firewall, set {MEETING} to an open HOST:PORT"),
+            Fix(
+                f"If the node is only slow, raise --timeout; "
+                f"behind a firewall, set {RDZV_ENDPOINT} to an open HOST:PORT"
+            ),
         ),
     )
     yield on_nodes(finding, names)
@@ -63,25 +68,31 @@ def silent_node_findings(silent: Sequence[Node]) -> Iterator[NodeFinding]:
 def _describe_silence(node: Node) -> str:
     if node.address is None:
         return "never answered"
-    return f"stopped answering during {'the all-reduce' if node.checked else 'its own check'}"
+    return f"stopped answering during {'the all-reduce' if node.check_result else 'its own check'}"
 
 
 def all_reduce_findings(nodes: Sequence[Node], silent: Sequence[Node], rules: Rules) -> Iterator[NodeFinding]:
     """Yields the findings of the first rank that failed by itself, or else one for the ranks that timed out."""
-    results = {node: node.tried for node in sorted(nodes, key=lambda node: node.tried_at) if node.tried}
+    results = {
+        node: node.all_reduce_result
+        for node in sorted(nodes, key=lambda node: node.all_reduce_result_at)
+        if node.all_reduce_result
+    }
     # The stage and the error of each rank that failed, the earliest first.
     errors = {node: (result.stage, result.failure.root.headline) for node, result in results.items() if result.failure}
     failed_by_itself = [node for node, (_, error) in errors.items() if not _LOST_A_PEER.search(error)]
-    rank_missing = any(node.joined for node in silent) or any(result.status == "skipped" for result in results.values())
+    rank_missing = any(node.in_all_reduce for node in silent) or any(
+        result.status == "skipped" for result in results.values()
+    )
     if rank_missing and not failed_by_itself:
         return  # whatever happened to the other ranks follows from that
     if errors:
         first = (failed_by_itself or list(errors))[0]
-        assert first.checked and first.checked.report
-        environment, job = first.checked.report.environment, job_of(first.checked.report)
+        assert first.check_result and first.check_result.report
+        environment, job = first.check_result.report.environment, job_of(first.check_result.report)
         names = [node.name for node, error in errors.items() if error == errors[first]]
         findings = failure_findings([results[first]], rules, environment, job)
-        for finding in Adviser(environment, job, rules).findings(findings):
+        for finding in Adviser(environment, job, rules).safe_findings(findings):
             yield on_nodes(finding, names)
     elif timeouts := {node: result for node, result in results.items() if result.status == "timeout"}:
         yield _timeout_finding(timeouts)
@@ -108,7 +119,3 @@ def _timeout_finding(timeouts: dict[Node, ProbeResult]) -> NodeFinding:
         fixes=(Fix(fix),),
     )
     return on_nodes(finding, still_starting or [node.name for node in timeouts])
-
-
-silence = silent_node_findings  # forward
-joint_findings = all_reduce_findings  # forward

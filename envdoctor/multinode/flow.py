@@ -54,9 +54,6 @@ def check_all_nodes(request: Request, fail_on: str, show: ShowReport, arguments:
     return status
 
 
-meet = check_all_nodes  # forward
-
-
 def _coordinate(coordinator: Coordinator, srun: Process | None, request: Request, started: float) -> NodesReport:
     """Collects the nodes' checks, runs the all-reduce, and returns the report."""
 
@@ -88,16 +85,16 @@ def _run_all_reduce(coordinator: Coordinator, request: Request, started: float) 
     gaps = []
     if len(gpu_nodes) == 1:
         gaps.append("NCCL not checked: it needs at least two nodes with a working GPU")
-    if left_out := [node.name for node in coordinator.nodes if not node.joined]:
+    if left_out := [node.name for node in coordinator.nodes if not node.in_all_reduce]:
         gaps.append(f"{some_of(left_out)} took no part in the all-reduce")
     return gaps
 
 
 def _working_device(node: Node) -> str | None:
     """Returns the device on which a connected node passed its `device` probe, or None."""
-    if not (node.connection and node.checked and node.checked.report and node.checked.report.probes):
+    if not (node.connection and node.check_result and node.check_result.report and node.check_result.report.probes):
         return None
-    probes = node.checked.report.probes
+    probes = node.check_result.report.probes
     # With `--probe imports` there is no `device` probe, and that one stands in.
     probe = next((probe for probe in probes if probe.name == "device"), probes[0])
     return probe.device if probe.status == "passed" else None
@@ -114,7 +111,7 @@ def _run_as_agent(layout: NodeLayout, request: Request, fail_on: str, show: Show
 
     # The coordinator's node is silent. The second node reports that for all; any other only if it is broken itself.
     first, this = Node(layout.names[0]), Node(layout.name)
-    this.checked = checked
+    this.check_result = checked
     gaps = []
     if others := [name for rank, name in enumerate(layout.names) if rank not in (0, layout.node_rank)]:
         gaps.append(f"{some_of(others)} not checked: {first.name} collects the nodes' results, and did not answer")

@@ -15,7 +15,6 @@ from envdoctor.runtime.process import run_command
 
 RDZV_ENDPOINT = "ENVDOCTOR_MEETING"  # HOST:PORT, for a site that opens only some ports
 RDZV_TOKEN = "ENVDOCTOR_RDZV_TOKEN"  # "PORT TOKEN", which a coordinator sets for the agents that it starts with srun
-MEETING = RDZV_ENDPOINT  # forward
 _MAX_NODES = 2**16
 _PORTS = range(20_000, 30_000)  # below the kernel's ephemeral ports
 _FIRST_SPECIAL_STEP = 2**32 - 16  # step ids from here on are the batch script, or salloc's shell

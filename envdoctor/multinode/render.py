@@ -11,7 +11,7 @@ from envdoctor.model.nodes import NodeFinding, NodesReport
 from envdoctor.model.report import Report
 from envdoctor.render.markdown import escaped, finding_lines
 from envdoctor.render.page import Page, Styled
-from envdoctor.render.summary import counted, facts, ignored_sentence, verdict_line
+from envdoctor.render.summary import counted, fact_rows, ignored_sentence, verdict_line
 from envdoctor.render.terminal import marked, write_facts, write_finding
 
 _MAX_ROWS = 12  # of groups and of gaps; the JSON has them all
@@ -66,7 +66,7 @@ def _fact_rows(report: NodesReport) -> Iterator[tuple[str, str]]:
     """Yields the labelled facts of the largest group of nodes."""
     if report.groups:
         yield "Facts of", _name_nodes(report.groups[0].nodes, report)
-        yield from facts(report.groups[0].report)
+        yield from fact_rows(report.groups[0].report)
 
 
 def _result_rows(report: NodesReport) -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from envdoctor.model.nodes import AllReduceGroup, NodeFinding, NodesReport
 from envdoctor.model.report import Report, job_of, verdict_of
 from envdoctor.model.rule import Rules
 from envdoctor.multinode.coordinator import Node
-from envdoctor.multinode.findings import joint_findings, silence, silent_nodes
+from envdoctor.multinode.findings import all_reduce_findings, silent_node_findings, silent_nodes
 from envdoctor.multinode.grouping import merged_findings, merged_gaps, mismatch_findings, node_groups, on_nodes
 from envdoctor.pipeline.recorded import findings_of_versions
 from envdoctor.pipeline.request import Request
@@ -31,17 +31,17 @@ def nodes_report(nodes: Sequence[Node], request: Request, gaps: Sequence[str] = 
         if len(names) == len(nodes):
             raise EnvdoctorError(error)
     rules = load_rules(request.rule_folders, request.cache)
-    reports = {node.name: node.checked.report for node in nodes if node.checked and node.checked.report}
+    reports = {node.name: node.check_result.report for node in nodes if node.check_result and node.check_result.report}
     comparison = _compare_nodes(reports, rules, request)
     silent = silent_nodes(nodes)
     all_reduce = _all_reduce_groups(nodes)
 
     all_findings = [
-        *silence(silent),
+        *silent_node_findings(silent),
         *_unusable_findings(refusals),
         *merged_findings(reports),
         *mismatch_findings(reports, comparison),
-        *joint_findings(nodes, silent, rules),
+        *all_reduce_findings(nodes, silent, rules),
     ]
     findings = [finding for finding in all_findings if without_ignored([finding], request.ignored)]
     findings.sort(key=importance)
@@ -88,14 +88,14 @@ def _compare_nodes(reports: Mapping[str, Report], rules: Rules, request: Request
 
 
 def _all_reduce_groups(nodes: Sequence[Node]) -> tuple[AllReduceGroup, ...]:
-    results = {node.name: node.tried for node in nodes if node.tried}
+    results = {node.name: node.all_reduce_result for node in nodes if node.all_reduce_result}
     groups = grouped(((result.status, result.detail), name) for name, result in results.items())
     return tuple(AllReduceGroup(tuple(names), results[names[0]]) for names in groups.values())
 
 
 def _nodes_by_error(nodes: Sequence[Node], *, crashed: bool) -> dict[str, list[str]]:
     """Returns the names of the nodes whose check crashed, or else refused to start, by their error."""
-    results = {node.name: node.checked for node in nodes if node.checked}
+    results = {node.name: node.check_result for node in nodes if node.check_result}
     return grouped(
         (result.error, name) for name, result in results.items() if not result.report and result.crashed == crashed
     )

@@ -57,7 +57,7 @@ def _check(request: Request, progress: Progress) -> Report:
 
 def _probe_while_reading(request: Request, facts: Gathered, deadline: float, progress: Progress) -> Gathered:
     """Runs the probes, and follows the job through its libraries meanwhile."""
-    from envdoctor.probing.flow import rehearse
+    from envdoctor.probing.flow import run_probes
     from envdoctor.runtime.threads import call_in_thread
 
     reading = call_in_thread(lambda: with_api_drift(facts, request.cache, deadline))
@@ -65,7 +65,7 @@ def _probe_while_reading(request: Request, facts: Gathered, deadline: float, pro
     guard = CrashGuard()
     probes = guard.run(
         "the stack with probes",
-        lambda: rehearse(environment, stated, request.probes, facts.context.rules, deadline, progress, request.cache),
+        lambda: run_probes(environment, stated, request.probes, facts.context.rules, deadline, progress, request.cache),
         (),
     )
     gathered = reading.result()
@@ -83,8 +83,8 @@ def run_explain(
 
 def _explain(log_file: Input, request: Request, progress: Progress, *, may_inspect_default: bool) -> Report:
     from envdoctor.failures.log_findings import log_findings
+    from envdoctor.failures.log_origin import default_interpreter_if_used
     from envdoctor.logs.reader import read_log
-    from envdoctor.pipeline.log_interpreter import default_if_it_owns
 
     deadline = time.monotonic() + request.timeout
     _refuse_contradictions(request, log_file)
@@ -92,7 +92,7 @@ def _explain(log_file: Input, request: Request, progress: Progress, *, may_inspe
     progress("Reading the log")
     log = read_log(log_file, deadline)
     if may_inspect_default and request.python is None and not request.pastes:
-        request = replace(request, python=default_if_it_owns(log.site_folders, deadline))
+        request = replace(request, python=default_interpreter_if_used(log.site_folders, deadline))
     gathered = with_api_drift(gather_facts(request, rules, deadline, progress, log), request.cache, deadline)
     context = gathered.context
     static, gaps = evaluate(context, CHECKS)
@@ -111,9 +111,9 @@ def _report(request: Request, gathered: Gathered, findings: list[Finding], gaps:
     context, job = gathered.context, gathered.context.job
     ignored = ignored_among(findings, request.ignores)
     adviser = Adviser(
-        context.environment, job, context.rules, here=gathered.is_local, cache=request.cache, probes=context.probes
+        context.environment, job, context.rules, is_local=gathered.is_local, cache=request.cache, probes=context.probes
     )
-    findings = adviser.findings(without_ignored(findings, request.ignored))
+    findings = adviser.safe_findings(without_ignored(findings, request.ignored))
     unread = (*gathered.pasted.unread, *gathered.pasted.gaps) if gathered.pasted else ()
     unchecked = list(dict.fromkeys([*gathered.gaps, *unread, *gaps, *crash_gaps(findings)]))
     return Report(

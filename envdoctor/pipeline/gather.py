@@ -1,4 +1,4 @@
-"""From what was asked to what is checked: the environment, the job, and what reading them has found."""
+"""Gathers what the checks judge: the environment, the job, and how the libraries fit together."""
 
 import os
 from collections.abc import Sequence
@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from envdoctor.apidrift.checks import API_DRIFT, ApiDrift, installed_api_drift, recorded_api_drift
-from envdoctor.apidrift.model import Script
-from envdoctor.facts import in_table_order
+from envdoctor.apidrift.model import ScriptUses
+from envdoctor.facts import in_table_order, parse_set_options
 from envdoctor.installed.missing_libraries import missing_libraries
-from envdoctor.jobs.configs.accelerate import default_config_path
-from envdoctor.jobs.set_option import read_settings
+from envdoctor.jobs.paths import default_accelerate_config
 from envdoctor.model.check import Context, JobVariables
 from envdoctor.model.crash import CrashGuard
 from envdoctor.model.environment import Environment
-from envdoctor.model.errors import EnvdoctorError, RefusedInputError
 from envdoctor.model.failure import Log
 from envdoctor.model.job import Job
 from envdoctor.model.paste import Pasted
@@ -26,8 +24,11 @@ from envdoctor.pipeline.request import Progress, Request
 from envdoctor.runtime.cache import Cache
 
 if TYPE_CHECKING:
-    from envdoctor.installed.interpreter.launch import Choice
+    from envdoctor.installed.interpreter.launch import JobInterpreter
     from envdoctor.jobs.reader import ParsedJob
+
+# Given with --set, these lead the job readers to more: the model's files, and the check of the process count.
+_FACTS_FOR_READERS = {"model", "processes"}
 
 
 class Gathered(NamedTuple):
@@ -35,7 +36,7 @@ class Gathered(NamedTuple):
 
     context: Context
     gaps: list[str]  # what could not be read
-    scripts: Sequence[Script] = ()
+    scripts: Sequence[ScriptUses] = ()
     is_local: bool = False  # the environment is this machine's
     data_date: str | None = None
     pasted: Pasted | None = None  # None for a live environment
@@ -71,143 +72,155 @@ def with_api_drift(gathered: Gathered, cache: Cache, deadline: float) -> Gathere
 def gather_facts(
     request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None = None
 ) -> Gathered:
-    here = request.python is not None if log else not request.pastes  # does the job run on this machine?
-    settings = read_settings(request.settings)
-    has_default_config = here and os.path.isfile(default_config_path())  # noqa: PTH113 - never raises
-    if request.job_files or request.command or has_default_config or settings.facts.keys() & {"model", "processes"}:
-        return _with_job_files(request, settings, here, rules, deadline, progress, log)
-    environment, told, pasted = _environment(request, request.python, ["."], deadline, progress, log)
-    job = in_table_order(settings.over(told))
-    environment, gaps = _with_checkouts(environment, job, ["."] if here else [], [], here, deadline)
-    variables = _job_variables(request, None) if here and log is None else None
-    context = Context(environment=environment, job=job, rules=rules, variables=variables)
-    return Gathered(context, gaps, is_local=here, pasted=pasted)
+    """Gathers the environment and the job. With a log, this machine counts only if the request names a Python."""
+    return _Gatherer(request, rules, deadline, progress, log).gather()
 
 
-def _with_job_files(
-    request: Request, settings: Job, here: bool, rules: Rules, deadline: float, progress: Progress, log: Log | None
-) -> Gathered:
-    # The readers take longer to import than a check without them takes to run.
-    from envdoctor.apidrift.usercode.needs import read_needs
-    from envdoctor.apidrift.vocabulary import read_vocabulary
-    from envdoctor.jobs.defaults import with_defaults
+class _Gatherer:
+    """Reads the job and the environment for one request, and notes the gaps as it goes."""
 
-    reading = _read_job(request, settings, here)
-    # Python looks beside the script first, and in the working directory only if there is no script.
-    as_module = reading.launch is not None and "m" in reading.launch.flags
-    working = reading.launch.folder if reading.launch and "$" not in reading.launch.folder else ""
-    folders = [str(Path(name).parent) for name, _ in reading.scripts if not as_module] or [working or "."]
-    if here and request.python is None:
-        environment, gaps = _jobs_own_environment(request, reading, folders, deadline, progress)
-        told, pasted, here = Job(), None, environment.interpreter is not None
-    else:
-        (environment, told, pasted), gaps = _environment(request, request.python, folders, deadline, progress, log), []
-    job, setup = with_defaults(replace(reading, job=reading.job.over(told)), environment.packages)
-    job = in_table_order(job)
-    path = [*folders, *_pythonpath(reading)]
-    files = [*request.job_files, *dict(reading.scripts), *(setting.source.path for setting in setup.trainer.values())]
-    environment, from_source = _with_checkouts(environment, job, path, files, here, deadline)
-    vocabulary = read_vocabulary(environment.interpreter if here else None, setup, job.model, deadline)
-    environment, scripts, unread = read_needs(reading, setup, job, environment, path)
-    variables = _job_variables(request, reading) if here and log is None else None
-    context = Context(
-        environment=environment, job=job, rules=rules, configs=setup, vocabulary=vocabulary, variables=variables
-    )
-    return Gathered(context, [*gaps, *reading.gaps, *from_source, *unread], scripts, here, pasted=pasted)
+    def __init__(self, request: Request, rules: Rules, deadline: float, progress: Progress, log: Log | None) -> None:
+        self._request, self._rules, self._deadline, self._progress, self._log = request, rules, deadline, progress, log
+        self._is_local = request.python is not None if log else not request.pastes
+        self._pasted: Pasted | None = None
+        self._gaps: list[str] = []
+
+    def gather(self) -> Gathered:
+        request = self._request
+        overrides = parse_set_options(request.settings)
+        has_default_config = self._is_local and os.path.isfile(default_accelerate_config())  # noqa: PTH113 - never raises
+        if request.job_files or request.command or has_default_config or overrides.facts.keys() & _FACTS_FOR_READERS:
+            return self._with_job_readers(overrides)
+        environment, pasted_job = self._environment(request.python, ["."])
+        job = in_table_order(overrides.over(pasted_job))
+        environment = self._with_checkouts(environment, job, ["."] if self._is_local else [], [])
+        context = Context(environment=environment, job=job, rules=self._rules, variables=self._job_variables(None))
+        return Gathered(context, self._gaps, is_local=self._is_local, pasted=self._pasted)
+
+    def _with_job_readers(self, overrides: Job) -> Gathered:
+        # The readers take longer to import than a check without them takes to run.
+        from envdoctor.apidrift.usercode.needs import read_needs
+        from envdoctor.apidrift.vocabulary import read_vocabulary
+        from envdoctor.jobs.reader import read_job, with_defaults
+
+        request = self._request
+        parsed = read_job(request.job_files, request.command, overrides, is_local=self._is_local)
+        folders = _first_on_sys_path(parsed)
+        if self._is_local and request.python is None:
+            environment, pasted_job = self._environment_of_launch(parsed, folders), Job()
+            self._is_local = environment.interpreter is not None
+        else:
+            environment, pasted_job = self._environment(request.python, folders)
+        self._gaps += parsed.gaps
+        job, configs = with_defaults(replace(parsed, job=parsed.job.over(pasted_job)), environment.packages)
+        job = in_table_order(job)
+
+        sys_path = [*folders, *_pythonpath(parsed)]
+        config_files = [setting.source.path for setting in configs.trainer.values()]
+        files = [*request.job_files, *dict(parsed.scripts), *config_files]
+        environment = self._with_checkouts(environment, job, sys_path, files)
+        interpreter = environment.interpreter if self._is_local else None
+        vocabulary = read_vocabulary(interpreter, configs, job.model, self._deadline)
+        environment, scripts, unread = read_needs(parsed, configs, job, environment, sys_path)
+        context = Context(
+            environment=environment,
+            job=job,
+            rules=self._rules,
+            configs=configs,
+            vocabulary=vocabulary,
+            variables=self._job_variables(parsed),
+        )
+        return Gathered(context, [*self._gaps, *unread], scripts, self._is_local, pasted=self._pasted)
+
+    def _environment(self, python: str | None, folders: Sequence[str]) -> tuple[Environment, Job]:
+        """The environment, live or pasted, and the job facts that the pastes or the log state."""
+        if self._request.pastes or (self._log and python is None):
+            from envdoctor.sources.reader import read_pastes
+
+            self._pasted = read_pastes(self._request.pastes, allow_empty=bool(self._log))
+            environment, job = self._pasted.environment, self._pasted.job
+        else:
+            from envdoctor.installed.collect import collect_environment
+            from envdoctor.installed.interpreter.find import find_interpreter
+
+            self._progress("Gathering facts")
+            environment = collect_environment(find_interpreter(python), self._deadline, self._request.cache, folders)
+            job = Job()
+        if self._log is None:
+            return environment, job
+        from envdoctor.failures.log_facts import with_log_facts
+
+        return with_log_facts(self._log, environment, job)
+
+    def _environment_of_launch(self, parsed: "ParsedJob", folders: Sequence[str]) -> Environment:
+        """The environment that the launch would run in. It is empty if the job's interpreter cannot be found."""
+        interpreter = self._interpreter_of_launch(parsed)
+        if interpreter.certainty != "unknown":
+            environment, _ = self._environment(interpreter.python, folders)
+            is_wrong_guess = interpreter.certainty == "guess" and environment.lacks("torch")
+            if not is_wrong_guess:
+                if interpreter.reason:
+                    self._gaps.append(f"The interpreter that was checked may not be the job's: {interpreter.reason}")
+                return environment
+        self._gaps.append(f"The job's environment was not checked: {interpreter.advice}")
+        return Environment()
+
+    def _interpreter_of_launch(self, parsed: "ParsedJob") -> "JobInterpreter":
+        from envdoctor.installed.interpreter.launch import JobInterpreter, launch_interpreter
+        from envdoctor.jobs.launch.command import command_start
+
+        if self._request.command:
+            return launch_interpreter(command_start(self._request.command), self._deadline)
+        if parsed.launch:
+            return launch_interpreter(parsed.launch.start, self._deadline, is_command=False)
+        return JobInterpreter()
+
+    def _with_checkouts(
+        self, environment: Environment, job: Job, folders: Sequence[str], files: Sequence[str]
+    ) -> Environment:
+        """Looks for a source checkout of each library that the job needs and that is not installed."""
+        missing = list(missing_libraries(environment, job))
+        if self._is_local and environment.lacks("torch"):
+            missing.insert(0, "torch")
+        if not missing:
+            return environment
+        from envdoctor.installed.checkouts import with_checkouts
+        from envdoctor.installed.interpreter.find import describe_interpreter
+
+        if self._is_local and environment.interpreter:
+            folders = [*folders, *describe_interpreter(environment.interpreter, self._deadline).path]
+        environment, gaps = with_checkouts(environment, missing, list(folders), list(dict.fromkeys(files)))
+        self._gaps += gaps
+        return environment
+
+    def _job_variables(self, parsed: "ParsedJob | None") -> JobVariables | None:
+        """The variables that the launch gives the job, or envdoctor's own where no launch is known."""
+        if not self._is_local or self._log:
+            return None
+        scripts = [tree for _, tree in parsed.scripts] if parsed else []
+        probed = not self._request.no_probes
+        if parsed is None or parsed.launch is None:
+            return JobVariables(values=dict(os.environ), scripts=scripts, probed=probed)
+        launch, typed = parsed.launch, parsed.launch.start.typed_variables
+        return JobVariables(
+            values=launch.variables,
+            set_in_files=frozenset(name for name, value in launch.variables.items() if value != typed.get(name)),
+            scripts=scripts,
+            scheduled=not {"sbatch", "srun", "qsub"}.isdisjoint(launch.wrappers),
+            probed=probed,
+        )
 
 
-def _job_variables(request: Request, reading: "ParsedJob | None") -> JobVariables:
-    """The variables that the launch gives the job, or envdoctor's own where no launch is known."""
-    scripts = [tree for _, tree in reading.scripts] if reading else []
-    launch = reading.launch if reading else None
-    if launch is None:
-        return JobVariables(values=dict(os.environ), scripts=scripts, probed=not request.no_probes)
-    typed = launch.start.typed_variables
-    return JobVariables(
-        values=launch.variables,
-        set_in_files=frozenset(name for name, value in launch.variables.items() if value != typed.get(name)),
-        scripts=scripts,
-        scheduled=not {"sbatch", "srun", "qsub"}.isdisjoint(launch.wrappers),
-        probed=not request.no_probes,
-    )
+def _first_on_sys_path(parsed: "ParsedJob") -> list[str]:
+    """Where Python looks first: beside the script, or in the working directory for a module."""
+    launch = parsed.launch
+    if parsed.scripts and not (launch and launch.runs_module):
+        return [str(Path(name).parent) for name, _ in parsed.scripts]
+    return [launch.folder if launch and launch.folder and "$" not in launch.folder else "."]
 
 
-def _read_job(request: Request, settings: Job, here: bool) -> "ParsedJob":
-    """The readers leave a gap for each part that they cannot read. If the whole fails, the stack is still judged."""
-    from envdoctor.jobs.files import unread_gap
-    from envdoctor.jobs.reader import read_job
-
-    try:
-        return read_job(request.job_files, request.command, settings, here=here)
-    except RefusedInputError:
-        raise
-    except EnvdoctorError as error:
-        return replace(read_job((), (), settings, here=False), gaps=(unread_gap(error),))
-
-
-def _jobs_own_environment(
-    request: Request, reading: "ParsedJob", folders: Sequence[str], deadline: float, progress: Progress
-) -> tuple[Environment, list[str]]:
-    """The environment that the launch would run in, and any gap. It is empty where no interpreter is the job's."""
-    choice = _choice(request, reading, deadline)
-    unchecked = [f"The job's environment was not checked: {choice.advice}"]
-    if choice.certainty == "unknown":
-        return Environment(), unchecked
-    environment = _environment(request, choice.python, folders, deadline, progress, None)[0]
-    if choice.certainty == "guess" and environment.lacks("torch"):  # then the guess was wrong
-        return Environment(), unchecked
-    gap = f"The job's own interpreter was not checked, only the one that is likely to be it: {choice.reason}"
-    return environment, [gap] if choice.reason else []
-
-
-def _choice(request: Request, reading: "ParsedJob", deadline: float) -> "Choice":
-    from envdoctor.installed.interpreter.launch import Choice, launch_interpreter
-    from envdoctor.jobs.launch.command import command_start
-
-    if request.command:
-        return launch_interpreter(command_start(request.command), deadline)
-    return launch_interpreter(reading.launch.start, deadline, is_command=False) if reading.launch else Choice()
-
-
-def _pythonpath(reading: "ParsedJob") -> list[str]:
-    if reading.launch is None:
+def _pythonpath(parsed: "ParsedJob") -> list[str]:
+    if parsed.launch is None:
         return []
-    entries = reading.launch.variables.get("PYTHONPATH", "").split(os.pathsep)
-    return [str(Path(reading.launch.folder, entry)) for entry in entries if entry and "$" not in entry]
-
-
-def _with_checkouts(
-    environment: Environment, job: Job, folders: Sequence[str], files: Sequence[str], here: bool, deadline: float
-) -> tuple[Environment, list[str]]:
-    """Looks for the source of each library that the job needs and that is not installed."""
-    missing = [*(["torch"] if here and environment.lacks("torch") else []), *missing_libraries(environment, job)]
-    if not missing:
-        return environment, []
-    from envdoctor.installed.checkouts import with_checkouts
-    from envdoctor.installed.interpreter.find import describe
-
-    path = describe(environment.interpreter, deadline).path if here and environment.interpreter else ()
-    return with_checkouts(environment, missing, [*folders, *path], list(dict.fromkeys(files)))
-
-
-def _environment(
-    request: Request, python: str | None, folders: Sequence[str], deadline: float, progress: Progress, log: Log | None
-) -> tuple[Environment, Job, Pasted | None]:
-    """The environment, the job that a paste or the log tells of, and all that the pastes say."""
-    pasted = None
-    if request.pastes or (log and python is None):
-        from envdoctor.sources.reader import read_pastes
-
-        pasted = read_pastes(request.pastes, allow_empty=bool(log))
-        environment, job = pasted.environment, pasted.job
-    else:
-        from envdoctor.installed.interpreter.find import find_interpreter
-        from envdoctor.pipeline.live import collect
-
-        progress("Gathering facts")
-        environment, job = collect(find_interpreter(python), deadline, request.cache, folders), Job()
-    if log is None:
-        return environment, job, pasted
-    from envdoctor.pipeline.log_facts import with_log_facts
-
-    return *with_log_facts(log, environment, job), pasted
+    entries = parsed.launch.variables.get("PYTHONPATH", "").split(os.pathsep)
+    return [str(Path(parsed.launch.folder, entry)) for entry in entries if entry and "$" not in entry]

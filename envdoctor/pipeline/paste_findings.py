@@ -7,9 +7,9 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from envdoctor.apidrift.findings.recorded_requirements import unmet_on_record
-from envdoctor.apidrift.model import Script
+from envdoctor.apidrift.model import ScriptUses
 from envdoctor.apidrift.record.releases import history
+from envdoctor.apidrift.record.requirements import unmet_on_record
 from envdoctor.model.check import Context
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, importance, severity_rank
@@ -25,7 +25,7 @@ _ErrorsWith = Callable[[_Versions], list[Finding]]  # the errors that some versi
 
 
 def with_paste_findings(
-    findings: list[Finding], pasted: Pasted, context: Context, scripts: Sequence[Script], deadline: float
+    findings: list[Finding], pasted: Pasted, context: Context, scripts: Sequence[ScriptUses], deadline: float
 ) -> list[Finding]:
     """The findings of the facts, with those of the paste's ranges and saved reports, the most important first."""
     added = list(_range_findings(pasted.ranges, context, scripts, deadline))
@@ -38,7 +38,7 @@ def with_paste_findings(
 
 
 def _range_findings(
-    ranges: dict[str, str], context: Context, scripts: Sequence[Script], deadline: float
+    ranges: dict[str, str], context: Context, scripts: Sequence[ScriptUses], deadline: float
 ) -> Iterator[Finding]:
     """The errors of the newest releases that the ranges allow: as errors if no allowed release works, else as notes."""
     environment = context.environment

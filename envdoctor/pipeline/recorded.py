@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 
 from envdoctor.apidrift.checks import recorded_api_drift
-from envdoctor.apidrift.model import Script
+from envdoctor.apidrift.model import ScriptUses
 from envdoctor.model.check import Context, evaluate
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
@@ -15,7 +15,9 @@ from envdoctor.model.rule import Rules
 from envdoctor.pipeline.checks import CHECKS
 
 
-def findings_of_versions(environment: Environment, job: Job, scripts: Sequence[Script], rules: Rules) -> list[Finding]:
+def findings_of_versions(
+    environment: Environment, job: Job, scripts: Sequence[ScriptUses], rules: Rules
+) -> list[Finding]:
     drift = recorded_api_drift(environment, job, scripts)
     context = Context(environment=drift.environment, job=job, rules=rules, api_drift=drift.predicted)
     return evaluate(context, CHECKS).findings

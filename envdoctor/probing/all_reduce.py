@@ -33,6 +33,3 @@ def run_all_reduce(environment: Environment, rendezvous: Rendezvous, deadline: f
 def _interrupt_when_readable(worker: Worker, descriptor: int) -> None:
     select.select([descriptor], [], [])
     worker.interrupt()
-
-
-run_together = run_all_reduce  # forward

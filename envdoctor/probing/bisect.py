@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from envdoctor.facts import FACTS
-from envdoctor.installed.interpreter.find import describe
+from envdoctor.installed.interpreter.find import describe_interpreter
 from envdoctor.installed.search_paths import safe_library_path
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Fix
@@ -75,7 +75,7 @@ def _library_path_fixes(retry: Retry) -> Iterator[tuple[Fix, ProbeResult]]:
     if not path:
         return
     try:
-        site_folders = describe(retry.workspace.executable, retry.deadline).path
+        site_folders = describe_interpreter(retry.workspace.executable, retry.deadline).path
     except EnvdoctorError:
         return
     folders = [entry or "." for entry in path.split(":")]

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from envdoctor.hardware.cgroups import control_group_limit
+from envdoctor.hardware.resources import cgroup_limit
 from envdoctor.model.environment import Environment
 from envdoctor.model.probe import ProbeResult
 from envdoctor.probing.loaded_files import LoadedFiles
@@ -100,7 +100,7 @@ def current_limits(environment: Environment) -> Limits:
     """Returns the resource limits under which the probes would run now."""
     limits = {
         "memory": environment.host_memory_mib,
-        "pids": control_group_limit("pids", "pids.max", "pids.max"),
+        "pids": cgroup_limit("pids", "pids.max", "pids.max"),
         "shared memory": _free_shared_memory(),
     }
     return {name: value for name, value in limits.items() if value is not None} | _rlimits()

@@ -88,6 +88,3 @@ def _cache_folder(
 
 def _uncached(probes: list[PlannedProbe], cached: CachedResults) -> list[PlannedProbe]:
     return [probe for probe in probes if not cached.results_for(probe)]
-
-
-rehearse = run_probes  # forward

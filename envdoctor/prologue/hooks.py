@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from envdoctor.hardware.allocation import lineage, process_name
+from envdoctor.hardware.allocation import process_ancestry, process_name
 from envdoctor.model.errors import unknown_name
 
 
@@ -78,7 +78,7 @@ def detect_hook() -> Hook:
 def _context_is_inherited(hook: Hook) -> bool:
     """Tells whether SLURM_SCRIPT_CONTEXT is left over: it stays set in the task that a hook ran before."""
     if hook is SLURM_SRUN_PROLOG:
-        return "srun" not in map(process_name, lineage())
+        return "srun" not in map(process_name, process_ancestry())
     pid = os.environ.get("SLURM_TASK_PID", "")
     if hook is SLURM_TASK_PROLOG and pid.isdecimal():  # until its TaskProlog has ended, a task is still a slurmstepd
         return process_name(int(pid)) not in ("slurmstepd", "")

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from envdoctor import __version__
 from envdoctor.hardware.checks import GPUS, NODE_HEALTH
-from envdoctor.hardware.low_resources import shortages
 from envdoctor.hardware.nvidia.nvml import start_nvml, with_gpus
+from envdoctor.hardware.resources import low_resources
 from envdoctor.model.check import Context, evaluate
 from envdoctor.model.crash import crash_gaps
 from envdoctor.model.environment import Environment
@@ -25,7 +25,7 @@ def check_node(seconds: float, ignored: Collection[str], *, require_gpu: bool) -
     deadline = time.monotonic() + seconds
     os.chdir("/")  # out of any folder that a user could write to
     with start_nvml() as nvml:
-        machine = Environment(health=NodeHealth(shortages=shortages(whole_node=True)))
+        machine = Environment(health=NodeHealth(shortages=low_resources(whole_node=True)))
         environment = with_gpus(machine, nvml, deadline, whole_node=True)
     context = Context(environment=environment, require_gpu=require_gpu, whole_node=True)
     found = evaluate(context, (GPUS, NODE_HEALTH)).findings

@@ -19,7 +19,7 @@ from envdoctor.model.comparison import Comparison, Difference, Effect, FactKey, 
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment, Gpu, Origin, TorchBuild, UnmetRequirement
 from envdoctor.model.finding import INTERNAL, Finding, Fix
 from envdoctor.model.installs import BinaryFault, Damage
-from envdoctor.model.nodes import JointResult, NodeFinding, NodeGroup, NodesReport
+from envdoctor.model.nodes import AllReduceGroup, NodeFinding, NodeGroup, NodesReport
 from envdoctor.model.plan import Change, Plan
 from envdoctor.model.probe import Experiment, ProbeResult
 from envdoctor.model.report import Report
@@ -76,7 +76,7 @@ _FIELD_KINDS: dict[type, dict[TextKind, str]] = {
     NodesReport: {TextKind.LABEL: "nodes silent"},
     NodeGroup: {TextKind.LABEL: "nodes"},
     NodeFinding: {TextKind.LABEL: "nodes"},
-    JointResult: {TextKind.LABEL: "nodes"},
+    AllReduceGroup: {TextKind.LABEL: "nodes"},
 }
 _WITHHELD = " (the command holds private details; --format text shows it)"
 

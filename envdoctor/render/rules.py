@@ -9,12 +9,11 @@ from envdoctor.advice.adviser import Adviser
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job, spell
 from envdoctor.model.report_format import FINDING_LABEL_WIDTH
-from envdoctor.model.rule import Rule, Rules, When
+from envdoctor.model.rule import Rule, Rules, When, alternatives
 from envdoctor.render.page import Page
 from envdoctor.render.summary import joined
 from envdoctor.render.terminal import marked, write_fixes
 from envdoctor.rulebook.findings import finding_of
-from envdoctor.rulebook.validation import alternatives
 
 _ID_COLUMN = 36  # most ids fit; the few longer ones push their own title along
 
@@ -50,7 +49,7 @@ def write_rule(rule_id: str, rule: Rule, stream: TextIO) -> None:
     for label, text in _rule_rows(rule):
         page.line(f"  {label}".ljust(FINDING_LABEL_WIDTH), text)
     fixes = finding_of(rule_id, rule, Environment(), rule.severity, "known", []).fixes
-    write_fixes(page, Adviser(Environment(), Job(), {}).fixes(fixes), Environment())
+    write_fixes(page, Adviser(Environment(), Job(), {}).safe_fixes(fixes), Environment())
     for source in rule.sources:
         page.line("  Source ", source)
 
@@ -69,7 +68,9 @@ def _rule_rows(rule: Rule) -> Iterator[tuple[str, str]]:
     if rule.doubtful:
         yield "Doubt", f"a job may be unaffected if {' and '.join(conditions(rule.doubtful))}"
     for symptom in rule.symptom:
-        yield "Sign", joined(symptom.exception, symptom.message, symptom.pattern, *symptom.frames, separator=": ")
+        assertion = symptom.assertion and f"the probe assertion {symptom.assertion}"
+        signs = assertion, symptom.exception, symptom.message, symptom.pattern, *symptom.frames
+        yield "Sign", joined(*signs, separator=": ")
     if rule.last_resort:
         yield "Rank", "it comes after any other explanation of its symptom"
     if rule.basis:

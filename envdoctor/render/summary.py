@@ -49,9 +49,6 @@ def fact_rows(report: Report) -> Iterator[tuple[FactLabel, str]]:
     return ((label, value) for label, value in rows if value)
 
 
-facts = fact_rows  # forward
-
-
 def joined(*parts: str | None, separator: str = ", ") -> str:
     """The parts that are not empty, as one text."""
     return separator.join(filter(None, parts))

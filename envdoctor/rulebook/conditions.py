@@ -24,14 +24,6 @@ class Judgement(NamedTuple):
         """The unknown conditions, in words that complete "If ..."."""
         return " and ".join(clause.text for clause in self.unknown)
 
-    @property
-    def open(self) -> tuple[Clause, ...]:  # forward
-        return self.unknown
-
-    @property
-    def open_text(self) -> str:  # forward
-        return self.unknown_text
-
 
 def judge(when: When, environment: Environment, job: Job, unless: When | None = None) -> Judgement:
     """Judges whether the conditions hold. `unless` makes them false only where it is certain to hold."""

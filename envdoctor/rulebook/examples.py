@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from packaging.utils import canonicalize_name
 
 from envdoctor.facts import parse_fact
-from envdoctor.hardware.tables import build_tagged, gpu_named
+from envdoctor.hardware.gpu_models import gpu_named
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.job import Job
@@ -16,6 +16,7 @@ from envdoctor.rulebook.conditions import judge
 from envdoctor.rulebook.forecast import forecast
 from envdoctor.rulebook.slow_patterns import LIMIT_SECONDS, slow_input
 from envdoctor.rulebook.symptoms import matching_rules
+from envdoctor.torch_builds.published import build_tagged
 
 
 def rule_problems(rule: Rule) -> list[str]:

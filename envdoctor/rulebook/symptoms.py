@@ -240,6 +240,3 @@ def _share_shown(message: str, example_error: str, symptoms: Iterable[Symptom]) 
 def _words(text: str) -> str:
     """Returns the text in lower case and without punctuation, which people do not retype faithfully."""
     return " ".join(re.findall(r"\w+", text.lower().replace("n't", "nt")))
-
-
-Match = RuleMatch  # forward

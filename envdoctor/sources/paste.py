@@ -1,7 +1,6 @@
 """The source for whatever people paste: `env` reports, listings, banners and prose, alone or mixed."""
 
 from envdoctor.runtime.files import display_name
-from envdoctor.sources.pastes.parser import parse_paste  # noqa: F401  # forward
 from envdoctor.sources.printed_report import split_findings
 from envdoctor.sources.saved_outcome import printed_outcome
 from envdoctor.sources.version_source import PartialEnvironment, VersionSource

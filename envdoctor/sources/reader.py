@@ -62,9 +62,6 @@ def read_texts(texts: Iterable[tuple[str, str]]) -> Pasted:
     )
 
 
-pasted_in = read_texts  # forward
-
-
 def _is_folder(path: str) -> bool:
     return path != STDIN and os.path.isdir(path)  # noqa: PTH112 - never raises
 

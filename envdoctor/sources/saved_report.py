@@ -13,7 +13,6 @@ from msgspec.structs import asdict, replace
 from packaging.utils import canonicalize_name
 
 from envdoctor.facts import parse_fact
-from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job, Value
@@ -21,8 +20,8 @@ from envdoctor.model.report import SCHEMA
 from envdoctor.model.source import Source
 from envdoctor.runtime.files import display_name
 from envdoctor.sources.saved_outcome import json_outcome
-from envdoctor.sources.version_source import EnvironmentFields as Facts  # noqa: F401  # forward
 from envdoctor.sources.version_source import PartialEnvironment, VersionSource
+from envdoctor.torch_builds.published import build_tagged
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 _REPORT_START = re.compile(r'\{\s*"schema":\s*\d+,\s*"envdoctor":')

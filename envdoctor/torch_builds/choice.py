@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from envdoctor.hardware.tables import PublishedBuild, build_tagged, published_builds
 from envdoctor.model.environment import Environment
 from envdoctor.model.versions import Placement, numbers, parse_version, place, release_of
 from envdoctor.torch_builds.fit import driver_runs, has_kernels
+from envdoctor.torch_builds.published import PublishedBuild, build_tagged, published_builds
 from envdoctor.torch_builds.releases import find_series, torch_series
 
 TORCH_INDEX = "https://download.pytorch.org/whl/"
@@ -225,6 +225,3 @@ def _installed_build_tag(environment: Environment) -> str | None:
 def _cuda_major(tag: str | None) -> int | None:
     match = re.fullmatch(r"cu(\d{1,2})\d", tag or "")
     return int(match[1]) if match else None
-
-
-cuda_generation = torch_cuda_major  # forward

@@ -297,6 +297,3 @@ def _check_nvidia_wheel(name: str, requirement: Requirement, environment: Enviro
     is_exact = any(clause.operator == "==" for clause in requirement.specifier)
     if major and not is_exact and place(f"{major[0]}.*", str(requirement.specifier)) is Placement.OUTSIDE:
         raise UnsafeFix(f"Your torch is linked against release {major[0]} of {name}")
-
-
-asks_for_cuda_in_vain = installs_unusable_cuda_torch  # forward

@@ -11,13 +11,13 @@ import pytest
 from msgspec.structs import replace
 
 from envdoctor.advice.adviser import Adviser
+from envdoctor.installed.collect import collect_environment
 from envdoctor.model.environment import Environment, Origin
 from envdoctor.model.finding import Fix
 from envdoctor.model.job import Job
 from envdoctor.model.rule import RuleFix
-from envdoctor.pipeline.live import collect
 from envdoctor.render.commands import commands
-from envdoctor.sources.reader import pasted_in
+from envdoctor.sources.reader import read_texts
 from tests.support.advice import (
     A100,
     ENVIRONMENTS,
@@ -135,7 +135,7 @@ def test_flash_attention_is_built_again_for_a_new_torch():
 
 def test_a_fix_that_cannot_be_made_safe_keeps_only_its_summary():
     found = replace(from_rule(RuleFix("Repair it"), PYPI), fixes=(Fix("Repair it", ("not a requirement",)),))
-    kept, crash = Adviser(PYPI, Job(), RULES).findings([found])
+    kept, crash = Adviser(PYPI, Job(), RULES).safe_findings([found])
     assert (kept.fixes, crash.id) == ((Fix("Repair it"),), "check-crashed")
 
 
@@ -151,7 +151,7 @@ def test_an_unknown_version_is_looked_up_by_the_command(tmp_path):
 def test_no_command_undoes_that_of_another_finding():
     environment = environment_with("2.4.1+cu121", "flash-attn==2.6.3", gpus=(RTX_5090,), driver="570.86.10")
     wanted = [RuleFix(summary="Upgrade", install=(text,)) for text in ("flash-attn>=2.7.3", "torch>=2.7")]
-    findings = Adviser(environment, Job(), RULES).findings(from_rule(fix, environment) for fix in wanted)
+    findings = Adviser(environment, Job(), RULES).safe_findings(from_rule(fix, environment) for fix in wanted)
     printed = " ".join(line for problem in findings for line in commands(problem.fixes[0], environment))
     assert re.findall(r"(?:torch|flash-attn)[=>]=[\d.]+", printed) == ["flash-attn>=2.7.3", "torch==2.7.1"]
 
@@ -174,16 +174,16 @@ def test_torch_is_not_downgraded_below_what_the_others_need(others, reason):
 def test_a_paste_shows_that_torch_came_from_conda():
     listing = "# Name  Version  Build  Channel\npytorch  2.1.2  py3.11_cuda11.8_cudnn8.7.0_0  pytorch\n"
     upgrade = Fix("Upgrade", install=("torch>=2.3",))
-    assert safe_commands(upgrade, pasted_in([(listing, "list.txt")]).environment) == []
-    assert safe_commands(upgrade, pasted_in([(listing, "list.txt"), ("torch==2.2.0", "now.txt")]).environment) != []
+    assert safe_commands(upgrade, read_texts([(listing, "list.txt")]).environment) == []
+    assert safe_commands(upgrade, read_texts([(listing, "list.txt"), ("torch==2.2.0", "now.txt")]).environment) != []
 
 
 def test_uv_is_not_advised_where_it_would_not_see_torch(venv, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     (venv.site / "shared.pth").write_text(str(Venv(tmp_path / "shared").add_torch("2.6.0+cpu").site))
-    assert collect(str(venv.python), math.inf).installer == "pip"
+    assert collect_environment(str(venv.python), math.inf).installer == "pip"
     venv.add_torch("2.6.0+cpu")
-    assert collect(str(venv.python), math.inf).installer == "uv"
+    assert collect_environment(str(venv.python), math.inf).installer == "uv"
 
 
 def test_what_an_installed_package_requires_is_not_removed(venv):

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from envdoctor.advice.adviser import Adviser
-from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.job import Job
 from envdoctor.render.commands import commands
 from envdoctor.rulebook.findings import finding_of
 from envdoctor.torch_builds.extensions import pairing_of
 from envdoctor.torch_builds.fit import driver_runs, has_kernels
+from envdoctor.torch_builds.published import build_tagged
 from tests.support.advice import (
     ENVIRONMENTS,
     RULES,
@@ -84,7 +84,7 @@ def test_no_shipped_rule_prints_a_harmful_command(kind):
     environment = ENVIRONMENTS[kind]
     found = [finding_of(rule_id, rule, environment, "error", "known", []) for rule_id, rule in RULES.items()]
     adviser = Adviser(environment, Job(), RULES)
-    findings = [advised for raw in found for advised in adviser.findings([raw])]
+    findings = [advised for raw in found for advised in adviser.safe_findings([raw])]
     assert [
         (problem.id, harm) for problem in findings for fix in problem.fixes for harm in harms(fix, environment)
     ] == []
@@ -106,7 +106,7 @@ VERSIONS = ["2", "2.5", "2.5.*", "2.5.1", "1.13.1+cu117", "2.9.0.dev20250801+cu1
 def test_odd_versions_give_commands_that_can_be_read(packages, kind, rule):
     environment = replace(ENVIRONMENTS[kind], packages=packages)
     found = finding_of(rule, RULES[rule], environment, "error", "known", [])
-    for fix in Adviser(environment, Job(), RULES).fixes(found.fixes):
+    for fix in Adviser(environment, Job(), RULES).safe_fixes(found.fixes):
         for text in (*fix.install, *fix.keep, *fix.rebuild):
             assert Requirement(text).name
         for line in commands(fix, environment):

@@ -94,5 +94,5 @@ def test_a_change_that_made_a_probe_pass_is_kept_whatever_its_summary():
     unset = {"LD_LIBRARY_PATH": None}
     probe = ProbeResult(name="device", status="failed", experiment=Experiment(cures=(Fix("As tried", env=unset),)))
     fix = Fix("In other words", env=unset)
-    assert Adviser(PYPI, Job(), RULES, probes=[probe]).fixes([fix]) == (fix,)
+    assert Adviser(PYPI, Job(), RULES, probes=[probe]).safe_fixes([fix]) == (fix,)
     assert make_safe(fix, PYPI).env == {}

@@ -21,7 +21,7 @@ from tests.support.cli import Venv, finding, problems, report, run
 from tests.support.manual import INSTALLING, PAGES, ROOT, commands
 from tests.support.manual_shell import Reader
 from tests.support.slurm import quoted
-from tests.support.wheelhouse import Shop
+from tests.support.wheelhouse import FixSandbox
 
 pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--quiet"]
@@ -193,7 +193,7 @@ class TestLowerBounds:
         assert (job["model"], job["peft"]) == ("caf\u00e9/m", "lora")
 
     def test_a_fix_is_planned_tried_and_applied(self, tmp_path, monkeypatch):
-        shop = Shop(tmp_path, monkeypatch)
+        shop = FixSandbox(tmp_path, monkeypatch)
         shop.install("alpha 1.0 gamma", "gamma 1.0")
         shop.offer("alpha 1.1", "alpha 1.2 gamma>=2", "alpha 1.3", "gamma 2.0", "gamma 3.0")
         shop.rule("old-alpha", {"alpha": "1.0"}, "alpha>=1.2")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from envdoctor.fix.backup import install_folder
 from envdoctor.fix.overlay import build_overlay
 from envdoctor.fix.uv import Uv, UvFailed
-from envdoctor.installed.interpreter.find import describe
+from envdoctor.installed.interpreter.find import describe_interpreter
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.plan import Change, Plan
 from tests.support.cli import COMMAND, processes_with, refusal, report, run, settings, wait_until
@@ -46,16 +46,16 @@ def test_the_overlay_hides_what_the_plan_replaces_or_removes(sandbox):
     sandbox.install("part-a 1.0", files={"shared/a.py": "", "shared/old.py": "", "gone/deep/module.py": ""})
     sandbox.install("part-b 1.0", files={"shared/b.py": ""})
     sandbox.offer("part-a 2.0", files={"shared/a.py": ""})
-    sandbox.says("import gone.deep.module, spare; print('bytecode')")
+    sandbox.run_python("import gone.deep.module, spare; print('bytecode')")
     plan = Plan(install=("part-a==2.0",), changes=(Change("part-a", "1.0", "2.0"), Change("spare", "1.0", None)))
     python, deadline, before = str(sandbox.venv.python), time.monotonic() + 300, fingerprint(sandbox.venv.folder)
     uv = Uv(None, sandbox.folder, deadline)
-    overlay = build_overlay(plan, python, describe(python, deadline), sandbox.folder / "overlay", uv)
+    overlay = build_overlay(plan, python, describe_interpreter(python, deadline), sandbox.folder / "overlay", uv)
     modules = ["alpha", "shared.a", "shared.b", "shared.old", "gone", "spare"]
     found = f"import importlib.util as u; print(*[name for name in {modules} if u.find_spec(name)])"
-    assert sandbox.says(found, overlay.python) == "alpha shared.a shared.b"
+    assert sandbox.run_python(found, overlay.python) == "alpha shared.a shared.b"
     listed = "import importlib.metadata as m; print(*sorted(d.name + d.version for d in m.distributions()))"
-    assert sandbox.says(listed, overlay.python) == "alpha1.0 part-a2.0 part-b1.0 torch2.6.0"
+    assert sandbox.run_python(listed, overlay.python) == "alpha1.0 part-a2.0 part-b1.0 torch2.6.0"
     assert fingerprint(sandbox.venv.folder) == before
 
 
@@ -75,8 +75,8 @@ def test_apply_installs_and_its_undo_command_goes_back(sandbox):
     done = run(*sandbox.arguments, "--apply", "--format", "json", stdin="y\n")
     answer = json.loads(done.stdout)
     assert (done.returncode, answer["plan"]["outcome"], answer["verdict"]) == (0, "applied", "ready")
-    assert sandbox.says("import alpha, fresh; print(alpha.VERSION)") == "2.0"
-    assert "No module named 'spare'" in sandbox.says("import spare")
+    assert sandbox.run_python("import alpha, fresh; print(alpha.VERSION)") == "2.0"
+    assert "No module named 'spare'" in sandbox.run_python("import spare")
     subprocess.run(shlex.split(done.stderr.rpartition("undo it with: ")[2]), check=True)
     assert fingerprint(sandbox.venv.folder) == before
 
@@ -154,7 +154,7 @@ def test_what_uv_has_started_ends_with_it(sandbox):
 
 @pytest.mark.slow
 def test_apply_refuses_a_system_read_only_or_conda_install(sandbox):
-    interpreter = describe(str(sandbox.venv.python), time.monotonic() + 300)
+    interpreter = describe_interpreter(str(sandbox.venv.python), time.monotonic() + 300)
     with pytest.raises(EnvdoctorError, match="the system manages this Python"):
         install_folder(replace(interpreter, externally_managed=True))
     sandbox.venv.site.chmod(0o555)

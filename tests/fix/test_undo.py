@@ -94,7 +94,7 @@ def test_undo_leaves_an_unrelated_later_install_alone(sandbox):
     undo = apply_plan(sandbox)
     sandbox.install("other 1.0")
     assert "stay as they are now: other." in subprocess.check_output(undo, text=True)
-    assert sandbox.says("import alpha, other; print(alpha.VERSION, other.VERSION)") == "1.0 1.0"
+    assert sandbox.run_python("import alpha, other; print(alpha.VERSION, other.VERSION)") == "1.0 1.0"
 
 
 @pytest.mark.slow
@@ -123,4 +123,4 @@ def test_of_two_applies_at_once_the_second_waits_and_finds_nothing_to_do(sandbox
             assert process.stderr.readline().startswith("envdoctor: Waiting, because another")
     plans = [json.loads(process.communicate()[0])["plan"] for process in both]
     assert sorted((plan["outcome"], len(plan["changes"])) for plan in plans) == [("applied", 2), ("planned", 0)]
-    assert sandbox.says("import alpha; print(alpha.VERSION)") == "2.0"
+    assert sandbox.run_python("import alpha; print(alpha.VERSION)") == "2.0"

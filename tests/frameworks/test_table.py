@@ -60,7 +60,7 @@ def test_no_two_frameworks_share_a_command():
 
 def test_messages_list_every_command_and_config():
     with pytest.raises(envdoctor.EnvdoctorError) as no_launch:
-        read_shell_script("make all", "job.sh", here=False)
+        read_shell_script("make all", "job.sh", is_local=False)
     for command in COMMANDS.values():
         assert command.usage in str(no_launch.value)
     for framework in FRAMEWORKS:

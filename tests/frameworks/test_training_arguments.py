@@ -47,7 +47,7 @@ def test_every_field_that_decides_a_fact_is_listed(facts_by_field):
 
 def test_unseen_arguments_leave_every_such_fact_open(facts_by_field):
     script = write("train.py", "from transformers import *\nTrainer(args=TrainingArguments(**more))")
-    open_facts = read_job([script], [], Job(), here=False).fallbacks.open_facts
+    open_facts = read_job([script], [], Job(), is_local=False).fallbacks.open_facts
     defaulted = sorted(set().union(*facts_by_field.values()) - open_facts.keys())
     assert not defaulted, (
         f"TrainingArguments(**more) may set {defaulted}, but a default would fill it in. "

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envdoctor import EnvdoctorError
-from envdoctor.jobs.defaults import with_defaults
-from envdoctor.jobs.reader import read_job
+from envdoctor.jobs.reader import read_job, with_defaults
 from envdoctor.model.job import Job
 from tests.support.cli import DATA, refusal, run
 from tests.support.jobs import (
@@ -208,4 +207,4 @@ _PIECES = [
 @given(st.lists(st.sampled_from(_PIECES) | KEYS.map("--{}".format), max_size=10).map(" ".join))
 def test_any_command_is_read_or_refused(command):
     with suppress(EnvdoctorError):
-        with_defaults(read_job([], [command], Job(), here=False), {"trl": "1.0.0"})
+        with_defaults(read_job([], [command], Job(), is_local=False), {"trl": "1.0.0"})

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from envdoctor import EnvdoctorError
 from envdoctor.facts import parse_set_options
+from envdoctor.failures.log_facts import with_log_facts
 from envdoctor.jobs.reader import read_job, with_defaults
 from envdoctor.logs.reader import read_log
 from envdoctor.model.environment import Environment
 from envdoctor.model.job import Job
-from envdoctor.pipeline.log_facts import with_log_facts
 from envdoctor.pipeline.project import read_project
 from envdoctor.rulebook.loader import load_folder
 from envdoctor.runtime.files import read_text
@@ -53,7 +53,7 @@ MODEL = {"model_type": "gpt2", "n_embd": 8, "n_layer": 2, "n_head": 2, "vocab_si
 
 
 def job_in(path):
-    return with_defaults(read_job([path], [], Job(), here=False), {"transformers": "4.42.4"})[0].facts
+    return with_defaults(read_job([path], [], Job(), is_local=False), {"transformers": "4.42.4"})[0].facts
 
 
 READERS = {
@@ -176,7 +176,7 @@ UNREAD = {
 @pytest.mark.parametrize("name", UNREAD)
 def test_a_job_too_costly_to_read_is_a_gap(name):
     text, cause = UNREAD[name]
-    assert cause in "".join(read_job([write(name, text)], [], Job(), here=False).gaps)
+    assert cause in "".join(read_job([write(name, text)], [], Job(), is_local=False).gaps)
 
 
 def test_a_huge_number_in_a_script_is_unknown():

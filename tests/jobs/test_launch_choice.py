@@ -24,7 +24,7 @@ SINGLE = "processes=1 nodes=1 distributed=none"
 
 
 def launch_in(text):
-    return read_shell_script(text, "job.sh", here=False)
+    return read_shell_script(text, "job.sh", is_local=False)
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,8 @@ def test_a_config_that_the_script_writes_is_not_read_from_the_disk():
 def test_a_default_gives_way_to_envdoctors_own_variable_only_on_this_machine(monkeypatch):
     monkeypatch.setenv("GPUS", "2")
     script = write("job.sh", "torchrun --nproc_per_node ${GPUS:-8} t.py")
-    assert read_job([script], [], Job(), here=True).job.facts["processes"] == 2
-    assert read_job([script], [], Job(), here=False).job.facts["processes"] == 8
+    assert read_job([script], [], Job(), is_local=True).job.facts["processes"] == 2
+    assert read_job([script], [], Job(), is_local=False).job.facts["processes"] == 8
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ def test_deepspeed_disregards_the_visible_gpus_when_it_is_told_which(flags):
 def test_no_file_passes_for_the_command_line():
     write("the launch command", "#!/bin/sh\n/opt/env/bin/python t.py")
     for paths, command in ((["the launch command"], []), ([], ["bash", "the launch command"])):
-        assert read_job(paths, command, Job(), here=False).launch.source == Source("file", "the launch command")
+        assert read_job(paths, command, Job(), is_local=False).launch.source == Source("file", "the launch command")
 
 
 def test_two_models_are_refused():

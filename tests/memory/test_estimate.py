@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from envdoctor.jobs.model_shape import parameter_count
 from envdoctor.memory.estimate import estimate_memory
-from envdoctor.model.architecture import parameter_count
 from tests.support.cli import DATA
 from tests.support.memory import (
     BILLION,

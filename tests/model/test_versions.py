@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.diff.comparable import agree
+from envdoctor.diff.comparable import could_be_equal
 from envdoctor.model.versions import Placement, bound_at, place
 from envdoctor.torch_builds.fit import has_kernels
 
@@ -110,4 +110,4 @@ def test_bounds_at_an_installed_version(version, below, at, above):
     ("one", "other", "same"), [("RTX 4080", "NVIDIA GeForce RTX 4080", True), ("RTX 4080", "RTX 4080 SUPER", False)]
 )
 def test_a_longer_gpu_name_may_be_another_model(one, other, same):
-    assert agree(("machine", "gpu"), one, other) is same
+    assert could_be_equal(("machine", "gpu"), one, other) is same

@@ -9,7 +9,7 @@ from envdoctor.multinode.findings import all_reduce_findings
 
 def timed_out(name, stage, detail):
     node = Node(name)
-    node.tried = ProbeResult(name="all-reduce", status="timeout", detail=detail, stage=stage)
+    node.all_reduce_result = ProbeResult(name="all-reduce", status="timeout", detail=detail, stage=stage)
     return node
 
 

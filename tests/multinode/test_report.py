@@ -23,7 +23,7 @@ def checked_node(name, *, findings=(), **environment):
     stored = msgspec.json.decode((DATA / "report-schema-1.json").read_bytes(), type=Report)
     report = replace(stored, verdict="broken" if findings else "ready", findings=findings, probes=(), unchecked=())
     node = Node(name)
-    node.checked = NodeCheckResult(replace(report, environment=replace(stored.environment, **environment)))
+    node.check_result = NodeCheckResult(replace(report, environment=replace(stored.environment, **environment)))
     return node
 
 
@@ -38,7 +38,7 @@ def error_about(subject):
 def test_the_odd_one_of_64_is_named():
     names = expand_hostlist("node[01-64]")
     nodes = [checked_node(name, driver="535.104.05" if name == "node07" else "550.54.15") for name in names]
-    nodes[8].checked = NodeCheckResult(error="ZeroDivisionError", crashed=True)
+    nodes[8].check_result = NodeCheckResult(error="ZeroDivisionError", crashed=True)
     report = report_on(*nodes)
     write_nodes(report, text := io.StringIO())
     for shown in (text.getvalue(), nodes_markdown(report)):

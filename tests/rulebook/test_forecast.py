@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from envdoctor.failures.explain import explanations
-from envdoctor.hardware.tables import gpu_named
+from envdoctor.hardware.gpu_models import gpu_named
 from envdoctor.model.environment import TRAINER, Environment, Origin, TorchBuild
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Failure

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envdoctor.hardware.tables import gpu_named
+from envdoctor.hardware.gpu_models import gpu_named
 from envdoctor.sources.pastes.parser import parse_paste
 from envdoctor.sources.reader import read_texts
 from tests.support.cli import problems, refusal, report, settings

@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from envdoctor.advice.adviser import Adviser
-from envdoctor.hardware.tables import build_tagged
 from envdoctor.model.environment import Environment, Gpu, Origin, TorchBuild
 from envdoctor.model.job import Job
 from envdoctor.model.source import SET_OPTION
@@ -11,6 +10,7 @@ from envdoctor.render.commands import commands
 from envdoctor.rulebook.findings import finding_of
 from envdoctor.rulebook.loader import load_rules
 from envdoctor.runtime.cache import NO_CACHE
+from envdoctor.torch_builds.published import build_tagged
 
 RULES = load_rules((), NO_CACHE)
 INDEX = "https://download.pytorch.org/whl/"
@@ -50,7 +50,7 @@ ENVIRONMENTS = {
 
 
 def make_safe(fix, environment, **facts):
-    (safe,) = Adviser(environment, Job.stated_by(SET_OPTION, facts), RULES).fixes([fix])
+    (safe,) = Adviser(environment, Job.stated_by(SET_OPTION, facts), RULES).safe_fixes([fix])
     return safe
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import envdoctor
 from envdoctor.model.job import spell
-from envdoctor.sources.reader import pasted_in
+from envdoctor.sources.reader import read_texts
 
 # The keys and values of random configs.
 KEYS = st.sampled_from(
@@ -85,5 +85,5 @@ def troubles(answer):
 
 def environment_in(texts):
     """The environment and the job of pastes, each given as its text and its name."""
-    pasted = pasted_in(texts)
+    pasted = read_texts(texts)
     return pasted.environment, pasted.job

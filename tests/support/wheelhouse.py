@@ -114,10 +114,7 @@ class FixSandbox:
         with self.open_repairer(*keep, verify=verify) as repairer:
             return repairer.plan(lambda _: None).plan
 
-    def says(self, code, python=None):
+    def run_python(self, code, python=None):
         """Runs Python code in the environment, and returns the last line of its output or error."""
         done = subprocess.run([python or self.venv.python, "-I", "-c", code], capture_output=True, text=True)
         return (done.stdout or done.stderr).strip().splitlines()[-1]
-
-
-Shop = FixSandbox  # forward

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.fix.candidates import cures_of, with_one_torch
-from envdoctor.fix.installed_packages import take_stock
+from envdoctor.fix.installed_packages import InstalledPackages
+from envdoctor.fix.package_fixes import package_fixes, with_one_torch
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.rule import RuleFix
@@ -67,17 +67,19 @@ def test_check_and_fix_choose_the_same_torch(torch, bounds, driver, gpus):
     environment = environment_with(torch, "torchvision==0.18.1 torchaudio==2.3.1", driver=driver, gpus=gpus)
     found = from_rule(RuleFix("", (f"torch{bounds}",)), environment)
     printed = make_safe(found.fixes[0], environment)
-    ((_, cure),) = cures_of(found, take_stock(environment, None, ()))
-    assert printed.manual == (cure.refusal is not None)
-    assert (tuple(map(str, cure.wanted)), cure.index_url) == (printed.install, printed.index_url)
+    ((_, package_fix),) = package_fixes(found, InstalledPackages.load(environment, None, ()))
+    assert printed.manual == (package_fix.refusal is not None)
+    assert (tuple(map(str, package_fix.wanted)), package_fix.index_url) == (printed.install, printed.index_url)
     assert make_safe(printed, environment) == printed
 
 
 def test_two_floors_for_torch_come_to_one_build():
-    holdings = take_stock(ENVIRONMENTS["short paste"], None, ())
-    found = [from_rule(RuleFix("", (text,)), holdings.environment) for text in ("torch>=2.5", "torch>=2.7")]
-    cures = with_one_torch([cure for problem in found for _, cure in cures_of(problem, holdings)])
-    assert [str(wanted) for cure in cures for wanted in cure.wanted] == ["torch==2.7.1"]
+    installed = InstalledPackages.load(ENVIRONMENTS["short paste"], None, ())
+    found = [from_rule(RuleFix("", (text,)), installed.environment) for text in ("torch>=2.5", "torch>=2.7")]
+    package_fixs = with_one_torch(
+        [package_fix for problem in found for _, package_fix in package_fixes(problem, installed)]
+    )
+    assert [str(wanted) for package_fix in package_fixs for wanted in package_fix.wanted] == ["torch==2.7.1"]
 
 
 def test_no_cuda_build_is_chosen_blind():

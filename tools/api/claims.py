@@ -6,7 +6,7 @@ from functools import cache
 from envdoctor.apidrift.model import ANY_KEYWORD, STAR_IMPORTS, ApiUse, UseKind
 from envdoctor.apidrift.record.releases import History, history
 from envdoctor.apidrift.record.stack import recorded_stack
-from envdoctor.libraries.layout import FATAL_TO_A_LOADER, LOADER, layout
+from envdoctor.libraries.layout import FATAL_FROM_PRETRAINED_KEYWORDS, FROM_PRETRAINED, layout
 from envdoctor.model.environment import Environment
 
 
@@ -35,9 +35,9 @@ def claims(library: str, packages: dict[str, str]) -> Iterator[str]:
             else:
                 callee = path.removesuffix(".__init__")
                 yield from (f"keyword {callee} {keyword}" for keyword in keywords if lacks("keyword", callee, keyword))
-    for keyword in FATAL_TO_A_LOADER:
-        if library == "transformers" and lacks("keyword", LOADER, keyword, ignore_kwargs=True):
-            yield f"loader {LOADER} {keyword}"
+    for keyword in FATAL_FROM_PRETRAINED_KEYWORDS:
+        if library == "transformers" and lacks("keyword", FROM_PRETRAINED, keyword, ignore_kwargs=True):
+            yield f"loader {FROM_PRETRAINED} {keyword}"
 
 
 @cache

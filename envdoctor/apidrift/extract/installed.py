@@ -9,7 +9,7 @@ from envdoctor.apidrift.extract.source import InstalledFiles, LibrarySource
 from envdoctor.apidrift.model import LibraryApi, ScriptUses, WalkResult
 from envdoctor.apidrift.walk.stack import Stack, version_of
 from envdoctor.apidrift.walk.walker import follow_job
-from envdoctor.installed.packages import checkout_of
+from envdoctor.installed.packages import editable_checkout
 from envdoctor.libraries.layout import STANDARD_LIBRARY, layout
 from envdoctor.model.environment import Environment
 from envdoctor.runtime.cache import NO_CACHE, Cache
@@ -24,7 +24,7 @@ def follow_installed(
     cache: Cache = NO_CACHE,
 ) -> tuple[WalkResult, set[str]]:
     """Returns the result, and the files and folders that it depends on. Raises TimeoutError at the deadline."""
-    editable = filter(None, map(checkout_of, environment.origins.values()))
+    editable = filter(None, map(editable_checkout, environment.origins.values()))
     checkouts = [folder + inside for folder in editable for inside in ("/src", "")]
     cached_apis, files_read_before = cache.get("source", (sys_path, checkouts), dict[str, CachedApi]) or ({}, [])
     files_read = set(files_read_before)

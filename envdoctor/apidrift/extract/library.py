@@ -18,13 +18,13 @@ from envdoctor.apidrift.extract.values import UNKNOWN, Instance, Reference, Valu
 from envdoctor.apidrift.model import DYNAMIC, OPAQUE, STAR_IMPORTS, ApiUse, Symbol, SymbolTable
 from envdoctor.apidrift.walk import names
 from envdoctor.apidrift.walk.names import Found, LookupResult
-from envdoctor.libraries.layout import LOADER, layout
+from envdoctor.libraries.layout import FROM_PRETRAINED, layout
 
 _TESTS_WHAT_IS_INSTALLED = re.compile(r"_?(?:is_|has_|check_|get_\w+_version$)\w*|\w+_available")
 _EXPORTED = re.compile(rb"^__all__ \+?= \[([^\]]*)", re.MULTILINE)
 _SETS_AN_ATTRIBUTE = re.compile(rb"^(\w+)\.(\w+) = ", re.MULTILINE)
 _NEVER_A_PLACEHOLDER = re.compile(r"/auto/(?:configuration|modeling|processing|tokenization)_auto")
-_LOADER = LOADER.partition(".")[2]
+_LOADER = FROM_PRETRAINED.partition(".")[2]
 _CONTAINERS = ("Optional", "Union")
 _MAX_INLINE_DEPTH = 8
 _MAX_INLINED_CALLS = 2000  # with different arguments; transformers makes a few hundred

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.apidrift.model import ApiUse, Incompatibility, IncompatibilityKind
 from envdoctor.apidrift.record.releases import History, history, recorded_libraries
-from envdoctor.libraries.layout import FATAL_TO_A_LOADER, LOADER, layout
+from envdoctor.libraries.layout import FATAL_FROM_PRETRAINED_KEYWORDS, FROM_PRETRAINED, layout
 from envdoctor.model.failure import Failure
 
 _PATH, _QUOTE = r"\w+(?:\.\w+){0,12}", "['\"‘’`]?"  # noqa: RUF001 - pasted text has curly quotes
@@ -90,8 +90,10 @@ def _possible_callees(owner: str | None, function: str, keyword: str) -> Iterato
         yield from sorted(_callees_accepting(function, keyword), key=_is_internal)
     elif function != "__init__":
         yield from (f"{path}.{function}" for path in _class_paths(owner))
-    elif keyword in FATAL_TO_A_LOADER and _MODEL.fullmatch(owner):  # `from_pretrained` passed it on to the model
-        yield LOADER
+    elif keyword in FATAL_FROM_PRETRAINED_KEYWORDS and _MODEL.fullmatch(
+        owner
+    ):  # `from_pretrained` passed it on to the model
+        yield FROM_PRETRAINED
     else:
         yield from _class_paths(owner)
 

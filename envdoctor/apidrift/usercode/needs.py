@@ -76,7 +76,7 @@ def read_needs(
 
 def _main_package(launch: Launch | None) -> str:
     """Returns the package of a module that is run with `-m`, or an empty string."""
-    if launch is None or launch.flags.keys().isdisjoint(("m", "module")):
+    if launch is None or not launch.runs_module:
         return ""
     return ".".join(PurePath(launch.script or "").parent.parts)
 

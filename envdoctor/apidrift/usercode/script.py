@@ -15,7 +15,7 @@ from envdoctor.apidrift.extract.symbols import dotted
 from envdoctor.apidrift.guards import Guard, all_of
 from envdoctor.apidrift.model import SCRIPT, ApiUse
 from envdoctor.apidrift.usercode.statements import ScriptInterpreter, ScriptVariables
-from envdoctor.libraries.layout import FATAL_TO_A_LOADER, LOADER
+from envdoctor.libraries.layout import FATAL_FROM_PRETRAINED_KEYWORDS, FROM_PRETRAINED
 
 _ANY_LOADER = re.compile(r"transformers\.(?:AutoModel\w*|\w+For[A-Z]\w+)\.from_pretrained")
 _FILE = f"{SCRIPT}.py"
@@ -80,9 +80,9 @@ def _inlined_uses(library: _ScriptLibrary, starts: Iterable[str]) -> Iterator[Ap
         if (use := next(uses, None)) is None:
             calls.pop()
         elif use.kind != "run":
-            is_fatal = use.keyword in FATAL_TO_A_LOADER and _ANY_LOADER.fullmatch(use.target)
+            is_fatal = use.keyword in FATAL_FROM_PRETRAINED_KEYWORDS and _ANY_LOADER.fullmatch(use.target)
             if is_fatal:
-                use = replace(use, target=LOADER, ignore_kwargs=True)
+                use = replace(use, target=FROM_PRETRAINED, ignore_kwargs=True)
             yield replace(use, guard=all_of(outer, use.guard))
         elif use.target not in visited and (library.include_conditional or _runs_when_called(library, use.target)):
             visited.add(use.target)

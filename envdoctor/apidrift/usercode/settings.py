@@ -69,7 +69,7 @@ def _find_receiver(configs: RawConfigs, launch: Launch | None, code: UserCode, j
         return _script_receiver(code)
     if is_trl and Marker.FRAMEWORK in configs.trainer and configs.trainer[Marker.FRAMEWORK].value == "trl":
         return _Receiver(arguments, "trl", own=frozenset(["config"]))
-    is_another_program = framework == OTHER or (framework is None and launch and "m" in launch.flags)
+    is_another_program = framework == OTHER or (framework is None and launch and launch.runs_module)
     return None if is_another_program else _Receiver(arguments)
 
 

@@ -13,7 +13,7 @@ from envdoctor.installed.binaries.cxx_abi import uses_new_abi, uses_old_abi
 from envdoctor.installed.binaries.elf import Elf
 from envdoctor.installed.binaries.linker import Linker, LoadResult
 from envdoctor.installed.binaries.torch_process import TorchProcess, missing_cuda_symbols
-from envdoctor.installed.integrity.records import PackageFiles
+from envdoctor.installed.records import PackageFiles
 from envdoctor.installed.required_imports import RequiredImports
 from envdoctor.model.installs import MAX_EXAMPLES, TORCH_DEVICE_LIBRARY, TORCH_SYMBOL, BinaryFault, BinaryKind
 from envdoctor.model.versions import numbers

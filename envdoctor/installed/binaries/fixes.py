@@ -13,7 +13,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Fix
 from envdoctor.model.installs import SearchLocation
 from envdoctor.model.versions import bound_at, numbers, parse_version, release_of
-from envdoctor.torch_builds.choice import TORCH_INDEX, cuda_generation
+from envdoctor.torch_builds.choice import TORCH_INDEX, torch_cuda_major
 from envdoctor.torch_builds.extensions import FLASH_ATTENTION_FOR_TORCH, FOR_NUMPY_2, pairing_of, release_for
 
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "xformers")
@@ -199,7 +199,7 @@ def cuda_wheel_fix(wheel: str, environment: Environment, *, lacks_symbol: bool =
         if pattern.fullmatch(unmet.needs) and re.fullmatch(r"(==\d+(\.\d+)*(\.\*)?)?", unmet.specifier):
             return Fix(f"Install the {unmet.needs} that torch asks for", install=(unmet.needs + unmet.specifier,))
     # From CUDA 13 on, most of the wheels have no CUDA release in their name.
-    torch_cuda = (cuda_generation(environment),)
+    torch_cuda = (torch_cuda_major(environment),)
     for_torch = [
         name for name in environment.packages if pattern.fullmatch(name) and (numbers(name) or (13,)) == torch_cuda
     ]
@@ -225,7 +225,7 @@ def clashing_wheel_fixes(wheels: list[str], environment: Environment, *, remove_
         others = tuple(name for other in wheels if other != wheel for name in as_requirements(other))
         return replace(fix, summary=f"{opening} {wheel} after removing {' and '.join(others)}", remove=others)
 
-    if for_torch := next((wheel for wheel in wheels if numbers(wheel) == (cuda_generation(environment),)), None):
+    if for_torch := next((wheel for wheel in wheels if numbers(wheel) == (torch_cuda_major(environment),)), None):
         return (keep(for_torch, "Reinstall"),)
     newest_first = sorted(wheels, key=numbers, reverse=True)  # the older is usually left from an earlier torch
     return tuple(keep(wheel, f"If torch is built for CUDA {numbers(wheel)[0]}, reinstall") for wheel in newest_first)

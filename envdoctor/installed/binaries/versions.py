@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envdoctor.hardware.tables import build_tagged
 from envdoctor.installed.messages import with_version
 from envdoctor.model.environment import Environment
 from envdoctor.model.installs import SHARED_WHEEL, BinaryFault, BinaryKind, cuda_wheel_of
 from envdoctor.model.versions import numbers, parse_version
 from envdoctor.torch_builds.extensions import FOR_NUMPY_2, pairing_of
+from envdoctor.torch_builds.published import build_tagged
 
 TORCH_IN_VERSION = re.compile(r"\+.*torch(\d+\.\d+)")  # as in 2.7.4+cu12torch2.6cxx11abifalse
 _BUILT_AGAINST_TORCH = ("torchvision", "torchaudio", "torchcodec", "xformers", "flash-attn")

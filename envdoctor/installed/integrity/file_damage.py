@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from envdoctor.installed.binaries.elf import Elf
-from envdoctor.installed.integrity.records import PackageFiles, file_size, is_binary, module_name
 from envdoctor.installed.interpreter.find import Interpreter
 from envdoctor.installed.packages import conda_packages
+from envdoctor.installed.records import PackageFiles, file_size, is_binary, module_name
 from envdoctor.installed.required_imports import RequiredImports
 from envdoctor.model.installs import MAX_EXAMPLES, Damage
 from envdoctor.torch_builds.extensions import is_essential

@@ -28,10 +28,10 @@ def record_damage(copies: Mapping[str, list[InstalledCopy]], interpreter: Interp
     for name, (active, *others) in copies.items():
         stale = [copy for copy in others if copy.folder == active.folder and copy.version != active.version]
         if not active.has_metadata:
-            metadata = f"{Path(active.info).name}/METADATA"
+            metadata = f"{Path(active.dist_info).name}/METADATA"
             yield Damage(name, "missing-files", (metadata,), 1, breaks=_failing_version_checks(name, copies))
         elif stale:
-            records = tuple(Path(copy.info).name for copy in (active, *stale))
+            records = tuple(Path(copy.dist_info).name for copy in (active, *stale))
             versions = tuple(copy.version for copy in (active, *stale))
             yield Damage(name, "two-records", records, versions=versions, breaks=_failing_version_checks(name, copies))
         elif name in conda and _pip_replaced(active, conda[name], interpreter):
@@ -60,7 +60,7 @@ def editable_source(package: InstalledCopy) -> str | None:
     if not (source := editable_checkout(package.origin)):
         return None
     with suppress(OSError, ValueError):
-        for pointer in re.findall(r"(?m)^([^/,]+\.(?:pth|py)),", Path(package.info, "RECORD").read_text("utf-8")):
+        for pointer in re.findall(r"(?m)^([^/,]+\.(?:pth|py)),", Path(package.dist_info, "RECORD").read_text("utf-8")):
             if source in Path(package.folder, pointer).read_text("utf-8"):
                 return source
     return None
@@ -72,7 +72,7 @@ def _pip_replaced(active: InstalledCopy, conda: CondaPackage, interpreter: Inter
         return False
     with suppress(OSError):
         # Some of conda's names, such as tzdata, belong to something else on PyPI.
-        project = Path(active.info).name.partition("-")[0].lower()
+        project = Path(active.dist_info).name.partition("-")[0].lower()
         return f"site-packages/{project}-{conda.version}".encode() in conda.record.read_bytes().lower()
     return False
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envdoctor.installed.installation import Installation, ModuleOwner
-from envdoctor.installed.integrity.records import file_size, folder_entries
 from envdoctor.installed.interpreter.find import Interpreter
+from envdoctor.installed.records import file_size, folder_entries
 from envdoctor.installed.required_imports import RequiredImports
 from envdoctor.model.environment import TRAINER
 from envdoctor.model.installs import Damage, SearchLocation

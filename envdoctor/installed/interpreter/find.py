@@ -117,7 +117,3 @@ def install_folders(interpreter: Interpreter) -> list[str]:
         return bool(re.fullmatch(r"(?i)(local/)?lib(64)?/(\w+3\.\d+t?/)?(site|dist)-packages", relative))
 
     return list(filter(is_own, dict.fromkeys(interpreter.path)))
-
-
-describe = describe_interpreter  # forward
-own_folders = install_folders  # forward

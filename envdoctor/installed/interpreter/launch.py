@@ -26,11 +26,11 @@ from envdoctor.installed.interpreter.program import (
 )
 from envdoctor.installed.interpreter.uv_run import uv_project_environment, uv_scripts_folder
 from envdoctor.installed.interpreter.variables import variable_doubt
-from envdoctor.jobs.launch.command import shebang
 from envdoctor.jobs.launch.env_wrappers import ENVIRONMENT_MANAGERS, RUNS_ELSEWHERE, container_in
 from envdoctor.jobs.launch.launchers import OTHER_TRAINERS, python_switches, reader_for
-from envdoctor.jobs.launch.start import Start, Wrapper
-from envdoctor.jobs.launch.wrappers import TRANSPARENT, options_of
+from envdoctor.jobs.launch.program_files import shebang
+from envdoctor.jobs.launch.start import ProgramStart, Wrapper
+from envdoctor.jobs.launch.wrappers import TRANSPARENT, parse_options
 from envdoctor.jobs.shell.words import is_known
 from envdoctor.model.errors import EnvdoctorError
 
@@ -51,7 +51,7 @@ class JobInterpreter(NamedTuple):
         return f"{self.reason}. Name the job's interpreter with --python"
 
 
-def launch_interpreter(start: Start, deadline: float, *, is_command: bool = True) -> JobInterpreter:
+def launch_interpreter(start: ProgramStart, deadline: float, *, is_command: bool = True) -> JobInterpreter:
     """Returns the interpreter to inspect. Raises EnvdoctorError if the job runs where envdoctor cannot look.
 
     `is_command` is false for a script that is handed in as a file, which is assumed to run in the default Python.
@@ -63,7 +63,7 @@ def launch_interpreter(start: Start, deadline: float, *, is_command: bool = True
         return JobInterpreter("unknown", reason=str(error))
 
 
-def _refuse_other_environments(start: Start) -> None:
+def _refuse_other_environments(start: ProgramStart) -> None:
     for wrapper in start.wrappers:
         if container := container_in([wrapper.name, *(word for word in wrapper.options if word.startswith("--"))]):
             raise EnvdoctorError(
@@ -76,7 +76,7 @@ def _refuse_other_environments(start: Start) -> None:
             )
 
 
-def _choose(start: Start, deadline: float, *, is_command: bool) -> JobInterpreter:
+def _choose(start: ProgramStart, deadline: float, *, is_command: bool) -> JobInterpreter:
     doubts: list[str | None] = []
     for wrapper in start.wrappers:
         if wrapper.name == "uv" and wrapper.source.kind == "command" and not start.preparations:
@@ -98,11 +98,11 @@ def _choose(start: Start, deadline: float, *, is_command: bool) -> JobInterprete
     return JobInterpreter(python=python)
 
 
-def _is_missing_launcher(start: Start) -> bool:
+def _is_missing_launcher(start: ProgramStart) -> bool:
     return bool(reader_for(start.program)) and not find_program(start.program, start)
 
 
-def _with_first_on_path(start: Start, folder: str, before: str) -> Start:
+def _with_first_on_path(start: ProgramStart, folder: str, before: str) -> ProgramStart:
     """Puts a folder in front of what PATH was `before`. What was added to it later stays further in front."""
 
     def extended(variables: dict[str, str]) -> dict[str, str]:
@@ -111,7 +111,7 @@ def _with_first_on_path(start: Start, folder: str, before: str) -> Start:
     return replace(start, variables=extended(start.variables), typed_variables=extended(start.typed_variables))
 
 
-def _wrapper_doubt(wrapper: Wrapper, start: Start, *, is_command: bool) -> str | None:
+def _wrapper_doubt(wrapper: Wrapper, start: ProgramStart, *, is_command: bool) -> str | None:
     """Returns a doubt if a wrapper such as srun or sudo may give the job another environment."""
     if wrapper.name in (*RUNS_ELSEWHERE, *ENVIRONMENT_MANAGERS, "uv"):
         reason = f"`{wrapper.name}` chooses the job's environment"
@@ -123,7 +123,7 @@ def _wrapper_doubt(wrapper: Wrapper, start: Start, *, is_command: bool) -> str |
         return reason
     if wrapper.name not in TRANSPARENT:
         return f"`{wrapper.name}` may give the job another environment"
-    for option, value in options_of(wrapper):
+    for option, value in parse_options(wrapper):
         if option.startswith("$"):
             return f"some options of `{wrapper.name}` are not known"
         if option == "--export" and "ALL" not in (value or "").upper().split(","):
@@ -131,7 +131,7 @@ def _wrapper_doubt(wrapper: Wrapper, start: Start, *, is_command: bool) -> str |
     return None
 
 
-def _program_python(start: Start, deadline: float, *, is_command: bool) -> tuple[str | None, str | None]:
+def _program_python(start: ProgramStart, deadline: float, *, is_command: bool) -> tuple[str | None, str | None]:
     """Returns the interpreter of the program itself, or None for the default, and any doubt about it."""
     program, name = start.program, Path(start.program).name
     if not program:
@@ -171,7 +171,7 @@ def _program_python(start: Start, deadline: float, *, is_command: bool) -> tuple
     return python, _program_doubt(start, path, python, deadline)
 
 
-def _is_named_by_file(start: Start) -> bool:
+def _is_named_by_file(start: ProgramStart) -> bool:
     """Whether a file picks the interpreter: by its path, by changing PATH, or through PYTHON_EXEC."""
     if start.source.kind == "command":
         return False
@@ -181,11 +181,11 @@ def _is_named_by_file(start: Start) -> bool:
     return "/" in start.program or changes_path or "PYTHON_EXEC" in start.variables
 
 
-def _uv_runs_python(start: Start) -> bool:
-    return start.program.endswith(".py") or not {"-m", "--module"}.isdisjoint(start.wrappers[-1].options)
+def _uv_runs_python(start: ProgramStart) -> bool:
+    return start.program.endswith(".py") or start.is_uv_module
 
 
-def _not_found_doubt(start: Start) -> str | None:
+def _not_found_doubt(start: ProgramStart) -> str | None:
     """Returns the doubt for a program that is not found. Raises EnvdoctorError if the command is sure to fail."""
     program = start.program
     if program.endswith(".py"):  # named without its interpreter, or run by `python` on the job's own machine
@@ -198,7 +198,7 @@ def _not_found_doubt(start: Start) -> str | None:
     return f"{program} does not exist on this machine"
 
 
-def _trusted_equivalent(python: str, start: Start) -> str:
+def _trusted_equivalent(python: str, start: ProgramStart) -> str:
     """Returns the interpreter that a file names, but only if it is one that envdoctor would start anyway."""
     on_path = (shutil.which(name, path=start.typed_variables.get("PATH")) for name in ("python", "python3"))
     for trusted in filter(None, [find_interpreter(None), *on_path]):
@@ -209,7 +209,7 @@ def _trusted_equivalent(python: str, start: Start) -> str:
     )
 
 
-def _program_doubt(start: Start, path: str, python: str, deadline: float) -> str | None:
+def _program_doubt(start: ProgramStart, path: str, python: str, deadline: float) -> str | None:
     """Returns a doubt if the program at `path`, which runs in `python`, may start the job in another interpreter."""
     name = Path(start.program).name
     if (worker := start.variables.get("PYTHON_EXEC")) and find_program(worker, start) != python:
@@ -227,7 +227,7 @@ def _program_doubt(start: Start, path: str, python: str, deadline: float) -> str
     return None
 
 
-def _preparation_doubt(start: Start, python: str | None) -> str | None:
+def _preparation_doubt(start: ProgramStart, python: str | None) -> str | None:
     """Returns a doubt if an earlier command may change the environment. Activating the inspected one does not."""
     lines = list(start.preparations)
     if activated := [match[1] for line in lines if (match := _CONDA_ACTIVATION.fullmatch(line))]:
@@ -235,6 +235,3 @@ def _preparation_doubt(start: Start, python: str | None) -> str | None:
         if (prefix / "conda-meta").is_dir() and set(activated) <= {prefix.name, str(prefix)}:
             lines = [line for line in lines if not (_CONDA_ACTIVATION.fullmatch(line) or _CONDA_SETUP.fullmatch(line))]
     return f"`{lines[-1]}` may change the job's environment" if lines else None
-
-
-Choice = JobInterpreter  # forward

@@ -7,8 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envdoctor.jobs.launch.command import shebang
-from envdoctor.jobs.launch.start import Start
+from envdoctor.jobs.launch.program_files import shebang
+from envdoctor.jobs.launch.start import ProgramStart
 from envdoctor.jobs.launch.wrappers import unwrap
 from envdoctor.jobs.shell.evaluate import Command
 from envdoctor.jobs.shell.words import is_known
@@ -32,19 +32,19 @@ def same_interpreter(first: str, second: str) -> bool:
     return same_folder and os.path.realpath(first) == os.path.realpath(second)
 
 
-def resolve_path(path: str, start: Start) -> str:
+def resolve_path(path: str, start: ProgramStart) -> str:
     """Returns the absolute form of a path that is relative to the folder in which the job starts."""
     return os.path.abspath(os.path.join(start.folder, os.path.expanduser(path)))  # noqa: PTH100, PTH111, PTH118
 
 
-def relative_entries_moved(name: str, start: Start) -> bool:
+def relative_entries_moved(name: str, start: ProgramStart) -> bool:
     """Whether a file changes folder before the job starts, so that a relative entry of this variable means another."""
     entries = start.variables[name].split(os.pathsep) if start.variables.get(name) else []
     moved = start.source.kind != "command" and os.path.normpath(start.folder) != "."
     return moved and any(not entry.startswith(("/", "~", "$")) for entry in entries)
 
 
-def find_program(program: str, start: Start) -> str | None:
+def find_program(program: str, start: ProgramStart) -> str | None:
     """Returns the file that the job's shell would start for this name."""
     if "\0" in program or not program:
         return None
@@ -66,7 +66,7 @@ def shebang_command(path: str) -> Command | None:
     return command if command.words else None
 
 
-def program_interpreter(path: str, start: Start, deadline: float, *, may_run_pyenv: bool) -> str | None:
+def program_interpreter(path: str, start: ProgramStart, deadline: float, *, may_run_pyenv: bool) -> str | None:
     """Returns the Python that runs an executable, or None if it is not a Python program."""
     if may_run_pyenv and (real := _pyenv_shim_target(path, start, deadline)):
         path = real
@@ -100,7 +100,7 @@ def query_tool(command: Sequence[str], folder: str, variables: Mapping[str, str]
     return os.fsdecode(done.stdout).strip() if done.returncode == 0 else None
 
 
-def _is_on_path(python: str, start: Start) -> bool:
+def _is_on_path(python: str, start: ProgramStart) -> bool:
     return shutil.which(Path(python).name, path=start.typed_variables.get("PATH")) == python
 
 
@@ -108,7 +108,7 @@ def _is_shim(path: str) -> bool:
     return Path(path).parent.name == "shims"
 
 
-def _pyenv_shim_target(path: str, start: Start, deadline: float) -> str | None:
+def _pyenv_shim_target(path: str, start: ProgramStart, deadline: float) -> str | None:
     """Returns the executable that pyenv would run for a shim, or None if pyenv need not or cannot be asked.
 
     Several of pyenv's versions may be active at once, so its `torchrun` need not belong to its `python`.

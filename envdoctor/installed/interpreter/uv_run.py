@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from envdoctor.installed.interpreter.program import UnknownInterpreterError, find_program, query_tool, resolve_path
-from envdoctor.jobs.launch.start import Start, Wrapper
-from envdoctor.jobs.launch.wrappers import options_of
+from envdoctor.jobs.launch.start import ProgramStart, Wrapper
+from envdoctor.jobs.launch.wrappers import parse_options
 from envdoctor.jobs.shell.words import is_known
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.runtime.files import read_text
@@ -31,12 +31,12 @@ _INLINE_METADATA = re.compile(r"(?m)^# /// script\s*$")
 _UvOptions = dict[str, str | None]
 
 
-def uv_scripts_folder(wrapper: Wrapper, start: Start, deadline: float) -> tuple[str, str | None]:
+def uv_scripts_folder(wrapper: Wrapper, start: ProgramStart, deadline: float) -> tuple[str, str | None]:
     """Returns the folder that `uv run` puts first on PATH, and any doubt that uv leaves the environment as it is.
 
     Raises UnknownInterpreterError if uv would create or change the environment, or cannot be asked.
     """
-    options = dict(options_of(wrapper))
+    options = dict(parse_options(wrapper))
     # uv does not see what is set further in, as by a script that it starts.
     program = start.program if wrapper is start.wrappers[-1] and wrapper.source == start.source else ""
     start = replace(start, program=program, variables=wrapper.variables, folder=wrapper.folder)
@@ -62,7 +62,7 @@ def uv_scripts_folder(wrapper: Wrapper, start: Start, deadline: float) -> tuple[
     return str(scripts), doubt
 
 
-def _python_folder(uv: str, folder: Path, options: _UvOptions, start: Start, deadline: float) -> Path:
+def _python_folder(uv: str, folder: Path, options: _UvOptions, start: ProgramStart, deadline: float) -> Path:
     """Returns the folder of the Python that uv runs outside any project."""
     command = [uv, "python", "find", "--no-project", *_NO_DOWNLOADS]
     if request := options.get("-p") or options.get("--python") or start.variables.get("UV_PYTHON"):
@@ -73,10 +73,10 @@ def _python_folder(uv: str, folder: Path, options: _UvOptions, start: Start, dea
 
 
 def _project_scripts_folder(
-    uv: str, project: Path, wrapper: Wrapper, start: Start, deadline: float
+    uv: str, project: Path, wrapper: Wrapper, start: ProgramStart, deadline: float
 ) -> tuple[Path, str | None]:
     """Returns the scripts folder of a project's environment, once uv has confirmed that it is in sync."""
-    options, root = dict(options_of(wrapper)), _workspace_root(project)
+    options, root = dict(parse_options(wrapper)), _workspace_root(project)
     active = start.variables.get("VIRTUAL_ENV") if "--active" in options else None
     environment = root / (active or start.variables.get("UV_PROJECT_ENVIRONMENT") or ".venv")
     scripts = environment / ("Scripts" if os.name == "nt" else "bin")
@@ -97,7 +97,7 @@ def _project_scripts_folder(
     return scripts, "uv may update uv.lock, and then the environment, before it starts the job"
 
 
-def uv_project_environment(start: Start) -> Path | None:
+def uv_project_environment(start: ProgramStart) -> Path | None:
     """Returns where a plain `uv run` keeps the environment of the project that it is started in."""
     project = _find_project(Path(resolve_path("", start))) if is_known(start.folder) else None
     if project is None:
@@ -105,7 +105,7 @@ def uv_project_environment(start: Start) -> Path | None:
     return _workspace_root(project) / start.variables.get("UV_PROJECT_ENVIRONMENT", ".venv")
 
 
-def _is_given(option: str, options: _UvOptions, start: Start) -> bool:
+def _is_given(option: str, options: _UvOptions, start: ProgramStart) -> bool:
     """Whether an option is on the command line, or is set through its variable, as UV_NO_SYNC sets --no-sync."""
     variable = f"UV_{option.lstrip('-').replace('-', '_').upper()}"
     return option in options or start.variables.get(variable, "").lower() not in ("", "0", "false", "no", "off")
@@ -116,13 +116,13 @@ def _sync_options(wrapper: Wrapper) -> list[str]:
     words = [*_NO_DOWNLOADS, "--no-build", "--no-install-workspace"]
     if "--exact" not in wrapper.options:
         words.append("--inexact")
-    for option, value in options_of(wrapper):
+    for option, value in parse_options(wrapper):
         if option not in _NOT_FOR_SYNC:
             words += [option] if value is None else [option, value]
     return words
 
 
-def _has_inline_metadata(start: Start) -> bool:
+def _has_inline_metadata(start: ProgramStart) -> bool:
     """Whether the script declares its own dependencies, as in PEP 723. One that is given by its URL may."""
     if not start.program.endswith(".py"):
         return False

@@ -12,7 +12,7 @@ from envdoctor.installed.interpreter.program import (
     shebang_command,
 )
 from envdoctor.jobs.launch.launchers import python_switches
-from envdoctor.jobs.launch.start import Start
+from envdoctor.jobs.launch.start import ProgramStart
 from envdoctor.jobs.shell.words import is_known
 from envdoctor.libraries.table import Trait, modules_with
 
@@ -23,7 +23,7 @@ _STACK_MODULES = (*modules_with(Trait.CORE), "numpy")
 
 
 @contextmanager
-def launch_variables(start: Start) -> Iterator[None]:
+def launch_variables(start: ProgramStart) -> Iterator[None]:
     """Sets, inside the block, the variables that a launch such as `env PYTHONPATH=src python -s train.py` gives."""
     wanted = _effective_variables(start)
     names = [name for name in wanted.keys() | os.environ.keys() if not name.startswith(_NEVER_CHANGED)]
@@ -37,7 +37,7 @@ def launch_variables(start: Start) -> Iterator[None]:
         _apply(before)
 
 
-def variable_doubt(start: Start) -> str | None:
+def variable_doubt(start: ProgramStart) -> str | None:
     """Returns a doubt if a variable that the check cannot be given may make the job load other code."""
     for name in _LOADER_VARIABLES:
         value, typed = start.variables.get(name, ""), start.typed_variables.get(name, "")
@@ -53,7 +53,7 @@ def variable_doubt(start: Start) -> str | None:
     return None
 
 
-def _may_hold_libraries(entry: str, start: Start) -> bool:
+def _may_hold_libraries(entry: str, start: ProgramStart) -> bool:
     """Whether an entry of PYTHONPATH may hold installed packages or a training library, and not only the job's code."""
     if not is_known(entry):
         return True
@@ -65,7 +65,7 @@ def _may_hold_libraries(entry: str, start: Start) -> bool:
     return any(name.endswith(".dist-info") for name in names) or any(map(os.path.isfile, packages))
 
 
-def _effective_variables(start: Start) -> dict[str, str]:
+def _effective_variables(start: ProgramStart) -> dict[str, str]:
     """Returns the variables that the user typed, with switches such as `python -s` turned into their variables."""
     variables, switches = dict(start.typed_variables), _interpreter_switches(start)
     if entries := variables.get("PYTHONPATH"):
@@ -83,7 +83,7 @@ def _effective_variables(start: Start) -> dict[str, str]:
     return variables
 
 
-def _interpreter_switches(start: Start) -> str:
+def _interpreter_switches(start: ProgramStart) -> str:
     """Returns the letters of Python's own switches, from the command line or the program's `#!` line."""
     if is_python(start.program):
         return python_switches(start.arguments)

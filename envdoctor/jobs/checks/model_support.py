@@ -84,7 +84,7 @@ def _missing_class_finding(finding_id: str, what: str, loader: str, model: Model
         id=finding_id,
         severity="error",
         certainty="known",
-        title=f"This transformers has no {what}",
+        title=f"The installed transformers does not know the {what}",
         explanation=f"{loader} cannot load the model, which brings no code of its own. "
         "Usually the model is newer than the library.",
         evidence=(f"the model in {model.source} has {what}", f"transformers {installed} is installed"),

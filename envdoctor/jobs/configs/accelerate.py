@@ -2,7 +2,6 @@
 
 from envdoctor.frameworks.shared.builder import JobBuilder
 from envdoctor.frameworks.shared.fsdp import read_fsdp
-from envdoctor.jobs.paths import default_accelerate_config as default_config_path  # noqa: F401  # forward
 from envdoctor.model.errors import EnvdoctorError, unknown_name
 from envdoctor.model.job import OTHER
 from envdoctor.model.settings import Setting

@@ -15,9 +15,7 @@ from envdoctor.jobs.launch.choice import LaunchCandidate, choose_launch
 from envdoctor.jobs.launch.env_wrappers import environment_change_in
 from envdoctor.jobs.launch.launchers import Launch, inline_code, module_flags, read_launch, reader_for
 from envdoctor.jobs.launch.program_files import is_python_file, is_shell_script
-from envdoctor.jobs.launch.program_files import shebang as shebang  # forward
 from envdoctor.jobs.launch.start import ProgramStart, Wrapper
-from envdoctor.jobs.launch.wrappers import SCHEDULERS as SCHEDULERS  # forward
 from envdoctor.jobs.launch.wrappers import (
     SHELLS,
     SUBMITTERS,
@@ -41,12 +39,12 @@ _MAX_COMMANDS = 5000
 _LAUNCHERS = ("python", "torchrun", "accelerate launch", "deepspeed")
 
 
-def read_command(words: Sequence[str], *, here: bool) -> Launch | str:
+def read_command(words: Sequence[str], *, is_local: bool) -> Launch | str:
     """Returns the launch in a command line, or the code after `python -c`.
 
     `here` says that the job runs on this machine, and so inherits envdoctor's own variables.
     """
-    search = _LaunchSearch(is_local=here)
+    search = _LaunchSearch(is_local=is_local)
     search.in_command_line(words)
     if launch := search.launch():
         return launch
@@ -69,9 +67,9 @@ def command_start(words: Sequence[str]) -> ProgramStart:
     return launch.start if launch else search.start()
 
 
-def find_launch(text: str, name: str, *, here: bool) -> Launch | None:
+def find_launch(text: str, name: str, *, is_local: bool) -> Launch | None:
     """Returns the launch in a text that may not be a shell script. Raises if an unreadable part may hide one."""
-    search = _LaunchSearch(is_local=here)
+    search = _LaunchSearch(is_local=is_local)
     search.in_script(text, name)
     launch, problem = search.launch(), search.problem()
     if not launch and problem and any(map(reader_for, text.split())):
@@ -79,9 +77,9 @@ def find_launch(text: str, name: str, *, here: bool) -> Launch | None:
     return launch
 
 
-def read_shell_script(text: str, name: str, *, here: bool) -> Launch:
+def read_shell_script(text: str, name: str, *, is_local: bool) -> Launch:
     """Returns the launch in a shell script. Raises if there is none."""
-    search = _LaunchSearch(is_local=here)
+    search = _LaunchSearch(is_local=is_local)
     search.in_script(text, name)
     if launch := search.launch():
         return launch

@@ -12,8 +12,8 @@ from envdoctor.frameworks.shared.framework import OTHER_LAUNCHER, UNREADABLE
 from envdoctor.jobs.launch import slurm
 from envdoctor.jobs.launch.env_wrappers import CONTAINER_PROGRAMS, ENVIRONMENT_MANAGERS
 from envdoctor.jobs.launch.launchers import Launch
+from envdoctor.jobs.launch.spawning import may_spawn
 from envdoctor.jobs.launch.wrappers import MPI_LAUNCHERS, SCHEDULERS, TRANSPARENT
-from envdoctor.jobs.script.spawning import may_spawn
 from envdoctor.model.job import Job, Value
 from envdoctor.model.settings import Marker, Setting, Settings
 

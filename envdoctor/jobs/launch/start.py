@@ -39,6 +39,3 @@ class ProgramStart(Struct, frozen=True, kw_only=True):
         if not self.wrappers or self.wrappers[-1].name != "uv":
             return False
         return not {"-m", "--module"}.isdisjoint(self.wrappers[-1].options)
-
-
-Start = ProgramStart  # forward

@@ -240,6 +240,3 @@ def _apply_wrapper(wrapper: Wrapper, command: Command) -> Command:
             if assignment:
                 variables[assignment[1]] = assignment[2]
     return command._replace(variables=variables, folder=folder)
-
-
-options_of = parse_options  # forward

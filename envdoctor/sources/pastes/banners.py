@@ -2,7 +2,7 @@
 
 import re
 
-from envdoctor.hardware.tables import gpu_named
+from envdoctor.hardware.gpu_models import gpu_named
 from envdoctor.sources.pastes.claims import Claims, Trust
 from envdoctor.sources.pastes.labels import parse_mebibytes, read_system
 from envdoctor.sources.pastes.lines import PasteLine

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from envdoctor.hardware.tables import gpu_named
+from envdoctor.hardware.gpu_models import gpu_named
 from envdoctor.model.environment import Gpu
 from envdoctor.model.report_format import CAPABILITY, HIDDEN_GPUS
 from envdoctor.sources.pastes.claims import Claims, GpuList, Trust

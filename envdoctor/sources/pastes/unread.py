@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from envdoctor.frameworks import PATCHING_FRAMEWORKS
-from envdoctor.hardware.tables import gpu_named
+from envdoctor.hardware.gpu_models import gpu_named
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment
 from envdoctor.sources.pastes.names import known_package

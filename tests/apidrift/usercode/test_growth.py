@@ -25,9 +25,9 @@ SHAPES = {
 
 def calls_to_read(path, text):
     path.write_text(START + text)
-    reading = read_job([str(path)], (), Job(), here=False)
+    parsed = read_job([str(path)], (), Job(), is_local=False)
     with cProfile.Profile() as profile:
-        needs = read_needs(reading, reading.setup, reading.job, Environment(), [str(path.parent)])
+        needs = read_needs(parsed, parsed.configs, parsed.job, Environment(), [str(path.parent)])
     assert needs.gaps == []
     return pstats.Stats(profile).total_calls
 

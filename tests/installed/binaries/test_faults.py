@@ -139,7 +139,7 @@ def test_after_the_fix_the_linker_finds_torchs_library_and_the_driver(venv, tmp_
         monkeypatch.setenv("LD_LIBRARY_PATH", str(other_nccl.parent), prepend=os.pathsep)
     assert not loads(torch)
     environment = replace(gather(venv), interpreter=str(venv.python))
-    (found,) = Adviser(environment, Job(), {}, here=True).findings(findings(environment))
+    (found,) = Adviser(environment, Job(), {}, is_local=True).safe_findings(findings(environment))
     ((name, value),) = found.fixes[0].env.items()
     monkeypatch.setenv(name, value)
     assert loads(torch, "libcuda.so.1")

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from envdoctor.installed.integrity.records import recorded_code
+from envdoctor.installed.records import recorded_code
 from envdoctor.model.environment import TRAINER, Environment
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.installs import Damage

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from envdoctor.advice.adviser import Adviser
-from envdoctor.installed.binaries.failures import binary_failure_finding
+from envdoctor.installed.explain import binary_failure_finding
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure, Frame
 from envdoctor.model.installs import BinaryFault, Damage
@@ -120,7 +120,7 @@ def test_a_missing_nccl_symbol_beside_two_wheels_removes_the_older():
     environment = Environment(packages={"nvidia-nccl-cu12": "2.29.3", "nvidia-nccl-cu13": "2.29.7"})
     found = binary_failure_finding(failure("undefined symbol: ncclCommResume"), environment)
     assert found.severity == "error"
-    assert commands(Adviser(environment, Job(), {}).fixes(found.fixes)[0], environment) == [
+    assert commands(Adviser(environment, Job(), {}).safe_fixes(found.fixes)[0], environment) == [
         "python -m pip uninstall nvidia-nccl-cu12 -y",
         "python -m pip install nvidia-nccl-cu13==2.29.7 --force-reinstall --no-deps",
     ]
@@ -136,7 +136,7 @@ def test_a_garbled_message_gives_only_fixes_that_can_be_installed(case, at, nois
 
 def test_without_versions_the_commands_still_move_torchvision():
     found = binary_failure_finding(failure("operator torchvision::nms does not exist"), Environment())
-    first = Adviser(Environment(), Job(), {}).fixes(found.fixes)[0]
+    first = Adviser(Environment(), Job(), {}).safe_fixes(found.fixes)[0]
     assert commands(first, Environment()) == [
         "python -m pip install torchvision --upgrade $(python -m pip list --format=freeze | grep -iE '^(torch)==')"
     ]

@@ -36,7 +36,7 @@ def may_spawn(launch: Launch, scripts: Sequence[tuple[str, ast.Module]]) -> bool
     for key, setting in named(launch.arguments).items():
         if _COUNTS_WORKERS.search(key) and setting.lower_text not in ("1", "false"):
             return True
-    if "m" in launch.flags and not launch.dialect:
+    if launch.runs_module and not launch.dialect:
         package = (launch.script or "").partition("/")[0]
         if not scripts or package in _LIBRARIES:  # nothing is known of an installed module
             return True

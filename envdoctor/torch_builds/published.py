@@ -5,7 +5,6 @@ from functools import cache
 
 import msgspec
 
-from envdoctor.hardware.gpu_models import gpu_named as gpu_named  # forward
 from envdoctor.model.environment import TorchBuild
 from envdoctor.model.versions import numbers, parse_version
 from envdoctor.runtime.shipped import shipped_table

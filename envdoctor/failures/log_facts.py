@@ -8,8 +8,8 @@ from envdoctor.failures.log_origin import launched_job, python_and_platform, ver
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Log
 from envdoctor.model.job import Job
-from envdoctor.sources.paste import parse_paste
-from envdoctor.sources.saved_report import Facts
+from envdoctor.sources.pastes.parser import parse_paste
+from envdoctor.sources.version_source import EnvironmentFields
 
 _PASTE_LIMIT = 2**17  # characters, from each end of the log
 
@@ -20,12 +20,12 @@ def with_log_facts(log: Log, given: Environment, job: Job) -> tuple[Environment,
     job = job.without_assumptions().over(launched_job(log)).over(job).over(paste.job)
     if given.interpreter and given.packages_complete:
         return given, job
-    logged: Facts = {**python_and_platform(log.site_folders), **paste.facts}
+    logged: EnvironmentFields = {**python_and_platform(log.site_folders), **paste.facts}
     logged["packages"] = versions_in_messages(log) | logged.get("packages", {})
     return _fill_gaps(given, logged), job
 
 
-def _fill_gaps(given: Environment, logged: Facts) -> Environment:
+def _fill_gaps(given: Environment, logged: EnvironmentFields) -> Environment:
     """Adds the log's fields to the environment. Where the two disagree, the given environment wins."""
     if "torch" in given.packages:
         logged.pop("torch_build", None)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.model.architecture import parameter_count
+from envdoctor.jobs.model_shape import parameter_count
 from tests.support.cli import DATA
 
 WITH_DEFAULT_CONFIG = (

@@ -1,1 +1,0 @@
-from envdoctor.apidrift.explain import api_failure_finding  # noqa: F401  # forward

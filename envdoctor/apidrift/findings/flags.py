@@ -1,1 +1,0 @@
-from envdoctor.apidrift.explain import refused_flags_finding  # noqa: F401  # forward

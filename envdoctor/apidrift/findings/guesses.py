@@ -1,1 +1,0 @@
-from envdoctor.apidrift.explain import guess_api_failure as api_guess  # noqa: F401  # forward

@@ -1,1 +1,0 @@
-from envdoctor.probing.worker import Rendezvous  # noqa: F401  # forward
