@@ -11,6 +11,7 @@ from envdoctor.diff.comparable import DiffInput
 from envdoctor.diff.differences import compare
 from envdoctor.facts import parse_set_options
 from envdoctor.model.comparison import Comparison
+from envdoctor.model.crash import crash_gaps
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding
 from envdoctor.model.ignoring import ignored_among, without_ignored
@@ -54,7 +55,8 @@ def run_diff(paths: Sequence[str], request: Request, progress: Progress = lambda
         return without_ignored(findings, request.ignored)
 
     comparison = compare(inputs, check)
-    return replace(comparison, unchecked=tuple(unread), ignored=ignored_among(all_findings, request.ignores))
+    gaps = dict.fromkeys([*unread, *crash_gaps(without_ignored(all_findings, request.ignored))])
+    return replace(comparison, unchecked=tuple(gaps), ignored=ignored_among(all_findings, request.ignores))
 
 
 def _inspect_interpreter(path: str, request: Request, deadline: float) -> DiffInput:

@@ -9,7 +9,7 @@ from envdoctor.model.environment import Environment
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.failure import Failure, Log
 from envdoctor.model.finding import Finding
-from envdoctor.model.ids import UNMET_REQUIREMENT, WRONG_BUILD
+from envdoctor.model.ids import CHECK_CRASHED, UNMET_REQUIREMENT, WRONG_BUILD
 from envdoctor.model.job import Job
 from envdoctor.model.merge import absorb
 from envdoctor.model.rule import Rules
@@ -23,7 +23,7 @@ _UNKNOWN_CAUSE = (
 
 
 def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, static: list[Finding]) -> list[Finding]:
-    """Returns the causes of the log's failures, the root's first, and then the errors and warnings among `static`."""
+    """Returns the causes of the log's failures, the root's first, and then the problems and crashes among `static`."""
     findings = _root_findings(log, rules, environment, job)
     findings[0] = _prefer_fuller_static_finding(findings[0], static)
     for other in log.others:
@@ -35,7 +35,7 @@ def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, sta
         findings = [_at_most_a_warning(finding) for finding in findings]
     elif log.failure and (findings[0].id == UNEXPLAINED or hides_its_cause(log.failure.root)):
         findings = [*_static_suspects(log.failure, static)[:1], *findings]
-    return absorb(findings, [finding for finding in static if finding.severity != "info"])
+    return absorb(findings, [found for found in static if found.severity != "info" or found.id == CHECK_CRASHED])
 
 
 def _root_findings(log: Log, rules: Rules, environment: Environment, job: Job) -> list[Finding]:

@@ -68,4 +68,4 @@ class CrashGuard:
 
 def crash_gaps(findings: Iterable[Finding]) -> list[str]:
     """A gap for each crash among the findings: what crashed was not checked."""
-    return [finding.title for finding in findings if finding.id == CHECK_CRASHED]
+    return [f"{finding.title}; --debug shows the traceback" for finding in findings if finding.id == CHECK_CRASHED]

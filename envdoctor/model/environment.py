@@ -105,7 +105,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     modules: tuple[str, ...] | None = None  # loaded with Lmod or Environment Modules
     torch_build: TorchBuild | None = None
     packages: dict[str, str] = {}
-    packages_complete: bool = False
+    packages_complete: bool = False  # `packages` lists all that is installed, so any other package is absent
     absent: tuple[str, ...] = ()  # what a partial paste says is not installed
     origins: dict[str, Origin] = {}
     unmet_requirements: tuple[UnmetRequirement, ...] = ()

@@ -24,7 +24,7 @@ class Off(NamedTuple):
     """How bisection turns a fact off to find out whether it causes a failure."""
 
     value: Value | None  # None leaves the choice to the libraries
-    cost: int  # of doing without the fact: the cheapest is given up first
+    cost: int  # a rank among the facts: the one that users miss least has the lowest, and is given up first
 
 
 class FactSpec(Struct, frozen=True):

@@ -6,7 +6,9 @@ from msgspec import Struct, field
 
 from envdoctor.model.job import Value
 
+# An error means that the job will fail or train incorrectly. A guess gives at most a warning.
 Severity = Literal["error", "warning", "info"]
+# A probe or a log shows it; every condition for it is met; it is an inference.
 Certainty = Literal["confirmed", "known", "likely"]
 INTERNAL = "internal:"  # starts the encoded name of a field that the JSON reports leave out
 

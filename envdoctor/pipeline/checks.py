@@ -24,7 +24,7 @@ CHECKS = (
     FAILED_PROBES,
     RULES,
     REQUIREMENTS,
-    INSTALLED_FILES,  # last, since it weighs damaged files by the errors that the others have found
+    INSTALLED_FILES,  # stays last, since it weighs damaged files by the errors that the others have found
 )
 # What went unchecked before a job. `explain` leaves these out: its job has already run.
 COVERAGE_CHECKS = (GPU_COVERAGE, PROBE_COVERAGE)

@@ -17,6 +17,7 @@ from envdoctor.sources import paste, requirements_file, saved_report
 from envdoctor.sources.pastes.names import UNKNOWN_VERSION
 from envdoctor.sources.pastes.unread import LIBRARIES, unread_mentions
 from envdoctor.sources.version_source import PartialEnvironment, stated_fields
+from envdoctor.torch_builds.published import build_tagged
 
 # The first source that recognises a file reads it. A paste is any text at all, so it stays last.
 SOURCES = (
@@ -74,10 +75,17 @@ def _read_file(text: str, path: str) -> PartialEnvironment:
         raise EnvdoctorError(f"nothing was recognised in {name}: {reason}")
     file = source.read(text, path)
     if file.recognised:
-        return file
+        return _with_torch_build(file)
     first_unread = list(_unread_parts(name, file, file.environment))[:1]
     expected = f"Expected {', or '.join(source.description for source in SOURCES)}."
     raise EnvdoctorError(". ".join([f"nothing was recognised in {name}", *first_unread, expected]))
+
+
+def _with_torch_build(file: PartialEnvironment) -> PartialEnvironment:
+    """Adds the build that the tag of torch's version names, such as `+cu124`, unless the source has stated one."""
+    environment = file.environment
+    build = environment.torch_build or build_tagged(environment.packages.get("torch"))
+    return replace(file, environment=replace(environment, torch_build=build))
 
 
 def _corrected(earlier: Environment, file: PartialEnvironment) -> Environment:

@@ -21,7 +21,6 @@ from envdoctor.model.source import Source
 from envdoctor.runtime.files import display_name
 from envdoctor.sources.saved_outcome import json_outcome
 from envdoctor.sources.version_source import PartialEnvironment, VersionSource
-from envdoctor.torch_builds.published import build_tagged
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 _REPORT_START = re.compile(r'\{\s*"schema":\s*\d+,\s*"envdoctor":')
@@ -88,11 +87,10 @@ def read_report_json(text: str, source: str) -> PartialEnvironment:
     except (msgspec.DecodeError, msgspec.ValidationError, EnvdoctorError, RecursionError) as error:
         raise EnvdoctorError(f"{source} cannot be read as an envdoctor report: {error}") from None
     packages: dict[str, str] = {_canonical_name(name): version for name, version in environment.packages.items()}
-    torch_build = environment.torch_build or build_tagged(packages.get("torch"))
     stated = {key for key, value in asdict(environment).items() if key in stored.environment and value is not None}
     job_sources = {key: Source("other", stored.job_sources.get(key, source)) for key in job_facts}
     return PartialEnvironment(
-        environment=replace(environment, packages=packages, torch_build=torch_build),
+        environment=replace(environment, packages=packages),
         also_stated=frozenset(stated),
         job=Job(job_facts, job_sources, stored.job_assumed),
     )

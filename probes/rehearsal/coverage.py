@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-# Add a fact here once the rehearsal runs with it, or says why it cannot.
-_COVERED = (
-    *("framework", "trainer", "precision", "weights_dtype", "quantization", "peft", "attention", "optimizer"),
-    *("model_type", "device_map", "gradient_accumulation", "gradient_checkpointing", "compile", "evaluation", "resume"),
-    *("distributed", "zero_stage", "processes", "nodes", "cpu_ram_efficient_loading", "offload"),
+# Add a fact to one of these once the rehearsal runs with it, or says why it cannot.
+# These reach the run only as arguments of the Trainer, so a job with a training loop of its own does not exercise them.
+TRAINER_FACTS = ("trainer", "optimizer", "gradient_accumulation", "compile", "resume")
+_IN_ANY_LOOP = (
+    *("framework", "precision", "weights_dtype", "quantization", "peft", "attention", "model_type", "device_map"),
+    *("gradient_checkpointing", "evaluation", "distributed", "zero_stage", "processes", "nodes"),
+    *("cpu_ram_efficient_loading", "offload"),
 )
+_COVERED = (*TRAINER_FACTS, *_IN_ANY_LOOP)
 
 
 def uncovered(job: dict[str, Any]) -> dict[str, str]:

@@ -12,6 +12,7 @@ import transformers
 from ..toy.quantized import quantization_obstacle
 from ..toy.recipe import Recipe
 from ..worker.trial import TRAINER, Trial, installed, release
+from .coverage import TRAINER_FACTS
 
 _HALF_DTYPES = ("fp16", "bf16")
 # The Trainer's names for optimizers that jobs spell in other ways.
@@ -23,7 +24,6 @@ _OPTIMIZERS = {
     "bitsandbytes.optim.pagedadamw": "paged_adamw_32bit",
     "bitsandbytes.optim.pagedadamw8bit": "paged_adamw_8bit",
 }
-_TRAINER_FACTS = ("trainer", "optimizer", "gradient_accumulation", "compile", "resume")
 _FIELDS_THAT_ARE_NOT_FACTS = ("recipe", "device", "private_facts", "own_loop")
 
 
@@ -65,7 +65,7 @@ def choose_setting(trial: Trial) -> tuple[RehearsalSetting, dict[str, str]]:
     own_loop = not trial.job_may_import(TRAINER)
     not_exercised = {}
     for key, value in job.items():
-        if own_loop and key in _TRAINER_FACTS:
+        if own_loop and key in TRAINER_FACTS:
             if value is not False and (key, value) != ("gradient_accumulation", 1):
                 not_exercised[key] = "the job has a training loop of its own"
         elif reason := _obstacle(key, trial):

@@ -11,7 +11,7 @@ from envdoctor.fix.render import plan_commands, write_plan
 from envdoctor.model.environment import Environment, Origin
 from envdoctor.model.finding import Finding
 from envdoctor.model.plan import Change, Plan, Repair
-from envdoctor.sources.saved_outcome import read_outcome
+from envdoctor.sources.saved_outcome import printed_outcome
 from tests.support.cli import DATA
 
 UPGRADE = (Change("peft", "0.11.1", "0.12.0"),)
@@ -53,5 +53,5 @@ def test_every_state_has_a_last_line_by_which_a_pasted_plan_is_recognised(plan, 
     ready = replace(stored, verdict="ready", findings=(), probes=(), unchecked=())
     write_plan(Repair(ready, plan), text := io.StringIO())
     assert text.getvalue().splitlines()[-1].startswith(start)
-    (gap,) = read_outcome(text.getvalue()).unchecked
+    (gap,) = printed_outcome(text.getvalue()).unchecked
     assert "envdoctor fix" in gap

@@ -179,7 +179,7 @@ def test_a_collector_that_crashes_is_reported_and_the_others_stand(venv, monkeyp
         answer = envdoctor.check(python=venv.python, no_probes=True)
     found = {finding.id: finding for finding in answer.findings}
     assert found.keys() == {"unmet-requirement", "check-crashed"}
-    assert answer.unchecked == (found["check-crashed"].title,)
+    assert answer.unchecked == (found["check-crashed"].title + "; --debug shows the traceback",)
     assert subject in found["check-crashed"].title
     assert found["check-crashed"].evidence[0].startswith("ZeroDivisionError")
     assert (

@@ -16,6 +16,7 @@ _FLAG = re.compile(r"--?[A-Za-z]")
 _OVERRIDE = r"[A-Za-z_][\w.]*="  # key=value, as programs that use OmegaConf take them
 # A shell variable whose name suggests that it holds flags, such as $EXTRA_ARGS.
 _VARIABLE_OF_FLAGS = r"(?i)\$\{?\w{0,60}(?:args|opts|options|flags|params|extra)\w{0,60}\}?"
+_NAMES_A_FILE = r"config|file|path|dir|deepspeed|fsdp|cloud|sweep|template|data"
 _LAUNCHER_FLAGS = (
     "num_processes", "num_machines", "nproc_per_node", "nnodes", "config_file", "mixed_precision", "gpu_ids",
 )  # fmt: skip
@@ -59,10 +60,21 @@ def script_arguments(words: Sequence[str], source: Source) -> tuple[Settings, li
 def self_launching(words: Sequence[str], source: Source, launcher: str) -> Invocation:
     """The invocation of a trainer that starts its own processes, and takes its launcher's flags among its own."""
     arguments, positional = script_arguments([word for word in words if word != "--"], source)
+    if not positional and "config" not in arguments:
+        positional = _config_behind_a_switch(arguments)
     flags: Settings = {name: arguments.pop(name) for name in _LAUNCHER_FLAGS if name in arguments}
     if "nproc_per_node" in flags or "nnodes" in flags:
         launcher = "torchrun"
     return Invocation(launcher=launcher, flags=flags, arguments=arguments, positional=tuple(positional))
+
+
+def _config_behind_a_switch(arguments: Settings) -> list[str]:
+    """Takes the config out of `--bf16 config.yaml`, where it was read as the value of a flag that names no file."""
+    for key, setting in arguments.items():
+        if setting.lower_text.endswith((".yaml", ".yml")) and not re.search(_NAMES_A_FILE, str(key)):
+            arguments[key] = Setting(True, setting.source)
+            return [setting.value]
+    return []
 
 
 def _may_be_flags(word: str) -> bool:

@@ -38,7 +38,7 @@ def _always(_settings: Settings) -> Confidence:
 class CommandLine(NamedTuple):
     """What a framework's command is started with."""
 
-    words: list[str]  # after the command's name
+    words: list[str]  # after the command's name, so the verb comes first
     source: Source
     variables: Variables
 
