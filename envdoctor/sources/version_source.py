@@ -16,7 +16,8 @@ EnvironmentFields = dict[str, Any]  # some of an Environment's fields, by name
 class PartialEnvironment(Struct, frozen=True, kw_only=True):
     """What one file says. A later file corrects it wherever that one states something."""
 
-    # A field at its default is not stated. Package names are canonical, and the version "" is unknown.
+    # A field at its default is not stated. Package names are canonical. For a version that is not known,
+    # use UNKNOWN_VERSION of pastes/names.py.
     # The reader works out `torch_build` from a version such as 2.6.0+cu124.
     environment: Environment
     # Fields that are stated even at their default, such as an empty list of damage, which clears an earlier one.
