@@ -57,7 +57,7 @@ def unexplained_finding(failure: Failure, where: str, explanation: str) -> Findi
     evidence += [_line_evidence(line) for line in failure.preceded_by[:_LINES_SHOWN]]
     return Finding(
         id=UNEXPLAINED,
-        subjects=(failure.root.headline,),
+        subjects=(failure.key,),
         severity="error",
         certainty="confirmed",
         title=failure.root.headline,

@@ -29,13 +29,20 @@ def log_findings(log: Log, rules: Rules, environment: Environment, job: Job, sta
     for other in log.others:
         # Other ranks fail in many ways once one has died, so such a failure is reported only if its cause is known.
         causes = explanations(other, rules, environment, job)
-        if causes and causes[0].id not in {finding.id for finding in findings}:
+        if causes and _is_new_cause(causes[0], findings):
             findings.append(_with_evidence(causes[0], f"another failure in {log.source}: {other.root.headline}"))
     if log.survived:
         findings = [_at_most_a_warning(finding) for finding in findings]
     elif log.failure and (findings[0].id == UNEXPLAINED or hides_its_cause(log.failure.root)):
         findings = [*_static_suspects(log.failure, static)[:1], *findings]
     return absorb(findings, [found for found in static if found.severity != "info" or found.id == CHECK_CRASHED])
+
+
+def _is_new_cause(cause: Finding, findings: list[Finding]) -> bool:
+    """Whether the cause is not among the findings. All unexplained failures count as one, since ranks have many."""
+    if cause.id == UNEXPLAINED:
+        return UNEXPLAINED not in {finding.id for finding in findings}
+    return cause.identity not in {finding.identity for finding in findings}
 
 
 def _root_findings(log: Log, rules: Rules, environment: Environment, job: Job) -> list[Finding]:
@@ -139,7 +146,7 @@ def _first_fix_key(finding: Finding) -> object:
         return fix.install, fix.remove
     if fix.set or fix.env or fix.env_add:
         return fix.set, fix.env, fix.env_add
-    return fix.summary  # the fix is only advice, and the same advice is not worth showing twice
+    return finding.id  # the fix is only advice, which has nothing to compare but its wording
 
 
 def _at_most_a_warning(finding: Finding) -> Finding:

@@ -40,9 +40,7 @@ def failure_findings(
 ) -> Iterator[Finding]:
     """Yields a finding for each failure that the probes hit."""
     # An experiment on one probe also accounts for the same failure in another.
-    experiments = {
-        probe.failure.root.headline: probe.experiment for probe in probes if probe.failure and probe.experiment
-    }
+    experiments = {probe.failure.key: probe.experiment for probe in probes if probe.failure and probe.experiment}
     for probe in probes:
         for finding in _probe_findings(probe, experiments, rules, environment, job):
             yield replace(finding, probes=(probe.name,))
@@ -97,7 +95,7 @@ def _probe_findings(
     elif probe.experiment:  # the probe hung, and a change fixed that
         yield _experiment_finding(probe.experiment, "error", (f"the {probe.name} probe: {probe.detail}",))
     for failure, severity in failures:
-        experiment = experiments.get(failure.root.headline)
+        experiment = experiments.get(failure.key)
         observed = f"{_where(probe)}: {failure.root.headline}"
         causes = explanations(failure, rules, environment, _job_as_probed(probe, job), last_resorts=not experiment)
         if causes:

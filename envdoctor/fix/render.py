@@ -12,6 +12,7 @@ from envdoctor.fix.predict import errors
 from envdoctor.model.environment import Environment
 from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Report
+from envdoctor.model.report_format import PLAN_PREFIX
 from envdoctor.redaction.redactor import redacted
 from envdoctor.render.commands import command_line, commands, pip_words
 from envdoctor.render.json_report import json_text
@@ -186,7 +187,7 @@ def _markdown_lines(unredacted: Repair) -> Iterator[str]:
     repair = redacted(unredacted)
     plan, environment = repair.plan, repair.report.environment
     state, sentence = _conclusion(repair)
-    yield f"**envdoctor fix: {state}**: {escaped(sentence)}"
+    yield f"**{PLAN_PREFIX}{state}**: {escaped(sentence)}"
     if plan.changes:
         yield from ("", f"| {' | '.join(_HEADINGS)} | Why |", "| --- | --- | --- | --- |")
         for change in plan.changes:

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from envdoctor.logs.cleaning import LogLine
 from envdoctor.logs.signs import Sign
-from envdoctor.model.failure import Failure
+from envdoctor.model.failure import GRAD_NORM_IS_NAN, GRAD_NORM_IS_ZERO, LOSS_IS_NAN, LOSS_IS_ZERO, Failure
 
 METRIC = re.compile(
     r"(?i)(?<![\w/])(?:train/|lm_)?(eval[_/]loss|loss|grad[_ ]norm)['\"]?(?: ?[:=] ?| is | )(?:tensor\(|['\"])?"
@@ -37,10 +37,10 @@ def bad_losses(lines: Sequence[LogLine]) -> Iterator[Sign]:
     # A NaN loss may also come and go with the batches.
     nan_loss = nans[0] if len(nans) >= _IN_A_ROW else _start_of_final_run(losses, _is_nan, 1)
     starts = {
-        "loss is nan": nan_loss or _start_of_final_run(series["eval_loss"], _is_nan, 1),
-        "grad_norm is nan": _start_of_final_run(norms, _is_nan),
-        "loss is zero": zero_loss,
-        "grad_norm is zero": _start_of_final_run(norms, _is_zero),
+        LOSS_IS_NAN: nan_loss or _start_of_final_run(series["eval_loss"], _is_nan, 1),
+        GRAD_NORM_IS_NAN: _start_of_final_run(norms, _is_nan),
+        LOSS_IS_ZERO: zero_loss,
+        GRAD_NORM_IS_ZERO: _start_of_final_run(norms, _is_zero),
     }
     if first := min(filter(None, starts.values()), default=None):
         yield from (Sign(first, Failure("BadLoss", message)) for message, line in starts.items() if line)

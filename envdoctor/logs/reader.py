@@ -1,7 +1,7 @@
 """Reads a job's log, a notebook's output or an issue thread into a `Log`. This is the package's entry point.
 
-`stream` selects the lines, `cleaning` strips their prefixes, `tracebacks`, `signs` and `losses` find the failures,
-`root` ranks them, and `clues` collects what stands around the root.
+`stream` selects the lines, `cleaning` strips their prefixes, `own_output` drops envdoctor's own, `tracebacks`, `signs`
+and `losses` find the failures, `root` ranks them, and `clues` collects what stands around the root.
 """
 
 import math
@@ -14,6 +14,7 @@ from envdoctor.logs import clues, signs
 from envdoctor.logs.cleaning import PROGRESS_BAR, LogLine, clean
 from envdoctor.logs.frames import HEADER, crash_stack, site_folder, without_rich_boxes
 from envdoctor.logs.losses import bad_losses
+from envdoctor.logs.own_output import without_own_reports
 from envdoctor.logs.root import FailureCandidate, FailureKind, rank_failures
 from envdoctor.logs.stream import relevant_lines
 from envdoctor.logs.tracebacks import LoggedException, TracebackParser
@@ -33,7 +34,7 @@ def read_log(path: Input, deadline: float = math.inf) -> Log:
 
 def parse_log(raw_lines: Iterable[str], source: str) -> Log:
     """Finds the root failure in these lines. `source` is what messages call the log."""
-    lines = clean(raw_lines)
+    lines = without_own_reports(clean(raw_lines))
     exceptions, prose = _split_tracebacks(lines)
     log = Log(
         source=source,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from envdoctor.frameworks import COMMANDS
 from envdoctor.logs.cleaning import PROGRESS_BAR, LogLine
 from envdoctor.logs.tracebacks import MAX_MESSAGE_LENGTH
-from envdoctor.model.failure import Failure
+from envdoctor.model.failure import Failure, killed_by
 
 # Numbers are Linux's, wherever the log is read.
 _SIGNALS = {1: "HUP", 2: "INT", 4: "ILL", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL", 11: "SEGV", 15: "TERM"}
@@ -80,7 +80,7 @@ def _kill_in(line: LogLine) -> Sign | None:
         return Sign(line, Failure("TimeLimit", text))
     if name := _signal_name_in(text):
         signal = f"SIG{name.upper()}"
-        return Sign(line, Failure("Signal", f"killed by {signal}"), signal)
+        return Sign(line, Failure("Signal", killed_by(signal)), signal)
     return None
 
 

@@ -9,6 +9,18 @@ _MIN_SHORTENED_LENGTH = 40
 # Values of Failure.exception that envdoctor gives, and that no library raised. A headline leaves them out.
 PSEUDO_EXCEPTIONS = ("", "WrongResult", "Signal", "OutOfHostMemory", "TimeLimit", "BadLoss")
 
+# The messages of a BadLoss. Rules match these and `killed_by`, and the manual publishes them to rule authors, so
+# they are part of the rule format and cannot be reworded.
+LOSS_IS_NAN = "loss is nan"
+LOSS_IS_ZERO = "loss is zero"
+GRAD_NORM_IS_NAN = "grad_norm is nan"
+GRAD_NORM_IS_ZERO = "grad_norm is zero"
+
+
+def killed_by(signal_name: str) -> str:
+    """Returns the message of a Signal, such as `killed by SIGSEGV`. It is part of the rule format."""
+    return f"killed by {signal_name}"
+
 
 class Frame(Struct, frozen=True):
     """One frame of a traceback."""
@@ -30,6 +42,8 @@ class Failure(Struct, frozen=True):
     cause: "Failure | None" = None
     preceded_by: tuple[str, ...] = ()  # lines of a log that name what a vague message does not
     assertion: str | None = field(default=None, name=INTERNAL + "assertion")  # the id of a probe's failed `expect`
+    # Set if a probe's process died: the line of its output that the message quotes, or "". The rest is envdoctor's.
+    last_output: str | None = field(default=None, name=INTERNAL + "last_output")
 
     def chain(self) -> list["Failure"]:
         """Returns this failure and its causes, the root last."""
@@ -38,6 +52,11 @@ class Failure(Struct, frozen=True):
     @property
     def root(self) -> "Failure":
         return self.chain()[-1]
+
+    @property
+    def key(self) -> str:
+        """Equal for two occurrences of one failure. A probe's assertion goes by its id, not by its sentence."""
+        return self.root.assertion or self.root.headline
 
     @property
     def headline(self) -> str:

@@ -1,10 +1,16 @@
 """The labels and phrases of a printed report that `--from` reads back.
 
 The renderers write these, and envdoctor/sources/ parses them. Stored reports hold them, so the parser must go on
-accepting the old spelling of any that is changed. Every other word of a report can be reworded freely.
+accepting the old spelling of any that is changed. The values in the table of facts are format too,
+since the readers of pastes parse them: `glibc 2.35`, `nvcc 12.4`, `CUDA 12.4 build`, `2 x`, `GiB` and the like.
+Every other word of a report can be reworded freely.
 """
 
 from typing import Literal
+
+# What precedes the verdict in Markdown, or the node's name in a job's log; and what precedes a plan's state.
+REPORT_PREFIX = "envdoctor: "
+PLAN_PREFIX = "envdoctor fix: "
 
 # The table of facts. `Path` stands only in stored reports.
 FactLabel = Literal[
@@ -16,7 +22,9 @@ CAPABILITY = "capability"
 HIDDEN_GPUS = "hidden by CUDA_VISIBLE_DEVICES"
 NO_GPU = "none"
 UP_TO_CUDA = "up to CUDA"
+NOT_INSTALLED = "not installed"
 ASSUMED = "assumed"
+BEFORE_JOB_SOURCE = "from "
 
 # A finding is its severity, a title that ends in its id in brackets, and lines with these labels.
 DetailLabel = Literal["Why", "If", "Seen", "Fix", "Or", "More"]
@@ -31,6 +39,7 @@ NOT_EXERCISED = "not exercised"  # starts a line with that label which does not 
 NO_ERROR = "no error"
 NOTHING_WRONG = "nothing wrong so far"
 IGNORED = "Ignored"
+IGNORED_BY = "by"  # follows the list of ignored findings and a comma
 
 # The last line of `envdoctor fix` starts with one of these in place of a verdict.
 PlanState = Literal[

@@ -79,7 +79,7 @@ def all_reduce_findings(nodes: Sequence[Node], silent: Sequence[Node], rules: Ru
         if node.all_reduce_result
     }
     # The stage and the error of each rank that failed, the earliest first.
-    errors = {node: (result.stage, result.failure.root.headline) for node, result in results.items() if result.failure}
+    errors = {node: (result.stage, result.failure.key) for node, result in results.items() if result.failure}
     failed_by_itself = [node for node, (_, error) in errors.items() if not _LOST_A_PEER.search(error)]
     rank_missing = any(node.in_all_reduce for node in silent) or any(
         result.status == "skipped" for result in results.values()

@@ -1,5 +1,6 @@
 """Merges the reports of many nodes, in time linear in their number."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -13,6 +14,7 @@ from envdoctor.model.lists import grouped, some_of
 from envdoctor.model.nodes import NodeFinding, NodeGroup
 from envdoctor.model.report import Report
 
+_VERSION_OR_PATH = re.compile(r"\b\d+\.\d[\w.+]*|^/.*")
 _NCCL_PACKAGES = ("nvidia-nccl-cu11", "nvidia-nccl-cu12", "nvidia-nccl-cu13")
 _SHARED_PACKAGES = (*packages_with(Trait.SAME_ON_ALL_NODES), *_NCCL_PACKAGES)
 # Ranks that differ in one of these may hang, or compute differently. Other differences are only shown.
@@ -43,13 +45,17 @@ def node_groups(reports: Mapping[str, Report], comparison: Comparison) -> tuple[
 def merged_findings(reports: Mapping[str, Report]) -> Iterator[NodeFinding]:
     """Yields each of the nodes' findings once, in the words of the first node that has it.
 
-    Subjects can differ between nodes with the same fault, so they count only for an id that some node has twice.
+    Versions and paths can differ between nodes with the same fault, so in the subjects they count only for an id that
+    some node has twice.
     """
     id_counts = (Counter(finding.id for finding in report.findings) for report in reports.values())
     repeated_ids = {finding_id for counts in id_counts for finding_id, count in counts.items() if count > 1}
 
     def key(finding: Finding) -> tuple[object, ...]:
-        return finding.id, finding.severity, finding.subjects if finding.id in repeated_ids else ()
+        subjects = finding.subjects
+        if finding.id not in repeated_ids:
+            subjects = tuple(_VERSION_OR_PATH.sub("*", subject) for subject in subjects)
+        return finding.id, finding.severity, subjects
 
     occurrences = grouped((key(finding), (name, finding)) for name in reports for finding in reports[name].findings)
     for same in occurrences.values():

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
@@ -141,15 +142,18 @@ def _saved_findings(saved: SavedOutcome, context: Context, findings: Sequence[Fi
     evidence = (
         f"the report in {saved.source} had this finding, which cannot be rechecked from its versions and settings"
     )
+    occurrences: Counter[str] = Counter()
     for old in missing:
         if old.id in rules:
             yield finding_of(old.id, rules[old.id], environment, old.severity, "likely", [evidence])
             continue
-        # With the subjects of a milder finding that has its id, it replaces that one.
+        occurrences[old.id] += 1
+        # With the subjects of a milder finding that has its id, the first replaces that one.
         milder = [finding.subjects for finding in findings if finding.id == old.id]
+        replaces_milder = len(milder) == 1 and occurrences[old.id] == 1
         yield Finding(  # without the report's own advice, since a report may come from anybody
             id=old.id,
-            subjects=milder[0] if len(milder) == 1 else (saved.source, old.severity),
+            subjects=milder[0] if replaces_milder else (saved.source, str(occurrences[old.id])),
             severity=old.severity,
             certainty="likely",
             title=old.title or f"The saved report had the {old.severity} {old.id}",

@@ -10,6 +10,7 @@ from envdoctor.facts import FACTS
 from envdoctor.installed.interpreter.find import describe_interpreter
 from envdoctor.installed.search_paths import safe_library_path
 from envdoctor.model.errors import EnvdoctorError
+from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Fix
 from envdoctor.model.job import Value, spell
 from envdoctor.model.probe import Experiment, ProbeResult
@@ -55,7 +56,7 @@ def _variable_fixes(retry: Retry, *, has_user_site: bool) -> Iterator[tuple[Fix,
     result = retry.result
     # Only the libraries' own errors suggest what to try. A stage or an assertion may name NCCL whatever went wrong.
     chain = result.failure.chain() if result.failure else []
-    errors = " ".join(f"{link.exception} {link.message}" for link in chain if not link.assertion)
+    errors = " ".join(f"{link.exception} {_library_text(link)}" for link in chain if not link.assertion)
     fixes = []
     if result.failure:
         fixes += [Fix(f"Unset {name}", env={name: None}) for name in retry.workspace.suspect_variables]
@@ -67,6 +68,11 @@ def _variable_fixes(retry: Retry, *, has_user_site: bool) -> Iterator[tuple[Fix,
     if _WRONG_LIBRARY.search(errors):
         yield from _library_path_fixes(retry)
     yield from _passing_fixes(fixes, retry)
+
+
+def _library_text(failure: Failure) -> str:
+    """Returns the part of the message that a library wrote. For a dead worker, that is its last line of output."""
+    return failure.message if failure.last_output is None else failure.last_output
 
 
 def _library_path_fixes(retry: Retry) -> Iterator[tuple[Fix, ProbeResult]]:

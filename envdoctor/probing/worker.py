@@ -213,12 +213,12 @@ def _failure_from_exit(status: int | None, stderr_tail: str) -> Failure:
     last_line = stderr_tail.partition("Fatal Python error")[0].strip().rpartition("\n")[2][:300]
     suffix = f": {last_line}" if last_line else ""
     if status is None or -status not in set(signal.Signals):
-        return Failure("ProcessExit", f"the interpreter exited with status {status}{suffix}")
+        return Failure("ProcessExit", f"the interpreter exited with status {status}{suffix}", last_output=last_line)
     name = signal.Signals(-status).name
     message = _SIGNAL_MEANINGS.get(name, "ended by a signal")
     if name == "SIGABRT":  # only an abort is explained by the line before it
-        message += suffix
-    return Failure(name, message, _dumped_frames(stderr_tail))
+        return Failure(name, message + suffix, _dumped_frames(stderr_tail), last_output=last_line)
+    return Failure(name, message, _dumped_frames(stderr_tail), last_output="")
 
 
 def _dumped_frames(stderr_tail: str) -> tuple[Frame, ...]:

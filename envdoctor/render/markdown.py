@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
-from envdoctor.model.report_format import GAP, DetailLabel
+from envdoctor.model.report_format import GAP, REPORT_PREFIX, DetailLabel
 from envdoctor.render.commands import commands
 from envdoctor.render.plain import printable
 from envdoctor.render.summary import (
@@ -39,7 +39,7 @@ def _report_lines(report: Report) -> Iterator[str]:
 
 
 def headline(report: Report) -> str:
-    return f"**envdoctor: {report.verdict}**: {escaped(verdict_line(report))}"
+    return f"**{REPORT_PREFIX}{report.verdict}**: {escaped(verdict_line(report))}"
 
 
 def probe_table(report: Report) -> Iterator[str]:

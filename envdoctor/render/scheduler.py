@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
+from envdoctor.model.report_format import REPORT_PREFIX
 from envdoctor.render.commands import commands
 from envdoctor.render.plain import printable
 from envdoctor.render.summary import (
@@ -30,7 +31,7 @@ def node_lines(report: Report) -> str:
     """A line for each problem of a node that is not being drained. A healthy node has none."""
     lines = [f"{finding.severity}: {_reason(finding)}" for finding in errors_and_warnings(report)]
     lines += [f"ignored: {line}" for line in ignored_lines(report.ignored)]
-    return "".join(f"envdoctor: {_node_name()}: {line}\n" for line in lines)
+    return "".join(f"{REPORT_PREFIX}{_node_name()}: {line}\n" for line in lines)
 
 
 def job_lines(report: Report, *, stopped: bool, brief: bool = False) -> str:
@@ -38,7 +39,7 @@ def job_lines(report: Report, *, stopped: bool, brief: bool = False) -> str:
     problems = errors_and_warnings(report)
     outcome = "the job is stopped" if stopped else report.verdict
     summary = _reason(problems[0]) + ignored_sentence(report.ignored) if problems else verdict_line(report)
-    lines = [f"envdoctor: {_node_name()}: {outcome}: {summary}"]
+    lines = [f"{REPORT_PREFIX}{_node_name()}: {outcome}: {summary}"]
     if problems and not brief:
         if report.environment.interpreter:
             lines.append(f"Python: {report.environment.interpreter}")

@@ -15,12 +15,15 @@ from envdoctor.model.report import Ignored, Report
 from envdoctor.model.report_format import (
     ASSUMED,
     BEFORE_INTERPRETER,
+    BEFORE_JOB_SOURCE,
     CAPABILITY,
     HIDDEN_GPUS,
     IGNORED,
+    IGNORED_BY,
     NO_ERROR,
     NO_GPU,
     NOT_EXERCISED,
+    NOT_INSTALLED,
     NOTHING_WRONG,
     UP_TO_CUDA,
     DetailLabel,
@@ -73,7 +76,7 @@ def _python(environment: Environment) -> str:
 
 
 def _torch(environment: Environment) -> str | None:
-    version = "not installed" if environment.lacks("torch") else installed_version("torch", environment)
+    version = NOT_INSTALLED if environment.lacks("torch") else installed_version("torch", environment)
     if build := environment.torch_build:
         return joined(version, joined(_BACKENDS[build.backend], build.version, "build", separator=" "))
     return version
@@ -115,9 +118,10 @@ def _gpus(environment: Environment) -> str | None:
 
 
 def job_rows(report: Report) -> Iterator[str]:
-    """The job's facts, in one row for each source."""
-    for source, keys in grouped((report.job_sources[key], key) for key in report.job).items():
-        origin = f"{ASSUMED} from {source}" if keys[0] in report.job_assumed else f"from {source}"
+    """The job's facts, in one row for what a source states and one for what is assumed from it."""
+    rows = grouped(((report.job_sources[key], key in report.job_assumed), key) for key in report.job)
+    for (source, assumed), keys in rows.items():
+        origin = f"{ASSUMED} {BEFORE_JOB_SOURCE}{source}" if assumed else BEFORE_JOB_SOURCE + source
         yield f"{_assignments({key: report.job[key] for key in keys})} ({origin})"
 
 
@@ -181,7 +185,7 @@ def fix_line(fix: Fix) -> str:
 def ignored_lines(ignored: Iterable[Ignored]) -> Iterator[str]:
     """The findings that were ignored, in one line for each option or file that ignores some."""
     for source, names in grouped((finding.by, f"{finding.id} ({finding.severity})") for finding in ignored).items():
-        yield f"{', '.join(names)}, by {source}"
+        yield f"{', '.join(names)}, {IGNORED_BY} {source}"
 
 
 def ignored_sentence(ignored: Iterable[Ignored]) -> str:

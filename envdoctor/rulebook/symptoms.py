@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from packaging.utils import canonicalize_name
 
 from envdoctor.model.environment import Environment
-from envdoctor.model.failure import Failure
+from envdoctor.model.failure import Failure, killed_by
 from envdoctor.model.job import Job
 from envdoctor.model.rule import Rule, Rules, Symptom
 from envdoctor.rulebook.clauses import Clause
@@ -146,7 +146,7 @@ def _error_texts(failure: Failure) -> Iterator[_ErrorText]:
         message = link.message
         if re.fullmatch(r"SIG[A-Z]+", link.exception):  # a crashed probe gets the form that a signal has in a log
             types.append("Signal")
-            message = f"killed by {link.exception}: {message}"
+            message = f"{killed_by(link.exception)}: {message}"
         message, frames = _normalized(message), _frame_names(link)
         yield _ErrorText(tuple(types), message, frames, 0 if link.cause else _ROOT_POINTS, assertion=link.assertion)
         if not link.cause and (quoted := _LAZY_IMPORT.match(message)):

@@ -14,10 +14,13 @@ from envdoctor.model.report_format import (
     FINDING_LABEL_WIDTH,
     GAP,
     IGNORED,
+    IGNORED_BY,
     NO_ERROR,
     NOT_EXERCISED,
     NOTE,
     NOTHING_WRONG,
+    PLAN_PREFIX,
+    REPORT_PREFIX,
     DetailLabel,
     FactLabel,
     PlanState,
@@ -47,11 +50,13 @@ _FACT_ROW = (
 )
 
 _LINE_START = r"(?m)^[>*\s]{0,20}"
-_MARKDOWN_VERDICT = rf"{_LINE_START}envdoctor: ({_VERDICT})\b"
+_MARKDOWN_VERDICT = rf"{_LINE_START}{REPORT_PREFIX}({_VERDICT})\b"
 _TERMINAL_VERDICT = rf"{_LINE_START}({_VERDICT}): (?:\d+ (?:error|warning)s?\b|{NO_ERROR}, \d|{NOTHING_WRONG})"
-_PLAN_STATE = rf"{_LINE_START}(?:envdoctor fix: |(?:{'|'.join(get_args(PlanState))}): \S+ \S+ \S)"
+_PLAN_STATE = rf"{_LINE_START}(?:{PLAN_PREFIX}|(?:{'|'.join(get_args(PlanState))}): \S+ \S+ \S)"
 _GAP_LINE = rf"(?m)^{_MARGIN}(?:\| {GAP} \||(?:- )?{GAP}:) (?!{NOT_EXERCISED})(.{{1,400}}?)(?: \|)?$"
-_IGNORED_LIST = rf"{IGNORED}:((?:[>\s]{{1,40}}{_ID}[>\s]{{1,40}}\((?:error|warning|info)\),)+)[>\s]{{1,40}}by\s"
+_IGNORED_LIST = (
+    rf"{IGNORED}:((?:[>\s]{{1,40}}{_ID}[>\s]{{1,40}}\((?:error|warning|info)\),)+)[>\s]{{1,40}}{IGNORED_BY}\s"
+)
 
 
 class FindingHeading(Struct, frozen=True):

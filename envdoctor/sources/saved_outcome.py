@@ -71,12 +71,14 @@ def _combined_outcome(text: str, stored: _StoredResult) -> Conclusion:
 
 def _conclusion(verdict: str, listed: Sequence[FindingHeading], gaps: Sequence[str]) -> Conclusion:
     """The listed errors, warnings and gaps, with a stand-in if they do not account for the verdict."""
-    distinct: dict[tuple[str, str], SavedFinding] = {}
-    for finding in listed:
-        if finding.severity in ("error", "warning"):
-            saved = SavedFinding(finding.id, "error" if finding.severity == "error" else "warning", finding.title)
-            distinct.setdefault((saved.id, saved.severity), saved)
-    findings = list(distinct.values())
+    problems = dict.fromkeys(
+        SavedFinding(finding.id, "error" if finding.severity == "error" else "warning", finding.title)
+        for finding in listed
+        if finding.severity in ("error", "warning")
+    )
+    # A report holds no subjects, so only titles tell two findings with one id apart. An ignored finding has no title.
+    titled = {(saved.id, saved.severity) for saved in problems if saved.title}
+    findings = [saved for saved in problems if saved.title or (saved.id, saved.severity) not in titled]
     if verdict == "broken" and not any(finding.severity == "error" for finding in findings):
         findings.append(SavedFinding(SAVED_VERDICT, "error", "The saved report's verdict was `broken`"))
     elif verdict == "warnings" and not findings:

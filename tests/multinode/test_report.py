@@ -94,3 +94,14 @@ def test_two_findings_with_one_id_on_a_node_are_both_reported():
 def test_one_fault_whose_details_differ_between_nodes_is_reported_once():
     report = report_on(*(checked_node(name, findings=(error_about(f"/tmp/{name}"),)) for name in "ab"))
     assert [found.nodes for found in report.findings] == [("a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "nodes"),
+    [("accelerate", "safetensors", [("a",), ("b",)]), ("peft 0.12.0", "peft 0.13.2", [("a", "b")])],
+)
+def test_nodes_share_a_finding_only_if_it_is_about_the_same_package(one, other, nodes):
+    report = report_on(
+        checked_node("a", findings=(error_about(one),)), checked_node("b", findings=(error_about(other),))
+    )
+    assert [found.nodes for found in report.findings] == nodes

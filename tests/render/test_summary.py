@@ -1,11 +1,13 @@
 """The wording that the terminal and Markdown share."""
 
 import pytest
+from msgspec.structs import replace
 
 from envdoctor.model.environment import Environment, Gpu, NvmlProblem
 from envdoctor.model.probe import ProbeResult
 from envdoctor.render.markdown import markdown
 from envdoctor.render.summary import fact_rows, verdict_line
+from envdoctor.sources.reader import read_texts
 from tests.support.reports import finding_with, report_with, terminal_text
 
 
@@ -52,3 +54,16 @@ def test_the_verdict_line_counts_the_probes():
         "nothing wrong so far. The eval probe did not finish. "
         "1 probe passed on the CPU, 1 timed out, 1 skipped; your code and data were not run."
     )
+
+
+@pytest.mark.parametrize("assumed", ["precision", "peft"])
+def test_stated_and_assumed_facts_of_one_source_read_back_as_they_were(assumed):
+    job = {"precision": "bf16", "peft": "lora"}
+    answer = replace(
+        report_with(Environment(packages={"torch": "2.8.0"}), job=job),
+        job_sources=dict.fromkeys(job, "run.sh"),
+        job_assumed=(assumed,),
+    )
+    read_back = read_texts([(markdown(answer), "report.md")]).job
+    assert read_back.facts == job
+    assert job.keys() - read_back.without_assumptions().facts.keys() == {assumed}

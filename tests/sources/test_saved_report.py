@@ -29,3 +29,11 @@ def test_a_later_report_clears_what_it_states_to_be_empty():
     after = {"schema": 1, "environment": {"wsl": False, "python": None, "unmet_requirements": []}}
     environment = read_texts([(json.dumps(before), "before"), (json.dumps(after), "after")]).environment
     assert environment == Environment(python="3.11")
+
+
+def test_two_saved_errors_with_one_id_both_read_back():
+    titles = ["the script lacks A", "the script lacks B"]
+    findings = [{"id": "name-missing", "severity": "error", "title": title} for title in titles]
+    saved = {"schema": 1, "verdict": "broken", "environment": {"packages": {"torch": "2.8.0"}}, "findings": findings}
+    answer = json.loads(run("--from", "-", "--format", "json", stdin=json.dumps(saved)).stdout)
+    assert [found["title"] for found in answer["findings"] if found["id"] == "name-missing"] == titles

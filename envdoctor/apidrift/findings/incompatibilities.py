@@ -131,7 +131,8 @@ def finding_subjects(
 ) -> tuple[str, ...]:
     """Returns who needs what. If the compatible range is known, every release outside it has the same subjects."""
     is_library = problem.consumer != SCRIPT
-    consumer = messages.name_and_version(problem.consumer, environment) if is_library else problem.node
+    # All of the user's files are one consumer, since a log does not always say which of them failed.
+    consumer = messages.name_and_version(problem.consumer, environment) if is_library else SCRIPT
     if problem.kind is IncompatibilityKind.PACKAGE:
         return consumer, problem.need
     if compatible is None:

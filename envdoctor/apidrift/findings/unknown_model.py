@@ -31,6 +31,7 @@ def model_type_finding(model_type: str, environment: Environment, *, seen_failin
     change = f"added it in {nearest.first}" if nearest.is_upgrade else f"dropped it in {nearest.end}"
     return Finding(
         id=MODEL_TYPE_UNKNOWN,
+        subjects=(model_type,),
         severity="error" if seen_failing else "warning",
         certainty="known" if seen_failing and has_version else "likely",
         title=_title(model_type),
@@ -45,6 +46,7 @@ def unrecorded_model_type_finding(model_type: str, environment: Environment) -> 
     newer = "transformers" + bound_at(">", environment.packages.get("transformers"))
     return Finding(
         id=MODEL_TYPE_UNKNOWN,
+        subjects=(model_type,),
         severity="error",
         certainty="likely",
         title=_title(model_type),

@@ -45,7 +45,10 @@ def _missing_classes(
     remote_classes = str(model.config.get("auto_map"))  # the Auto classes for which the model has code of its own
     if vocabulary.model_types and isinstance(model_type, str) and model_type not in vocabulary.model_types:
         if "AutoConfig" not in remote_classes:
-            yield _missing_class_finding(MODEL_TYPE_UNKNOWN, f"model type {model_type}", "AutoConfig", model, installed)
+            finding = _missing_class_finding(
+                MODEL_TYPE_UNKNOWN, f"model type {model_type}", "AutoConfig", model, installed
+            )
+            yield replace(finding, subjects=(model_type,))
         return
 
     # From 5.0 a name that is not found falls back to a generic tokenizer. A class that the job names is not looked up.

@@ -4,8 +4,9 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from envdoctor.model.environment import Gpu
+from envdoctor.model.report_format import NOT_INSTALLED
 from envdoctor.model.versions import could_be_same
-from envdoctor.sources.pastes.names import NOT_INSTALLED, UNKNOWN_VERSION, parse_typed_version
+from envdoctor.sources.pastes.names import UNKNOWN_VERSION, parse_typed_version
 
 _MOST_VALUES = 8  # for one fact; more would decide nothing
 _MOST_GPU_LISTS = 64

@@ -5,10 +5,11 @@ from typing import cast
 from msgspec.structs import replace
 
 from envdoctor.model.environment import Environment, Origin, System, TorchBuild
+from envdoctor.model.report_format import NOT_INSTALLED
 from envdoctor.model.versions import could_be_same
 from envdoctor.sources.pastes.claims import Claims, Resolved, resolve
 from envdoctor.sources.pastes.gpus import resolve_gpus
-from envdoctor.sources.pastes.names import NOT_INSTALLED, UNKNOWN_VERSION
+from envdoctor.sources.pastes.names import UNKNOWN_VERSION
 from envdoctor.torch_builds.published import build_tagged
 
 _WHOLE_FREEZE_HAS = {"torch", "filelock", "typing-extensions", "sympy", "networkx", "jinja2"}

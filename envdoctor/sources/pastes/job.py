@@ -9,14 +9,14 @@ from envdoctor.jobs.configs import accelerate
 from envdoctor.jobs.configs.dialects import read_with
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.job import Job
-from envdoctor.model.report_format import ASSUMED
+from envdoctor.model.report_format import ASSUMED, BEFORE_JOB_SOURCE
 from envdoctor.model.settings import Setting, Settings, flattened
 from envdoctor.model.source import Source
 from envdoctor.sources.pastes.lines import PasteLine
 
 _HEADING = re.compile(r"Accelerate (?:default )?configs?(?: passed)?:(?: -)? ?(.*)", re.IGNORECASE)
 _ITEM = re.compile(r"([a-z][a-z\d_]*): ?(.*)")
-_JOB_ROW = re.compile(rf"Job:? (?P<facts>\w+=.*) \((?P<assumed>{ASSUMED} )?from (?P<source>.*)\)")
+_JOB_ROW = re.compile(rf"Job:? (?P<facts>\w+=.*) \((?P<assumed>{ASSUMED} )?{BEFORE_JOB_SOURCE}(?P<source>.*)\)")
 
 
 class JobReader:

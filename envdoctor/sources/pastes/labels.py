@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 
 from envdoctor.model.environment import Gpu, System
-from envdoctor.model.report_format import BEFORE_INTERPRETER, NO_GPU, UP_TO_CUDA
+from envdoctor.model.report_format import BEFORE_INTERPRETER, NO_GPU, NOT_INSTALLED, UP_TO_CUDA
 from envdoctor.sources.pastes.claims import Claims, DetailKey, MachineFact, Trust
 from envdoctor.sources.pastes.gpus import MOST_GPUS, parse_gpus
 from envdoctor.sources.pastes.lines import PasteLine
-from envdoctor.sources.pastes.names import NOT_INSTALLED, could_be_version, known_package
+from envdoctor.sources.pastes.names import could_be_version, known_package
 
 _LABELLED = re.compile(r"([A-Za-z][\w ()?/.-]{0,50}?)(?: ?:| \.{3,}|(?:(?<=gpu)|(?<=driver))==)(?: ?(.*))")
 _NOT_ANSWERED = re.compile(r"(?:n/?a|unknown|could not collect|no cuda|<fill in>|-|\?|\[fail\].*|)", re.IGNORECASE)

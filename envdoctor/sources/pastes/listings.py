@@ -3,11 +3,11 @@
 import re
 from urllib.parse import unquote
 
+from envdoctor.model.report_format import NOT_INSTALLED
 from envdoctor.sources.pastes.claims import Claims, Trust
 from envdoctor.sources.pastes.lines import PasteLine
 from envdoctor.sources.pastes.names import (
     NICKNAMES,
-    NOT_INSTALLED,
     UNKNOWN_VERSION,
     could_be_version,
     known_package,

@@ -8,7 +8,6 @@ from envdoctor.frameworks import FRAMEWORKS, PUBLIC_FRAMEWORKS
 from envdoctor.model.versions import parse_version
 
 UNKNOWN_VERSION = "unknown"
-NOT_INSTALLED = "not installed"
 
 # The releases of these have three numbers, so a version with fewer names a series.
 _THREE_NUMBERS = """
