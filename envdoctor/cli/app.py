@@ -18,6 +18,8 @@ def main() -> None:
     from envdoctor.runtime.signals import unwind_on_interrupts
 
     arguments = sys.argv[1:]
+    if len(arguments) > 1 and arguments[0] == "--debug" and not arguments[1].startswith("-"):
+        arguments[:2] = arguments[1], arguments[0]  # it is an option of each command, but people type it first too
     _restore_path_after_uvx()
     prepare_streams()
     unwind_on_interrupts()

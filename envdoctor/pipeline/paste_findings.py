@@ -157,7 +157,7 @@ def _saved_findings(saved: SavedOutcome, context: Context, findings: Sequence[Fi
             severity=old.severity,
             certainty="likely",
             title=old.title or f"The saved report had the {old.severity} {old.id}",
-            explanation="This finding came from something that a report does not hold: a script, a probe or a log.",
+            explanation="This finding came from something that a report does not hold: a config, script, probe or log.",
             evidence=(evidence,),
         )
 

@@ -64,13 +64,13 @@ def _rule_rows(rule: Rule) -> Iterator[tuple[str, str]]:
     if rule.unless:
         yield "Unless", " and ".join(conditions(rule.unless))
     if rule.reached:
-        yield "Needs", f"the fault is reached only if {' and '.join(conditions(rule.reached))}"
+        yield "If", f"{' and '.join(conditions(rule.reached))}"
     if rule.doubtful:
-        yield "Doubt", f"a job may be unaffected if {' and '.join(conditions(rule.doubtful))}"
+        yield "Except", f"a job may be unaffected if {' and '.join(conditions(rule.doubtful))}"
     for symptom in rule.symptom:
         assertion = symptom.assertion and f"the probe assertion {symptom.assertion}"
         signs = assertion, symptom.exception, symptom.message, symptom.pattern, *symptom.frames
-        yield "Sign", joined(*signs, separator=": ")
+        yield "Error", joined(*signs, separator=": ")
     if rule.last_resort:
         yield "Rank", "it comes after any other explanation of its symptom"
     if rule.basis:

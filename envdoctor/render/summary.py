@@ -134,7 +134,7 @@ def _why_memory_is_unchecked(report: Report) -> str | None:
     if not gpus:
         return None
     if "model" in report.job and "parameters" not in report.job:
-        return "not checked, since the model's size is unknown; give it as in --set parameters=7B"
+        return "not checked, since the model's size is unknown; add, for example, --set parameters=7B"
     if "parameters" in report.job and not any(gpu.memory_mib for gpu in gpus):
         return "not checked, since the GPU's memory is unknown; add the output of nvidia-smi with --from"
     return None

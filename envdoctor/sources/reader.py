@@ -144,7 +144,7 @@ def _partial_list_gaps(files: _Files, environment: Environment, ranges: Mapping[
     if with_packages and all(file.unresolved for _, file in with_packages):
         unknown = "it is not known which other packages they install"
         if ranges:
-            unknown += f", or which release of {some_of(list(ranges))}"
+            unknown += f". The version of {some_of(list(ranges))} is not known either"
         yield (
             f"The requirements in {some_of([name for name, _ in with_packages])} were not resolved, so {unknown}. "
             "Give the whole `pip freeze` of an installation instead"

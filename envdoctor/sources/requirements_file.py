@@ -190,7 +190,9 @@ class _Expander:
             self._unpinned.append(name)
         if not applies:
             if known_package(name):
-                why = "its marker depends on the version of Python" if applies is None else "it is not for Linux"
+                why = f"its marker is false on Linux with Python {_PYTHONS[0]} or newer"
+                if applies is None:
+                    why = "its marker depends on the version of Python"
                 self._unread.append(f"{where}: {name}{requirement.specifier} was left out, since {why}")
         elif requirement.url:
             self._pin_lines.append(f"{name} @ {requirement.url}")

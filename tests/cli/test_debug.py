@@ -84,3 +84,9 @@ def test_the_jobs_own_debug_flag_is_not_envdoctors(tmp_path):
     done = run_with_fault(tmp_path, "envdoctor.run.checks", RAISE, "run", *JOB, "--debug")
     assert done.stdout == "ran\n"
     assert HINT in done.stderr
+
+
+def test_debug_may_come_before_the_command():
+    done = run("--debug", "explain", "-", stdin="KeyError: 'text'")
+    assert done.returncode == 1, done.stderr
+    assert "unexplained-failure" in done.stdout

@@ -92,7 +92,7 @@ def _unknown_keys(config: Settings, vocabulary: Vocabulary) -> Iterator[_ConfigP
     is_typo = nearest and len(unknown) == 1
     yield _ConfigProblem(
         id="accelerate-unknown-key",
-        title=f"The installed accelerate does not know {names} in its config",
+        title=f"The installed accelerate does not accept {names} in its config",
         explanation="accelerate refuses a config that has a top-level key which it does not know. "
         "The keys change between releases.",
         keys=unknown[:_MOST_KEYS_SHOWN],

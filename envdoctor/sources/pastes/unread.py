@@ -48,7 +48,7 @@ def _unread_versions(text: str, source: str, environment: Environment) -> Iterat
         if name in missing and (_starts_its_line(match) or not environment.packages_complete):
             missing.remove(name)
             version = match["version"].rstrip(".")
-            yield f"{_place(match, source)} mentions {name} and {version}, which was not read as its version"
+            yield f"{_place(match, source)} mentions {name} {version}, but not clearly as the installed version"
 
 
 def _unread_gpu(text: str, source: str, environment: Environment) -> Iterator[str]:
