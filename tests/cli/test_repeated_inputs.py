@@ -34,7 +34,7 @@ def test_every_log_is_explained_and_quoted_and_the_explained_one_leads(logs, ord
     first, second, *_ = report(*logs(*order))["findings"]
     assert first["id"] == "fp16-adapter-gradients"
     assert second["title"] == "RuntimeError: the other side went away"
-    assert "may only follow" in second["explanation"]
+    assert "may only be a result" in second["explanation"]
     text = run(*logs(*order)).stdout
     assert text.index("In root.log:") < text.index("In wake.log:")
 

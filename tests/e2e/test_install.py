@@ -200,7 +200,7 @@ class TestLowerBounds:
         done = run(*shop.arguments, "--apply", "--yes", "--format", "json")
         plan = json.loads(done.stdout)["plan"]
         assert (plan["install"], plan["outcome"]) == (["alpha==1.2", "gamma==2.0"], "applied")
-        assert shop.says("import alpha; print(alpha.VERSION)") == "1.2"
+        assert shop.run_python("import alpha; print(alpha.VERSION)") == "1.2"
 
 
 def test_python_3_8_is_inspected_and_can_run_the_worker(tmp_path):

@@ -146,7 +146,7 @@ FREEZE = "torch==2.6.0\ntransformers==4.52.4\naccelerate==1.7.0\n" + "".join(
     ("line", "gap"),
     [
         ("I read somewhere that peft is at 0.17.0 now.", None),
-        ("peft=>0.17.0", "line 9 mentions peft and 0.17.0"),
+        ("peft=>0.17.0", "line 9 mentions peft 0.17.0"),
         ("peft @ git+https://github.com/huggingface/peft@v0.17.0", "version of peft is not given"),
         ("peft @ file:///tmp/peft", "version of peft is not given"),
         ("peft==${PEFT}", "version of peft is not given"),

@@ -134,9 +134,9 @@ def test_trees_and_lists_of_outdated_packages(text):
 
 def test_a_version_that_is_not_read_is_named():
     found = pasted("Python version: 3.11\ntorch: 2.4.0\nI also tried peft 0.3.0.\n<transformers at='4.44.2'/>")
-    assert [gap.partition(", which")[0] for gap in found.unread] == [
-        "paste, line 3 mentions peft and 0.3.0",
-        "paste, line 4 mentions transformers and 4.44.2",
+    assert [gap.partition(", but")[0] for gap in found.unread] == [
+        "paste, line 3 mentions peft 0.3.0",
+        "paste, line 4 mentions transformers 4.44.2",
     ]
 
 
