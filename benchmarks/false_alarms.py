@@ -21,8 +21,8 @@ from pathlib import Path
 
 import msgspec
 from packaging.requirements import Requirement
-from tests.stacks import OVERRIDES, torch_environment
 
+from tests.support.stacks import OVERRIDES, torch_environment
 from tools.laboratory import CORE, WORKLOAD
 
 COMMAND = shlex.split(os.environ.get("ENVDOCTOR", "")) or [sys.executable, "-m", "envdoctor"]

@@ -1,0 +1,14 @@
+"""The benchmarks run too seldom for anyone to notice that a name which they import has moved."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.manual import ROOT
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda path: path.name)
+def test_a_benchmark_can_be_imported(path):
+    done = subprocess.run([sys.executable, "-c", f"import benchmarks.{path.stem}"], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
