@@ -10,5 +10,6 @@ from tests.support.manual import ROOT
 
 @pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda path: path.name)
 def test_a_benchmark_can_be_imported(path):
-    done = subprocess.run([sys.executable, "-c", f"import benchmarks.{path.stem}"], cwd=ROOT, capture_output=True)
+    code = f"import sys; sys.path.append('benchmarks'); import {path.stem}"  # some run as scripts, and import a sibling
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
