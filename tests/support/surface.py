@@ -31,8 +31,9 @@ FORMATS = {
     "rule": Rule,
     "project": Project,
 }
-# Findings and probes have the same keys wherever they stand, so these are listed under the report only.
+# Findings, probes, failures and conditions have the same keys wherever they stand, so those are listed only once.
 _SHARED = (
+    *("rule.unless", "rule.reached", "rule.doubtful", "report.probes.caveats", "report.probes.failed_once"),
     "nodes.findings.fixes",
     "nodes.together.probe",
     "plan.remaining",
