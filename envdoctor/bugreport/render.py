@@ -10,6 +10,7 @@ import msgspec
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.bug_report import BugReport, Excerpt
 from envdoctor.model.environment import Environment
+from envdoctor.model.finding import errors_and_warnings
 from envdoctor.model.lists import some_of
 from envdoctor.model.report import Report
 from envdoctor.model.report_format import GAP, NO_GPU
@@ -18,7 +19,6 @@ from envdoctor.render.json_report import ascii_json, without_internal_keys
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines, folded, headline, probe_table
 from envdoctor.render.summary import (
     driver_text,
-    errors_and_warnings,
     gpu_text,
     installed_version,
     job_rows,
@@ -46,7 +46,7 @@ def bug_report_json(bug: BugReport) -> str:
 def _report_lines(bug: BugReport) -> Iterator[str]:
     report = bug.report
     yield headline(report)
-    shown = errors_and_warnings(report)[:_MOST_UNFOLDED_FINDINGS]
+    shown = errors_and_warnings(report.findings)[:_MOST_UNFOLDED_FINDINGS]
     for finding in shown:
         yield from finding_lines(finding, report)
     if rest := [finding for finding in report.findings if finding not in shown]:
@@ -121,7 +121,7 @@ def _embedded_json(report: Report) -> str:
     saved = {"schema": report.schema, "envdoctor": report.envdoctor, "environment": stated}
     saved |= {key: value for key in ("job", "job_sources", "job_assumed") if (value := getattr(report, key))}
     saved["verdict"] = report.verdict
-    if problems := errors_and_warnings(report):
+    if problems := errors_and_warnings(report.findings):
         saved["findings"] = [
             {"id": finding.id, "severity": finding.severity, "title": finding.title} for finding in problems
         ]

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import asdict
-
 from envdoctor.failures.log_origin import launched_job, python_and_platform, versions_in_messages
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Log
 from envdoctor.model.job import Job
 from envdoctor.sources.pastes.parser import parse_paste
-from envdoctor.sources.version_source import EnvironmentFields
+from envdoctor.sources.version_source import EnvironmentFields, stated_fields
 
 _PASTE_LIMIT = 2**17  # characters, from each end of the log
 
@@ -29,8 +27,7 @@ def _fill_gaps(given: Environment, logged: EnvironmentFields) -> Environment:
     """Adds the log's fields to the environment. Where the two disagree, the given environment wins."""
     if "torch" in given.packages:
         logged.pop("torch_build", None)
-    defaults = asdict(Environment())
-    fields = {key: value for key, value in asdict(given).items() if value != defaults[key]}
+    fields = stated_fields(given)
     packages = {name: version for name, version in logged["packages"].items() if not given.lacks(name)}
     fields["packages"] = packages | given.packages
     settled = {*fields, *given.packages}

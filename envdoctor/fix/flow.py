@@ -16,7 +16,7 @@ from envdoctor.fix.describe import hazard_note, resolved_plan, unresolved_plan
 from envdoctor.fix.installed_packages import InstalledPackages
 from envdoctor.fix.overlay import build_overlay
 from envdoctor.fix.package_fixes import has_package_fix
-from envdoctor.fix.predict import Predictor, errors, is_among, problems
+from envdoctor.fix.predict import Predictor, errors, is_among
 from envdoctor.fix.resolver import IndexUnreachable, Resolver
 from envdoctor.fix.search import CandidatePlan, PlanSearch
 from envdoctor.fix.uv import TIMEOUT_MESSAGE, Uv, UvFailed, UvMissing
@@ -24,7 +24,7 @@ from envdoctor.fix.workspace import scratch_folder, with_rereadable_inputs
 from envdoctor.installed.interpreter.find import describe_interpreter
 from envdoctor.model.crash import crash_gaps
 from envdoctor.model.errors import EnvdoctorError
-from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.finding import Finding, Fix, errors_and_warnings
 from envdoctor.model.plan import Plan, Repair
 from envdoctor.model.report import Report, job_of
 from envdoctor.pipeline.flow import run_check
@@ -107,7 +107,7 @@ class Repairer:
         trial_is_certain = self._verify and any(map(self._certainly_needs_a_change, self._report.findings))
         if self._runs_probes and not trial_is_certain:
             self._report = self._check(self._python, progress)
-        found = problems(self._report.findings)
+        found = errors_and_warnings(self._report.findings)
         if not found:
             return Plan(verified=self._verify and _passes(self._report))
 
@@ -156,7 +156,7 @@ class Repairer:
                 search.exclude(candidate.changes)
                 tried.append(_with_notes(plan, f"The plan could not be installed for its trial: {error}"))
                 continue
-            remaining = problems(trial.report.findings)
+            remaining = errors_and_warnings(trial.report.findings)
             # A check that ran out of time has not looked for every error.
             passed = _passes(trial.report) and not trial.regressions and time.monotonic() < self._deadline
             tried.append(_with_notes(replace(plan, verified=passed, remaining=tuple(remaining)), *trial.notes()))
@@ -204,7 +204,7 @@ class Repairer:
         regressions = tuple(name for name in not_passing if name in passed_before)
         causes = [
             replace(finding, severity="error")
-            for finding in problems(after.findings)
+            for finding in errors_and_warnings(after.findings)
             if regressions and finding.certainty == "confirmed" and not is_among(finding, self._baseline.findings)
         ]
         others = [finding for finding in report.findings if not is_among(finding, causes)]
@@ -243,7 +243,9 @@ class Repairer:
             backup.record_installed(undo_folder)
             report = self._check(self._python, progress)
             if _passes(report):
-                return Repair(report, replace(plan, outcome="applied", remaining=tuple(problems(report.findings))))
+                return Repair(
+                    report, replace(plan, outcome="applied", remaining=tuple(errors_and_warnings(report.findings)))
+                )
             titles = [error.title for error in errors(report.findings)]
             failure = f"The check failed after installing: {'; '.join(titles or report.unchecked)}"
         except (UvFailed, EnvdoctorError) as error:

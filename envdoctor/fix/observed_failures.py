@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from envdoctor.fix.installed_packages import InstalledPackages
 from envdoctor.fix.package_fixes import PackageFix, is_met, package_fixes
-from envdoctor.fix.predict import VersionChanges, problems, with_changes
+from envdoctor.fix.predict import VersionChanges, with_changes
 from envdoctor.libraries.table import Trait, packages_with
-from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.finding import Finding, Fix, errors_and_warnings
 from envdoctor.model.ids import UNMET_REQUIREMENT
 from envdoctor.model.report import Report
 
@@ -43,7 +43,7 @@ def observed_failures(
     """
     packages = report.environment.packages
     expected = {(finding.identity, finding.severity) for finding in predicted}
-    for finding in problems(report.findings):
+    for finding in errors_and_warnings(report.findings):
         if (finding.identity, finding.severity) in expected:
             continue
         suspects = _libraries_in_traceback(finding, report)

@@ -8,7 +8,7 @@ from envdoctor.apidrift.model import ScriptUses
 from envdoctor.facts import FACTS
 from envdoctor.frameworks import PUBLIC_FRAMEWORKS
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding
+from envdoctor.model.finding import Finding, errors_and_warnings
 from envdoctor.model.ignoring import without_ignored
 from envdoctor.model.job import Job
 from envdoctor.model.report import Report, job_of
@@ -24,11 +24,6 @@ VersionChanges = Mapping[str, str | None]  # each package's new version, or None
 
 def with_changes(packages: Mapping[str, str], changes: VersionChanges) -> dict[str, str]:
     return {name: version for name, version in {**packages, **changes}.items() if version}
-
-
-def problems(findings: Iterable[Finding]) -> list[Finding]:
-    """Returns the errors and warnings."""
-    return [finding for finding in findings if finding.severity != "info"]
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:
@@ -64,7 +59,9 @@ class Predictor:
             if all(is_among(error, shared_errors) for error in self._errors_in_other_job(job, {}))
         ]
         # The real check outranks a prediction: a probe or the installed source may have disproved it.
-        reported_ids = {name for finding in problems(report.findings) for name in (finding.id, *finding.also)}
+        reported_ids = {
+            name for finding in errors_and_warnings(report.findings) for name in (finding.id, *finding.also)
+        }
         self._disproved = [finding for finding in self._all_problems({}) if finding.id not in reported_ids]
 
     def problems(self, changes: VersionChanges) -> list[Finding]:
@@ -87,7 +84,7 @@ class Predictor:
         key = frozenset(changes.items())
         if key not in self._cache:
             findings = findings_of_versions(self._environment_with(changes), self._job, self._scripts, self._rules)
-            found = problems(without_ignored(findings, self._ignored))
+            found = errors_and_warnings(without_ignored(findings, self._ignored))
             for job in self._protected_jobs:
                 for error in self._errors_in_other_job(job, changes):
                     if not is_among(error, errors(found)):  # it replaces a warning with the same identity

@@ -1,6 +1,7 @@
 """A finding: one thing that is wrong, why, and the ways to fix it."""
 
-from typing import Literal, get_args
+from collections.abc import Iterable
+from typing import Literal, TypeVar, get_args
 
 from msgspec import Struct, field
 
@@ -65,6 +66,13 @@ class Finding(Struct, frozen=True, kw_only=True):
     def identity(self) -> tuple[str, tuple[str, ...]]:
         """Equal for two findings that say the same thing."""
         return self.id, self.subjects
+
+
+AnyFinding = TypeVar("AnyFinding", bound=Finding)
+
+
+def errors_and_warnings(findings: Iterable[AnyFinding]) -> list[AnyFinding]:
+    return [finding for finding in findings if finding.severity != "info"]
 
 
 def severity_rank(severity: Severity) -> int:

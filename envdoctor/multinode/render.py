@@ -6,6 +6,7 @@ from typing import TextIO
 
 from envdoctor.diff.render import comparison_markdown, write_comparison
 from envdoctor.model.environment import Environment
+from envdoctor.model.finding import errors_and_warnings
 from envdoctor.model.lists import some_of
 from envdoctor.model.nodes import NodeFinding, NodesReport
 from envdoctor.model.report import Report
@@ -31,7 +32,7 @@ def write_nodes(report: NodesReport, stream: TextIO) -> None:
     if report.comparison.differences:
         page.line()
         write_comparison(report.comparison, stream)
-    for finding in _problems(report):
+    for finding in errors_and_warnings(report.findings):
         page.line()
         write_finding(page, finding, _node_report_for(finding, report))
         page.line("  On     ", _name_nodes(finding.nodes, report))
@@ -53,7 +54,7 @@ def nodes_markdown(report: NodesReport) -> str:
     lines += [f"- {escaped(line)}" for line in report.unchecked[:_MAX_ROWS]]
     if report.comparison.differences:
         lines += ["", comparison_markdown(report.comparison).rstrip()]
-    for finding in _problems(report):
+    for finding in errors_and_warnings(report.findings):
         lines += [
             *finding_lines(finding, _node_report_for(finding, report)),
             f"- On: {escaped(_name_nodes(finding.nodes, report))}",
@@ -84,10 +85,6 @@ def _result_rows(report: NodesReport) -> Iterator[tuple[str, str]]:
         yield probe.status, f"{probe.name} on {_name_nodes(ranks.nodes, report)}: {probe.detail[:300]}"
 
 
-def _problems(report: NodesReport) -> list[NodeFinding]:
-    return [finding for finding in report.findings if finding.severity != "info"]
-
-
 def _node_report_for(finding: NodeFinding, report: NodesReport) -> Report:
     """Returns the report of a node that has the finding, so that its fixes are written for that node's interpreter."""
     return next((group.report for group in report.groups if finding.nodes[0] in group.nodes), _EMPTY_REPORT)
@@ -102,7 +99,7 @@ def _verdict_line(report: NodesReport) -> str:
 
 
 def _conclusion(report: NodesReport) -> str:
-    problems = _problems(report)
+    problems = errors_and_warnings(report.findings)
     if counts := Counter(finding.severity for finding in problems):
         worst_severity = problems[0].severity
         affected = {name for finding in problems if finding.severity == worst_severity for name in finding.nodes}

@@ -5,19 +5,12 @@ import platform
 from collections.abc import Iterator
 
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding
+from envdoctor.model.finding import Finding, errors_and_warnings
 from envdoctor.model.report import Report
 from envdoctor.model.report_format import REPORT_PREFIX
 from envdoctor.render.commands import commands
 from envdoctor.render.plain import printable
-from envdoctor.render.summary import (
-    errors_and_warnings,
-    fix_line,
-    ignored_lines,
-    ignored_sentence,
-    labelled_fixes,
-    verdict_line,
-)
+from envdoctor.render.summary import fix_line, ignored_lines, ignored_sentence, labelled_fixes, verdict_line
 
 _LONGEST_REASON = 300
 
@@ -29,14 +22,14 @@ def drain_line(fault: Finding) -> str:
 
 def node_lines(report: Report) -> str:
     """A line for each problem of a node that is not being drained. A healthy node has none."""
-    lines = [f"{finding.severity}: {_reason(finding)}" for finding in errors_and_warnings(report)]
+    lines = [f"{finding.severity}: {_reason(finding)}" for finding in errors_and_warnings(report.findings)]
     lines += [f"ignored: {line}" for line in ignored_lines(report.ignored)]
     return "".join(f"{REPORT_PREFIX}{_node_name()}: {line}\n" for line in lines)
 
 
 def job_lines(report: Report, *, stopped: bool, brief: bool = False) -> str:
     """The report for a job's own output. `brief` gives only the first line, where another task prints the rest."""
-    problems = errors_and_warnings(report)
+    problems = errors_and_warnings(report.findings)
     outcome = "the job is stopped" if stopped else report.verdict
     summary = _reason(problems[0]) + ignored_sentence(report.ignored) if problems else verdict_line(report)
     lines = [f"{REPORT_PREFIX}{_node_name()}: {outcome}: {summary}"]

@@ -7,7 +7,7 @@ from envdoctor.failures.explain import UNEXPLAINED
 from envdoctor.hardware.gpu_findings import why_no_gpu
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment, Gpu
-from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.finding import Finding, Fix, errors_and_warnings
 from envdoctor.model.job import Value, spell
 from envdoctor.model.lists import grouped
 from envdoctor.model.probe import ProbeResult
@@ -147,10 +147,6 @@ def not_exercised(report: Report) -> Iterator[str]:
         yield f"{NOT_EXERCISED}: {_assignments({key: report.job[key] for key in keys})} ({reason})"
 
 
-def errors_and_warnings(report: Report) -> list[Finding]:
-    return [finding for finding in report.findings if finding.severity != "info"]
-
-
 def shown_certainty(finding: Finding) -> str | None:
     """The certainty, where it tells the reader something.
 
@@ -199,7 +195,7 @@ def verdict_line(report: Report) -> str:
 
 
 def _result_sentences(report: Report) -> str:
-    counts = Counter(finding.severity for finding in errors_and_warnings(report))
+    counts = Counter(finding.severity for finding in errors_and_warnings(report.findings))
     found = ", ".join(counted(count, severity) for severity, count in counts.items())
     if counts["error"]:
         return f"{found}."

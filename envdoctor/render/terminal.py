@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TextIO
 
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.finding import Finding, Fix, errors_and_warnings
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Report
 from envdoctor.model.report_format import FACT_LABEL_WIDTH, FINDING_LABEL_WIDTH, NOTE, DetailLabel, FactLabel
@@ -13,7 +13,6 @@ from envdoctor.render.commands import commands
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.summary import (
     distinct_evidence,
-    errors_and_warnings,
     fact_rows,
     fix_line,
     joined,
@@ -44,7 +43,7 @@ def marked(word: str, width: int = 0) -> Styled:
 def write_report(report: Report, stream: TextIO, *, plain: bool = False) -> None:
     """Writes the whole report. With `plain` it has no colour, whatever the stream and the variables say."""
     page = Page(stream, plain=plain)
-    problems = errors_and_warnings(report)
+    problems = errors_and_warnings(report.findings)
     for finding in problems:
         write_finding(page, finding, report)
         page.end_paragraph()
