@@ -17,7 +17,7 @@ from envdoctor.cli.help import Help
 from envdoctor.cli.options import LAUNCH_COMMAND
 from envdoctor.model.errors import EnvdoctorError
 
-COMMANDS = ("check", "explain", "report", "diff", "fix", "prologue", "run", "rules")
+COMMANDS = ("check", "dry-run", "explain", "report", "diff", "fix", "prologue", "run", "rules")
 _DEFAULT_COMMAND = "check"
 _TOP_LEVEL_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 _STRAY_LOG_HINTS: dict[str | None, str] = {
@@ -55,8 +55,9 @@ def build_parser(names: Iterable[str] = COMMANDS) -> TyperGroup:
     app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
     app.callback(cls=_TopLevel, **HELP.typer_keywords(envdoctor))(envdoctor)
     for name in names:
-        module = import_module(f"envdoctor.cli.{name}")
-        function = getattr(module, name)
+        identifier = name.replace("-", "_")
+        module = import_module(f"envdoctor.cli.{identifier}")
+        function = getattr(module, identifier)
         keywords = module.HELP.typer_keywords(function)
         if subcommands := getattr(module, "SUBCOMMANDS", None):
             group = typer.Typer(rich_markup_mode=None)

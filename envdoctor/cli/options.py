@@ -86,6 +86,11 @@ Ignored = Annotated[
         autocompletion=completion.finding_ids,
     ),
 ]
+ShowOutput = Annotated[bool, typer.Option("--show-output", help="Show the job's own output during the dry run.")]
+Uncontained = Annotated[
+    bool,
+    typer.Option("--uncontained", help="Start the dry run even where the kernel cannot keep it from changing files."),
+]
 FailOnOption = Annotated[
     FailOn,
     typer.Option(

@@ -17,6 +17,8 @@ def _check_health(context: Context, _earlier: Sequence[Finding]) -> Iterable[Fin
 
 
 def _check_coverage(context: Context, _earlier: Sequence[Finding]) -> Iterator[Gap]:
+    if context.dry_run:  # it says for itself where the job ran
+        return
     if reason := gpu_findings.gpu_gap(context.environment, context.probes, require_gpu=context.require_gpu):
         yield Gap(reason)
 

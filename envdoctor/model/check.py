@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from envdoctor.model.crash import Crash, CrashGuard
+from envdoctor.model.dry_run import DryRunOutcome
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 from envdoctor.model.finding import Finding
@@ -42,6 +43,7 @@ class Context(Struct, frozen=True, kw_only=True):
     job: Job = Job()
     rules: Rules = {}
     probes: Sequence[ProbeResult] = ()
+    dry_run: DryRunOutcome | None = None
     api_drift: Sequence[PredictedFailure] = ()
     configs: RawConfigs | None = None  # None where no file or command describes the job
     vocabulary: Vocabulary = Vocabulary()

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envdoctor.model.dry_run import DryRun
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.job import Job, Value
@@ -43,6 +44,7 @@ class Report(Struct, frozen=True, kw_only=True):
     probes: tuple[ProbeResult, ...]
     unchecked: tuple[str, ...]  # what was asked for and could not be checked
     ignored: tuple[Ignored, ...] = ()
+    dry_run: DryRun | None = None
 
     def exit_status(self, fail_on: str = "error") -> int:
         """1 if there is anything at or above `error`, `warning` or `incomplete`, else 0."""

@@ -1,6 +1,7 @@
 """The list of checks."""
 
 from envdoctor.apidrift.checks import API_DRIFT
+from envdoctor.dryrun.checks import DRY_RUN
 from envdoctor.failures.checks import FAILED_PROBES, RULES
 from envdoctor.hardware.checks import GPU_COVERAGE, GPUS, NODE_HEALTH
 from envdoctor.installed.checks import INSTALLED_FILES, MISSING_LIBRARIES, REQUIREMENTS
@@ -24,6 +25,7 @@ CHECKS = (
     FAILED_PROBES,
     RULES,
     REQUIREMENTS,
+    DRY_RUN,  # after the checks whose findings it may disprove
     INSTALLED_FILES,  # stays last, since it weighs damaged files by the errors that the others have found
 )
 # What went unchecked before a job. `explain` leaves these out: its job has already run.

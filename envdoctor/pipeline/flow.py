@@ -20,6 +20,8 @@ from envdoctor.rulebook.loader import load_rules
 from envdoctor.rulebook.probe_specs import probe_specs
 from envdoctor.runtime.files import STDIN, Input
 
+_SECONDS_AFTER_DRY_RUN = 10.0  # for the static checks, if the job has used up --timeout
+
 
 def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
     """Checks the environment and the job that the request names."""
@@ -31,9 +33,17 @@ def _check(request: Request, progress: Progress) -> Report:
     deadline = time.monotonic() + request.timeout
     _refuse_contradictions(request)
     rules = load_rules(request.rule_folders, request.cache)
-    facts = gather_facts(request, rules, deadline, progress)
+    if request.dry_run:
+        from envdoctor.pipeline.with_dry_run import gather_with_dry_run
 
-    if not facts.is_local or request.no_probes or facts.context.environment.lacks("torch"):
+        facts = gather_with_dry_run(request, rules, deadline, progress)
+        deadline = max(deadline, time.monotonic() + _SECONDS_AFTER_DRY_RUN)
+    else:
+        facts = gather_facts(request, rules, deadline, progress)
+
+    # A dry run takes the place of the probes, apart from those that are asked for by name.
+    no_probes = request.no_probes or (request.dry_run and not request.probes)
+    if not facts.is_local or no_probes or facts.context.environment.lacks("torch"):
         progress("Reading the libraries")
         gathered = with_api_drift(facts, request.cache, deadline)
     else:
@@ -128,12 +138,17 @@ def _report(request: Request, gathered: Gathered, findings: list[Finding], gaps:
         probes=tuple(context.probes),
         unchecked=tuple(unchecked),
         ignored=ignored,
+        dry_run=context.dry_run.summary if context.dry_run else None,
     )
 
 
 def _refuse_contradictions(request: Request, log: Input = "") -> None:
     if log == STDIN and STDIN in (*request.pastes, *request.job_files):
         raise EnvdoctorError("standard input can be read only once; versions that stand in the log need no --from")
+    if request.dry_run and not request.command:
+        raise EnvdoctorError("a dry run needs the job's launch command, such as: -- torchrun train.py")
+    if request.dry_run and request.pastes:
+        raise EnvdoctorError("a dry run starts the job on this machine, so it cannot go with --from")
     if request.pastes and request.python:
         raise EnvdoctorError("give either --python or --from, not both")
     if request.probes and (request.no_probes or request.pastes):

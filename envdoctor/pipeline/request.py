@@ -29,6 +29,9 @@ class Request(Struct, frozen=True, kw_only=True):
     ignored: tuple[str, ...] = ()
     ignored_in_files: dict[str, str] = {}  # of those ids, the ones that a project's file gives, with its path
     command: tuple[str, ...] = ()
+    dry_run: bool = False  # the command is run at toy size
+    show_output: bool = False
+    uncontained: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < float("inf"):

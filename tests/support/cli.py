@@ -30,9 +30,9 @@ def shell(script):
     return ["sh", "-c", script, "sh"]
 
 
-def report(*arguments, **options):
+def report(*arguments, launch=(), **options):
     """The JSON report, with the exit status under "status"."""
-    done = run(*arguments, "--format", "json", **options)
+    done = run(*arguments, "--format", "json", *(("--", *launch) if launch else ()), **options)
     assert done.returncode in (0, 1), done.stderr
     assert done.stderr == ""
     assert "check-crashed" not in done.stdout, done.stdout

@@ -1,0 +1,31 @@
+"""The check that judges a dry run. findings.py has its findings, and disproof.py what it retracts."""
+
+from collections.abc import Iterator, Sequence
+
+from envdoctor.model.check import Check, Context, Outcome, Retraction
+from envdoctor.model.finding import Finding
+
+_IDS = {
+    "bad-row",
+    "dry-run-inconclusive",
+    "dry-run-timeout",
+    "job-needs-cuda",
+    "label-out-of-range",
+    "sequence-too-long",
+    "token-out-of-range",
+}
+# The hook makes these itself.
+_IDS_OF_THE_HOOK = {"output-does-not-fit"}
+
+
+def _check_dry_run(context: Context, earlier: Sequence[Finding]) -> Iterator[Outcome]:
+    if context.dry_run is None:
+        return
+    from envdoctor.dryrun.disproof import is_disproved
+    from envdoctor.dryrun.findings import dry_run_outcomes
+
+    yield from dry_run_outcomes(context.dry_run, context)
+    yield from (Retraction(finding) for finding in earlier if is_disproved(finding, context.dry_run, context.rules))
+
+
+DRY_RUN = Check(subject="the dry run", run=_check_dry_run, ids=frozenset(_IDS | _IDS_OF_THE_HOOK), root_cause=True)

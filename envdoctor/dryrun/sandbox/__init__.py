@@ -1,0 +1,1 @@
+"""Keeps a dry run from changing files, uploading, or leaving processes behind."""

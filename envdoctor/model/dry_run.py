@@ -1,0 +1,124 @@
+"""What a dry run did, as the report shows it, and all that it saw, for the checks."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from envdoctor.model.failure import Failure
+from envdoctor.model.finding import INTERNAL, Finding
+
+Stage = Literal[
+    "start",
+    "load",
+    "preprocess",
+    "train",
+    "epoch-end",
+    "evaluate",
+    "checkpoint",
+    "load-best",
+    "after-training",
+    "merge",
+    "save",
+    "generate",
+]
+ChangeKind = Literal[
+    "width",  # a model's hidden size
+    "inner-sizes",  # its other sizes: heads, feed-forward layers, experts
+    "weights",  # random ones stand in for the checkpoint's
+    "generation",  # fewer tokens are generated
+    "steps",  # training steps and epochs are skipped, and the intervals between evaluations and saves are cut
+    "evaluation",  # evaluation batches are skipped
+    "batch",  # batches have fewer or shorter rows
+    "rows",  # preprocessing sees a sample of the rows
+    "workers",  # rows are loaded without worker processes
+    "cuda",  # the CPU answers for CUDA
+    "kernels",  # plain torch stands in for a fused kernel, a compiler or an engine
+    "ranks",  # fewer ranks, all on this machine
+    "scheduler",  # a scheduler's command is stood in for
+    "notebook",  # a notebook runs without Jupyter
+    "network",  # an upload, a tracker or a connection is stood in for or refused
+    "files",  # a write is redirected or refused
+]
+Containment = Literal["overlay", "landlock", "none"]
+Device = Literal["gpu", "cpu", "simulated-cuda"]
+
+
+class DryRunChange(Struct, frozen=True):
+    """One thing that the dry run shrank or stood in for."""
+
+    kind: ChangeKind
+    detail: str
+    undoable: bool = field(default=False, name=INTERNAL + "undoable")  # a retry can do without it
+
+
+class Rows(Struct, frozen=True):
+    """How many rows went through the job's preprocessing and collators."""
+
+    checked: int = 0
+    total: int | None = None  # unknown for a stream, and where the job uses no DataLoader
+
+
+class DryRun(Struct, frozen=True, kw_only=True):
+    """A dry run. Its fields are the keys below `dry_run` in the JSON report."""
+
+    completed: bool  # the command ran to its end
+    stages: tuple[Stage, ...]  # in the order in which they were first reached
+    changes: tuple[DryRunChange, ...]
+    rows: Rows
+    device: Device
+    containment: Containment
+    seconds: float
+    stopped_in: Stage | None = field(default=None, name=INTERNAL + "stopped_in")
+
+
+class JobFrame(Struct, frozen=True):
+    """A frame of the job's traceback, with whose code it is."""
+
+    file: str
+    line: int
+    function: str
+    origin: Literal["user", "library", "python", "hook"]
+    source: str = ""
+
+
+class ModelLimit(Struct, frozen=True):
+    """A value in a batch that the model has no room for."""
+
+    kind: Literal["token", "length", "label"]
+    value: int
+    limit: int
+    row: int | None = None
+
+
+class JobFailure(Struct, frozen=True, kw_only=True):
+    """What ended the job, and how far the job had come."""
+
+    failure: Failure
+    frames: tuple[JobFrame, ...] = ()  # innermost last
+    stage: Stage = "start"
+    step: int | None = None  # the step of the real job at which it would happen
+    condition: str | None = None  # the real job meets it only if this is so; completes "If ..."
+    in_data: bool = False  # raised while rows were preprocessed or collated
+    row: int | None = None  # the index of the row that raises it
+    rows_in: str | None = None  # the dataset that the index counts in
+    bad_batches: int = 0  # how many batches raise an exception
+    model_limit: ModelLimit | None = None
+    model_ran: bool = False
+    generated: bool = False
+    name_is_assigned: bool = False  # for a NameError: a branch that did not run assigns the name
+    asked_for_cuda: bool = False  # the user's own code asked whether there is a GPU
+
+
+class DryRunOutcome(Struct, frozen=True, kw_only=True):
+    """All that the checks need to judge a dry run."""
+
+    summary: DryRun
+    failure: JobFailure | None = None
+    doubts: tuple[DryRunChange, ...] = ()  # changes that may have caused the failure, and that no retry ruled out
+    cleared: tuple[ChangeKind, ...] = ()  # kinds of change without which the job failed in the same way
+    stacks: tuple[str, ...] | None = None  # after a timeout: where the job was
+    needs_cuda: JobFailure | None = None  # how the job failed on a CPU-only torch, before CUDA was simulated
+    findings: tuple[Finding, ...] = ()  # that the hook made
+    gaps: tuple[str, ...] = ()
+    interpreter: str | None = None  # that the job's training ran in
+    trained: bool = False

@@ -1,0 +1,1 @@
+"""Has the CPU answer for CUDA, where there is no GPU."""

@@ -1,0 +1,16 @@
+"""Installs each part of the hook. A part is a module that registers its patches as it is imported."""
+
+import importlib
+import sys
+
+from . import events
+
+# Of two patches of one function, the later one is the outer.
+_PARTS = ("failure", "containment", "cuda", "launchers", "models", "training")
+
+
+def install() -> None:
+    events.emit("process", interpreter=sys.executable, arguments=sys.argv[:1])
+    for part in _PARTS:
+        with events.own_fault_is_a_gap(f"set up its {part} hook"):
+            importlib.import_module(f"{__package__}.{part}")

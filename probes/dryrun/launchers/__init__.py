@@ -1,0 +1,1 @@
+"""Has each launcher start at most two ranks, on this machine."""

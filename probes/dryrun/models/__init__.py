@@ -1,0 +1,1 @@
+"""Makes each model that the job loads small."""
