@@ -1,0 +1,9 @@
+"""Has the CPU answer for CUDA, so that a script written for a GPU runs unedited.
+
+Importing this package switches the simulation on. It needs no other part of the dry run, and reads none of its
+settings. gpu.py is the simulated device: every use of it goes through `gpu.use`.
+"""
+
+from . import autocast, distributed, placement, quantization, runtime
+
+__all__ = ["autocast", "distributed", "placement", "quantization", "runtime"]
