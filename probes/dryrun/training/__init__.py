@@ -1,1 +1,6 @@
-"""Shortens training and evaluation, and takes every row through the job's preprocessing."""
+"""Shortens training and evaluation, and takes every row through the job's preprocessing.
+
+A short job runs whole. A long one is fast-forwarded: see pace.py.
+"""
+
+from . import lightning, loaders, model_limits, passes, preprocessing, saving, trainer, user_code  # noqa: F401

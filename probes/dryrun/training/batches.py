@@ -1,0 +1,118 @@
+"""Measures a batch of any structure, and decides how much of it a toy model can take."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any, Iterator, NamedTuple
+
+from ..patching import on_import, wrap
+from . import pace
+
+# The vocabulary stays real, so the logits of a language model take most of a pass's time and memory.
+_MAX_LOGITS = 40_000_000
+_MAX_TOKENS = 8192
+_MAX_FLOATS = 2_500_000  # about 16 images of 224 by 224
+_TOKENS_ASSUMED_ON_RANKS = 256
+LONGEST_ROW_ALLOWANCE = 4  # times these limits
+IGNORED_LABEL = -100
+_NOT_TOKENS = ("mask", "position", "length", "seq_", "index", "idx")
+
+
+class _Models:
+    vocabulary = 0  # of the widest output layer
+
+
+class Extremes(NamedTuple):
+    """The values of a batch that a model is likeliest to have no room for."""
+
+    size: int = 0  # the elements or characters of a row
+    token: int = 0
+    label: int = 0
+    negative_label: int = 0  # as a positive number
+
+
+@on_import("transformers.modeling_utils")
+def _watch_vocabularies(module: Any) -> None:
+    @wrap(module.PreTrainedModel, "post_init")
+    def post_init(original: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+        original(model, *args, **kwargs)
+        if type(model).__name__.endswith(("LM", "LMHeadModel", "Generation", "PreTraining")):
+            config = getattr(model.config, "text_config", None) or model.config
+            _Models.vocabulary = max(_Models.vocabulary, getattr(config, "vocab_size", None) or 0)
+
+
+def leaves(batch: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the tensors and texts of a batch, each with the key that it stands under."""
+    if isinstance(batch, (str, sys.modules["torch"].Tensor)):
+        yield name, batch
+    elif isinstance(batch, Mapping):
+        for key, value in batch.items():
+            yield from leaves(value, str(key))
+    elif isinstance(batch, (list, tuple)) and not (batch and isinstance(batch[0], (int, float))):
+        for value in batch:
+            yield from leaves(value, name)
+
+
+def whole_numbers(batch: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the tensors that may hold token ids or labels, each as "token" or "label"."""
+    torch = sys.modules["torch"]
+    for name, leaf in leaves(batch):
+        if isinstance(leaf, str) or leaf.dtype not in (torch.int64, torch.int32) or not leaf.numel():
+            continue
+        if not any(word in name for word in _NOT_TOKENS) and leaf.layout == torch.strided:
+            is_label = "label" in name or "target" in name or (not name and leaf.dim() < 2)
+            yield "label" if is_label else "token", leaf
+
+
+def extremes_of(batch: Any) -> Extremes:
+    size = token = label = negative = 0
+    for _, leaf in leaves(batch):
+        size = max(size, len(leaf) if isinstance(leaf, str) else leaf.numel() // max(len(leaf) if leaf.dim() else 1, 1))
+    for kind, tensor in whole_numbers(batch):
+        if kind == "token":
+            token = max(token, int(tensor.max()))
+        else:
+            label = max(label, int(tensor.max()))
+            negative = max(negative, -int(tensor.masked_fill(tensor == IGNORED_LABEL, 0).min()))
+    return Extremes(size, token, label, negative)
+
+
+def rows_that_fit(batch: Any, rows: int, allowance: int = 1) -> int:
+    """Returns how many of a batch's rows to keep. It is two rather than one, since jobs squeeze and normalise."""
+    tensors = [leaf for _, leaf in leaves(batch) if not isinstance(leaf, str)]
+    floats = [tensor for tensor in tensors if tensor.is_floating_point()]
+    if pace.has_ranks():  # ranks gather tensors of one shape, and only images have the same size in all of them
+        floats = [tensor for tensor in floats if tensor.dim() == 4]
+        tokens = scored = rows * _TOKENS_ASSUMED_ON_RANKS
+    else:
+        ids = [(kind, tensor.numel()) for kind, tensor in whole_numbers(batch) if tensor.dim() > 1]
+        tokens = max((count for _, count in ids), default=0)
+        scored = max((count for kind, count in ids if kind == "label"), default=tokens)
+    excess = max(
+        scored * _Models.vocabulary / _MAX_LOGITS,
+        tokens / _MAX_TOKENS,
+        sum(tensor.numel() for tensor in floats) / _MAX_FLOATS,
+    )
+    if excess <= allowance:
+        return rows
+    # The longest row is worth more than its neighbour, so it is not cropped to make room for that.
+    fewest = 1 if allowance > 1 and not pace.has_ranks() else 2
+    return min(rows, max(int(rows * allowance / excess), fewest))
+
+
+def crop(batch: Any, allowance: int = 1) -> bool:
+    """Shortens the rows of a batch of plain text in place, if its logits are too many. Returns whether it did."""
+    ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
+    if not _Models.vocabulary or not isinstance(ids, sys.modules["torch"].Tensor) or ids.dim() != 2:
+        return False
+    rows, length = ids.shape
+    kept = allowance * _MAX_LOGITS // (_Models.vocabulary * max(rows, 1))
+    # Images, targets of another length and the bounds of packed samples all refer to positions in the row.
+    if length <= max(kept, 1) or any(getattr(value, "shape", None) != ids.shape for value in batch.values()):
+        return False
+    supervised = (batch["labels"] != IGNORED_LABEL).any(0).nonzero() if "labels" in batch else ()
+    start = min(max(int(supervised[0]) - kept // 2, 0), length - kept) if len(supervised) else 0
+    for key in list(batch):
+        batch[key] = batch[key][:, start : start + kept].contiguous()
+    return True

@@ -1,0 +1,139 @@
+"""Rewrites the user's syntax trees, in memory, so that their loops can be shortened. loops.py has what they then call.
+
+Line numbers stay as they are, and no name is added to the user's namespaces.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any, Iterator, TypeVar
+
+from . import loops  # noqa: F401 - it installs the builtins that rewritten code calls
+
+Tree = TypeVar("Tree", bound=ast.AST)
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_LOOPS = (ast.For, ast.While, ast.AsyncFor)
+_COMPILERS = ("jit", "njit", "vectorize", "guvectorize", "stencil", "script")  # decorators that read the bytecode
+_NEVER_DRIVERS = ("forward", "__getitem__", "__getitems__")
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+
+
+def rewrite(tree: Tree, filename: str) -> Tree:
+    rewritten: Tree = _Rewriter(filename).visit(tree)
+    return ast.fix_missing_locations(rewritten)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, filename: str) -> None:
+        self._filename = filename
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        is_compiled = any(name in _COMPILERS for decorator in node.decorator_list for name in _names(decorator))
+        return node if is_compiled or node.name in _NEVER_DRIVERS else self.generic_visit(node)
+
+    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
+        return node
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        """`for x in items:` becomes `with LOOP(items, ...): for x in TURNS():`."""
+        may_drive, may_stop_early = _may_drive(node), _may_stop_early(node)
+        self.generic_visit(node)
+        return self._managed(node, node.iter, may_stop_early=may_stop_early) if may_drive else node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        """`while test:` becomes an endless `for () in ...:` that starts with `if not test: break`."""
+        may_drive = _may_drive(node) and not node.orelse
+        self.generic_visit(node)
+        if not may_drive:
+            return node
+        leave = ast.If(test=ast.UnaryOp(op=ast.Not(), operand=node.test), body=[ast.Break()], orelse=[])
+        endless = _call("__dry_run_endless__", [], node.test)
+        target = ast.Tuple(elts=[], ctx=ast.Store())
+        loop = ast.For(target=target, iter=endless, body=[ast.copy_location(leave, node.test), *node.body], orelse=[])
+        return self._managed(ast.copy_location(loop, node), endless, may_stop_early=True)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        has_call = any(isinstance(child, ast.Call) for child in ast.walk(node.elt))
+        self.generic_visit(node)
+        first = node.generators[0]
+        if has_call and not first.is_async:
+            first.iter = _call("__dry_run_items__", [first.iter, self._site(node)], first.iter)
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """`step % interval == 0` becomes a call that may say yes early."""
+        self.generic_visit(node)
+        left, (operator, *others) = node.left, node.ops
+        if others or not isinstance(operator, (ast.Eq, ast.NotEq)):
+            return node
+        if not (isinstance(left, ast.BinOp) and isinstance(left.op, ast.Mod)):
+            return node
+        is_equal = ast.Constant(isinstance(operator, ast.Eq))
+        return _call("__dry_run_due__", [left.left, left.right, node.comparators[0], is_equal, self._site(node)], node)
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        """`if score > best:` becomes a call that says yes once, since a random model may never improve."""
+        keeps_the_best = _keeps_the_best(node)
+        self.generic_visit(node)
+        test = node.test
+        if keeps_the_best and isinstance(test, ast.Compare):
+            operator = ast.Constant(type(test.ops[0]).__name__)
+            node.test = _call("__dry_run_improved__", [test.left, test.comparators[0], operator, self._site(node)], test)
+        return node
+
+    def _managed(self, loop: ast.For, items: ast.expr, *, may_stop_early: bool) -> ast.AST:
+        manager = _call("__dry_run_loop__", [items, self._site(loop), ast.Constant(may_stop_early)], items)
+        loop.iter = _call("__dry_run_turns__", [], items)
+        return ast.copy_location(ast.With(items=[ast.withitem(context_expr=manager)], body=[loop]), loop)
+
+    def _site(self, node: Any) -> ast.Constant:
+        site: Any = (self._filename, node.lineno, node.col_offset)
+        return ast.Constant(site)
+
+
+def _may_drive(loop: ast.For | ast.While) -> bool:
+    """A loop that yields is a source of data. Its consumer drives the model, and must not run dry."""
+    inside = list(_in_scope(loop.body, _SCOPES))
+    suspends = any(isinstance(node, (ast.Yield, ast.YieldFrom, ast.Await)) for node in inside)
+    return not suspends and any(isinstance(node, ast.Call) for node in inside)
+
+
+def _may_stop_early(loop: ast.For) -> bool:
+    breaks = any(isinstance(node, ast.Break) for node in _in_scope(loop.body, (*_SCOPES, *_LOOPS)))
+    return breaks or any(isinstance(node, ast.Return) for node in _in_scope(loop.body, _SCOPES))
+
+
+def _keeps_the_best(branch: ast.If) -> bool:
+    test = branch.test
+    if not (isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], _ORDERINGS)):
+        return False
+    inside = list(_in_scope(branch.body, _SCOPES))
+    if any(isinstance(node, (ast.Break, ast.Raise, ast.Continue)) for node in inside):
+        return False
+    assigned = {name for node in inside if isinstance(node, ast.Assign) for name in _names(node.targets[0])}
+    is_record = any("best" in name.lower() for name in assigned.intersection(_names(test)))
+    return is_record or any("save" in name for node in inside if isinstance(node, ast.Call) for name in _names(node.func))
+
+
+def _in_scope(nodes: list[ast.stmt], boundaries: tuple[type, ...]) -> Iterator[ast.AST]:
+    waiting: list[ast.AST] = list(nodes)
+    while waiting:
+        node = waiting.pop()
+        yield node
+        if not isinstance(node, boundaries):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _names(expression: ast.AST) -> Iterator[str]:
+    for node in ast.walk(expression):
+        if isinstance(node, ast.Name):
+            yield node.id
+        elif isinstance(node, ast.Attribute):
+            yield node.attr
+
+
+def _call(builtin: str, arguments: list[ast.expr], place: ast.AST) -> ast.Call:
+    return ast.copy_location(ast.Call(func=ast.Name(id=builtin, ctx=ast.Load()), args=arguments, keywords=[]), place)
+
+
