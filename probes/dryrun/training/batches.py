@@ -111,7 +111,7 @@ def crop(batch: Any, allowance: int = 1) -> bool:
     # Images, targets of another length and the bounds of packed samples all refer to positions in the row.
     if length <= max(kept, 1) or any(getattr(value, "shape", None) != ids.shape for value in batch.values()):
         return False
-    supervised = (batch["labels"] != IGNORED_LABEL).any(0).nonzero() if "labels" in batch else ()
+    supervised: Any = (batch["labels"] != IGNORED_LABEL).any(0).nonzero() if "labels" in batch else ()
     start = min(max(int(supervised[0]) - kept // 2, 0), length - kept) if len(supervised) else 0
     for key in list(batch):
         batch[key] = batch[key][:, start : start + kept].contiguous()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
+from typing import Any, Sequence
 
 from .. import events, failure
 from ..patching import call_original, on_import, wrap
@@ -33,7 +33,7 @@ class _Feeder:
         self._taken = self._since_turn = self._last_turn = 0
         self._chosen: list[Batch] | None = None  # by the sweep
         self._since_chosen = 0
-        self._rest: list[Any] = []
+        self._rest: Sequence[Any] = ()
         self._ends_after_chosen = False
         self.condition: str | None = None  # under which the real job gets to the chosen batches
 
@@ -53,7 +53,7 @@ class _Feeder:
             if self.is_serving_chosen and not isinstance(error, StopIteration):
                 events.annotate(error, step=None, condition=self.condition)
             raise
-        self._rest = served.rest if self._chosen is None else []
+        self._rest = served.rest if self._chosen is None else ()
         recent.append((served, self))
         is_done = self._trains and self._chosen == [] and self._since_chosen >= _LOOKAHEAD
         Counts.batches_owed = 0 if is_done else 1

@@ -46,6 +46,7 @@ class _Loop(pace.Driver):
         super().__init__()
         self._items, self._site, self.may_stop_early = items, site, may_stop_early
         self._forward_at_start, self._steps_at_start = Counts.forward, Counts.optimizer_steps
+        self._steps_at_turn = Counts.optimizer_steps
         self._stage_at_start = events.current_stage()
         self._clock: pace.EvaluationClock | None = None
         self._done = self._overtime = 0
@@ -61,7 +62,8 @@ class _Loop(pace.Driver):
         if error is not None:
             events.annotate(error, **self._early)
             if self.trains and not _Skipping.has_started and not pace.is_fast_forwarding():
-                events.annotate(error, step=Counts.optimizer_steps + (events.current_stage() == "train"))
+                is_mid_step = events.current_stage() == "train" and Counts.optimizer_steps == self._steps_at_turn
+                events.annotate(error, step=Counts.optimizer_steps + is_mid_step)
         elif not events.is_within_stage() and Counts.forward > self._forward_at_start:
             events.enter_stage(self._stage_afterwards())
 
@@ -73,6 +75,8 @@ class _Loop(pace.Driver):
         item = call_original(next, iterator, _END)
         if Counts.batches_served > served:  # a loader, perhaps inside enumerate, zip or tqdm
             self.length = Counts.loader_length
+            is_whole = isinstance(self._items, enumerate) or pace.length_of(self._items) == self.length
+            self.may_stop_early = self.may_stop_early or not is_whole  # as with islice, or zip with a range
         elif type(self._items).__name__.startswith("tqdm"):
             self.length = self._items.total
         while item is not _END:
@@ -124,7 +128,7 @@ class _Loop(pace.Driver):
         """Returns whether the rest of the loop may be skipped."""
         Counts.turns += 1
         self._note_accumulation()
-        self._early = {}
+        self._early, self._steps_at_turn = {}, Counts.optimizer_steps
         if not events.is_within_stage():
             events.enter_stage("train")
         if self.length and not self.may_stop_early:

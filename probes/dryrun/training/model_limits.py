@@ -86,7 +86,9 @@ def _find_row(kind: str, value: int) -> tuple[int | None, str | None]:
             else:
                 matches = (tensor == value).reshape(len(tensor), -1).any(1).nonzero()
                 # A class may be any small number, so only a tensor of labels counts for one.
-                is_labels = any(found is tensor for role, found in batches.whole_numbers(served.data) if role == "label")
+                is_labels = any(
+                    found is tensor for role, found in batches.whole_numbers(served.data) if role == "label"
+                )
                 if not len(matches) or (kind == "label" and not is_labels):
                     continue
                 position = int(matches[0])

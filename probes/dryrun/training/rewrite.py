@@ -79,7 +79,9 @@ class _Rewriter(ast.NodeTransformer):
         test = node.test
         if keeps_the_best and isinstance(test, ast.Compare):
             operator = ast.Constant(type(test.ops[0]).__name__)
-            node.test = _call("__dry_run_improved__", [test.left, test.comparators[0], operator, self._site(node)], test)
+            node.test = _call(
+                "__dry_run_improved__", [test.left, test.comparators[0], operator, self._site(node)], test
+            )
         return node
 
     def _managed(self, loop: ast.For, items: ast.expr, *, may_stop_early: bool) -> ast.AST:
@@ -113,7 +115,9 @@ def _keeps_the_best(branch: ast.If) -> bool:
         return False
     assigned = {name for node in inside if isinstance(node, ast.Assign) for name in _names(node.targets[0])}
     is_record = any("best" in name.lower() for name in assigned.intersection(_names(test)))
-    return is_record or any("save" in name for node in inside if isinstance(node, ast.Call) for name in _names(node.func))
+    return is_record or any(
+        "save" in name for node in inside if isinstance(node, ast.Call) for name in _names(node.func)
+    )
 
 
 def _in_scope(nodes: list[ast.stmt], boundaries: tuple[type, ...]) -> Iterator[ast.AST]:
@@ -135,5 +139,3 @@ def _names(expression: ast.AST) -> Iterator[str]:
 
 def _call(builtin: str, arguments: list[ast.expr], place: ast.AST) -> ast.Call:
     return ast.copy_location(ast.Call(func=ast.Name(id=builtin, ctx=ast.Load()), args=arguments, keywords=[]), place)
-
-

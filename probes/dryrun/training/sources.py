@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import time
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from .. import events
 from ..patching import call_original
@@ -35,7 +35,7 @@ class Served(NamedTuple):
 
     data: Any
     indices: list[Any]  # empty for a stream
-    rest: list[Any] = []  # the indices that did not fit
+    rest: Sequence[Any] = ()  # the indices that did not fit
 
 
 class IndexedSource:

@@ -1,4 +1,4 @@
-"""Has Python compile the user's own files through rewrite.py: the script, the modules it imports, and spawned copies."""
+"""Has Python compile the user's own files through rewrite.py: its script and the modules that it imports."""
 
 from __future__ import annotations
 
