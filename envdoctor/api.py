@@ -1,4 +1,4 @@
-"""`check` and `explain` as Python functions."""
+"""`check`, `dry-run` and `explain` as Python functions."""
 
 import logging
 import os
@@ -51,6 +51,49 @@ def check(
     ).in_project()
     if request.python is None and not (request.pastes or request.command):
         request = replace(request, python=kernel_interpreter())
+    _log_notes(request)
+    return for_caller(run_check(request), request.ignores)
+
+
+def dry_run(
+    command: str | Iterable[_Path],
+    *,
+    python: _Path | None = None,
+    from_: _Path | Iterable[_Path] = (),
+    job: _Path | Iterable[_Path] = (),
+    set: Mapping[str, Value] | str | Iterable[str] = (),
+    no_probes: bool = False,
+    probe: str | Iterable[str] = (),
+    require_gpu: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    no_cache: bool = False,
+    rules: _Path | Iterable[_Path] = (),
+    ignore: str | Iterable[str] = (),
+    show_output: bool = False,
+    uncontained: bool = False,
+) -> Report:
+    """Check a job and run it at toy size, as `envdoctor dry-run` does. This runs `command`, in the working directory.
+
+    `command` is a command line, or its words. Each other argument is the option of the same name.
+    Raises EnvdoctorError where the command would exit with status 2.
+    """
+    request = Request(
+        python=None if python is None else os.fspath(python),
+        pastes=_as_tuple(from_),
+        job_files=_as_tuple(job),
+        settings=_settings(set),
+        no_probes=no_probes,
+        probes=_as_tuple(probe),
+        require_gpu=require_gpu,
+        timeout=timeout,
+        no_cache=no_cache,
+        rule_folders=_as_tuple(rules),
+        ignored=_as_tuple(ignore),
+        command=_as_tuple(command),
+        dry_run=True,
+        show_output=show_output,
+        uncontained=uncontained,
+    ).in_project()
     _log_notes(request)
     return for_caller(run_check(request), request.ignores)
 

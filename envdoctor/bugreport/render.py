@@ -16,7 +16,7 @@ from envdoctor.model.report import Report
 from envdoctor.model.report_format import GAP, NO_GPU
 from envdoctor.redaction.redactor import redacted
 from envdoctor.render.json_report import ascii_json, without_internal_keys
-from envdoctor.render.markdown import code, escaped, fenced, finding_lines, folded, headline, probe_table
+from envdoctor.render.markdown import code, dry_run_lines, escaped, fenced, finding_lines, folded, headline, probe_table
 from envdoctor.render.summary import (
     driver_text,
     gpu_text,
@@ -24,6 +24,7 @@ from envdoctor.render.summary import (
     job_rows,
     joined,
     not_exercised,
+    shown_in_full,
     status_counts,
 )
 
@@ -46,7 +47,7 @@ def bug_report_json(bug: BugReport) -> str:
 def _report_lines(bug: BugReport) -> Iterator[str]:
     report = bug.report
     yield headline(report)
-    shown = errors_and_warnings(report.findings)[:_MOST_UNFOLDED_FINDINGS]
+    shown = shown_in_full(report.findings)[:_MOST_UNFOLDED_FINDINGS]
     for finding in shown:
         yield from finding_lines(finding, report)
     if rest := [finding for finding in report.findings if finding not in shown]:
@@ -58,6 +59,8 @@ def _report_lines(bug: BugReport) -> Iterator[str]:
     if bug.launch:
         yield f"- Launch command: {code(_trimmed(bug.launch))}"
     yield from (f"- {GAP}: {escaped(gap)}" for gap in (*report.unchecked, *not_exercised(report)))
+    if report.dry_run:
+        yield from dry_run_lines(report.dry_run)
     yield from _excerpt_lines(bug.excerpts)
     if report.probes:
         yield from folded(f"Probes: {status_counts(report.probes)}", probe_table(report))

@@ -44,10 +44,10 @@ def check(
 ) -> None:
     """Find out whether a fine-tune will run here: look for known faults, then run tiny real fine-tunes (probes).
 
-    Describe your job with --job, --set or its launch command, which is read and never run. Exits 0 if no error is
-    found, 1 if one is, and 2 if envdoctor could not check. The word `check` may be left out.
+    Describe your job with --job, --set or its launch command, which is read and never run; `envdoctor dry-run` runs
+    it. Exits 0 if no error is found, 1 if one is, and 2 if envdoctor could not check. The word `check` may be left out.
     """
     request = read_project_request(context)
     with enforce_timeout(request.timeout), live_progress() as progress:
         report = run_check(request, progress)
-    exit_with_report(report, output_format, fail_on)
+    exit_with_report(report, output_format, fail_on, offer_dry_run=bool(request.command) and not request.pastes)

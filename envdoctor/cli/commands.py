@@ -31,6 +31,7 @@ HELP = Help(
     examples=(
         "                          # check this environment",
         "-- torchrun train.py      # check it for one job",
+        "dry-run -- sh train.sh    # also run that job at toy size",
         "explain slurm-42.out      # find out why a job failed",
         "fix --verify              # plan the smallest change, and try it",
     ),

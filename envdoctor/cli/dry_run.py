@@ -10,6 +10,7 @@ from envdoctor.cli.output import exit_with_report
 from envdoctor.pipeline.flow import run_check
 from envdoctor.pipeline.request import DEFAULT_TIMEOUT
 from envdoctor.render.progress import live_progress
+from envdoctor.runtime.signals import enforce_timeout
 
 HELP = Help(
     usage="[OPTIONS] -- LAUNCH COMMAND",
@@ -48,6 +49,6 @@ def dry_run(
     code. Exits 0 if no error is found, 1 if one is, and 2 if envdoctor could not check.
     """
     request = replace(read_project_request(context), dry_run=True)
-    with live_progress() as progress:
+    with enforce_timeout(request.timeout, request.overtime), live_progress() as progress:
         report = run_check(request, progress)
     exit_with_report(report, output_format, fail_on)

@@ -25,6 +25,7 @@ HELP = Help(
         "fix --job qlora.yaml",
         "fix --keep transformers --verify",
         "fix --apply",
+        "fix --with-dry-run --verify -- python train.py",
     ),
 )
 
@@ -48,6 +49,9 @@ def fix(
     no_cache: options.NoCache = False,
     rule_folders: options.RuleFolders = None,
     ignored: options.Ignored = None,
+    dry_run: options.WithDryRun = False,
+    show_output: options.ShowOutput = False,
+    uncontained: options.Uncontained = False,
     keep: Keep = None,
     verify: Verify = False,
     apply: Apply = False,

@@ -19,7 +19,7 @@ from envdoctor.model.errors import EnvdoctorError
 from envdoctor.prologue import hooks
 from envdoctor.prologue.contract import STOP, WRITE_TIMEOUT_SECONDS, Reply, catch_exit, supervise
 from envdoctor.prologue.hooks import Hook
-from envdoctor.render.plain import printable
+from envdoctor.runtime.plain import printable
 from envdoctor.runtime.threads import call_with_timeout
 
 _LAUNCH_SECONDS = 30.0  # what --all-nodes may need beyond its own deadline

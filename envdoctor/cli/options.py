@@ -86,6 +86,9 @@ Ignored = Annotated[
         autocompletion=completion.finding_ids,
     ),
 ]
+WithDryRun = Annotated[
+    bool, typer.Option("--with-dry-run", help="Run the launch command at toy size, in place of the probes.")
+]
 ShowOutput = Annotated[bool, typer.Option("--show-output", help="Show the job's own output during the dry run.")]
 Uncontained = Annotated[
     bool,
@@ -116,6 +119,8 @@ def read_request(context: typer.Context) -> Request:
         raise EnvdoctorError(
             "--python is given more than once. Check one environment at a time, or compare them with `envdoctor diff`."
         )
+    if fields.get("dry_run") is False and (fields["show_output"] or fields["uncontained"]):
+        raise EnvdoctorError("--show-output and --uncontained are options of a dry run; add --with-dry-run")
     return Request(python=next(iter(interpreters), None), command=context.meta.get(LAUNCH_COMMAND, ()), **fields)
 
 

@@ -19,6 +19,7 @@ HELP = Help(
     examples=(
         "report --log slurm-42.out > issue.md",
         "report --job qlora.yaml --no-probes",
+        "report --with-dry-run -- python train.py > issue.md",
     ),
 )
 
@@ -42,6 +43,9 @@ def report(
     no_cache: options.NoCache = False,
     rule_folders: options.RuleFolders = None,
     ignored: options.Ignored = None,
+    dry_run: options.WithDryRun = False,
+    show_output: options.ShowOutput = False,
+    uncontained: options.Uncontained = False,
     logs: Logs = None,
     fail_on: options.FailOnOption = FailOn.error,
     output_format: options.FormatOption = Format.markdown,
@@ -55,7 +59,7 @@ def report(
     from envdoctor.bugreport.render import bug_report, bug_report_json
 
     request = read_project_request(context)
-    with enforce_timeout(request.timeout), live_progress() as progress:
+    with enforce_timeout(request.timeout, request.overtime), live_progress() as progress:
         bug = run_report(request, logs or (), progress)
     if output_format is Format.text:
         exit_with_report(bug.report, output_format, fail_on)

@@ -20,6 +20,7 @@ HELP = Help(
     examples=(
         "run -- torchrun --nproc_per_node 4 train.py",
         "run --fail-on warning -- accelerate launch train.py",
+        "run --with-dry-run -- python train.py",
     ),
 )
 
@@ -38,6 +39,9 @@ def run(
     no_cache: options.NoCache = False,
     rule_folders: options.RuleFolders = None,
     ignored: options.Ignored = None,
+    dry_run: options.WithDryRun = False,
+    show_output: options.ShowOutput = False,
+    uncontained: options.Uncontained = False,
     fail_on: options.FailOnOption = FailOn.error,
     output_format: options.FormatOption = Format.text,
     debug: options.Debug = False,
@@ -62,7 +66,8 @@ def run(
 def _print_passed(output_format: Format, report: Report) -> None:
     from envdoctor.render.summary import verdict_line
 
-    if output_format is Format.text and report.verdict in ("ready", "incomplete"):
+    is_unfinished = report.dry_run is not None and not report.dry_run.completed
+    if output_format is Format.text and report.verdict in ("ready", "incomplete") and not is_unfinished:
         print_message(f"{report.verdict}: {verdict_line(report)} ({report.environment.interpreter or '--from'})")
     else:
         print_report(report, output_format, sys.stderr)  # a job that starts has standard output to itself

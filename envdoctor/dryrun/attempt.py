@@ -37,6 +37,7 @@ class Watchers(NamedTuple):
 
     stage: Callable[[Stage], None]
     output: Callable[[bytes], None]
+    attempt: Callable[[AttemptSettings], None] = lambda _: None  # as each one starts
 
 
 class Attempt(NamedTuple):
@@ -56,6 +57,7 @@ def run_attempt(
 ) -> Attempt:
     """Runs the command until it exits, or meets the deadline or the memory limit."""
     started = time.monotonic()
+    watchers.attempt(settings)
     with scratch_folder() as scratch:
         (scratch / "settings.json").write_bytes(msgspec.json.encode(settings))
         command, record = prepare_command(words, scratch, interpreter), JobRecord(scratch)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.model.check import Check, Context, Outcome, Retraction
 from envdoctor.model.finding import Finding
+from envdoctor.model.ids import DRY_RUN_INCONCLUSIVE, DRY_RUN_TIMEOUT
 
 _IDS = {
     "bad-row",
-    "dry-run-inconclusive",
-    "dry-run-timeout",
+    DRY_RUN_INCONCLUSIVE,
+    DRY_RUN_TIMEOUT,
     "job-needs-cuda",
     "label-out-of-range",
     "sequence-too-long",

@@ -8,6 +8,7 @@ from envdoctor.failures.explain import explanations, unexplained_finding
 from envdoctor.model.check import Context, Gap, Outcome
 from envdoctor.model.dry_run import ChangeKind, DryRunOutcome, JobFailure, ModelLimit, Stage
 from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.ids import DRY_RUN_INCONCLUSIVE, DRY_RUN_TIMEOUT
 
 _MOMENTS: dict[Stage, str] = {
     "start": "as it starts",
@@ -23,7 +24,7 @@ _MOMENTS: dict[Stage, str] = {
     "save": "as it saves its result",
     "generate": "as it generates",
 }
-_WITHOUT: dict[ChangeKind, str] = {
+WITHOUT: dict[ChangeKind, str] = {
     "width": "at the model's real width",
     "inner-sizes": "at the model's real size",
     "weights": "with the real weights",
@@ -72,7 +73,7 @@ def _failure_finding(found: JobFailure, outcome: DryRunOutcome, context: Context
     cause = _cause(found, context)
     evidence = [*_where_and_when(found, "the job fails"), *cause.evidence]
     if outcome.cleared:
-        evidence.append(f"it fails in the same way {' and '.join(_WITHOUT[kind] for kind in outcome.cleared)}")
+        evidence.append(f"it fails in the same way {' and '.join(WITHOUT[kind] for kind in outcome.cleared)}")
     finding = replace(cause, evidence=tuple(dict.fromkeys(evidence)))
     return replace(finding, severity="warning", condition=found.condition) if found.condition else finding
 
@@ -150,7 +151,7 @@ def _model_limit_finding(excess: ModelLimit) -> Finding:
 def _inconclusive_finding(found: JobFailure, outcome: DryRunOutcome) -> Finding:
     doubts = [f"it may come from this change: {change.detail}" for change in outcome.doubts]
     return Finding(
-        id="dry-run-inconclusive",
+        id=DRY_RUN_INCONCLUSIVE,
         severity="info",
         certainty="likely",
         title=f"The dry run failed, but the real job may not: {found.failure.root.headline}",
@@ -162,7 +163,7 @@ def _inconclusive_finding(found: JobFailure, outcome: DryRunOutcome) -> Finding:
 
 def _timeout_finding(outcome: DryRunOutcome) -> Finding:
     return Finding(
-        id="dry-run-timeout",
+        id=DRY_RUN_TIMEOUT,
         severity="info",
         certainty="likely",
         title=f"The dry run timed out {_MOMENTS[outcome.summary.stopped_in or 'start']}",

@@ -18,9 +18,9 @@ from envdoctor.render.commands import command_line, commands, pip_words
 from envdoctor.render.json_report import json_text
 from envdoctor.render.markdown import code, escaped, fenced, finding_lines
 from envdoctor.render.page import Page, Styled
-from envdoctor.render.plain import printable
 from envdoctor.render.summary import counted, fact_rows, fix_line, ignored_sentence, verdict_line
 from envdoctor.render.terminal import marked, write_facts, write_fixes
+from envdoctor.runtime.plain import printable
 
 _HEADINGS = ("Package", "Before", "After")
 

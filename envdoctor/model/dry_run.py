@@ -21,6 +21,20 @@ Stage = Literal[
     "save",
     "generate",
 ]
+STAGE_NAMES: dict[Stage, str] = {
+    "start": "start-up",
+    "load": "loading",
+    "preprocess": "preprocessing",
+    "train": "training",
+    "epoch-end": "the end of an epoch",
+    "evaluate": "evaluation",
+    "checkpoint": "saving a checkpoint",
+    "load-best": "reloading the best model",
+    "after-training": "the code after training",
+    "merge": "merging the adapter",
+    "save": "saving",
+    "generate": "generation",
+}
 ChangeKind = Literal[
     "width",  # a model's hidden size
     "inner-sizes",  # its other sizes: heads, feed-forward layers, experts
@@ -69,6 +83,10 @@ class DryRun(Struct, frozen=True, kw_only=True):
     containment: Containment
     seconds: float
     stopped_in: Stage | None = field(default=None, name=INTERNAL + "stopped_in")
+    interpreter: str | None = field(default=None, name=INTERNAL + "interpreter")  # that the job trained in, if known
+    job_failed: bool = field(default=False, name=INTERNAL + "job_failed")  # and the real job is sure to fail too
+    # The libraries between the user's last line and the failure, the innermost first.
+    failed_in: tuple[str, ...] = field(default=(), name=INTERNAL + "failed_in")
 
 
 class JobFrame(Struct, frozen=True):

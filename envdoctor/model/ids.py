@@ -15,6 +15,9 @@ BUILT_FOR_ANOTHER_PYTHON = "built-for-another-python"
 BUILT_FOR_NUMPY_1 = "built-for-numpy-1"
 WRONG_BUILD = (BUILT_FOR_ANOTHER_TORCH, BUILT_FOR_ANOTHER_PYTHON, BUILT_FOR_NUMPY_1)
 
+DRY_RUN_INCONCLUSIVE = "dry-run-inconclusive"
+DRY_RUN_TIMEOUT = "dry-run-timeout"
+
 # These judge the run of envdoctor itself, or several nodes together, so none of the usual checks declares them.
 CHECK_CRASHED = "check-crashed"
 RESTART_NEEDED = "restart-needed"

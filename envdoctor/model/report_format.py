@@ -26,6 +26,9 @@ NOT_INSTALLED = "not installed"
 ASSUMED = "assumed"
 BEFORE_JOB_SOURCE = "from "
 
+# The section on a dry run starts with the first label. It is not read, since it quotes the job's paths and models.
+DryRunLabel = Literal["Dry run", "Stages", "Rows", "Files", "Changed"]
+
 # A finding is its severity, a title that ends in its id in brackets, and lines with these labels.
 DetailLabel = Literal["Why", "If", "Seen", "Fix", "Or", "More"]
 FINDING_LABEL_WIDTH = 9  # in the terminal

@@ -20,8 +20,6 @@ from envdoctor.rulebook.loader import load_rules
 from envdoctor.rulebook.probe_specs import probe_specs
 from envdoctor.runtime.files import STDIN, Input
 
-_SECONDS_AFTER_DRY_RUN = 10.0  # for the static checks, if the job has used up --timeout
-
 
 def run_check(request: Request, progress: Progress = lambda _: None) -> Report:
     """Checks the environment and the job that the request names."""
@@ -37,7 +35,7 @@ def _check(request: Request, progress: Progress) -> Report:
         from envdoctor.pipeline.with_dry_run import gather_with_dry_run
 
         facts = gather_with_dry_run(request, rules, deadline, progress)
-        deadline = max(deadline, time.monotonic() + _SECONDS_AFTER_DRY_RUN)
+        deadline += request.overtime
     else:
         facts = gather_facts(request, rules, deadline, progress)
 
@@ -124,6 +122,9 @@ def _report(request: Request, gathered: Gathered, findings: list[Finding], gaps:
         context.environment, job, context.rules, is_local=gathered.is_local, cache=request.cache, probes=context.probes
     )
     findings = adviser.safe_findings(without_ignored(findings, request.ignored))
+    dry_run = context.dry_run.summary if context.dry_run else None
+    if dry_run and dry_run.job_failed and verdict_of(findings, ()) != "broken":
+        gaps = ["The job failed in the dry run, and its finding is ignored", *gaps]
     unread = (*gathered.pasted.unread, *gathered.pasted.gaps) if gathered.pasted else ()
     unchecked = list(dict.fromkeys([*gathered.gaps, *unread, *gaps, *crash_gaps(findings)]))
     return Report(
@@ -138,7 +139,7 @@ def _report(request: Request, gathered: Gathered, findings: list[Finding], gaps:
         probes=tuple(context.probes),
         unchecked=tuple(unchecked),
         ignored=ignored,
-        dry_run=context.dry_run.summary if context.dry_run else None,
+        dry_run=dry_run,
     )
 
 

@@ -10,6 +10,7 @@ from envdoctor.pipeline.project import read_project
 from envdoctor.runtime.cache import Cache
 
 DEFAULT_TIMEOUT = 300.0
+_SECONDS_AFTER_DRY_RUN = 10.0
 Progress = Callable[[str], None]
 
 
@@ -36,6 +37,11 @@ class Request(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not 0 < self.timeout < float("inf"):
             raise EnvdoctorError("--timeout must be a positive number of seconds")
+
+    @property
+    def overtime(self) -> float:
+        """The seconds beyond --timeout for the static checks, since a job that hangs uses up all of it."""
+        return _SECONDS_AFTER_DRY_RUN if self.dry_run else 0.0
 
     @property
     def cache(self) -> Cache:

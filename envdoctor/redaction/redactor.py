@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from envdoctor.model.bug_report import BugReport
 from envdoctor.model.comparison import Comparison, Difference, Effect, FactKey, Variant
+from envdoctor.model.dry_run import DryRun, DryRunChange
 from envdoctor.model.environment import RECORDED_VARIABLES, Environment, Gpu, Origin, TorchBuild, UnmetRequirement
 from envdoctor.model.finding import INTERNAL, Finding, Fix
 from envdoctor.model.installs import BinaryFault, Damage
@@ -37,6 +38,7 @@ class TextKind(Enum):
     ADVICE = auto()  # envdoctor's own sentences
     FACT = auto()  # a version, a package or a choice: compared and looked up, and read back by --from
     RULE_ID = auto()
+    STAGE = auto()  # of a dry run, whose report quotes the job's own source and data
     COMMIT = auto()
     MODEL = auto()
     LABEL = auto()  # a node, or an input of diff: the report is of no use without its name
@@ -66,6 +68,8 @@ _FIELD_KINDS: dict[type, dict[TextKind, str]] = {
     },
     Fix: {TextKind.ADVICE: "summary index_url env env_add", TextKind.FACT: "install remove keep rebuild set"},
     ProbeResult: {TextKind.FACT: "name device exercised"},
+    DryRun: {TextKind.STAGE: "stages", TextKind.FACT: "device containment"},
+    DryRunChange: {TextKind.FACT: "kind", TextKind.QUOTED: "detail"},
     Experiment: {TextKind.FACT: "failing"},
     Plan: {TextKind.FACT: "install remove", TextKind.ADVICE: "index_url"},
     Change: {TextKind.FACT: "package before after"},
@@ -104,10 +108,11 @@ def redacted(data: Data) -> Data:
         {text: redactor.paths.reduced(text) if is_rooted(text) else text for text in texts[TextKind.LABEL]}
     )
     treatments: dict[TextKind, Callable[[str], str]] = {
-        TextKind.QUOTED: redactor.quoted,
+        TextKind.QUOTED: redactor.quoted_from_job if texts[TextKind.STAGE] else redactor.quoted,
         TextKind.ADVICE: redactor.advice,
         TextKind.FACT: redactor.fact,
         TextKind.RULE_ID: redactor.fact,
+        TextKind.STAGE: redactor.fact,
         TextKind.COMMIT: lambda text: text if re.fullmatch(r"[0-9a-f]{6,40}", text) else redactor.quoted(text),
         TextKind.MODEL: lambda text: redactor.without_keys_and_names(redactor.paths.model(text)),
         TextKind.LABEL: lambda text: redactor.without_names(labels[text]),

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from envdoctor.redaction import patterns
+from envdoctor.redaction.literals import without_private_strings
 from envdoctor.redaction.paths import (
     ELLIPSIS,
     LOCAL_HOSTS,
@@ -80,6 +81,10 @@ class TextRedactor:
                 lambda match: match[0] if self._is_known(match["name"]) else _with_placeholder(match, HIDDEN), text
             )
         return self._without_identifiers(text)
+
+    def quoted_from_job(self, text: str) -> str:
+        """Redacts text that may also hold a line of the job's source, or a row of its data."""
+        return without_private_strings(self.quoted(text))
 
     def advice(self, text: str) -> str:
         """Redacts envdoctor's own sentences. Their flags and settings stay, but they may name a path or a URL."""

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from envdoctor.model.dry_run import DryRun
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.model.report_format import GAP, REPORT_PREFIX, DetailLabel
 from envdoctor.render.commands import commands
-from envdoctor.render.plain import printable
+from envdoctor.render.dry_run import dry_run_rows
 from envdoctor.render.summary import (
     distinct_evidence,
     fact_rows,
@@ -18,6 +19,7 @@ from envdoctor.render.summary import (
     shown_certainty,
     verdict_line,
 )
+from envdoctor.runtime.plain import printable
 
 
 def markdown(report: Report) -> str:
@@ -36,6 +38,8 @@ def _report_lines(report: Report) -> Iterator[str]:
     yield from (f"| {GAP} | {escaped(gap)} |" for gap in (*report.unchecked, *not_exercised(report)))
     if report.probes:
         yield from ("", *probe_table(report))
+    if report.dry_run:
+        yield from dry_run_lines(report.dry_run)
 
 
 def headline(report: Report) -> str:
@@ -46,6 +50,12 @@ def probe_table(report: Report) -> Iterator[str]:
     yield from ("| Probe | Result | Device | Detail |", "| --- | --- | --- | --- |")
     for probe in report.probes:
         yield f"| {probe.name} | {probe.status} | {probe.device} | {escaped(probe.detail)} |"
+
+
+def dry_run_lines(dry_run: DryRun) -> Iterator[str]:
+    (heading, outcome), *rows = dry_run_rows(dry_run)
+    yield from ("", f"**{heading}**: {escaped(outcome)}", "")
+    yield from (f"- {label}: {escaped(text)}" for label, text in rows)
 
 
 def finding_lines(finding: Finding, report: Report) -> Iterator[str]:

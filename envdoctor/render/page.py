@@ -5,7 +5,7 @@ import re
 import textwrap
 from typing import TextIO
 
-from envdoctor.render.plain import printable
+from envdoctor.runtime.plain import printable
 
 _MAX_WIDTH = 110
 _MIN_TEXT_WIDTH = 30

@@ -15,7 +15,7 @@ def live_progress() -> Iterator[Callable[[str], None]]:
     from rich.console import Console
     from rich.text import Text
 
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)  # it also prints a job's output, above the spinner
     in_notebook = "JPY_PARENT_PID" in os.environ  # `!envdoctor` gets a terminal that cannot erase a line
     if console.no_color or console.is_dumb_terminal or in_notebook:
         yield lambda message: print(message, file=sys.stderr, flush=True)

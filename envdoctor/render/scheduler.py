@@ -9,8 +9,8 @@ from envdoctor.model.finding import Finding, errors_and_warnings
 from envdoctor.model.report import Report
 from envdoctor.model.report_format import REPORT_PREFIX
 from envdoctor.render.commands import commands
-from envdoctor.render.plain import printable
 from envdoctor.render.summary import fix_line, ignored_lines, ignored_sentence, labelled_fixes, verdict_line
+from envdoctor.runtime.plain import printable
 
 _LONGEST_REASON = 300
 

@@ -8,6 +8,7 @@ from envdoctor.hardware.gpu_findings import why_no_gpu
 from envdoctor.libraries.table import Trait, packages_with
 from envdoctor.model.environment import Environment, Gpu
 from envdoctor.model.finding import Finding, Fix, errors_and_warnings
+from envdoctor.model.ids import DRY_RUN_INCONCLUSIVE, DRY_RUN_TIMEOUT
 from envdoctor.model.job import Value, spell
 from envdoctor.model.lists import grouped
 from envdoctor.model.probe import ProbeResult
@@ -29,6 +30,7 @@ from envdoctor.model.report_format import (
     DetailLabel,
     FactLabel,
 )
+from envdoctor.render.dry_run import dry_run_sentence
 
 _BACKENDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel XPU", "mps": "Apple MPS"}
 
@@ -147,6 +149,13 @@ def not_exercised(report: Report) -> Iterator[str]:
         yield f"{NOT_EXERCISED}: {_assignments({key: report.job[key] for key in keys})} ({reason})"
 
 
+def shown_in_full(findings: Sequence[Finding]) -> list[Finding]:
+    """The errors and warnings, and then any note that says why a dry run did not reach the job's end."""
+    unfinished = (DRY_RUN_INCONCLUSIVE, DRY_RUN_TIMEOUT)
+    notes = [finding for finding in findings if finding.severity == "info" and finding.id in unfinished]
+    return [*errors_and_warnings(findings), *notes]
+
+
 def shown_certainty(finding: Finding) -> str | None:
     """The certainty, where it tells the reader something.
 
@@ -198,7 +207,7 @@ def _result_sentences(report: Report) -> str:
     counts = Counter(finding.severity for finding in errors_and_warnings(report.findings))
     found = ", ".join(counted(count, severity) for severity, count in counts.items())
     if counts["error"]:
-        return f"{found}."
+        return f"{found}. {dry_run_sentence(report.dry_run)}." if report.dry_run else f"{found}."
     if counts:
         sentences = [f"{NO_ERROR}, {found}"]
     elif report.unchecked:
@@ -207,12 +216,18 @@ def _result_sentences(report: Report) -> str:
         sentences = [_ready_claim(report)]
     if report.unchecked:
         sentences.append(report.unchecked[0].rstrip("."))
-    sentences.append(f"{_probe_tally(report.probes)}; your code and data were not run")
+    if report.dry_run is None:
+        sentences.append(f"{_probe_tally(report.probes)}; your code and data were not run")
+    else:
+        sentences += [_probe_tally(report.probes)] if report.probes else []
+        sentences.append(dry_run_sentence(report.dry_run))
     return ". ".join(sentences) + "."
 
 
 def _ready_claim(report: Report) -> str:
     """The most that a `ready` report can claim."""
+    if report.dry_run:
+        return "no problem was found in this job"
     trained = [probe for probe in report.probes if probe.status == "passed" and probe.exercised]
     if trained and all(probe.status != "failed" for probe in report.probes):
         rehearsed = any(probe.name == "job" for probe in trained)

@@ -1,15 +1,17 @@
-"""Writes a report as text for a terminal or a log: the findings, then the facts and probes, then the verdict."""
+"""Writes a report as text for a terminal or a log: the findings, the facts, what was run, and the verdict."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TextIO
 
+from envdoctor.model.dry_run import DryRun
 from envdoctor.model.environment import Environment
-from envdoctor.model.finding import Finding, Fix, errors_and_warnings
+from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.probe import ProbeResult
 from envdoctor.model.report import Report
 from envdoctor.model.report_format import FACT_LABEL_WIDTH, FINDING_LABEL_WIDTH, NOTE, DetailLabel, FactLabel
 from envdoctor.render.commands import commands
+from envdoctor.render.dry_run import dry_run_rows
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.summary import (
     distinct_evidence,
@@ -19,6 +21,7 @@ from envdoctor.render.summary import (
     labelled_fixes,
     not_exercised,
     shown_certainty,
+    shown_in_full,
     verdict_line,
 )
 
@@ -40,10 +43,10 @@ def marked(word: str, width: int = 0) -> Styled:
     return Styled(word, f"bold {_COLOURS[word]}") + " " * (width - len(word))
 
 
-def write_report(report: Report, stream: TextIO, *, plain: bool = False) -> None:
+def write_report(report: Report, stream: TextIO, *, plain: bool = False, offer_dry_run: bool = False) -> None:
     """Writes the whole report. With `plain` it has no colour, whatever the stream and the variables say."""
     page = Page(stream, plain=plain)
-    problems = errors_and_warnings(report.findings)
+    problems = shown_in_full(report.findings)
     for finding in problems:
         write_finding(page, finding, report)
         page.end_paragraph()
@@ -55,8 +58,14 @@ def write_report(report: Report, stream: TextIO, *, plain: bool = False) -> None
     for line in not_exercised(report):
         page.line(_NO_LABEL, line, hang=2)
     page.end_paragraph()
+    if report.dry_run:
+        _write_dry_run(page, report.dry_run)
+        page.end_paragraph()
     if any(fix.install or fix.remove for finding in problems for fix in finding.fixes):
-        page.line("", "`envdoctor fix`, with the same options, plans the smallest change of packages.")
+        command = "envdoctor fix --with-dry-run" if report.dry_run else "envdoctor fix"
+        page.line("", f"`{command}`, with the same options, plans the smallest change of packages.")
+    if offer_dry_run:
+        page.line("", "`envdoctor dry-run`, with the same options, also runs your command at toy size.")
     page.line(marked(report.verdict) + ": ", verdict_line(report), wrap=page.on_screen)
 
 
@@ -85,9 +94,10 @@ def _indented(label: DetailLabel) -> str:
 
 
 def _write_notes(page: Page, report: Report) -> None:
-    """Writes the `info` findings and the gaps, in one line each."""
+    """Writes the other `info` findings and the gaps, in one line each."""
+    written = shown_in_full(report.findings)
     for finding in report.findings:
-        if finding.severity == "info":
+        if finding not in written:
             page.line(marked("info", FINDING_LABEL_WIDTH), f"{_in_one_sentence(finding)} [{finding.id}]")
     # The verdict line names the first gap, unless there is an error.
     gaps = report.unchecked if report.verdict == "broken" else report.unchecked[1:]
@@ -106,6 +116,13 @@ def write_facts(page: Page, rows: Iterable[tuple[str, str]]) -> None:
     for label, value in rows:
         if label not in _FACTS_LEFT_OUT:
             page.line(Styled(label.ljust(FACT_LABEL_WIDTH), "bold"), value)
+
+
+def _write_dry_run(page: Page, dry_run: DryRun) -> None:
+    for label, rows in groupby(dry_run_rows(dry_run), lambda row: row[0]):
+        for index, (_, text) in enumerate(rows):
+            shown = label if index == 0 else ""
+            page.line(Styled(shown.ljust(FACT_LABEL_WIDTH), "bold"), text, hang=2)
 
 
 def _write_probes(page: Page, probes: Sequence[ProbeResult]) -> None:

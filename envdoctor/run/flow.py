@@ -17,6 +17,7 @@ from envdoctor.runtime.fork import ForkedCallError, run_forked
 
 _REFUSED, _NOT_EXECUTABLE, _NOT_FOUND = 125, 126, 127  # the exit statuses of env and timeout
 _GRACE_SECONDS = 5.0
+_CLEANUP_SECONDS = 20.0
 _EXPLAIN_TIMEOUT_SECONDS = 60.0
 
 
@@ -66,7 +67,10 @@ def check_and_run(request: Request, fail_on: str, reporter: Reporter) -> NoRetur
 def _decide(request: Request, fail_on: str, reporter: Reporter) -> _Decision:
     """Runs the check in a forked child. A job that could not be checked starts, unless --fail-on forbids that."""
     try:
-        return run_forked(lambda: _check(request, fail_on, reporter), request.timeout + _GRACE_SECONDS)
+        seconds = request.timeout + request.overtime + _GRACE_SECONDS
+        if request.dry_run:  # after a signal, the child has the job's processes to end and its files to remove
+            return run_forked(lambda: _check(request, fail_on, reporter), seconds, grace=_CLEANUP_SECONDS)
+        return run_forked(lambda: _check(request, fail_on, reporter), seconds)
     except EnvdoctorError as error:
         reporter.message(f"the job was not checked: {error}")
         return _Decision(fail_on == "incomplete", _without_fail_on(fail_on))

@@ -22,6 +22,7 @@ _MAX_BYTES = 2**26  # kept from each pipe
 _CHUNK_BYTES = 2**16
 _CHUNKS_IN_A_PIPE = 16
 _POLL_SECONDS = 0.05
+_GRACE_SECONDS = 2.0
 _LONGEST_ALARM_SECONDS = 2**31 - 1
 
 
@@ -44,7 +45,7 @@ class ForkedCall(Generic[Result]):
     """
 
     def __init__(
-        self, function: Callable[[], Result], deadline: float, *, grace: float = 2.0, capture: bool = False
+        self, function: Callable[[], Result], deadline: float, *, grace: float = _GRACE_SECONDS, capture: bool = False
     ) -> None:
         self._deadline, self._grace = deadline, grace
         self._pid = 0
@@ -120,11 +121,11 @@ class ForkedCall(Generic[Result]):
                 key.data.extend(chunk)
 
 
-def run_forked(function: Callable[[], Result], seconds: float) -> Result:
+def run_forked(function: Callable[[], Result], seconds: float, *, grace: float = _GRACE_SECONDS) -> Result:
     """Calls the function in a forked child with a timeout. Windows cannot fork, so there it is called directly."""
     if sys.platform == "win32":
         return function()
-    with ForkedCall(function, time.monotonic() + seconds) as call:
+    with ForkedCall(function, time.monotonic() + seconds, grace=grace) as call:
         return call.result()
 
 

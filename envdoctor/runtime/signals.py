@@ -104,13 +104,13 @@ def defer_signals() -> Iterator[None]:
 
 
 @contextmanager
-def enforce_timeout(seconds: float) -> Iterator[None]:
+def enforce_timeout(seconds: float, overtime: float = 0.0) -> Iterator[None]:
     """Ends the block soon after --timeout, even where no deadline is checked: in a silent pipe or a slow parser."""
     if sys.platform == "win32":
         yield
         return
     previous = signal.signal(signal.SIGALRM, _time_out)
-    delay = min(seconds, _LONGEST_TIMER_SECONDS) + TIMEOUT_GRACE_SECONDS
+    delay = min(seconds, _LONGEST_TIMER_SECONDS) + overtime + TIMEOUT_GRACE_SECONDS
     # The timer repeats, since Python drops an exception that is raised in a finalizer.
     signal.setitimer(signal.ITIMER_REAL, delay, TIMEOUT_GRACE_SECONDS)
     try:

@@ -22,6 +22,7 @@ from envdoctor.model.report_format import (
     PLAN_PREFIX,
     REPORT_PREFIX,
     DetailLabel,
+    DryRunLabel,
     FactLabel,
     PlanState,
 )
@@ -49,6 +50,17 @@ _FACT_ROW = (
     rf"(?m)^(?P<margin>{_MARGIN})(?P<label>{_PADDED_LABEL})(?P<value>\S.*(?:\n(?P=margin) {{{FACT_LABEL_WIDTH}}}.+)*)"
 )
 
+_DRY_RUN_HEADING, *_DRY_RUN_LABELS = get_args(DryRunLabel)
+_PADDED_DRY_RUN_LABEL = "|".join(label.ljust(FACT_LABEL_WIDTH) for label in ("", *_DRY_RUN_LABELS))
+_TERMINAL_DRY_RUN = (
+    rf"(?m)^(?P<margin>{_MARGIN}){_DRY_RUN_HEADING.ljust(FACT_LABEL_WIDTH)}.+"
+    rf"(?:\n(?P=margin)(?:{_PADDED_DRY_RUN_LABEL}).+)+"
+)
+_MARKDOWN_DRY_RUN = (
+    rf"(?m)^{_MARGIN}(?:\*\*)?{_DRY_RUN_HEADING}(?:\*\*)?: .+"
+    rf"(?:(?:\n{_MARGIN}){{1,4}}(?:[-*•] )?(?:{'|'.join(_DRY_RUN_LABELS)}): .*)+"
+)
+
 _LINE_START = r"(?m)^[>*\s]{0,20}"
 _MARKDOWN_VERDICT = rf"{_LINE_START}{REPORT_PREFIX}({_VERDICT})\b"
 _TERMINAL_VERDICT = rf"{_LINE_START}({_VERDICT}): (?:\d+ (?:error|warning)s?\b|{NO_ERROR}, \d|{NOTHING_WRONG})"
@@ -71,11 +83,11 @@ class SplitReport(NamedTuple):
     """A text in two parts, so that nothing that a finding says is taken for a fact or a verdict."""
 
     findings: list[FindingHeading]
-    rest: str  # the text with its findings and notes blanked out; the other lines keep their numbers
+    rest: str  # the text with its findings, notes and dry run blanked out; the other lines keep their numbers
 
 
 def split_findings(text: str) -> SplitReport:
-    """Takes envdoctor's findings and notes out of any text."""
+    """Takes envdoctor's findings, notes and section on a dry run out of any text."""
     findings = []
 
     def take_out(block: re.Match[str]) -> str:
@@ -91,6 +103,9 @@ def split_findings(text: str) -> SplitReport:
     text = INVISIBLE.sub("", text).replace("\r\n", "\n").replace("\u00a0", " ")
     for pattern in (_TERMINAL_FINDING, _MARKDOWN_FINDING):
         text = re.sub(pattern, take_out, text)
+    if _DRY_RUN_HEADING in text:
+        for pattern in (_TERMINAL_DRY_RUN, _MARKDOWN_DRY_RUN):
+            text = re.sub(pattern, lambda section: "\n" * section[0].count("\n"), text)
     return SplitReport(findings, text)
 
 

@@ -41,7 +41,7 @@ def test_every_command_takes_debug(help_text, command):
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "rules"])
 def test_the_examples_are_command_lines_that_parse(name):
     command = build_parser([name]).commands[name]
-    for example in import_module(f"envdoctor.cli.{name}").HELP.examples:
+    for example in import_module(f"envdoctor.cli.{name.replace('-', '_')}").HELP.examples:
         words = shlex.split(example.partition(" > ")[0], comments=True)
         if name != "check":
             assert words.pop(0) == name

@@ -6,6 +6,7 @@ import re
 
 from markdown_it import MarkdownIt
 
+from envdoctor.model.dry_run import DryRun, Rows
 from envdoctor.model.environment import Environment
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report, verdict_of
@@ -24,6 +25,11 @@ def report_with(environment=None, *, job=None, findings=(), unchecked=(), **fiel
         unchecked=unchecked,
         **defaults | fields,
     )
+
+
+def dry_run_with(**fields):
+    defaults = {"completed": True, "stages": ("start", "load", "train"), "changes": (), "rows": Rows(40, 40)}
+    return DryRun(**defaults | {"device": "gpu", "containment": "overlay", "seconds": 12.3} | fields)
 
 
 def finding_with(**fields):

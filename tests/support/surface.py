@@ -66,7 +66,7 @@ def command_lines():
 
 def python_names():
     yield from envdoctor.__all__
-    for function in (envdoctor.check, envdoctor.explain, envdoctor.Report.exit_status):
+    for function in (envdoctor.check, envdoctor.dry_run, envdoctor.explain, envdoctor.Report.exit_status):
         for place, parameter in enumerate(inspect.signature(function).parameters.values()):
             position = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"argument {place}"
             yield f"{function.__qualname__}: {position} {parameter.replace(annotation=parameter.empty)}"
