@@ -14,7 +14,7 @@ from msgspec import Struct
 from envdoctor.dryrun.events import JobRecord
 from envdoctor.dryrun.launch.command import prepare_command
 from envdoctor.dryrun.sandbox.process import ContainedJob, scratch_folder, start_contained
-from envdoctor.model.dry_run import ChangeKind, Containment, Stage
+from envdoctor.model.dry_run import ChangeKind, Containment, Stage, Trial
 
 _POLL_SECONDS = 0.1
 _STACK_DUMP_SECONDS = 0.5
@@ -30,6 +30,7 @@ class AttemptSettings(Struct, frozen=True, kw_only=True):
     memory_limit: int
     row_seconds: float
     undone: frozenset[ChangeKind] = frozenset()
+    trial: Trial | None = None
 
 
 class Watchers(NamedTuple):

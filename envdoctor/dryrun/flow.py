@@ -11,7 +11,7 @@ from envdoctor.dryrun.sandbox.process import choose_containment
 from envdoctor.dryrun.stacks import stack_lines
 from envdoctor.dryrun.suspects import is_own_fault, may_want_gpu, mentions_gpu, suspects
 from envdoctor.hardware.resources import host_memory_mib
-from envdoctor.model.dry_run import ChangeKind, Device, DryRun, DryRunChange, DryRunOutcome, JobFailure
+from envdoctor.model.dry_run import ChangeKind, Device, DryRun, DryRunChange, DryRunOutcome, JobFailure, Trial
 from envdoctor.model.environment import Environment
 from envdoctor.model.failure import Failure
 
@@ -31,6 +31,7 @@ def dry_run_job(
     deadline: float,
     watchers: Watchers,
     is_explained: Callable[[Failure], bool],
+    trial: Trial | None = None,
 ) -> DryRunOutcome:
     """Runs the command. Raises EnvdoctorError if it cannot be contained, and the user has not consented to that."""
     gpus = len(environment.gpus or ()) if environment.backend in ("cuda", None) else 0
@@ -42,6 +43,7 @@ def dry_run_job(
         gpus=gpus,
         memory_limit=memory_mib * 2**20,
         row_seconds=timeout * _ROW_SHARE_OF_TIMEOUT,
+        trial=trial,
     )
     return _Attempts(words, environment.interpreter, deadline, watchers, is_explained).run(settings)
 

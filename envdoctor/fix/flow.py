@@ -23,12 +23,14 @@ from envdoctor.fix.uv import TIMEOUT_MESSAGE, Uv, UvFailed, UvMissing
 from envdoctor.fix.workspace import scratch_folder, with_rereadable_inputs
 from envdoctor.installed.interpreter.find import describe_interpreter
 from envdoctor.model.crash import crash_gaps
+from envdoctor.model.dry_run import Trial
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.finding import Finding, Fix, errors_and_warnings
 from envdoctor.model.plan import Plan, Repair
 from envdoctor.model.report import Report, job_of
 from envdoctor.pipeline.flow import run_check
 from envdoctor.pipeline.request import Progress, Request
+from envdoctor.pipeline.with_dry_run import is_same_environment
 from envdoctor.rulebook.loader import load_rules
 
 _MAX_TRIALS = 5
@@ -48,7 +50,7 @@ def open_repairer(
         request = with_rereadable_inputs(request, scratch)
         if apply:
             deadline = time.monotonic() + request.timeout
-            python = _checked_python(run_check(_without_probes(request)))
+            python = _checked_python(run_check(_static_only(request)))
             site = backup.install_folder(describe_interpreter(python, deadline))
             stack.enter_context(backup.wait_for_lock(site, deadline, on_waiting))
         yield Repairer(request, keep, scratch, verify=verify or apply)
@@ -63,7 +65,7 @@ class _TrialResult(NamedTuple):
     def notes(self) -> list[str]:
         """Returns the plan's notes on what the trial did not check, and on what the plan breaks."""
         notes = [f"The trial was incomplete: {gap}." for gap in self.report.unchecked]
-        if not self.report.probes:
+        if not (self.report.probes or self.report.dry_run):
             notes.append("The trial ran no probe, so it checked only the installed files.")
         for name in self.regressions:
             notes.append(f"The plan breaks what works today: the {name} probe no longer passes.")
@@ -78,7 +80,8 @@ class Repairer:
         self._verify = verify
         self._deadline = time.monotonic() + request.timeout
         self._runs_probes = not (request.pastes or request.no_probes)
-        self._report = run_check(_without_probes(request) if self._runs_probes else request)  # probes come later
+        is_slow = self._runs_probes or (request.dry_run and not request.pastes)
+        self._report = run_check(_static_only(request) if is_slow else request)  # the probes or the dry run come later
         self._rules = load_rules(request.rule_folders, request.cache)
         self._python = "" if request.pastes else _checked_python(self._report)
         self._interpreter = describe_interpreter(self._python, self._deadline) if self._python else None
@@ -105,8 +108,10 @@ class Repairer:
     def _find_plan(self, progress: Progress) -> Plan:
         # If a trial is certain, it will run the probes. Until a known error is fixed they would show little.
         trial_is_certain = self._verify and any(map(self._certainly_needs_a_change, self._report.findings))
-        if self._runs_probes and not trial_is_certain:
+        if self._request.dry_run or (self._runs_probes and not trial_is_certain):  # a dry run may disprove that error
             self._report = self._check(self._python, progress)
+        if elsewhere := _other_interpreter(self._report):
+            raise EnvdoctorError(f"the job runs in {elsewhere}, not in {self._python}; name that one with --python")
         found = errors_and_warnings(self._report.findings)
         if not found:
             return Plan(verified=self._verify and _passes(self._report))
@@ -159,7 +164,12 @@ class Repairer:
             remaining = errors_and_warnings(trial.report.findings)
             # A check that ran out of time has not looked for every error.
             passed = _passes(trial.report) and not trial.regressions and time.monotonic() < self._deadline
-            tried.append(_with_notes(replace(plan, verified=passed, remaining=tuple(remaining)), *trial.notes()))
+            tried.append(
+                _with_notes(
+                    replace(plan, verified=passed, by_dry_run=self._request.dry_run, remaining=tuple(remaining)),
+                    *trial.notes(),
+                )
+            )
             unexpected = [finding for finding in remaining if not is_among(finding, candidate.problems)]
             is_fixable = any(has_package_fix(finding, self._installed) for finding in unexpected)
             if not (trial.regressions or errors(unexpected) or is_fixable):
@@ -182,7 +192,7 @@ class Repairer:
         try:
             overlay = build_overlay(plan, self._python, self._interpreter, folder, self._uv)
             self._incoming_files[plan.install] = overlay.incoming
-            report = self._check(overlay.python, trial_progress)
+            report = self._check(overlay.python, trial_progress, trial=Trial(overlay.python, self._interpreter.prefix))
             if self._runs_probes and _passes(report):
                 return self._look_for_regressions(report, overlay.python, trial_progress)
             return _TrialResult(report)
@@ -191,7 +201,7 @@ class Repairer:
 
     def _look_for_regressions(self, report: Report, overlay_python: str, progress: Progress) -> _TrialResult:
         """Runs the default probes too, since other jobs share the environment. What the plan breaks is an error."""
-        after = self._check(overlay_python, progress, with_job=False) if report.job else report
+        after = self._check(overlay_python, progress, with_job=False) if report.job or report.dry_run else report
         if all(probe.status == "passed" for probe in after.probes):
             return _TrialResult(report)
         if self._baseline is None:
@@ -252,11 +262,13 @@ class Repairer:
             failure = f"Installing failed: {error}"
         return Repair(self._report, _with_notes(replace(plan, outcome="restored", undo=()), failure))
 
-    def _check(self, python: str, progress: Progress, *, with_job: bool = True) -> Report:
+    def _check(self, python: str, progress: Progress, *, with_job: bool = True, trial: Trial | None = None) -> Report:
         """Checks an interpreter in the time that is left."""
         seconds = max(self._deadline - time.monotonic(), 1.0)
-        request = self._request if with_job else replace(self._request, job_files=(), command=(), settings=())
-        return run_check(replace(request, python=python, timeout=seconds), progress)
+        request = replace(self._request, python=python, timeout=seconds, trial=trial)
+        if not with_job:
+            request = replace(request, job_files=(), command=(), settings=(), dry_run=False)
+        return run_check(request, progress)
 
     def _certainly_needs_a_change(self, finding: Finding) -> bool:
         """Whether this is an error that a change of packages can fix, and that no probe could disprove."""
@@ -265,8 +277,14 @@ class Repairer:
         return finding.severity == "error" and has_package_fix(finding, self._installed)
 
 
-def _without_probes(request: Request) -> Request:
-    return replace(request, no_probes=True, probes=())
+def _static_only(request: Request) -> Request:
+    return replace(request, no_probes=True, probes=(), dry_run=False)
+
+
+def _other_interpreter(report: Report) -> str | None:
+    """Returns the interpreter that the dry run's job trained in, if that is not the one that was checked."""
+    used = report.dry_run.interpreter if report.dry_run else None
+    return None if not used or is_same_environment(used, report.environment.interpreter) else used
 
 
 def _with_notes(plan: Plan, *notes: str) -> Plan:
@@ -281,6 +299,8 @@ def _checked_python(report: Report) -> str:
 
 
 def _passes(report: Report) -> bool:
-    """Whether the check found no error, no probe hung, and none of envdoctor's own checks crashed."""
+    """Whether the check found no error, no probe hung, no check crashed, and any dry run reached the job's end."""
+    if report.dry_run and (not report.dry_run.completed or _other_interpreter(report)):
+        return False
     hung = any(probe.status == "timeout" for probe in report.probes)
     return report.verdict != "broken" and not hung and not crash_gaps(list(report.findings))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from envdoctor.failures.explain import UNEXPLAINED
 from envdoctor.fix.installed_packages import InstalledPackages
 from envdoctor.fix.package_fixes import PackageFix, is_met, package_fixes
 from envdoctor.fix.predict import VersionChanges, with_changes
@@ -75,6 +76,8 @@ def _libraries_in_traceback(finding: Finding, report: Report) -> list[str]:
     failures = [probe.failure for probe in report.probes if probe.failure and probe.name in finding.probes]
     frames = [frame for failure in failures for link in failure.chain() for frame in link.frames]
     packages = dict.fromkeys(frame.file.partition("/")[0] for frame in reversed(frames))
+    if report.dry_run and finding.id == UNEXPLAINED and not failures:
+        packages = dict.fromkeys(report.dry_run.failed_in)
     return [name for name in packages if name in _SUSPECTS]
 
 

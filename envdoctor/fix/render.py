@@ -95,6 +95,11 @@ def _unapplied_state(plan: Plan) -> tuple[str, str]:
         return "no plan", "no change of packages was found that would help."
     if not plan.resolved:
         return "unresolved", "these are version ranges, which were neither resolved nor tested. Nothing was changed."
+    if plan.verified and plan.by_dry_run:
+        return "verified", (
+            "the plan passed the check in a temporary environment, where the dry run reached the job's end. "
+            "Nothing was changed."
+        )
     if plan.verified:
         return "verified", (
             "the plan passed the check in a temporary environment; your code and data were not run. "

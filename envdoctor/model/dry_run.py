@@ -89,6 +89,13 @@ class DryRun(Struct, frozen=True, kw_only=True):
     failed_in: tuple[str, ...] = field(default=(), name=INTERNAL + "failed_in")
 
 
+class Trial(Struct, frozen=True):
+    """An environment in which `fix` tries a plan. The job runs in it, in place of the one that its command names."""
+
+    python: str
+    replaced_prefix: str
+
+
 class JobFrame(Struct, frozen=True):
     """A frame of the job's traceback, with whose code it is."""
 

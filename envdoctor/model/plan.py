@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from envdoctor.model.finding import Finding, Fix
+from envdoctor.model.finding import INTERNAL, Finding, Fix
 from envdoctor.model.report import Report
 
 
@@ -39,6 +39,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     outcome: Literal["planned", "declined", "applied", "restored"] = "planned"
     undo: tuple[str, ...] = ()  # the undo command, once the plan is applied
+    by_dry_run: bool = field(default=False, name=INTERNAL + "by_dry_run")  # its trial ran the job itself
 
 
 class Repair(Struct, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envdoctor.model.dry_run import Trial
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.pipeline.project import read_project
 from envdoctor.runtime.cache import Cache
@@ -33,6 +34,7 @@ class Request(Struct, frozen=True, kw_only=True):
     dry_run: bool = False  # the command is run at toy size
     show_output: bool = False
     uncontained: bool = False
+    trial: Trial | None = None  # no option sets it
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < float("inf"):

@@ -30,6 +30,7 @@ def gather_with_dry_run(request: Request, rules: Rules, deadline: float, progres
             deadline=deadline,
             watchers=watchers,
             is_explained=partial(_is_explained, facts.context),
+            trial=request.trial,
         )
     used = outcome.interpreter
     if used and not is_same_environment(used, facts.context.environment.interpreter):

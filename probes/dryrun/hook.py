@@ -4,12 +4,14 @@ import importlib
 import sys
 
 from . import events
+from .trial import restart_in_trial
 
 # Of two patches of one function, the later one is the outer.
 _PARTS = ("failure", "containment", "cuda", "launchers", "models", "training")
 
 
 def install() -> None:
+    restart_in_trial()
     events.emit("process", interpreter=sys.executable, arguments=sys.argv[:1])
     for part in _PARTS:
         with events.own_fault_is_a_gap(f"set up its {part} hook"):
