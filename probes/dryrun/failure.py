@@ -38,6 +38,9 @@ def report_failure(error: BaseException) -> None:
         if isinstance(link, events.CannotContinue):
             events.emit("stopped", reason=str(link), retry_without=link.retry_without)
             return
+        for reason in filter(None, (excuse(link) for excuse in excuses)):
+            events.emit("stopped", reason=reason, retry_without=None)
+            return
         facts.update(events.annotations_of(link))
     for describe in describers:
         with events.own_fault_is_a_gap("describe the job's failure"):
@@ -47,6 +50,8 @@ def report_failure(error: BaseException) -> None:
 
 # Each returns further fields of the failure's event. What the exception was annotated with outranks them.
 describers: list[Any] = []
+# Each returns a reason, as for CannotContinue, if an exception comes from this machine and not from the job.
+excuses: list[Any] = []
 
 
 def _chain(error: BaseException) -> list[BaseException]:

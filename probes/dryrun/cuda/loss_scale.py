@@ -6,7 +6,7 @@ from typing import Any
 
 from ..patching import on_import, wrap
 
-INITIAL_SCALE_POWER = 4
+_INITIAL_SCALE = 16.0
 
 
 @on_import("torch")
@@ -16,5 +16,17 @@ def _lower_initial_scale(torch: Any) -> None:
     # Subclasses, such as FSDP's, set the scale in constructors of their own, but all make its tensor here.
     @wrap(scaler_class, "_lazy_init_scale_growth_tracker")
     def start_low(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
-        self._init_scale = min(self._init_scale, 2.0**INITIAL_SCALE_POWER)
+        self._init_scale = min(self._init_scale, _INITIAL_SCALE)
         original(self, *args, **kwargs)
+
+
+@on_import("deepspeed.runtime.engine")
+def _lower_deepspeeds_scale(engine: Any) -> None:
+    @wrap(engine.DeepSpeedEngine, "initial_dynamic_scale")
+    def initial_scale(original: Any, self: Any) -> Any:
+        return min(original(self), _INITIAL_SCALE)
+
+    @wrap(engine.DeepSpeedEngine, "dynamic_loss_scale_args")
+    def scale_arguments(original: Any, self: Any) -> Any:
+        found = original(self)
+        return found and {**found, "init_scale": min(found["init_scale"], _INITIAL_SCALE)}

@@ -4,6 +4,14 @@ Importing this package switches the simulation on. It needs no other part of the
 settings. gpu.py is the simulated device: every use of it goes through `gpu.use`.
 """
 
-from . import autocast, distributed, placement, quantization, runtime
-
-__all__ = ["autocast", "distributed", "placement", "quantization", "runtime"]
+from . import (  # noqa: F401
+    attention,
+    autocast,
+    deepspeed,
+    distributed,
+    kernels,
+    optimizers,
+    placement,
+    quantization,
+    runtime,
+)

@@ -1,4 +1,4 @@
-"""Has the CPU's autocast follow CUDA's, with CUDA's choice of the operators that run in fp32."""
+"""Mixed precision as on a GPU: the CPU's autocast follows CUDA's, and runs the same operators in fp32."""
 
 from __future__ import annotations
 
@@ -62,3 +62,20 @@ def _cuda_kernel(torch: Any, name: str) -> Callable[..., Any]:
     """Returns CUDA's own autocast kernel, for an operator that it refuses."""
     compute, key = find_operator(torch, name)._op_dk, torch._C.DispatchKey.AutocastCUDA
     return lambda *args, **kwargs: call_original(compute, key, *args, **kwargs)
+
+
+@on_import("torch")
+def _supply_scaler_kernels(torch: Any) -> None:
+    """Before torch 2.3 the gradient scaler has kernels for CUDA only."""
+
+    def unscale(gradients: list[Any], found_inf: Any, inverse_scale: Any) -> None:
+        for gradient in gradients:
+            if not gradient.isfinite().all():
+                found_inf.fill_(1.0)
+            gradient.mul_(inverse_scale)
+
+    def update(scale: Any, _tracker: Any, found_inf: Any, _growth: float, backoff: float, _interval: int) -> Any:
+        return scale.mul_(backoff if found_inf.item() else 1.0)  # a dry run ends before the scale would grow
+
+    if not hasattr(torch.amp, "GradScaler"):
+        torch._amp_foreach_non_finite_check_and_unscale_, torch._amp_update_scale_ = unscale, update

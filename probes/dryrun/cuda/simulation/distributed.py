@@ -1,29 +1,14 @@
-"""Has gloo answer for NCCL, and keeps DDP, DataParallel and device meshes on the CPU."""
+"""Has gloo answer for NCCL, and keeps DDP, FSDP, DataParallel and device meshes on the CPU."""
 
 from __future__ import annotations
 
-import inspect
-from typing import Any, Callable
+from typing import Any
 
 from ... import events
 from ...patching import on_import, wrap
 from . import gpu
+from .arguments import replace_arguments
 from .placement import on_cpu
-
-
-def replace_arguments(owner: Any, name: str, **replacements: Callable[[Any], Any]) -> None:
-    """Patches a function so that each named argument, however it is passed, goes through its replacement first."""
-    if not hasattr(owner, name):
-        return
-    positions = list(inspect.signature(getattr(owner, name)).parameters)
-
-    @wrap(owner, name)
-    def call(original: Any, *args: Any, **kwargs: Any) -> Any:
-        def replaced(key: str, value: Any) -> Any:
-            return replacements[key](value) if key in replacements else value
-
-        leading = [replaced(key, value) for key, value in zip(positions, args)]
-        return original(*leading, *args[len(leading) :], **{key: replaced(key, kwargs[key]) for key in kwargs})
 
 
 def _dropped(_value: Any) -> None:
@@ -47,8 +32,8 @@ def _simulate_nccl(c10d: Any) -> None:
     replace_arguments(c10d, "init_process_group", backend=_gloo, pg_options=_dropped, device_id=_dropped)
 
     @wrap(c10d, "init_process_group")
-    def init_process_group(original: Any, backend: Any = None, *args: Any, **kwargs: Any) -> None:
-        original(backend, *args, **kwargs)
+    def init_process_group(original: Any, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
         gpu.state.ranks = c10d.get_world_size()
 
 
@@ -71,3 +56,13 @@ def _simulate_data_parallel(torch: Any) -> None:
 def _keep_meshes_on_cpu(device_mesh: Any) -> None:
     replace_arguments(device_mesh, "init_device_mesh", device_type=on_cpu)
     replace_arguments(device_mesh.DeviceMesh, "__init__", device_type=on_cpu)
+
+
+@on_import("torch.distributed.fsdp.fully_sharded_data_parallel")
+def _shard_on_cpu(fsdp: Any) -> None:
+    replace_arguments(fsdp.FullyShardedDataParallel, "__init__", device_id=lambda _device: fsdp.torch.device("cpu"))
+
+
+@on_import("torch.distributed.fsdp._init_utils")
+def _broadcast_from_cpu(init_utils: Any) -> None:
+    init_utils._check_module_states_for_sync_module_states = lambda _states: None  # it insists on a GPU, for NCCL

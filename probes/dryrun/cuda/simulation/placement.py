@@ -11,6 +11,7 @@ from typing import Any, Callable
 from ...origins import frame_origin, is_called_by_user
 from ...patching import call_original, on_import, wrap
 from . import gpu
+from .arguments import replace_arguments
 
 # Besides those to which torch gives the default device.
 _FACTORIES = (
@@ -19,6 +20,8 @@ _FACTORIES = (
 )  # fmt: skip
 _FACTORY_METHODS = ("new", "new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full", "new_tensor")
 _BEFORE_TORCHS_DESERIALIZERS = 1
+_MODELS_DEVICE = ("device", "get_parameter_device", "<genexpr>")  # the frames of `model.device`
+_OLD_SCALER = "torch.cuda.amp.grad_scaler"  # before torch 2.3, it asserts that its tensors are on a GPU
 
 
 def is_gpu(device: Any) -> bool:
@@ -42,6 +45,12 @@ def _simulate_placement(torch: Any) -> None:
     _patch_constructors(torch)
     _patch_loading(torch)
     _show_gpu_to_user(torch)
+
+
+@on_import("accelerate.utils.modeling")
+def _leave_weights_in_place(modeling: Any) -> None:
+    # It rebuilds a weight that seems to be on another device, which unties it, or quantizes it twice.
+    replace_arguments(modeling, "set_module_tensor_to_device", device=on_cpu)
 
 
 def _patch_factories(torch: Any) -> None:
@@ -169,7 +178,7 @@ def _show_gpu_to_user(torch: Any) -> None:
 
     def is_shown_on_gpu() -> bool:
         frame: FrameType | None = sys._getframe(2)
-        while frame and frame.f_code.co_name == "device":  # a model's property of that name
+        while frame and frame.f_code.co_name in _MODELS_DEVICE:
             frame = frame.f_back
         return gpu.state.is_initialized and frame is not None and frame_origin(frame) == "user"
 
@@ -177,5 +186,8 @@ def _show_gpu_to_user(torch: Any) -> None:
         found = real_device(self)
         return torch.device("cuda", gpu.state.current) if is_shown_on_gpu() and found.type == "cpu" else found
 
-    torch.Tensor.device = property(device)
-    torch.Tensor.is_cuda = property(lambda self: is_shown_on_gpu() and self.is_cpu)
+    def is_cuda(self: Any) -> bool:
+        is_for_scaler = sys._getframe(1).f_globals.get("__name__") == _OLD_SCALER
+        return bool(self.is_cpu) and (is_for_scaler or is_shown_on_gpu())
+
+    torch.Tensor.device, torch.Tensor.is_cuda = property(device), property(is_cuda)
