@@ -37,6 +37,8 @@ _LOST_LINE_BREAK = re.compile(
     r"The above exception was|During handling of the above|[\w.]{0,120}(?:Error|Exception|Interrupt|Failed)(?::|$)"
     r"|[\w.]{0,120}[A-Z][a-z]{1,30}[A-Z][a-z]{1,30}: )"
 )
+# load_state_dict lists each missing key before the unexpected ones, which would then be cut off.
+_MANY_MISSING_KEYS = re.compile(r'(Missing key\(s\) in state_dict: (?:"[^"]*", ){3})(?:"[^"]*", )+')
 _MAX_STACKED_PREFIXES = 8  # on one line
 _MAX_CUSTOM_PREFIXES = 8
 _MAX_BAR_LABEL = 60  # characters
@@ -111,6 +113,8 @@ def _strip_prefixes(text: str) -> tuple[str, str, bool]:
 
 
 def _truncated(text: str) -> str:
+    if "Missing key(s)" in text:
+        text = _MANY_MISSING_KEYS.sub(r"\1..., ", text)
     return text if len(text) <= _MAX_LINE_LENGTH else f"{text[: _MAX_LINE_LENGTH - 1005]} ... {text[-1000:]}"
 
 

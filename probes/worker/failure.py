@@ -7,6 +7,8 @@ import traceback
 
 _LIBRARY_FILE = re.compile(r".*(?:site|dist)-packages/(.+)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# load_state_dict lists each missing key before the unexpected ones, which would then be cut off.
+_MANY_MISSING_KEYS = re.compile(r'(Missing key\(s\) in state_dict: (?:"[^"]*", ){3})(?:"[^"]*", )+')
 _MAX_CHAIN_DEPTH = 8
 _MAX_MESSAGE_LENGTH = 4000
 _MAX_FRAMES = 40
@@ -27,7 +29,7 @@ def serialize_failure(error: BaseException, depth: int = 1) -> dict[str, object]
         file = _library_file(frame.f_code.co_filename, frame.f_globals.get("__name__") or "")
         if file:
             frames.append({"file": file, "line": line or 0, "function": frame.f_code.co_name})
-    message = _COLOUR.sub("", str(error))[:_MAX_MESSAGE_LENGTH]
+    message = _MANY_MISSING_KEYS.sub(r"\1..., ", _COLOUR.sub("", str(error)))[:_MAX_MESSAGE_LENGTH]
     cause = _cause(error)
     return {
         "exception": type(error).__name__,
