@@ -10,6 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 run: .venv/installed
 	@$(BIN)/envdoctor $(ARGS)
+ifndef ARGS
+	@printf '\n$$ envdoctor dry-run -- python examples/train.py\n'
+	@$(BIN)/envdoctor dry-run -- $(BIN)/python examples/train.py
+endif
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
@@ -29,6 +33,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/cluster.py
+	$(BIN)/python -m benchmarks.dry_run
 
 clean:
 	rm -rf .venv .stacks build dist *.egg-info
