@@ -24,7 +24,7 @@ _SHAPE_WORDS = (
     r"shape|\bsizes?\b|sizes? mismatch|dimension|\bdims?\b|divisible|multiple of|broadcast|out of (range|bounds)|"
     r"channels|\belements\b|\bfeatures\b|\bheads\b|\brank\b|\bexperts?\b"
 )
-_COUNT_WORDS = r"length|\blen\b|inconsistent|number of|\bsamples\b|\bgot \d|mismatch|(do|does) ?n.t match"
+_COUNT_WORDS = r"length|\blen\b|inconsistent|number of|\bsamples\b|\bgot \d|mismatch|to match|(do|does) ?n.t match"
 _VALUE_WORDS = (
     r"\bnan\b|\binf\b|infinit|non-?finite|overflow.*(float|loss)|empty|zero-size|at least one|only one class|"
     r"number of classes|target_names|no samples|0 sample|NoneType|singular|converge|constant|piece id"
@@ -34,6 +34,8 @@ _FILE_WORDS = (
     r"permission denied|read-only|not permitted|cross-device|no space|quota|resource busy|no such file|not found|"
     r"not exist|file exists|not empty|not supported|invalid argument|unable to open|cannot be opened"
 )
+_SETTINGS_CODE = r"(training_args\w*|hf_argparser|_config)\.py$"
+_USUAL_DICTIONARIES = r"metric|result|score|eval|batch|row|example|config|cfg|args"
 _DATA_FILE = r"\.(csv|tsv|jsonl?|txt|parquet|ya?ml)\b"
 _NEVER_FROM_A_CHANGE = ("ModuleNotFoundError", "SyntaxError", "IndentationError")
 _LOOKUP_ERRORS = ("IndexError", "KeyError", "StopIteration")
@@ -93,20 +95,27 @@ class _Evidence:
         """Whether the user's own code tested something and gave up, or divided by a count of zero."""
         if self.innermost.origin != "user":
             return False
-        gives_up = re.search(r"\b(raise|assert|exit)\b", self.innermost.source)
-        return bool(gives_up) or self.exception in ("", "AssertionError", "ZeroDivisionError")
+        return self._source_has(r"\b(raise|assert|exit)\b") or self.exception in (
+            "",
+            "AssertionError",
+            "ZeroDivisionError",
+        )
 
     @property
     def is_about_gpu(self) -> bool:
-        if self.is_deliberate or self.exception in ("AssertionError", "AttributeError"):
-            in_source = re.search(r"cuda|\bgpus?\b", self.innermost.source, re.IGNORECASE)
-        else:
-            in_source = None
-        return self.says(_GPU_WORDS) or self.passes_through(_GPU_CODE) or bool(in_source)
+        if self.passes_through(_GPU_CODE):
+            return True
+        if self.is_deliberate or self.exception == "AssertionError":
+            return self.says(_GPU_WORDS) or self._source_has(r"cuda|\bgpus?\b")
+        if self.exception in ("AttributeError", "TypeError") and self._source_has(r"torch\.(cuda|accelerator)\."):
+            return True
+        return self.says(_GPU_WORDS) and not self.says("unexpected keyword argument")
 
     @property
     def is_about_shapes(self) -> bool:
-        if self.found.in_data or self.exception in ("OverflowError", "ImportError"):
+        if self.found.in_data or self._checks_settings or self.exception in ("OverflowError", "ImportError"):
+            return False
+        if self.is_explained and self.exception not in ("RuntimeError", "IndexError"):  # torch's own checks raise these
             return False
         if self.exception in ("TypeError", "AttributeError"):  # a squeezed dimension
             return self.says(r"0-d|not iterable|not subscriptable|has no len|attribute '\d+'")
@@ -115,7 +124,8 @@ class _Evidence:
     @property
     def is_about_counts(self) -> bool:
         """Whether something may have come up short."""
-        if self.is_explained or (self.exception in ("TypeError", "AttributeError") and not self.says("NoneType")):
+        is_of_a_type = self.exception in ("TypeError", "AttributeError") and not self.says("NoneType")
+        if self.is_explained or self._checks_settings or is_of_a_type:
             return False
         is_lookup = self.exception in _LOOKUP_ERRORS and not self._is_fixed_key
         return is_lookup or self.is_deliberate or self.says(f"{_COUNT_WORDS}|{_SHAPE_WORDS}|StopIteration")
@@ -147,19 +157,30 @@ class _Evidence:
         if not self.found.model_ran or self.found.in_data:
             return False
         if self.exception == "KeyError":
-            return not self.is_in_training_library
+            return self._source_has("log|history") and not self.is_in_training_library
         is_missing = self.says(r"no such file|not (a local|exist)|can.?t (find|load)|no file|repo id|not found")
         is_input = self.says(_DATA_FILE) and not self.says(r"checkpoint|ckpt|step|epoch|config")
         return is_missing and not is_input and not self.says("parent directory")
 
+    def _source_has(self, words: str) -> bool:
+        return bool(re.search(words, self.innermost.source, re.IGNORECASE))
+
+    @property
+    def _checks_settings(self) -> bool:
+        """Whether a library refuses the job's own settings, which the dry run leaves as they are."""
+        return self.is_in_training_library and bool(re.search(_SETTINGS_CODE, self.innermost.file))
+
     @property
     def _is_fixed_key(self) -> bool:
         """Whether it is a KeyError for a name, which the job's source or settings spell out."""
-        if not self.found.failure.exception.endswith("KeyError") and self.exception != "KeyError":
+        if self.exception != "KeyError":
             return False
         key = self.found.failure.root.message.strip("'\"")
         is_spelt_out = bool(re.search(rf"""["']{re.escape(key)}["']""", self.innermost.source))
-        return is_spelt_out or (self.is_in_training_library and not re.search(r"\d$", key))
+        if self.is_in_training_library:
+            return not re.search(r"(^|[._-])\d+\b", key)  # a layer's or a step's number
+        # The job may have parsed the dictionary from generated text.
+        return is_spelt_out and (not self.found.generated or self._source_has(_USUAL_DICTIONARIES))
 
 
 def _by_size(evidence: _Evidence) -> bool:

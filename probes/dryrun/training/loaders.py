@@ -133,10 +133,11 @@ def _is_only_seeding(function: Any) -> bool:
     return function is None or name in ("seed_worker", "pl_worker_init_function")
 
 
-def _describe_chosen_batch(_error: BaseException) -> dict[str, object]:
+def _describe_chosen_batch(error: BaseException) -> dict[str, object]:
     """A batch that was served early fails at some later step of the real job, if that gets so far."""
     feeder = recent[-1][1] if recent else None
-    if feeder and feeder.is_serving_chosen and events.current_stage() == "train":
+    stage = events.annotations_of(error).get("stage", events.current_stage())
+    if feeder and feeder.is_serving_chosen and stage == "train":
         return {"condition": feeder.condition}
     return {}
 

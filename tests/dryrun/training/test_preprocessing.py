@@ -33,7 +33,9 @@ def run_job(folder, python, code, options=()):
 )
 def test_a_bad_row_is_reported_by_its_index(tmp_path, python, call):
     answer = run_job(tmp_path, python, f"data.{call}")
-    assert "the row at index 4321 of the Dataset of 5,000 rows, counted from 0" in finding(answer, "bad-row")["evidence"]
+    assert (
+        "the row at index 4321 of the Dataset of 5,000 rows, counted from 0" in finding(answer, "bad-row")["evidence"]
+    )
 
 
 @pytest.mark.slow
