@@ -61,7 +61,8 @@ def run_attempt(
     watchers.attempt(settings)
     with scratch_folder() as scratch:
         (scratch / "settings.json").write_bytes(msgspec.json.encode(settings))
-        command, record = prepare_command(words, scratch, interpreter), JobRecord(scratch)
+        command = prepare_command(words, scratch, interpreter, gpus=settings.gpus, simulate_cuda=settings.simulate_cuda)
+        record = JobRecord(scratch)
         output_file = scratch / "output.log"
         with output_file.open("ab") as sink, output_file.open("rb") as output:
             with start_contained(command.words, command.variables, scratch, settings.containment, sink) as job:

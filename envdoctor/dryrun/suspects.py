@@ -47,9 +47,11 @@ def suspects(found: JobFailure, changes: Iterable[DryRunChange], *, is_explained
     `is_explained` says that a rule or the libraries' source names its cause.
     """
     evidence = _Evidence(found, is_explained=is_explained)
-    if found.model_limit or (evidence.exception in _NEVER_FROM_A_CHANGE and not found.generated):
-        return []
     changes = list(changes)
+    if found.model_limit:
+        return []
+    if evidence.exception in _NEVER_FROM_A_CHANGE and not found.generated:
+        return [change for change in changes if change.kind == "packages"]
     return [change for kind, test in _TESTS.items() if test(evidence) for change in changes if change.kind == kind]
 
 
@@ -208,9 +210,9 @@ def _by_device(evidence: _Evidence) -> bool:
 
 def _by_ranks(evidence: _Evidence) -> bool:
     is_distributed = evidence.passes_through(r"^torch/distributed/(?!elastic|run|launch)")
-    return (
-        is_distributed or evidence.is_deliberate or evidence.says(r"world.?size|rank|process|mesh|divisible|gloo|batch")
-    )
+    lacks_a_shard = evidence.says(r"no such file.*[^\d.v]0*[12](\.\w+|/.*)?'?$")  # of the first rank that did not run
+    is_about_ranks = evidence.says(r"world.?size|rank|process|mesh|divisible|gloo|batch|ntasks|num_nodes")
+    return is_distributed or evidence.is_deliberate or lacks_a_shard or is_about_ranks
 
 
 def _by_surroundings(evidence: _Evidence) -> bool:
@@ -218,6 +220,12 @@ def _by_surroundings(evidence: _Evidence) -> bool:
     is_of_shell = not evidence.found.frames
     names = r"slurm|pbs_|sbatch|srun|ipython|jupyter|ipywidgets|google\.colab|event loop"
     return is_of_shell or evidence.says(names) or (evidence.is_deliberate and not evidence.found.model_ran)
+
+
+def _by_packages(evidence: _Evidence) -> bool:
+    """Whether other packages, or other releases of them, may behave differently."""
+    is_of_an_api = evidence.exception in ("", "ImportError", "AttributeError", "TypeError")
+    return is_of_an_api or evidence.innermost.origin == "library" or not evidence.found.frames
 
 
 # In the order in which they are retried.
@@ -235,6 +243,7 @@ _TESTS: dict[ChangeKind, Callable[[_Evidence], bool]] = {
     "kernels": lambda evidence: _by_device(evidence) or evidence.says(r"compile|_orig_mod|engine|fused"),
     "ranks": _by_ranks,
     "scheduler": _by_surroundings,
+    "packages": _by_packages,
     "notebook": _by_surroundings,
     "network": lambda evidence: evidence.says(_NETWORK_WORDS) or not evidence.found.frames,
     "files": lambda evidence: evidence.says(_FILE_WORDS),

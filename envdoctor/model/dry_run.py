@@ -49,6 +49,7 @@ ChangeKind = Literal[
     "kernels",  # plain torch stands in for a fused kernel, a compiler or an engine
     "ranks",  # fewer ranks, all on this machine
     "scheduler",  # a scheduler's command is stood in for
+    "packages",  # a command that installs packages, or loads them as a module, is skipped
     "notebook",  # a notebook runs without Jupyter
     "network",  # an upload, a tracker or a connection is stood in for or refused
     "files",  # a write is redirected or refused

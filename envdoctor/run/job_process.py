@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from envdoctor.jobs.shell.evaluate import ASSIGNMENT
-
 _PR_SET_PDEATHSIG = 1
 
 
@@ -22,13 +20,6 @@ class JobExit(NamedTuple):
     output: bytes = b""  # only its start and its end
     interrupted: bool = False  # a user or a scheduler stopped it, or its reader left
     write_error: str | None = None  # why some of its output was lost
-
-
-def program_and_arguments(words: Sequence[str]) -> list[str]:
-    """Returns the command that a shell would run for these words. A single word with spaces is a whole command line."""
-    if len(words) == 1 and " " in words[0] and not shutil.which(words[0]):
-        return ["/bin/sh", "-c", words[0]]
-    return ["env", *words] if ASSIGNMENT.fullmatch(words[0]) else list(words)
 
 
 def run_job(command: list[str]) -> JobExit:

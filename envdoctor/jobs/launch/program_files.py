@@ -4,13 +4,22 @@ import os
 import posixpath
 import re
 import shlex
+import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
 from envdoctor.jobs.launch.launchers import reader_for
 from envdoctor.jobs.launch.wrappers import SHELL_SUFFIXES, SHELLS
 from envdoctor.jobs.paths import locate
-from envdoctor.jobs.shell.evaluate import Command
+from envdoctor.jobs.shell.evaluate import ASSIGNMENT, Command
+
+
+def program_and_arguments(words: Sequence[str]) -> list[str]:
+    """Returns the command that a shell would run for these words. A single word with spaces is a whole command line."""
+    if len(words) == 1 and " " in words[0] and not shutil.which(words[0]):
+        return ["/bin/sh", "-c", words[0]]
+    return ["env", *words] if ASSIGNMENT.fullmatch(words[0]) else list(words)
 
 
 def shebang(path: str) -> list[str]:

@@ -16,6 +16,7 @@ from envdoctor.jobs.launch.launchers import reader_for
 from envdoctor.jobs.launch.start import Wrapper
 from envdoctor.jobs.shell.evaluate import ASSIGNMENT, Command
 from envdoctor.jobs.shell.words import UNKNOWN
+from envdoctor.model.source import COMMAND
 
 SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
 SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".pbs")
@@ -116,6 +117,19 @@ def unwrap(command: Command) -> tuple[Wrapper, Command] | None:
     wrapper = Wrapper(first, tuple(words[:end]), command.source)
     started = _apply_wrapper(wrapper, command._replace(words=words[end:]))
     return replace(wrapper, variables=command.variables, folder=started.folder), started
+
+
+class SplitCommand(NamedTuple):
+    """A wrapper, and the words of the command that it starts."""
+
+    wrapper: Wrapper
+    command: list[str]
+
+
+def split_wrapper(words: Sequence[str]) -> SplitCommand | None:
+    """Does what `unwrap` does, for words that a shell has already expanded."""
+    found = unwrap(Command(list(words), COMMAND, {}))
+    return SplitCommand(found[0], found[1].words) if found else None
 
 
 def parse_options(wrapper: Wrapper) -> Iterator[tuple[str, str | None]]:

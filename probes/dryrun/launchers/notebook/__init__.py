@@ -1,0 +1,1 @@
+"""Runs a notebook's cells in one interpreter, without Jupyter or IPython."""
