@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from envdoctor.dryrun.events import JobRecord
 from envdoctor.dryrun.launch.command import prepare_command
+from envdoctor.dryrun.launch.processes import ProcessWatch
 from envdoctor.dryrun.sandbox.process import ContainedJob, scratch_folder, start_contained
 from envdoctor.model.dry_run import ChangeKind, Containment, Stage, Trial
 
@@ -66,9 +67,10 @@ def run_attempt(
         output_file = scratch / "output.log"
         with output_file.open("ab") as sink, output_file.open("rb") as output:
             with start_contained(command.words, command.variables, scratch, settings.containment, sink) as job:
-                ending, status = _watch(job, record, output, settings, deadline, watchers)
+                ending, status = _watch(job, scratch, record, output, settings, deadline, watchers)
                 stack_dumps = _dump_stacks(job, scratch) if ending == "timeout" else []
             record.update()
+            record.add_crashes()
             watchers.output(output.read())
             output.seek(max(output.tell() - _OUTPUT_KEPT_BYTES, 0))
             tail = output.read()
@@ -79,6 +81,7 @@ def run_attempt(
 
 def _watch(
     job: ContainedJob,
+    scratch: Path,
     record: JobRecord,
     output: IO[bytes],
     settings: AttemptSettings,
@@ -86,8 +89,16 @@ def _watch(
     watchers: Watchers,
 ) -> tuple[Literal["exited", "timeout", "memory", "stopped"], int | None]:
     shown: Stage | None = None
-    while (status := job.wait(_POLL_SECONDS)) is None:
+    processes = ProcessWatch(scratch, record)
+    while True:
+        status, pids = job.wait(_POLL_SECONDS), job.pids()
         record.update()
+        if status is not None:
+            if status or not processes.goes_on_in_background(pids):
+                return "exited", status
+            time.sleep(_POLL_SECONDS)
+        if command := processes.unhooked_command(pids):
+            record.stopped = f"`{command}` started without envdoctor's hook, and would have run at full size"
         if record.stage != shown:
             watchers.stage(shown := record.stage)
         watchers.output(output.read())
@@ -95,9 +106,8 @@ def _watch(
             return "stopped", None
         if time.monotonic() >= deadline:
             return "timeout", None
-        if sum(map(_private_memory, job.pids())) > settings.memory_limit:
+        if sum(map(_private_memory, pids)) > settings.memory_limit:
             return "memory", None
-    return "exited", status
 
 
 def _private_memory(pid: int) -> int:

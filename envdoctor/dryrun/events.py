@@ -3,12 +3,21 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from envdoctor.dryrun.crashes import crashes
 from envdoctor.model.dry_run import ChangeKind, DryRunChange, JobFailure, Rows, Stage
 from envdoctor.model.finding import Finding, Fix
+
+
+class ProcessFailure(NamedTuple):
+    """What ended one process."""
+
+    pid: int
+    found: JobFailure
+    processes_before: int  # how many Python processes had started by then
 
 
 class JobRecord:
@@ -22,17 +31,28 @@ class JobRecord:
         self.changes: dict[DryRunChange, None] = {}
         self.gaps: dict[str, None] = {}
         self.findings: list[Finding] = []
-        self.failures: list[tuple[int, JobFailure]] = []  # with the process that each ended
+        self.failures: list[ProcessFailure] = []
+        self.batch_status = 0  # of a batch job that failed, which the script that submitted it may ignore
         self.interpreters: dict[int, str] = {}  # by process, in the order in which they started
         self.working: dict[int, None] = {}  # the processes that got beyond the first stage
+        self.training: set[int] = set()  # those that trained
         self.stopped: str | None = None  # why the hook gave up
         self.retry_without: ChangeKind | None = None
+        self._last_stages: dict[int, Stage] = {}  # by process
         self._rows: dict[str, dict[int, Rows]] = {}  # by dataset, then by rank
 
     def update(self) -> None:
         """Reads the events that are new."""
         for event in self._new_events():
             self._add(event)
+
+    def add_crashes(self) -> None:
+        """Adds the processes that a signal killed. Call it once, when the job has ended."""
+        for pid, found in crashes(self._file.parent, self._last_stages, self.training):
+            self.failures.append(ProcessFailure(pid, found, len(self.interpreters)))
+
+    def started_after(self, failure: ProcessFailure) -> set[int]:
+        return set(list(self.interpreters)[failure.processes_before :])
 
     @property
     def rows(self) -> Rows:
@@ -61,6 +81,9 @@ class JobRecord:
             case "stage":
                 self.stage = event["name"]
                 self.stages[self.stage] = self.working[pid] = None
+                self._last_stages[pid] = self.stage
+                if self.stage == "train":
+                    self.training.add(pid)
             case "change":
                 self.changes[DryRunChange(event["kind"], event["detail"], event.get("undoable", False))] = None
             case "gap":
@@ -70,7 +93,9 @@ class JobRecord:
             case "finding":
                 self.findings.append(_finding(event))
             case "failure":
-                self.failures.append((pid, msgspec.convert(event, JobFailure)))
+                self.failures.append(ProcessFailure(pid, msgspec.convert(event, JobFailure), len(self.interpreters)))
+            case "job-failed":
+                self.batch_status = self.batch_status or event["status"]
             case "stopped" if self.stopped is None:
                 self.stopped, self.retry_without = event["reason"], event.get("retry_without")
 

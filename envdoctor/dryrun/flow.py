@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from envdoctor.dryrun.attempt import Attempt, AttemptSettings, Watchers, run_attempt
-from envdoctor.dryrun.ending import failure_of
+from envdoctor.dryrun.ending import failure_of, failures_passed_over
 from envdoctor.dryrun.sandbox.process import choose_containment
 from envdoctor.dryrun.stacks import stack_lines
 from envdoctor.dryrun.suspects import is_own_fault, may_want_gpu, mentions_gpu, suspects
@@ -124,6 +124,8 @@ class _Attempts:
         record, settings, found = attempt.record, attempt.settings, failure_of(attempt)
         completed = attempt.ending == "exited" and found is None
         gaps = [*_ending_gaps(attempt), *record.gaps]
+        if completed:
+            gaps += dict.fromkeys(map(_passed_over_gap, failures_passed_over(attempt)))
         if found and is_own_fault(found):
             place = found.frames[-1]
             gaps.insert(
@@ -162,6 +164,11 @@ def _is_same(first: JobFailure | None, second: JobFailure | None) -> bool:
     if first.frames:
         return (first.failure.exception, first.frames[-1:]) == (second.failure.exception, second.frames[-1:])
     return first.failure.key == second.failure.key
+
+
+def _passed_over_gap(found: JobFailure) -> str:
+    own = [f" at {frame.file}:{frame.line}" for frame in found.frames if frame.origin == "user"]
+    return f"The job went on after one of its steps failed{''.join(own[-1:])} ({found.failure.headline})"
 
 
 def _ending_gaps(attempt: Attempt) -> list[str]:

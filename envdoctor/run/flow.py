@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, NoReturn
 
+from envdoctor.jobs.launch.program_files import program_and_arguments
 from envdoctor.model.errors import EnvdoctorError
 from envdoctor.model.report import Report
 from envdoctor.pipeline.request import Progress, Request
 from envdoctor.run.job_process import JobExit, exit_like_job, run_job
-from envdoctor.jobs.launch.program_files import program_and_arguments
 from envdoctor.runtime.debug import log_fault, with_debug_hint
 from envdoctor.runtime.fork import ForkedCallError, run_forked
 

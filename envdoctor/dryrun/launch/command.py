@@ -142,4 +142,6 @@ def _write_bash_env(settings: LaunchSettings) -> None:
     }
     head = "".join(f"_envdoctor_{name}={shlex.quote(value)}\n" for name, value in values.items())
     script = head + Path(__file__).with_name("bash_env.sh").read_text()
-    Path(settings.fixed["BASH_ENV"]).write_bytes(os.fsencode(f"{{\n{script}}} 2>/dev/null\n"))  # hides it from `bash -x`
+    Path(settings.fixed["BASH_ENV"]).write_bytes(
+        os.fsencode(f"{{\n{script}}} 2>/dev/null\n")
+    )  # hides it from `bash -x`

@@ -23,7 +23,7 @@ from envdoctor.jobs.launch.program_files import shebang
 from envdoctor.jobs.launch.wrappers import SHELLS, TRANSPARENT, split_wrapper
 
 _PYTHON = re.compile(r"python[\d.]*t?")
-_MODULES_WITH_STAND_INS = ("jupyter", "nbconvert", "papermill", "envdoctor")
+_JUPYTERS_MODULES = ("jupyter", "nbconvert", "papermill")
 _CHANGES_SEARCH_PATHS = re.compile(r"PATH\b|activate|\benv\s|python\S* -[a-z]*[IES]|/(sbatch|srun|qsub|bsub|ssh)\b")
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 
@@ -92,9 +92,9 @@ def _python(words: list[str], settings: LaunchSettings) -> list[str]:
             break
         length = 2 if valued in ("W", "X") else int(bool(valued))
         switches, rest = [*switches, *rest[:length]], rest[length:]
-    if rest[:1] == ["-m"] and rest[1:2] and rest[1] in _MODULES_WITH_STAND_INS:
-        if rest[1] == "envdoctor" or runs_notebook(rest[1:]):
-            return ["env", f"{KERNEL}={words[0]}", settings.router, *rest[1:]]
+    module = "".join(rest[1:2]) if rest[:1] == ["-m"] else ""
+    if module == "envdoctor" or (module in _JUPYTERS_MODULES and runs_notebook(rest[1:])):
+        return ["env", f"{KERNEL}={words[0]}", settings.router, *rest[1:]]
     if not dropped:
         return words
     # The job's own PYTHONPATH and PYTHONHOME are still ignored.

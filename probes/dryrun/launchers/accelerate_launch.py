@@ -1,4 +1,4 @@
-"""Has `accelerate launch` use one machine. It then starts its ranks through torch's agent, which torchrun.py patches."""
+"""Has `accelerate launch` use one machine. It starts its ranks through torch's agent, which torchrun.py patches."""
 
 from __future__ import annotations
 

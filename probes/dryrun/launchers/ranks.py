@@ -40,7 +40,9 @@ def plan_ranks(per_node: int, nodes: int, most: int = MAX_RANKS) -> int:
     size = min(real_size, most)
     if size < real_size or nodes > 1:
         real = f"{real_size} on {nodes} nodes" if nodes > 1 else str(real_size)
-        events.change("ranks", f"{size} {'rank runs' if size == 1 else 'ranks run'} on this machine, in place of {real}")
+        events.change(
+            "ranks", f"{size} {'rank runs' if size == 1 else 'ranks run'} on this machine, in place of {real}"
+        )
     if size < real_size:
         os.environ[_RANKS] = f"{size}/{real_size}"
     else:

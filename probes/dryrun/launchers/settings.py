@@ -1,4 +1,4 @@
-"""How the job's processes are to be started. The keys are the fields of `LaunchSettings` in envdoctor/dryrun/launch/."""
+"""How the job's processes are started. The keys are the fields of `LaunchSettings` in envdoctor/dryrun/launch/."""
 
 from __future__ import annotations
 

@@ -64,7 +64,11 @@ def _stated_world_size(function: Any, args: Sequence[Any]) -> int | None:
     """Returns the world size that the ranks are given: by name, in their parsed options, or in a variable."""
     in_options = (vars(value).get("world_size") for value in args if hasattr(value, "__dict__"))
     in_variable = os.environ.get("WORLD_SIZE", "")
-    stated = [_named_arguments(function, args).get("world_size"), *in_options, in_variable.isdigit() and int(in_variable)]
+    stated = [
+        _named_arguments(function, args).get("world_size"),
+        *in_options,
+        in_variable.isdigit() and int(in_variable),
+    ]
     return next((size for size in stated if isinstance(size, int) and size > 1), None)
 
 

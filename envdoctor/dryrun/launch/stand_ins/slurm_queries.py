@@ -20,7 +20,9 @@ def scontrol(call: Call) -> int:
         print(HOST)
     elif subject == "job":
         print(f"JobId={os.environ.get('SLURM_JOB_ID', '')} JobState=RUNNING Restarts=0\n   NodeList={HOST}")
-        print(f"   BatchHost={HOST}\n   Command={os.environ.get('ENVDOCTOR_DRY_RUN_SCRIPT', '')}\n   WorkDir={Path.cwd()}")
+        print(
+            f"   BatchHost={HOST}\n   Command={os.environ.get('ENVDOCTOR_DRY_RUN_SCRIPT', '')}\n   WorkDir={Path.cwd()}"
+        )
     else:
         return skip(call)
     return 0

@@ -19,7 +19,8 @@ _AUTOMAGIC = re.compile(r"(pip|conda|uv|cd|ls|cat|mkdir|rm|cp|mv|env|run|load_ex
 def to_python(cell: str) -> str:
     if _AUTOMAGIC.fullmatch(cell.strip()):
         cell = cell.replace(cell.strip(), f"%{cell.strip()}")
-    lines, python = _without_leading_indent(cell).split("\n"), []
+    lines = _without_leading_indent(cell).split("\n")
+    python: list[str] = []
     while lines:
         line = lines.pop(0)
         if (_ESCAPE.fullmatch(line) or _HELP.fullmatch(line)) and _is_between_statements(python):
