@@ -1,5 +1,6 @@
 # Keeps the hook and the stand-ins in place in each bash of a job. command.py sets the _envdoctor_* values above this.
 # A DEBUG trap runs before each command. It must not fail under `set -eu`, nor use =~, which overwrites BASH_REMATCH.
+# Local names are odd so that they hide none of the job's variables, which are expanded here.
 
 _envdoctor_restore_variables() {
     case ${PATH-} in "$_envdoctor_bin":*) ;; *) export PATH="$_envdoctor_bin:${PATH:-/bin:/usr/bin}" ;; esac
@@ -10,52 +11,52 @@ _envdoctor_restore_variables() {
     export BASH_ENV="$_envdoctor_bash_env"
 }
 
-# Sets $program to the program of the command in $rest, and leaves its arguments in $rest.
+# Sets $_program_ to the program of the command in $_rest_, and leaves its arguments in $_rest_.
 _envdoctor_split_command() {
-    local word= quotes
-    while [[ $rest ]]; do
-        word+=${rest%% *}
-        case $rest in *' '*) rest=${rest#* } ;; *) rest= ;; esac
-        quotes=${word//[^\"\']/}
-        if ((${#quotes} % 2)) || [[ $word == *'$('* && $word != *'$('*')'* ]]; then
-            word+=' '
-        elif [[ $word == [A-Za-z_]*=* ]]; then
-            word=
+    local _word_= _quotes_
+    while [[ $_rest_ ]]; do
+        _word_+=${_rest_%% *}
+        case $_rest_ in *' '*) _rest_=${_rest_#* } ;; *) _rest_= ;; esac
+        _quotes_=${_word_//[^\"\']/}
+        if ((${#_quotes_} % 2)) || [[ $_word_ == *'$('* && $_word_ != *'$('*')'* ]]; then
+            _word_+=' '
+        elif [[ $_word_ == [A-Za-z_]*=* ]]; then
+            _word_=
         else
             break
         fi
     done
     # Only plain variables are expanded, since anything else could have an effect, or fail.
-    case ${word//\[@\]/} in *[!A-Za-z0-9_./~+\$\{\}\"-]*) return 0 ;; esac
-    case $word in *'${'*'}'* | [!\$\"]* | *'$'[A-Za-z_0-9]* | \"*\") ;; *) return 0 ;; esac
-    local - words
+    case ${_word_//\[@\]/} in *[!A-Za-z0-9_./~+\$\{\}\"-]*) return 0 ;; esac
+    case $_word_ in *'${'*'}'* | [!\$\"]* | *'$'[A-Za-z_0-9]* | \"*\") ;; *) return 0 ;; esac
+    local - _words_
     set +u
-    eval "words=($word)" && program=${words[0]-} rest="${words[*]:1} $rest"
+    eval "_words_=($_word_)" && _program_=${_words_[0]-} _rest_="${_words_[*]:1} $_rest_"
 }
 
 # Has the router start a command that would lose the hook or get past a stand-in. A function outranks a program, even
 # one that is named by its path, and lasts here until the next command.
 _envdoctor_route() {
-    local rest=$BASH_COMMAND program=
-    ((${#rest} < 20000)) || return 0
+    local _rest_=$BASH_COMMAND _program_=
+    ((${#_rest_} < 20000)) || return 0
     _envdoctor_split_command "$@"
-    [[ $program && $program != "$_envdoctor_router" ]] || return 0
-    case " $_envdoctor_stand_ins " in *" ${program##*/} "*) ;; *)
-        case "$program $rest" in
+    [[ $_program_ && $_program_ != "$_envdoctor_router" ]] || return 0
+    case " $_envdoctor_stand_ins " in *" ${_program_##*/} "*) ;; *)
+        case "$_program_ $_rest_" in
             ./* | env\ * | sh\ * | bash\ * | dash\ * | */env\ * | */*sh\ * | *.sh\ * | *.ipynb*) ;;
             *python*\ -[IES]* | *python*\ -[a-z][IES]* | *python*\ -m\ envdoctor*) ;;
             exec\ * | nohup\ * | setsid\ * | timeout\ * | stdbuf\ * | nice\ * | numactl\ * | taskset\ *) ;;
             *) [[ $BASH_COMMAND == *PATH=* ]] || return 0 ;;
         esac ;;
     esac
-    if [[ $program == exec && ${rest# } == [A-Za-z./\"\$]* ]]; then
+    if [[ $_program_ == exec && ${_rest_# } == [A-Za-z./\"\$]* ]]; then
         exec() { builtin exec "$_envdoctor_router" "$@"; }
-    elif declare -F -- "$program" >/dev/null || [[ :$_envdoctor_builtins: == *:"$program":* || $program == *[\ =]* ]]; then
+    elif declare -F -- "$_program_" >/dev/null || [[ :$_envdoctor_builtins: == *:"$_program_":* || $_program_ == *[\ =]* ]]; then
         return 0
     else
-        eval "function $program { \"\$_envdoctor_router\" \"\$FUNCNAME\" \"\$@\"; }"
+        eval "function $_program_ { \"\$_envdoctor_router\" \"\$FUNCNAME\" \"\$@\"; }"
     fi
-    _envdoctor_routed=$program
+    _envdoctor_routed=$_program_
 }
 
 _envdoctor_before_command() {

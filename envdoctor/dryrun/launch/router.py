@@ -24,7 +24,10 @@ from envdoctor.jobs.launch.wrappers import SHELLS, TRANSPARENT, split_wrapper
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 _JUPYTERS_MODULES = ("jupyter", "nbconvert", "papermill")
-_CHANGES_SEARCH_PATHS = re.compile(r"PATH\b|activate|\benv\s|python\S* -[a-z]*[IES]|/(sbatch|srun|qsub|bsub|ssh)\b")
+# An sh script with one of these is run by bash, since only bash reads bash_env.sh.
+_MAY_LOSE_HOOK = re.compile(
+    r"PATH\b|activate|\benv\s|python\S* -([a-z]*[IES]|m envdoctor)|/(sbatch|srun|qsub|bsub|ssh)\b|\.(sh|ipynb)\b"
+)
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 
 
@@ -112,7 +115,7 @@ def _shell(words: list[str], settings: LaunchSettings) -> list[str]:
     if name in ("sh", "dash"):
         is_file = "c" not in letters and os.access(command[0], os.R_OK) and Path(command[0]).is_file()
         text = Path(command[0]).read_text(errors="replace") if is_file else command[0]
-        if _CHANGES_SEARCH_PATHS.search(text) and Call(["bash"], settings).real_program():
+        if _MAY_LOSE_HOOK.search(text) and Call(["bash"], settings).real_program():
             return _shell(["bash", *words[1:]], settings)
     elif name == "bash" and ("l" in letters or "i" in letters or "--login" in options):
         # A profile may set BASH_ENV, as Lmod's does, and an interactive shell does not read it.

@@ -21,8 +21,8 @@ from ..settings import ROUTER
 # These change only what Jupyter shows.
 _FOR_DISPLAY = (
     "load_ext", "reload_ext", "autoreload", "aimport", "matplotlib", "config", "tensorboard", "watermark", "xmode",
-    "pdb", "precision", "who", "whos", "history", "lsmagic", "autosave", "wandb", "html", "HTML", "markdown", "javascript",
-    "js", "latex", "svg",
+    "pdb", "precision", "who", "whos", "history", "lsmagic", "autosave", "wandb", "html", "HTML", "markdown",
+    "javascript", "js", "latex", "svg",
 )  # fmt: skip
 _PROGRAMS = ("pip", "conda", "mamba", "micromamba", "uv", "ls", "ll", "cat", "mkdir", "rmdir", "rm", "cp", "mv")
 _INTERPOLATED = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|\$\$|\$([A-Za-z_][\w.]*)")
