@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from envdoctor.fix.predict import errors
+from envdoctor.model.dry_run import DryRun
 from envdoctor.model.environment import Environment
 from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.report import Report
@@ -16,10 +17,10 @@ from envdoctor.model.report_format import PLAN_PREFIX
 from envdoctor.redaction.redactor import redacted
 from envdoctor.render.commands import command_line, commands, pip_words
 from envdoctor.render.json_report import json_text
-from envdoctor.render.markdown import code, escaped, fenced, finding_lines
+from envdoctor.render.markdown import code, dry_run_lines, escaped, fenced, finding_lines
 from envdoctor.render.page import Page, Styled
 from envdoctor.render.summary import counted, fact_rows, fix_line, ignored_sentence, verdict_line
-from envdoctor.render.terminal import marked, write_facts, write_fixes
+from envdoctor.render.terminal import marked, write_dry_run, write_facts, write_fixes
 from envdoctor.runtime.plain import printable
 
 _HEADINGS = ("Package", "Before", "After")
@@ -28,6 +29,9 @@ _HEADINGS = ("Package", "Before", "After")
 def write_plan(repair: Repair, stream: TextIO) -> None:
     page, plan, environment = Page(stream), repair.plan, repair.report.environment
     write_facts(page, fact_rows(repair.report))
+    if dry_run := _current_dry_run(repair):
+        page.line()
+        write_dry_run(page, dry_run)
     if plan.changes:
         page.line()
         _write_table(page, plan.changes)
@@ -55,6 +59,11 @@ def write_plan(repair: Repair, stream: TextIO) -> None:
     state, sentence = _conclusion(repair)
     page.line()
     page.line(Styled(f"{state}: ", "bold"), sentence, wrap=False)
+
+
+def _current_dry_run(repair: Repair) -> DryRun | None:
+    """Returns the report's dry run, unless it ran without the plan and could be mistaken for the plan's trial."""
+    return repair.report.dry_run if not repair.plan.changes or repair.plan.outcome == "applied" else None
 
 
 def _write_table(page: Page, changes: Sequence[Change]) -> None:
@@ -207,6 +216,8 @@ def _markdown_lines(unredacted: Repair) -> Iterator[str]:
         yield from ("", *bullets)
     for finding in plan.remaining:
         yield from finding_lines(finding, repair.report)
+    if dry_run := _current_dry_run(repair):
+        yield from dry_run_lines(dry_run)
 
 
 def _markdown_bullets(plan: Plan, environment: Environment) -> Iterator[str]:

@@ -40,7 +40,7 @@ def dry_run_sentence(dry_run: DryRun) -> str:
 def _ending(dry_run: DryRun) -> str:
     if dry_run.completed:
         return "reached the job's end"
-    return f"stopped during {STAGE_NAMES[dry_run.stopped_in or dry_run.stages[-1]]}"
+    return f"stopped at {STAGE_NAMES[dry_run.stopped_in or dry_run.stages[-1]]}"
 
 
 def _rows_checked(rows: Rows) -> str:

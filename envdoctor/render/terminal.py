@@ -59,7 +59,7 @@ def write_report(report: Report, stream: TextIO, *, plain: bool = False, offer_d
         page.line(_NO_LABEL, line, hang=2)
     page.end_paragraph()
     if report.dry_run:
-        _write_dry_run(page, report.dry_run)
+        write_dry_run(page, report.dry_run)
         page.end_paragraph()
     if any(fix.install or fix.remove for finding in problems for fix in finding.fixes):
         command = "envdoctor fix --with-dry-run" if report.dry_run else "envdoctor fix"
@@ -118,7 +118,7 @@ def write_facts(page: Page, rows: Iterable[tuple[str, str]]) -> None:
             page.line(Styled(label.ljust(FACT_LABEL_WIDTH), "bold"), value)
 
 
-def _write_dry_run(page: Page, dry_run: DryRun) -> None:
+def write_dry_run(page: Page, dry_run: DryRun) -> None:
     for label, rows in groupby(dry_run_rows(dry_run), lambda row: row[0]):
         for index, (_, text) in enumerate(rows):
             shown = label if index == 0 else ""

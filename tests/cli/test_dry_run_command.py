@@ -34,7 +34,7 @@ def test_a_paste_has_no_such_hint(launch):
 def test_a_bug_report_has_the_dry_run_without_the_jobs_data(launch):
     done = run("report", "--with-dry-run", "--", *launch)
     assert done.returncode == 1
-    assert "**Dry run**: stopped during start-up" in done.stdout
+    assert "**Dry run**: stopped at start-up" in done.stdout
     assert "job.py:3" in done.stdout
     assert "Quill" not in done.stdout
 

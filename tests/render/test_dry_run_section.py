@@ -1,14 +1,17 @@
 """What the reports say of a dry run."""
 
+import io
 import json
 from typing import get_args
 
 import pytest
 
 from envdoctor.bugreport.render import bug_report
+from envdoctor.fix.render import plan_markdown, write_plan
 from envdoctor.model.bug_report import BugReport
 from envdoctor.model.dry_run import STAGE_NAMES, Containment, Device, DryRunChange, Rows, Stage
 from envdoctor.model.ids import DRY_RUN_INCONCLUSIVE, DRY_RUN_TIMEOUT
+from envdoctor.model.plan import Change, Plan, Repair
 from envdoctor.model.probe import ProbeResult
 from envdoctor.render.dry_run import dry_run_rows
 from envdoctor.render.json_report import json_text
@@ -29,14 +32,14 @@ FORMS = {
 
 def test_the_terminals_section():
     assert terminal_text(report_with(findings=(finding_with(),), dry_run=STOPPED)).splitlines()[-8:] == [
-        "Dry run    stopped during training after 12.3 s, on the GPU",
+        "Dry run    stopped at training after 12.3 s, on the GPU",
         "Stages     start-up, training, evaluation",
         "Rows       1,200 of 50,000 checked",
         "Files      protected by an overlay, which was thrown away",
         "Changed    The model is 64 wide",
         "           4 of 500 steps ran",
         "",
-        "broken: 1 error. The dry run stopped during training.",
+        "broken: 1 error. The dry run stopped at training.",
     ]
 
 
@@ -44,6 +47,13 @@ def test_the_terminals_section():
 def test_every_form_has_every_row(form):
     text = FORMS[form](report_with(dry_run=STOPPED))
     assert [row for _, row in dry_run_rows(STOPPED) if row not in text] == []
+
+
+@pytest.mark.parametrize(("changes", "is_shown"), [((), True), ((Change("peft", "1", "2"),), False)])
+def test_a_plan_shows_the_dry_run_unless_it_could_pass_for_the_plans_trial(changes, is_shown):
+    repair = Repair(report_with(dry_run=STOPPED), Plan(changes=changes))
+    write_plan(repair, terminal := io.StringIO())
+    assert ["1,200 of 50,000" in text for text in (terminal.getvalue(), plan_markdown(repair))] == [is_shown] * 2
 
 
 def test_every_stage_device_and_containment_has_words_of_its_own():
@@ -92,7 +102,7 @@ def test_the_reason_for_an_unfinished_dry_run_is_shown_in_full_and_once(form, fi
                 "unchecked": ("It timed out",),
                 "probes": (ProbeResult(name="lora", status="passed", device="cpu", seconds=1),),
             },
-            "nothing wrong so far. It timed out. 1 probe passed on the CPU. The dry run stopped during training.",
+            "nothing wrong so far. It timed out. 1 probe passed on the CPU. The dry run stopped at training.",
         ),
     ],
 )
