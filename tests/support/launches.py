@@ -53,7 +53,7 @@ def attempt(folder, *words, gpus=0, simulate_cuda=False, python=sys.executable, 
 
 def said(done, label):
     """What the job printed after "@LABEL", sorted, since its processes run side by side."""
-    return sorted(re.findall(rf"(?m)@{re.escape(label)} (.*?) *$", done.output.decode()))
+    return sorted(re.findall(rf"(?m)^@{re.escape(label)} (.*?) *$", done.output.decode()))
 
 
 def changed(done, kind):

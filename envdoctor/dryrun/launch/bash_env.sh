@@ -27,11 +27,11 @@ _envdoctor_split_command() {
         fi
     done
     # Only plain variables are expanded, since anything else could have an effect, or fail.
-    case ${_word_//\[@\]/} in *[!A-Za-z0-9_./~+\$\{\}\"-]*) return 0 ;; esac
-    case $_word_ in *'${'*'}'* | [!\$\"]* | *'$'[A-Za-z_0-9]* | \"*\") ;; *) return 0 ;; esac
-    local - _words_
+    [[ $_word_ == '"$@"' || ${_word_//\[@\]/} != *[!A-Za-z0-9_./~+\$\{\}\"-]* ]] || return 0
+    local _words_ _options_=$-
     set +u
-    eval "_words_=($_word_)" && _program_=${_words_[0]-} _rest_="${_words_[*]:1} $_rest_"
+    eval "_words_=($_word_)" && _program_=${_words_[0]} _rest_="${_words_[*]:1} $_rest_"
+    [[ $_options_ != *u* ]] || set -u
 }
 
 # Has the router start a command that would lose the hook or get past a stand-in. A function outranks a program, even
@@ -51,7 +51,9 @@ _envdoctor_route() {
     esac
     if [[ $_program_ == exec && ${_rest_# } == [A-Za-z./\"\$]* ]]; then
         exec() { builtin exec "$_envdoctor_router" "$@"; }
-    elif declare -F -- "$_program_" >/dev/null || [[ :$_envdoctor_builtins: == *:"$_program_":* || $_program_ == *[\ =]* ]]; then
+    elif [[ $_program_ == *[!A-Za-z0-9_./+@-]* || $(type -t -- "$_program_") == [abk]* ]]; then
+        return 0  # an alias, a builtin or a keyword
+    elif declare -F -- "$_program_" >/dev/null; then
         return 0
     else
         eval "function $_program_ { \"\$_envdoctor_router\" \"\$FUNCNAME\" \"\$@\"; }"
@@ -66,9 +68,6 @@ _envdoctor_before_command() {
     [[ -o posix ]] || _envdoctor_route "$@"
     return 0
 }
-
-_envdoctor_builtins=.:alias:builtin:case:cd:command:declare:echo:eval:exec:exit:export:for:local:printf:read:readonly
-_envdoctor_builtins+=:return:select:set:source:test:trap:type:typeset:unset:wait
 
 if [[ -r $_envdoctor_users_bash_env ]]; then . "$_envdoctor_users_bash_env"; fi
 set -T  # functions and subshells inherit the trap

@@ -14,6 +14,8 @@ SHELL_LINES = {
     "by-variable": 'PYTHONPATH=$(echo a b) "$PY" say.py by-variable',
     "by-array": 'words=("$PY" -I say.py); "${words[@]}" by-array',
     "in-function": "run() { PYTHONPATH=src nohup python say.py in-function; }; run",
+    "handed-on": 'hand() { "$@"; }; hand env PYTHONPATH=src python say.py handed-on',
+    "activated": '(. "${PY%/*}/activate"; export PYTHONPATH=.; python say.py activated)',
     "emptied": 'env -i "$PY" say.py emptied',
     "replaced": "(PYTHONPATH=src exec python say.py replaced)",
     "sh-script": "./plain.sh sh-script",
@@ -45,6 +47,8 @@ def done(tmp_path_factory):
         "$PWD/mocks/scancel" 1
         [[ abc =~ (b) ]] && true last && echo "@state $_ ${BASH_REMATCH[1]}"
         false | true || echo "@statuses ${PIPESTATUS[*]} $(type -t python)"
+        mapfile -t -n 1 lines < ./plain.sh ; MY_PATH=x pushd mocks >/dev/null; popd >/dev/null
+        echo "@options $- $lines"
         site_function
         (set -x; true traced)
         python parent.py
@@ -70,6 +74,7 @@ def test_a_schedulers_command_is_stood_in_for_first_on_path_and_by_its_path(done
 def test_the_shell_behaves_as_it_would_have(done):
     assert said(done, "state") == ["last b"]
     assert said(done, "statuses") == ["1 0 file"]
+    assert said(done, "options") == ["ehuBT #!/bin/sh"]
     assert said(done, "site") == ["yes"]
     assert b"+ true traced" in done.output
     assert b"_envdoctor" not in done.output

@@ -143,3 +143,13 @@ def test_deepspeed_starts_two_ranks_and_checks_its_batch_size_for_the_real_numbe
     assert said(done, "batch") == ["8", "8"], done.output.decode()
     assert failure_of(done).failure.message.endswith("48 != 2 * 2 * 16")
     assert said(done, "real") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [[], ["srun", "-N2", "--ntasks-per-node=4"]], ids=["alone", "srun"])
+def test_lightning_trains_on_two_ranks_of_one_node(tmp_path, launcher):
+    code = "import lightning.fabric\nlightning.fabric.Fabric(accelerator='cpu', devices=4, num_nodes=2).launch()\n"
+    write(tmp_path, "train.py", SUM + code + "add_up()\ndist.barrier()\n")
+    done = attempt(tmp_path, *launcher, "python", "train.py", python=stack("lightning"))
+    assert said(done, "sum") == TWO_RANKS, done.output.decode()
+    assert "2 ranks run on this machine, in place of 8 on 2 nodes" in changed(done, "ranks")
