@@ -217,7 +217,7 @@ def _by_ranks(evidence: _Evidence) -> bool:
 
 def _by_surroundings(evidence: _Evidence) -> bool:
     """Whether it may lack what a scheduler or Jupyter would have given it."""
-    is_of_shell = not evidence.found.frames
+    is_of_shell = not evidence.found.frames and not evidence.says("python.*: can't open file")
     names = r"slurm|pbs_|sbatch|srun|ipython|jupyter|ipywidgets|google\.colab|event loop"
     return is_of_shell or evidence.says(names) or (evidence.is_deliberate and not evidence.found.model_ran)
 

@@ -35,5 +35,5 @@ def _patch_connector(module: Any) -> None:
         if isinstance(nodes, int) and nodes > 0 and (count or 1) * nodes > 1 and not args:
             # torchrun or srun may have started the ranks already. Lightning checks that its own numbers match theirs.
             size = plan_ranks(count or 1, real_nodes(nodes), most=int(started or MAX_RANKS))
-            options.update(num_nodes=1, devices=options["devices"] if size == count and not started else size)
+            options.update(num_nodes=1, devices=size)
         original(self, *args, **options)

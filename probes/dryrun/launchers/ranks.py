@@ -14,6 +14,7 @@ LOOPBACK = "127.0.0.1"
 REAL_NODES = "ENVDOCTOR_DRY_RUN_NODES"  # set where a launcher is told of one node, and the real job has more
 
 _RANKS = "ENVDOCTOR_DRY_RUN_RANKS"  # such as 2/16; set only where the two differ
+_LOCAL_RANKS = "ENVDOCTOR_DRY_RUN_LOCAL_RANKS"  # each gets a simulated GPU
 _SPARE = "ENVDOCTOR_DRY_RUN_SPARE"  # see envdoctor/dryrun/launch/stand_ins/tasks.py
 
 
@@ -43,6 +44,7 @@ def plan_ranks(per_node: int, nodes: int, most: int = MAX_RANKS) -> int:
         events.change(
             "ranks", f"{size} {'rank runs' if size == 1 else 'ranks run'} on this machine, in place of {real}"
         )
+    os.environ[_LOCAL_RANKS] = str(size)
     if size < real_size:
         os.environ[_RANKS] = f"{size}/{real_size}"
     else:

@@ -9,8 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from envdoctor.dryrun.launch.settings import CannotContinue
 from envdoctor.dryrun.launch.stand_ins.call import Call
 from envdoctor.jobs.launch.program_files import shebang
@@ -67,6 +65,8 @@ def notebook_command(
 
 def _parameters(words: Sequence[str]) -> dict[str, Any]:
     """Returns the values that papermill is given. Those of -p and -r outrank those from YAML."""
+    import yaml  # slow to import, and the router starts often
+
     from_yaml: dict[str, Any] = {}
     named: dict[str, Any] = {}
     for option, first, second in zip(words, words[1:], [*words[2:], ""], strict=False):

@@ -84,6 +84,8 @@ def _run_tasks(call: Call, command: Sequence[str], size: Size, variables: Callab
         os.environ["ENVDOCTOR_DRY_RUN_RANKS"] = f"{tasks}/{size.tasks}"
         if "WORLD_SIZE" in os.environ:
             os.environ["WORLD_SIZE"] = str(tasks)
+    if tasks > 1:
+        os.environ["ENVDOCTOR_DRY_RUN_LOCAL_RANKS"] = str(tasks)  # each gets a simulated GPU
     running = {}
     for task in range(tasks):
         spare = Path(settings.scratch, f"spare-{os.getpid()}-{task}")

@@ -22,11 +22,6 @@ def _equip_cpu_accelerator(module: Any) -> None:
     accelerator.is_fp16_supported = lambda _self: True  # it asks for instructions that fp32 arithmetic does not need
 
 
-@on_import("deepspeed.comm.torch")
-def _do_without_shared_memory(communication: Any) -> None:
-    communication.build_shm_op = lambda: None
-
-
 @on_import("deepspeed.runtime.engine")
 def _report_engine(engine: Any) -> None:
     @wrap(engine.DeepSpeedEngine, "__init__")

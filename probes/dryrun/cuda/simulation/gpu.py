@@ -68,7 +68,8 @@ def use() -> None:
 
 def count() -> int:
     """Returns one GPU for each local rank. A single process gets one, or Trainer would use DataParallel."""
-    ranks = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE") or ""
+    names = ("LOCAL_WORLD_SIZE", "ENVDOCTOR_DRY_RUN_LOCAL_RANKS", "WORLD_SIZE")
+    ranks = next(filter(None, map(os.environ.get, names)), "")
     if state.ranks or ranks.isdigit():
         return max(1, min(state.ranks or int(ranks), MAX_COUNT))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
