@@ -6,6 +6,7 @@ import ast
 import importlib.machinery
 import os
 import re
+import runpy
 import sys
 from pathlib import Path
 from types import CodeType
@@ -13,7 +14,7 @@ from typing import Any
 
 from .. import events, failure
 from ..origins import origin_of
-from ..patching import call_original, on_import, wrap
+from ..patching import call_original, wrap
 from .rewrite import rewrite
 
 _assigned_names: set[str] = set()
@@ -38,10 +39,9 @@ def _get_code(original: Any, loader: Any, name: str) -> Any:
     return compile_for_dry_run(call_original(loader.get_data, path), path)  # and no bytecode is cached
 
 
-@on_import("runpy")
-def _rewrite_scripts_run_by_path(runpy: Any) -> None:
-    """multiprocessing runs the main script again in this way, in each process that it spawns."""
-    runpy.compile = lambda source, filename, _mode: compile_for_dry_run(source, filename)
+# multiprocessing runs the main script again through runpy, in each process that it spawns. From Python 3.11 the
+# module is frozen, and `on_import` cannot see that load.
+vars(runpy)["compile"] = lambda source, filename, _mode: compile_for_dry_run(source, filename)
 
 
 class _ScriptRunner:

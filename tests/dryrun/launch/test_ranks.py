@@ -153,3 +153,31 @@ def test_lightning_trains_on_two_ranks_of_one_node(tmp_path, launcher):
     done = attempt(tmp_path, *launcher, "python", "train.py", python=stack("lightning"))
     assert said(done, "sum") == TWO_RANKS, done.output.decode()
     assert "2 ranks run on this machine, in place of 8 on 2 nodes" in changed(done, "ranks")
+
+
+@pytest.mark.slow
+def test_the_loops_of_spawned_ranks_are_shortened(tmp_path):
+    write(
+        tmp_path,
+        "train.py",
+        """\
+        import os, torch
+
+        def train(rank, world_size):
+            os.environ.update(MASTER_ADDR="localhost", MASTER_PORT="12355")
+            torch.distributed.init_process_group("nccl", rank=rank, world_size=world_size)
+            torch.cuda.set_device(rank)
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda(), device_ids=[rank])
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for step in range(10**8):
+                model(torch.ones(2, device="cuda")).sum().backward()
+                optimizer.step()
+            torch.distributed.destroy_process_group()
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, args=(4,), nprocs=4)
+        """,
+    )
+    done = attempt(tmp_path, "python", "train.py", simulate_cuda=True)
+    assert (done.ending, failure_of(done)) == ("exited", None), done.output.decode()
+    assert len(done.record.training) == 2
