@@ -17,6 +17,8 @@ _NOT_EXERCISED = {"resume", "nodes", "parameters"}
 
 def is_disproved(finding: Finding, outcome: DryRunOutcome, rules: Rules) -> bool:
     """Whether the finding forecasts a crash in code that the dry run has run to its end, as the real job would."""
+    if outcome.needs_cuda and finding.id == "bf16-without-gpu":  # `job-needs-cuda` names the same cause
+        return True
     if not outcome.summary.completed or not outcome.trained:
         return False
     kinds = {change.kind for change in outcome.summary.changes}

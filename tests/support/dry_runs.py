@@ -32,15 +32,16 @@ def changes(answer, kind):
     return [change["detail"] for change in answer["dry_run"]["changes"] if change["kind"] == kind]
 
 
-def write_llama(folder, *, hidden=256, layers=4, vocabulary=320, dtype="float32"):
+def write_llama(folder, *, hidden=256, layers=4, vocabulary=320, dtype="float32", intermediate=None):
     """A Llama with a tokenizer of single characters. Its weights are zeros in a sparse file, so any size is free."""
+    intermediate = intermediate or 2 * hidden
     special = ["<unk>", "<s>", "</s>", "<pad>"]
     tokens = [*special, "\n", *map(chr, range(32, 127))]
     config = {
         "model_type": "llama",
         "architectures": ["LlamaForCausalLM"],
         "hidden_size": hidden,
-        "intermediate_size": 2 * hidden,
+        "intermediate_size": intermediate,
         "num_hidden_layers": layers,
         "num_attention_heads": hidden // 64,
         "num_key_value_heads": hidden // 64,
@@ -70,8 +71,8 @@ def write_llama(folder, *, hidden=256, layers=4, vocabulary=320, dtype="float32"
     shapes["model.norm.weight"] = (hidden,)
     per_layer = {
         **{f"self_attn.{name}_proj": (hidden, hidden) for name in "qkvo"},
-        **dict.fromkeys(["mlp.gate_proj", "mlp.up_proj"], (2 * hidden, hidden)),
-        "mlp.down_proj": (hidden, 2 * hidden),
+        **dict.fromkeys(["mlp.gate_proj", "mlp.up_proj"], (intermediate, hidden)),
+        "mlp.down_proj": (hidden, intermediate),
         **dict.fromkeys(["input_layernorm", "post_attention_layernorm"], (hidden,)),
     }
     for layer in range(layers):
