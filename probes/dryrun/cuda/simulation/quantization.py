@@ -69,7 +69,8 @@ def _stand_in_for_4_bits(torch: Any, bnb: Any) -> None:
 
     @wrap(bnb.nn.Params4bit, "cuda")
     def quantize_once(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        return original(self, *args, **kwargs) if self.quant_state is None else self
+        is_packed = self.quant_state is not None and self.shape != self.quant_state.shape  # a merged one is not
+        return self if is_packed else original(self, *args, **kwargs)
 
 
 def _scaled(values: Any, absmax: Any, state: Any) -> Any:
