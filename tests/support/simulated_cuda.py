@@ -41,6 +41,8 @@ def run_job(folder, *arguments, python=sys.executable, simulate_cuda=True, gpus=
     events = write(folder, "events.jsonl", "")
     site = write(folder, "site/sitecustomize.py", _SITECUSTOMIZE).parent
     variables = {"ENVDOCTOR_DRY_RUN": folder, "PYTHONPATH": site, "HF_HUB_OFFLINE": "1", **variables}
+    variables["HF_HOME"] = folder / "huggingface"
+    variables["HF_HUB_CACHE"] = folder / "huggingface" / "hub"
     subprocess.run([python, *arguments], cwd=folder, env={**os.environ, **variables}, timeout=600, check=False)
     ranks = [json.loads(path.read_text()) for path in sorted(folder.glob("results-*.json"))]
     ran = Ran(ranks, [json.loads(line) for line in events.read_text().splitlines()])

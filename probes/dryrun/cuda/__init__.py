@@ -7,7 +7,7 @@ from .. import settings
 if settings.GPUS:
     _MODULES = ["loss_scale", "real_gpu"]
 else:
-    _MODULES = ["loss_scale", "threads", "half_precision", "eager"]
+    _MODULES = ["loss_scale", "resources", "half_precision", "eager", "deepspeed_operators"]
     _MODULES.append("simulation" if settings.SIMULATE_CUDA else "gpu_queries")
 
 for _module in _MODULES:

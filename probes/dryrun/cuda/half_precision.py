@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from ..patching import call_original, on_import
-from .operators import cast, find_operator, replace_kernel
+from .operators import find_operator, in_fp32, replace_kernel
 
 # Once its CPU kernel is replaced, an operator is still computed by the generic kernel under this dispatch key.
 _GENERIC_KERNELS = {
@@ -31,19 +31,17 @@ def _compute_in_fp32(torch: Any) -> None:
 
 
 def _widening_kernel(torch: Any, operator: Any, key: Any) -> Callable[..., Any]:
-    halves, fp32, compute = (torch.bfloat16, torch.float16), torch.float32, operator._op_dk
+    narrowings = {torch.bfloat16: torch.Tensor.bfloat16, torch.float16: torch.Tensor.half}
+    compute, mask_dtype = operator._op_dk, torch.bool
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         dtype = args[0].dtype
-        if dtype not in halves or any(_has_other_dtype(torch, value, dtype) for value in args):
+        narrow = narrowings.get(dtype)
+        if narrow is None or {getattr(value, "dtype", dtype) for value in args} - {dtype, mask_dtype}:
             return call_original(compute, key, *args, **kwargs)  # which refuses mixed dtypes
-        result = call_original(compute, key, *[cast(torch, value, halves, fp32) for value in args], **kwargs)
+        result = call_original(compute, key, *in_fp32(args, (dtype,)), **kwargs)
         if isinstance(result, tuple):
-            return tuple(cast(torch, value, (fp32,), dtype) for value in result)
-        return result.to(dtype)
+            return tuple(None if gradient is None else narrow(gradient) for gradient in result)
+        return narrow(result)
 
     return kernel
-
-
-def _has_other_dtype(torch: Any, value: Any, dtype: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.dtype not in (dtype, torch.bool)  # attention takes a mask

@@ -22,6 +22,6 @@ def replace_kernel(torch: Any, name: str, dispatch_key: str, kernel: Callable[..
         _libraries[0].impl(name, kernel, dispatch_key)
 
 
-def cast(torch: Any, value: Any, sources: tuple[Any, ...], target: Any) -> Any:
-    """Casts an operator's argument or result, if it is a tensor of one of the source dtypes."""
-    return value.to(target) if isinstance(value, torch.Tensor) and value.dtype in sources else value
+def in_fp32(arguments: tuple[Any, ...], halves: tuple[Any, ...]) -> list[Any]:
+    """Returns an operator's arguments, with each tensor of these dtypes in fp32."""
+    return [value.float() if getattr(value, "dtype", None) in halves else value for value in arguments]

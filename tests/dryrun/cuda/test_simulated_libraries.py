@@ -57,7 +57,10 @@ def test_a_paged_8_bit_optimizer_takes_adamws_steps(quantized):
     assert quantized.results["optimizer_agrees_with_torch"] is True
 
 
-@pytest.mark.parametrize("scenario", ["liger", "flash_attention", "packed_flash_attention", "accelerate_loop"])
+@pytest.mark.parametrize(
+    "scenario",
+    ["liger", "flash_attention", "packed_flash_attention", "flash_attention_from_the_hub", "accelerate_loop"],
+)
 def test_it_works_as_on_a_gpu(job, scenario):
     assert job.results[scenario] is True
 

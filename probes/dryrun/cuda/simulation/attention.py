@@ -7,6 +7,7 @@ import inspect
 import os
 import re
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Callable
 
@@ -92,8 +93,13 @@ def _stand_in_for_hub_kernel(kernels: Any) -> None:
 
     @wrap(kernels, "get_kernel")
     def get_kernel(original: Any, repo_id: str, *args: Any, **kwargs: Any) -> Any:
-        is_offline = os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
-        if is_offline or not re.fullmatch(r"kernels-community/(vllm-)?flash-attn\d?", repo_id):
+        if not re.fullmatch(r"kernels-community/(vllm-)?flash-attn\d?", repo_id) or not _can_be_had(repo_id):
             return original(repo_id, *args, **kwargs)
         events.change("kernels", f"{repo_id} is not fetched from the Hub")
         return SimpleNamespace(flash_attn_func=flash_attn_func, flash_attn_varlen_func=flash_attn_varlen_func)
+
+
+def _can_be_had(repo_id: str) -> bool:
+    hub = sys.modules["huggingface_hub"].constants
+    cache = Path(os.environ.get("KERNELS_CACHE") or hub.HF_HUB_CACHE)
+    return not hub.HF_HUB_OFFLINE or any(cache.glob(f"*--{repo_id.replace('/', '--')}"))

@@ -6,7 +6,7 @@ import sys
 from typing import Any, Callable
 
 from ...patching import call_original, on_import, wrap
-from ..operators import cast, find_operator, replace_kernel
+from ..operators import find_operator, in_fp32, replace_kernel
 from .placement import on_cpu
 
 # CUDA's autocast runs these in fp32, and the CPU's leaves them alone.
@@ -53,7 +53,7 @@ def _fp32_kernel(torch: Any, operator: Any) -> Callable[..., Any]:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(autocast_key):
-            return call_original(operator, *[cast(torch, value, halves, torch.float32) for value in args], **kwargs)
+            return call_original(operator, *in_fp32(args, halves), **kwargs)
 
     return kernel
 

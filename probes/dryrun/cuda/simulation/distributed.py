@@ -66,3 +66,14 @@ def _shard_on_cpu(fsdp: Any) -> None:
 @on_import("torch.distributed.fsdp._init_utils")
 def _broadcast_from_cpu(init_utils: Any) -> None:
     init_utils._check_module_states_for_sync_module_states = lambda _states: None  # it insists on a GPU, for NCCL
+
+
+@on_import("lightning.fabric.utilities.device_parser")
+@on_import("lightning_fabric.utilities.device_parser")
+def _give_lightning_its_gpus(parser: Any) -> None:
+    """Lightning checks its GPUs before it starts their ranks. Their numbers are another node's."""
+
+    @wrap(parser, "_sanitize_gpu_ids")
+    def sanitize(original: Any, gpus: list[int], *args: Any, **kwargs: Any) -> Any:
+        gpu.state.ranks = len(gpus)
+        return original(list(range(len(gpus))), *args, **kwargs)

@@ -35,6 +35,7 @@ def _simulate_runtime(torch: Any) -> None:
     cuda.Stream, cuda.Event = Stream, Event
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(cuda.nvtx, name, _constant(0))
+    torch._C._cuda_clearCublasWorkspaces = _constant(None)  # Lightning calls it
     cuda.profiler.start = cuda.profiler.stop = _constant(None)
     for name in _TENSOR_TYPES:
         setattr(cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))

@@ -9,6 +9,7 @@ from trainer_cases import learns, tiny_llama
 
 AUTO = dict.fromkeys(["train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"], "auto")
 ADAM = {"optimizer": {"type": "AdamW", "params": {"lr": "auto"}}}
+FP16 = {"fp16": True, "optim": "adamw_torch"}  # FSDP's scaler breaks the fused AdamW, on GPUs too
 OFFLOAD = {"offload_optimizer": {"device": "cpu", "pin_memory": True}}
 
 
@@ -21,7 +22,7 @@ def zero(stage, precision, extra=None, **options):
 CASES = {
     "fsdp": {
         "ddp": {"fp16": True, "ddp_backend": "nccl"},
-        "fsdp1": {"fsdp": "full_shard auto_wrap", "fsdp_config": {"version": 1}, "fp16": True},
+        "fsdp1": {"fsdp": "full_shard auto_wrap", "fsdp_config": {"version": 1}, **FP16},
         "fsdp2": {"fsdp": "full_shard auto_wrap", "fsdp_config": {"version": 2}, "bf16": True},
     },
     "deepspeed": {

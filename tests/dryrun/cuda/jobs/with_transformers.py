@@ -1,9 +1,12 @@
 """Jobs with transformers and accelerate that are written for a GPU. The test supplies flash_attn and liger_kernel."""
 
+from pathlib import Path
+
 import quantized  # noqa: F401
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
+from huggingface_hub.constants import HF_HUB_CACHE
 from scenarios import scenario
 from trainer_cases import learns, tiny_llama
 from transformers import AutoModelForCausalLM
@@ -48,6 +51,12 @@ def packed_flash_attention():
 @scenario
 def flash_attention_in_fp32():
     load(torch.float32, attn_implementation="flash_attention_2")(torch.tensor([[3, 4]]).cuda())
+
+
+@scenario
+def flash_attention_from_the_hub():
+    Path(HF_HUB_CACHE, "kernels--kernels-community--flash-attn2").mkdir(parents=True)
+    return load(attn_implementation="kernels-community/flash-attn2")(torch.tensor([[3, 4]]).cuda()).logits.is_cuda
 
 
 @scenario

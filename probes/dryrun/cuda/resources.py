@@ -1,12 +1,16 @@
-"""Keeps torch to a few threads, since a login node is shared and a toy model gains nothing from more."""
+"""Has torch use a shared login node sparingly: with few threads, and few page faults."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from ..patching import on_import, wrap
 
-_MAX_THREADS = 4
+_MAX_THREADS = 4  # a toy model gains nothing from more
+
+# Logits keep their real size. Without huge pages, faulting in each new copy takes longer than computing it.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @on_import("torch")
