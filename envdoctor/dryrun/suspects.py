@@ -19,6 +19,11 @@ _GPU_WORDS = (
     r"accelerator|\bdevices?\b|device_map|\bcpu\b|bf16|fp16|tf32|ampere"
 )
 _DTYPE_WORDS = r"dtype|scalar.?type|\bhalf\b|bfloat16|not implemented for|autocast"
+# The simulated GPU raises these exactly where a real one would.
+_AS_ON_A_GPU = (
+    r"unscale FP16 gradients|unsafe to autocast|FlashAttention only support fp16|"
+    r"flash.?att.*(seems to be not|doesn't seem to be) installed"
+)
 _GPU_CODE = r"^(torch/cuda|triton|flash_attn|xformers|deepspeed|vllm|unsloth|liger_kernel|bitsandbytes|apex|pynvml)"
 _SHAPE_WORDS = (
     r"shape|\bsizes?\b|sizes? mismatch|dimension|\bdims?\b|divisible|multiple of|broadcast|out of (range|bounds)|"
@@ -48,7 +53,7 @@ def suspects(found: JobFailure, changes: Iterable[DryRunChange], *, is_explained
     """
     evidence = _Evidence(found, is_explained=is_explained)
     changes = list(changes)
-    if found.model_limit:
+    if found.model_limit or evidence.says(_AS_ON_A_GPU):
         return []
     if evidence.exception in _NEVER_FROM_A_CHANGE and not found.generated:
         return [change for change in changes if change.kind == "packages"]
@@ -108,7 +113,7 @@ class _Evidence:
         if self.passes_through(_GPU_CODE):
             return True
         if self.is_deliberate or self.exception == "AssertionError":
-            return self.says(_GPU_WORDS) or self._source_has(r"cuda|\bgpus?\b")
+            return self.says(_GPU_WORDS) or self._source_has(r"cuda|\bgpus?\b|\.device\b|\.is_cpu")
         if self.exception in ("AttributeError", "TypeError") and self._source_has(r"torch\.(cuda|accelerator)\."):
             return True
         return self.says(_GPU_WORDS) and not self.says("unexpected keyword argument")

@@ -28,6 +28,8 @@ def suspected(found, kinds=USUAL, *, is_explained=False):
 @pytest.mark.parametrize(
     "found",
     [
+        failure("ValueError: Attempting to unscale FP16 gradients.", "torch/amp/grad_scaler.py"),
+        failure("ImportError: the package flash_attn seems to be not installed.", "transformers/modeling_utils.py"),
         failure("NameError: name 'evaluate' is not defined"),
         failure("ModuleNotFoundError: No module named 'flash_attn'"),
         failure("AttributeError: T5Tokenizer has no attribute batch_encode_plus", "transformers/tokenization.py"),
@@ -94,6 +96,7 @@ def test_a_failure_that_no_change_can_cause_is_the_jobs(found):
         ("steps", failure("StopIteration: ", "torch/utils/data/dataloader.py", source="next(batches)")),
         ("cuda", failure("RuntimeError: \"addmm_impl_cpu_\" not implemented for 'Half'", "torch/nn/a.py")),
         ("cuda", failure("AssertionError: ", source="assert batch.is_cuda")),
+        ("cuda", failure("AssertionError: ", source='assert saved.device.type == "cpu"')),
         ("cuda", failure("AttributeError: module 'torch._C' has no attribute '_cuda_getDevice'", "torch/a.py")),
         ("cuda", failure("AttributeError: 'Properties' object has no attribute 'uuid'", source="torch.cuda.p(0).uuid")),
         ("cuda", failure("RuntimeError: 0 active drivers ([]). There should only be one.", "triton/runtime/driver.py")),
