@@ -13,7 +13,7 @@ def spawned(tmp_path_factory):
     return run_job(tmp_path_factory.mktemp("job"), JOBS / "two_ranks.py", GLOO_SOCKET_IFNAME="lo")
 
 
-@pytest.mark.parametrize("scenario", ["collectives", "ddp", "fsdp1", "fsdp2"])
+@pytest.mark.parametrize("scenario", ["collectives", "ddp", "fsdp1", "fsdp1_offloaded", "fsdp2", "fsdp2_offloaded"])
 def test_a_script_that_starts_a_rank_for_each_gpu(spawned, scenario):
     assert [results[scenario] for results in spawned.ranks] == [True, True]
 

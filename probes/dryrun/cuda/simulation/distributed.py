@@ -60,7 +60,14 @@ def _keep_meshes_on_cpu(device_mesh: Any) -> None:
 
 @on_import("torch.distributed.fsdp.fully_sharded_data_parallel")
 def _shard_on_cpu(fsdp: Any) -> None:
-    replace_arguments(fsdp.FullyShardedDataParallel, "__init__", device_id=lambda _device: fsdp.torch.device("cpu"))
+    cpu = fsdp.torch.device("cpu")
+    replace_arguments(fsdp.FullyShardedDataParallel, "__init__", device_id=lambda _device: cpu, cpu_offload=_dropped)
+
+
+@on_import("torch.distributed.fsdp._unshard_param_utils")
+def _gather_in_place(unsharding: Any) -> None:
+    # Offloading would free the gathered weights, since a move from the CPU to the CPU copies nothing.
+    replace_arguments(unsharding, "_unshard_fsdp_state_params", offload_to_cpu=lambda _offload: False)
 
 
 @on_import("torch.distributed.fsdp._init_utils")

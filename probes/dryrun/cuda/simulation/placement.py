@@ -110,6 +110,12 @@ def _patch_moves(torch: Any) -> None:
     def cuda(self: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
         return move_to_gpu(self, **kwargs)
 
+    @wrap(torch.Tensor, "cpu")
+    def move_from_gpu(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        moved = original(self, *args, **kwargs)
+        is_data = moved is self and type(self) is torch.Tensor and not self.requires_grad
+        return moved.clone() if is_data and gpu.state.is_initialized and is_called_by_user() else moved
+
     torch.Tensor.to, torch.Tensor.cuda = to, cuda
     torch.Tensor.pin_memory = lambda self, device=None: self.clone()
     torch.Tensor.record_stream = lambda self, stream: None

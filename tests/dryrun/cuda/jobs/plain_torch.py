@@ -122,6 +122,7 @@ def a_move_copies():
     tokens = torch.arange(3)
     inputs, labels = tokens.to("cuda"), tokens.to("cuda")
     labels[0] = -100
+    inputs.cpu()[1] = -100
     return inputs.tolist() == [0, 1, 2]
 
 

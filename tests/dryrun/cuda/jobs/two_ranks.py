@@ -48,6 +48,19 @@ def work(rank, count):
         return step(fsdp.FullyShardedDataParallel(nn.Linear(4, 4), device_id=rank, mixed_precision=precision))
 
     @scenario
+    def fsdp1_offloaded():
+        model = fsdp.FullyShardedDataParallel(nn.Linear(4, 4).cuda(), cpu_offload=fsdp.CPUOffload(True))
+        config = fsdp.FullStateDictConfig(offload_to_cpu=True)
+        with model.state_dict_type(model, fsdp.StateDictType.FULL_STATE_DICT, config):
+            return step(model) and model.state_dict()["weight"].isfinite().sum().item() == 16
+
+    @scenario
+    def fsdp2_offloaded():
+        return step(
+            fsdp.fully_shard(nn.Linear(4, 4), offload_policy=fsdp.CPUOffloadPolicy(), reshard_after_forward=True)
+        )
+
+    @scenario
     def fsdp2():
         mesh, policy = dist.device_mesh.init_device_mesh("cuda", (count,)), fsdp.MixedPrecisionPolicy(**half)
         return step(fsdp.fully_shard(nn.Linear(4, 4), mesh=mesh, mp_policy=policy, reshard_after_forward=True))
