@@ -117,7 +117,8 @@ def _patch_moves(torch: Any) -> None:
         return moved.clone() if is_data and gpu.state.is_initialized and is_called_by_user() else moved
 
     torch.Tensor.to, torch.Tensor.cuda = to, cuda
-    torch.Tensor.pin_memory = lambda self, device=None: self.clone()
+    torch.Tensor.pin_memory = lambda self, device=None: self
+    torch.Tensor.is_pinned = lambda self, device=None: True
     torch.Tensor.record_stream = lambda self, stream: None
 
     @wrap(torch.Tensor, "type")
