@@ -168,12 +168,14 @@ def _intercepting(handle: Callable[[Any, Any, dict[str, Any]], Any]) -> Any:
 
 @contextlib.contextmanager
 def _apart_from_the_job(seed: int) -> Iterator[None]:
-    """Leaves the job's random numbers and warnings as they were."""
+    """Leaves the job's random numbers, warnings and counts of passes as they were."""
     import torch
+
+    from ..training import pace  # not at the top, where it would change the order of the hook's parts
 
     was_building, _state.is_building = _state.is_building, True
     try:
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(), pace.nested():
             warnings.simplefilter("ignore")
             torch.default_generator.manual_seed(seed)
             yield

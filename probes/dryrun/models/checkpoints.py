@@ -21,9 +21,12 @@ _PACKED_WEIGHT = re.compile(r"\.(qweight|weight_packed|W_q|codes)$|_blocks$")
 
 def toy_checkpoint(
     toy: Toy, model: Any, stored: dict[str, StoredTensor], loader: dict[str, Any], *, is_quantized: bool
-) -> dict[str, Any]:
-    """Returns the state dict to load. `loader` has the arguments of transformers' `_load_pretrained_model`."""
-    weights, checkpoint, found = toy.weights(), {}, set()
+) -> tuple[dict[str, Any], list[str]]:
+    """Returns the state dict to load, and the keys that do not fit the real model.
+
+    `loader` has the arguments of transformers' `_load_pretrained_model`.
+    """
+    weights, checkpoint, found, misfits = toy.weights(), {}, set(), []
     names = _Names(model, weights, loader)
     for key, tensor in stored.items():
         if is_quantized:  # the packed shape says nothing of the real one
@@ -36,11 +39,12 @@ def toy_checkpoint(
                 checkpoint[key] = weights[name]
             else:
                 checkpoint[key] = _misfit(weights[name], tensor.shape, real_shape)
+                misfits.append(key)
                 continue
             found.add(name)
     tied = {weights[name].data_ptr() for name in found}
     toy.real.missing = frozenset(name for name, weight in weights.items() if weight.data_ptr() not in tied)
-    return checkpoint
+    return checkpoint, misfits
 
 
 def _misfit(weight: Any, stored: Shape, real: Shape) -> Any:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import json
+import math
+import mmap
 import os
 import pickle
 import struct
@@ -14,6 +16,7 @@ from typing import IO, Any, NamedTuple, Tuple
 Shape = Tuple[int, ...]
 
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+_MAX_ALLOCATED_BYTES = 2**16
 _LEGACY_PREAMBLE_PICKLES = 3  # a magic number, a version and a description of the machine
 _DTYPES = {
     "F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "I64": "int64", "I32": "int32",
@@ -41,14 +44,17 @@ def read_header(path: str) -> Header | None:
         return None
 
 
-def placeholders(header: Header, device: str = "cpu") -> dict[str, Any]:
-    """Returns a state dict of zeros that take no memory."""
+def placeholders(header: Header) -> dict[str, Any]:
+    """Returns a state dict of zeros, which take no memory until they are written to."""
     import torch
 
-    return {
-        name: torch.zeros((), dtype=getattr(torch, stored.dtype), device=device).expand(stored.shape)
-        for name, stored in header.tensors.items()
-    }
+    def zeros(shape: Shape, dtype: Any) -> Any:
+        size = math.prod(shape) * torch.empty((), dtype=dtype).element_size()
+        if size <= _MAX_ALLOCATED_BYTES:
+            return torch.zeros(shape, dtype=dtype, device="cpu")
+        return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=dtype).view(shape)
+
+    return {name: zeros(stored.shape, getattr(torch, stored.dtype)) for name, stored in header.tensors.items()}
 
 
 def _read_safetensors(file: IO[bytes]) -> Header | None:

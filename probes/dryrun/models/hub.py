@@ -17,13 +17,19 @@ from typing import Any, Callable
 from .. import events
 from ..patching import call_original, on_import, wrap
 from ..settings import SCRATCH
+from .headers import read_header
 
 _CACHE = Path(os.path.realpath(SCRATCH), "hollow-models")  # laid out like the Hub's cache
 _WEIGHTS = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|gguf|h5|msgpack|ot|onnx|onnx_data|tflite|mlmodel|nemo)$")
 _END_BYTES = 2**20  # a pickled state dict is at the start of its file, and a zip's directory at the end
 _MAX_DOWNLOADED_BYTES = 2 * _END_BYTES
+_MAX_OPAQUE_BYTES = 2**26
 _CHUNK_BYTES = 2**16
 _TIMEOUT_SECONDS = 30
+
+
+class _Snapshots:
+    running = 0  # a snapshot has every format of the weights, and the job reads one at most
 
 
 def is_hollow(path: str) -> bool:
@@ -58,7 +64,7 @@ def _patch_files(library: Any) -> None:
         hollow = call_original(find_cached, asked["repo_id"], name, _CACHE, _revision(asked))
         if not hollow and not asked.get("local_files_only"):
             hollow = _fetch_hollow(library, name, asked)
-        if not hollow:
+        if not hollow or not (_Snapshots.running or _is_stand_in(hollow, name)):
             return original(*args, **kwargs)  # it is small, or the library has an error to raise
         if asked.get("local_dir"):
             return str(_link(Path(asked["local_dir"], name), Path(hollow)))
@@ -78,7 +84,11 @@ def _patch_snapshots(library: Any) -> None:
     @wrap(library, "snapshot_download")
     def snapshot_download(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Returns a folder that has the hollow files beside the real ones."""
-        folder = original(*args, **kwargs)
+        _Snapshots.running += 1
+        try:
+            folder = original(*args, **kwargs)
+        finally:
+            _Snapshots.running -= 1
         if not isinstance(folder, str) or not _is_in_cache(folder):
             return folder
         whole = _CACHE.joinpath(*Path(folder).parts[-3:])
@@ -95,6 +105,15 @@ def _patch_conversion(library: Any) -> None:
     def auto_conversion(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """For a .bin checkpoint, a thread asks the Hub to open a pull request with safetensors. The job needs none."""
         return None if kwargs.get("ignore_errors_during_conversion") else original(*args, **kwargs)
+
+
+def _is_stand_in(hollow: str, name: str) -> bool:
+    """Whether the file is a state dict. Anything else, such as a fastText model, is of no use without its content."""
+    if read_header(hollow):
+        return True
+    if Path(hollow).stat().st_size > _MAX_OPAQUE_BYTES:
+        raise events.CannotContinue(f"the job needs the content of {name}, and weights are not downloaded")
+    return False
 
 
 def _revision(asked: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import math
 import os
 import sys
 import threading
@@ -39,6 +40,7 @@ class _Load:
     toy: toys.Toy | None = None  # known after the first run
     stored: dict[str, StoredTensor] | None = None  # the real header, unless the files are loaded as they are
     model: Any = None
+    misfits: list[str] = field(default_factory=list)  # the stored weights that do not fit the real model
     checkpoint: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -80,7 +82,8 @@ def _patch_loading(library: Any) -> None:
             except _Constructing as stopped:
                 constructor, config = stopped.constructor, stopped.config
             _plan(load, constructor, config, read_file)
-            return original(cls, *args, **kwargs)
+            with slicing.blaming_misfits(load.misfits):
+                return original(cls, *args, **kwargs)
 
     def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         model = object.__new__(cls)
@@ -133,7 +136,8 @@ def _patch_loading(library: Any) -> None:
         if load and load.toy and load.stored is not None and given["model"] is load.model:
             if not load.files[0].endswith(".safetensors") and hasattr(library, "check_torch_load_is_safe"):
                 library.check_torch_load_is_safe()
-            load.checkpoint = toy_checkpoint(load.toy, load.model, load.stored, given, is_quantized=load.is_quantized)
+            load.checkpoint, misfits = toy_checkpoint(load.toy, load.model, load.stored, given, is_quantized=load.is_quantized)
+            load.misfits += misfits
             load.stored = None  # an adapter may follow
             replaced = {
                 "state_dict": None,
@@ -186,19 +190,19 @@ def _plan(load: _Load, constructor: Constructor, config: Any, read_file: Callabl
     real = toys.real_layout(constructor, config)
     is_readable = not any(map(hub.is_hollow, load.files)) and sum(map(os.path.getsize, load.files)) <= _MAX_READ_BYTES
     is_saved_by_job = bool(load.files) and all(map(hub.is_written_by_job, load.files))
-    if is_readable and not sizes.is_toy(config):
-        has_real_shapes = real is not None and _share_known(stored, real.shapes) > 0.5
-        if load.files and (has_real_shapes if is_saved_by_job else not settings.may_change("weights")):
-            load.toy = toys.make_toy(constructor, config, name, real, toys.UNCUT)
-            return
+    if is_saved_by_job and sizes.is_toy(config):
+        load.toy = toys.make_toy(constructor, config, name, real, toys.UNCUT)
+        return
+    wants_real_weights = bool(load.files) and not settings.may_change("weights") and not sizes.is_toy(config)
+    if is_readable and (_has_real_shapes(stored, real) if is_saved_by_job else wants_real_weights):
+        load.toy = toys.make_toy(constructor, config, name, real, toys.UNCUT)
+        return
     load.toy = toys.choose_toy(constructor, config, name, real, tried=True)
-    is_toy_sized = _share_known(stored, load.toy.real.toy_shapes) > 0.5 or real is None or load.is_quantized
-    if load.files and not (is_saved_by_job and is_toy_sized):
+    if load.files and not (is_saved_by_job and not _has_real_shapes(stored, real)):
         load.stored = stored
-        undoable = is_readable and toys.fits_at_real_size(load.toy.real.parameters)
+        undoable = is_readable and toys.fits_at_real_size(load.toy.real.parameters) and settings.may_change("weights")
         events.change("weights", f"{name} has random weights", undoable=undoable)
-    if not is_saved_by_job or not sizes.is_toy(config):
-        toys.report(load.toy)
+    toys.report(load.toy)
 
 
 def _header(path: str, read_file: Callable[[str], Any]) -> Header:
@@ -214,10 +218,12 @@ def _header(path: str, read_file: Callable[[str], Any]) -> Header:
     )
 
 
-def _share_known(stored: dict[str, StoredTensor], shapes: dict[str, Any]) -> float:
-    """Returns the share of the stored tensors whose shape occurs in the model."""
-    known = set(shapes.values())
-    return sum(tensor.shape in known for tensor in stored.values()) / max(len(stored), 1)
+def _has_real_shapes(stored: dict[str, StoredTensor], real: building.Layout | None) -> bool:
+    """Whether what the job saved is of real size. The job may pair a toy's files with the real config."""
+    if real is None:
+        return False
+    largest = max(real.shapes.values(), key=math.prod, default=())
+    return any(tensor.shape[1:] == largest[1:] for tensor in stored.values())  # rows may have been added to it
 
 
 def _become(model: Any, config: Any, toy: toys.Toy) -> None:

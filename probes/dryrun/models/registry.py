@@ -29,7 +29,7 @@ _WRAPPERS = re.compile(
 _LORA = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)\.")
 
 
-@dataclass
+@dataclass(eq=False)
 class RealModel:
     name: str
     config: Any
@@ -57,7 +57,7 @@ def real_models(module: Any) -> dict[str, RealModel]:
 def real_shapes(module: Any) -> dict[str, Shape]:
     """A quantized weight has its shape from before packing."""
     models, shapes = real_models(module), {}
-    for name, tensor in _tensors(module).items():
+    for name, tensor in tensors_of(module).items():
         for prefix, real in models.items():
             shape = name.startswith(prefix) and _real_shape(module, real, prefix, name, tensor)
             if shape:
@@ -68,7 +68,7 @@ def real_shapes(module: Any) -> dict[str, Shape]:
 def real_elements(module: Any) -> dict[str, int]:
     """An expert that the toy keeps also counts for those that it dropped. Tied weights are listed under each name."""
     shapes = real_shapes(module)
-    elements = {name: math.prod(shapes.get(name, tensor.shape)) for name, tensor in _tensors(module).items()}
+    elements = {name: math.prod(shapes.get(name, tensor.shape)) for name, tensor in tensors_of(module).items()}
     for prefix, real in real_models(module).items():
         if len(real.shapes) > len(real.toy_shapes):
             in_real, in_toy = (collections.Counter(map(pattern_of, names)) for names in (real.shapes, real.toy_shapes))
@@ -90,8 +90,8 @@ def weight_behind(name: str) -> str:
     return f"{adapted.group(1)}.weight" if adapted else name
 
 
-def _tensors(module: Any) -> dict[str, Any]:
-    # state_dict() itself is a collective call under FSDP, and jobs replace it.
+def tensors_of(module: Any) -> dict[str, Any]:
+    """Returns the parameters and buffers. state_dict() itself is a collective call under FSDP, and jobs replace it."""
     return {
         **dict(module.named_buffers(remove_duplicate=False)),
         **dict(module.named_parameters(remove_duplicate=False)),

@@ -37,6 +37,8 @@ _ROUTING_LIMITS = {
     **dict.fromkeys(["moe_topk", "moe_top_k", "moe_k"], 2),
     **dict.fromkeys(["n_group", "topk_group"], 1),
 }
+# Gemma's per-layer embedding has this many columns for each layer and each token.
+_NARROW_SIZES = {"conv_dim": WIDTH, "embed_dim": WIDTH, "hidden_size_per_layer_input": 4}
 _CHANNEL_KEYS = ("hidden_sizes", "embed_dims", "embed_dim", "embedding_size", "hidden_size")
 
 
@@ -57,7 +59,7 @@ def shrink(config: Any, cut: Cut) -> None:
     for part in parts:
         real = vars(part)
         small = _small_settings(real, cut, widths)
-        changed = {key: value for key, value in small.items() if value != real.get(key)}
+        changed = {key: value for key, value in small.items() if value is not real.get(key) and value != real.get(key)}
         real[REAL_SIZES] = {key: real.get(key) for key in changed}
         real.update(changed)
 
@@ -139,11 +141,13 @@ def _small_size(key: str, size: int, cut: Cut, widths: set[int]) -> int:
         return _HEAD_SIZE if cut.heads else size
     if _EXPERTS_KEY.search(key) or key in _ROUTING_LIMITS:
         return min(size, _ROUTING_LIMITS.get(key, _EXPERTS)) if cut.inner else size
+    if key in _NARROW_SIZES:
+        return min(size, _NARROW_SIZES[key]) if cut.width else size
     is_inner = bool(_INNER_KEY.search(key))
     if size in widths and (is_inner or _SIZE_KEY.search(key)) and not _KEPT_KEY.search(key):
         return min(size, WIDTH) if cut.width else size
-    if key in ("conv_dim", "embed_dim"):
-        return min(size, WIDTH) if cut.width else size
+    if key == "vision_output_dim" and cut.width:  # several layers' states, side by side
+        return next((size // width * WIDTH for width in sorted(widths) if width and not size % width), size)
     return min(size, _INNER) if is_inner and cut.inner else size
 
 
@@ -167,7 +171,7 @@ def _fit_heads(real: dict[str, Any], small: dict[str, Any]) -> None:
     if _width(small) > WIDTH and "num_key_value_heads" in real:
         small["head_dim"] = _HEAD_SIZE  # many decoders read it, though their config does not declare it
     if "qk_head_dim" in real:
-        small["qk_head_dim"] = 2 * _HEAD_SIZE
+        small.update({key: 2 * _HEAD_SIZE for key in ("qk_head_dim", "head_dim") if real.get(key) == real["qk_head_dim"]})
     head_size = small.get("head_dim") or _width(small) // small[heads_key]
     if _is_size(real.get("rotary_dim")):
         small["rotary_dim"] = min(real["rotary_dim"], head_size // 2)

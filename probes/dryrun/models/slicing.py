@@ -5,11 +5,13 @@ Only what would fit the real model is cut, so anything else fails as it would in
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
+import re
 import zipfile
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator
 
 from .. import events
 from ..patching import call_original, on_import, wrap
@@ -21,27 +23,38 @@ _MAX_READ_BYTES = 2**26  # a larger file is mapped
 _HOLLOW = "_envdoctor_hollow"  # marks a tensor whose values were not downloaded
 
 
-def fit_state(module: Any, state: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Returns the state with the tensors cut that fit the real model, and without the experts that the toy lacks."""
-    own = {
-        **dict(module.named_buffers(remove_duplicate=False)),
-        **dict(module.named_parameters(remove_duplicate=False)),
-    }
-    fitted: Any = copy.copy(state)
-    shapes = registry.real_shapes(module) if registry.widths or registry.real_models(module) else {}
-    models = registry.real_models(module)
+@contextlib.contextmanager
+def blaming_misfits(misfits: list[str]) -> Iterator[None]:
+    """Marks a mismatch of sizes as the job's own, if some weights do not fit the real model either."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if misfits and re.search("mismatch|Trying to set a tensor of shape", str(error)):
+            events.annotate(error, fails_at_real_size=True)
+        raise
+
+
+def _fit_state(module: Any, state: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Returns the state as the toy can take it, and the names of the tensors that fit neither it nor the real model."""
+    from torch.nn.parameter import is_lazy
+
+    own = {name: tensor for name, tensor in registry.tensors_of(module).items() if not is_lazy(tensor)}
+    models, shapes = registry.real_models(module), registry.real_shapes(module)
+    fitted, misfits = copy.copy(state), []
     for name, tensor in state.items():
-        if not hasattr(tensor, "shape"):
-            continue
-        if name not in own:
-            if _is_dropped_expert(name, models):
+        if name not in own or not hasattr(tensor, "shape") or is_lazy(tensor):
+            if _is_dropped_expert(str(name), models):
                 del fitted[name]
-        elif tensor.shape != own[name].shape and _fits_real(tensor.shape, own[name].shape, shapes.get(name)):
-            fitted[name] = _cut(tensor, own[name].shape)
-            events.change("weights", "Saved weights of the real size are cut down to the toy's")
-        elif tensor.shape == own[name].shape and hasattr(tensor, _HOLLOW) and not own[name].is_meta:
+            continue
+        stored, toy, real = tensor.shape, own[name].shape, shapes.get(name)
+        if stored != toy and not _fits_real(stored, toy, real):
+            if real and any(size not in sizes for size, *sizes in zip(stored, toy, real)):
+                misfits.append(name)
+        elif hasattr(tensor, _HOLLOW) and not own[name].is_meta:
             fitted[name] = own[name].detach()
-    return fitted  # type: ignore[no-any-return]
+        elif stored != toy:
+            fitted[name] = _cut(tensor, toy)
+    return fitted, misfits
 
 
 def fit_loader_arguments(given: dict[str, Any], read_file: Callable[[str], Any]) -> None:
@@ -86,7 +99,10 @@ def _is_dropped_expert(name: str, models: dict[str, registry.RealModel]) -> bool
 
 
 def _cut(tensor: Any, shape: Shape) -> Any:
-    return tensor if tensor.shape == shape else tensor[tuple(map(slice, shape))].clone()
+    if tensor.shape == shape:
+        return tensor
+    events.change("weights", "Saved weights of the real size are cut down to the toy's")
+    return tensor[tuple(map(slice, shape))].clone()
 
 
 def _hollow_state(path: Any) -> dict[str, Any] | None:
@@ -107,9 +123,9 @@ def _hollow_state(path: Any) -> dict[str, Any] | None:
 def _patch_torch(torch: Any) -> None:
     @wrap(torch.nn.Module, "load_state_dict")
     def load_state_dict(original: Callable[..., Any], module: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(state_dict, dict):
-            state_dict = fit_state(module, state_dict)
-        return original(module, state_dict, *args, **kwargs)
+        fitted, misfits = _fit_state(module, state_dict) if isinstance(state_dict, dict) else (state_dict, [])
+        with blaming_misfits(misfits):
+            return original(module, fitted, *args, **kwargs)
 
     @wrap(torch, "load")
     def load(original: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
@@ -144,19 +160,20 @@ def _fit_optimizer_state(optimizer: Any, saved: Any) -> Any:
     """Drops the state of each parameter that was larger when it was saved. An optimizer starts such state anew."""
     if not registry.widths or not isinstance(saved, dict) or not {"state", "param_groups"} <= set(saved):
         return saved
-    state = dict(saved["state"])
-    for group, saved_group in zip(optimizer.param_groups, saved["param_groups"]):
-        for parameter, key in zip(group["params"], saved_group["params"]):
-            if _is_for_larger(state.get(key), parameter):
-                del state[key]
-                events.change("weights", "Saved optimizer state of the real size is started anew")
-    return {**saved, "state": state}
+    states = [
+        (key, parameter.shape, shape)
+        for group, saved_group in zip(optimizer.param_groups, saved["param_groups"])
+        for parameter, key in zip(group["params"], saved_group["params"])
+        for shape in _shapes_in(saved["state"].get(key))
+    ]
+    if not any(any(map(stands_for, own, shape)) for _, own, shape in states if len(own) == len(shape) > 1):
+        return saved
+    events.change("weights", "Saved optimizer state of the real size is started anew")
+    resized = {key for key, own, shape in states if shape and shape != own}
+    return {**saved, "state": {key: state for key, state in saved["state"].items() if key not in resized}}
 
 
-def _is_for_larger(state: Any, parameter: Any) -> bool:
+def _shapes_in(state: Any) -> list[Shape]:
     if isinstance(state, dict):
-        return any(_is_for_larger(value, parameter) for value in state.values())
-    shape: Shape = getattr(state, "shape", ())
-    if len(shape) == parameter.ndim:
-        return any(size > own for size, own in zip(shape, parameter.shape))
-    return len(shape) == 1 and shape[0] > max(parameter.shape, default=1)  # a factored moment
+        return [shape for value in state.values() for shape in _shapes_in(value)]
+    return [state.shape] if hasattr(state, "shape") else []
