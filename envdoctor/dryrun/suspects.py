@@ -53,7 +53,7 @@ def suspects(found: JobFailure, changes: Iterable[DryRunChange], *, is_explained
     """
     evidence = _Evidence(found, is_explained=is_explained)
     changes = list(changes)
-    if found.model_limit or evidence.says(_AS_ON_A_GPU):
+    if found.model_limit or found.fails_at_real_size or evidence.says(_AS_ON_A_GPU):
         return []
     if evidence.exception in _NEVER_FROM_A_CHANGE and not found.generated:
         return [change for change in changes if change.kind == "packages"]
