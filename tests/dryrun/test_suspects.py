@@ -32,6 +32,7 @@ def suspected(found, kinds=USUAL, *, is_explained=False):
         failure("ImportError: the package flash_attn seems to be not installed.", "transformers/modeling_utils.py"),
         failure("NameError: name 'evaluate' is not defined"),
         failure("ModuleNotFoundError: No module named 'flash_attn'"),
+        failure("RuntimeError: size mismatch for score.weight", "torch/nn/modules/module.py", fails_at_real_size=True),
         failure("AttributeError: T5Tokenizer has no attribute batch_encode_plus", "transformers/tokenization.py"),
         failure("AttributeError: 'NoneType' object has no attribute 'strip'", in_data=True, row=7),
         failure("AttributeError: 'Namespace' object has no attribute 'outdir'", source="model.save(args.outdir)"),

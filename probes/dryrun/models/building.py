@@ -16,7 +16,9 @@ from .headers import Shape
 _RANDOM_FILLS = frozenset({"normal_", "uniform_", "trunc_normal_", "kaiming_uniform_", "xavier_uniform_"})
 _RANDOM_PERIOD = 262_139  # a prime, so that no two rows of a matrix are alike
 _TRIAL_TOKENS = 8
-_SHAPE_ERROR = re.compile(r"shape|size|dimension|divisible|out of (range|bounds)|channels|broadcast", re.IGNORECASE)
+_SHAPE_ERROR = re.compile(
+    r"shape|size|dimension|divisible|out of (range|bounds)|channels|elements|broadcast", re.IGNORECASE
+)
 
 
 class _State(threading.local):

@@ -136,7 +136,9 @@ def _patch_loading(library: Any) -> None:
         if load and load.toy and load.stored is not None and given["model"] is load.model:
             if not load.files[0].endswith(".safetensors") and hasattr(library, "check_torch_load_is_safe"):
                 library.check_torch_load_is_safe()
-            load.checkpoint, misfits = toy_checkpoint(load.toy, load.model, load.stored, given, is_quantized=load.is_quantized)
+            load.checkpoint, misfits = toy_checkpoint(
+                load.toy, load.model, load.stored, given, is_quantized=load.is_quantized
+            )
             load.misfits += misfits
             load.stored = None  # an adapter may follow
             replaced = {

@@ -171,7 +171,9 @@ def _fit_heads(real: dict[str, Any], small: dict[str, Any]) -> None:
     if _width(small) > WIDTH and "num_key_value_heads" in real:
         small["head_dim"] = _HEAD_SIZE  # many decoders read it, though their config does not declare it
     if "qk_head_dim" in real:
-        small.update({key: 2 * _HEAD_SIZE for key in ("qk_head_dim", "head_dim") if real.get(key) == real["qk_head_dim"]})
+        small.update(
+            {key: 2 * _HEAD_SIZE for key in ("qk_head_dim", "head_dim") if real.get(key) == real["qk_head_dim"]}
+        )
     head_size = small.get("head_dim") or _width(small) // small[heads_key]
     if _is_size(real.get("rotary_dim")):
         small["rotary_dim"] = min(real["rotary_dim"], head_size // 2)

@@ -1,0 +1,6 @@
+"""Runs the scenarios of each subject in one process, since importing transformers takes most of the time."""
+
+import importlib
+
+for subject in ("generations", "loads", "downloads", "real_sizes", "retries"):
+    importlib.import_module(subject)
