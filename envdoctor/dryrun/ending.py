@@ -41,7 +41,7 @@ def failure_of(attempt: Attempt) -> JobFailure | None:
     if root and not attempt.status:  # the last lines are those of whatever ran afterwards
         failure = Failure("", f"exit status {found.failure.message}")
     else:
-        failure = _failure_in_output(attempt.output, status)
+        failure = _failure_in_output(_lines_after_recoveries(attempt), status)
     return replace(found, failure=failure, model_ran=found.model_ran or "train" in record.stages)
 
 
@@ -60,7 +60,7 @@ def _root(record: JobRecord, *, has_failed: bool) -> ProcessFailure | None:
     """A script without `set -e` goes on after its training has died. But it may also try a step, and recover."""
     failures, failed = _own_failures(record), {entry.pid for entry in record.failures}
     succeeded = [pid for pid in record.working if pid not in failed]
-    at_work = [entry for entry in failures if entry.pid in record.working or entry.found.stage != "start"]
+    at_work = [entry for entry in failures if entry.pid in record.working]
     for entry in at_work:
         is_recovered = not record.started_after(entry).isdisjoint(succeeded)
         if entry.pid in record.training or not is_recovered:
@@ -90,9 +90,18 @@ def _is_bare_exit(found: JobFailure) -> bool:
     return found.failure.exception == "SystemExit" and found.failure.message.lstrip("-").isdigit()
 
 
-def _failure_in_output(output: bytes, status: int) -> Failure:
+def _lines_after_recoveries(attempt: Attempt) -> list[str]:
+    """Returns the output after the last exception that the job went on from."""
+    lines, record = (
+        [line for line in attempt.output.decode(errors="replace").splitlines() if line.strip()],
+        attempt.record,
+    )
+    recovered = {entry.found.failure.headline for entry in record.failures if record.started_after(entry)}
+    return lines[max((number for number, line in enumerate(lines, 1) if line in recovered), default=0) :]
+
+
+def _failure_in_output(lines: list[str], status: int) -> Failure:
     """Reads a failure that was no exception: a message before an exit, a signal, or a shell's error."""
-    lines = [line for line in output.decode(errors="replace").splitlines() if line.strip()]
     by_signal = [f"The job ended with exit status {status}"] if not 0 <= status <= 128 else []
     log = parse_log([*lines, *by_signal], "the job's output")
     if log.failure and not log.survived and log.failure.exception != "BadLoss":

@@ -8,7 +8,7 @@ from tests.support.launches import attempt
 
 # `python step.py STAGE [CODE]` reaches a stage without the cost of importing torch, and then runs the code.
 STEP = """\
-import argparse, ctypes, os, resource, sys, time
+import argparse, ctypes, multiprocessing, os, resource, sys, time
 from envdoctor_probes.dryrun import events
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 parser = argparse.ArgumentParser()
@@ -23,6 +23,10 @@ if args.code == "lose-peer":
         raise RuntimeError("Connection closed by peer")
     time.sleep(0.3)
     raise KeyError("rank 1")
+if args.code == "child":
+    child = multiprocessing.Process(target=int, args=["a generated answer"])
+    child.start()
+    sys.exit(child.join())
 if args.code == "exit":
     sys.exit(3)
 if args.code:
@@ -42,7 +46,7 @@ def run(folder, line):
         ("step train first; step train", "KeyError: 'first'"),
         ("step start first; echo done", "KeyError: 'first'"),
         ("step load first || step load; step load second", "KeyError: 'second'"),
-        ("python -c 'import gone' 2>/dev/null; step train; cat gone.txt", "cat: gone.txt: No such file or directory"),
+        ("python -c 'import gone'; step train; cat gone.txt", "cat: gone.txt: No such file or directory"),
         ("step train --rate 1 >log 2>&1; echo done", "SystemExit: step.py: error: unrecognized arguments: --rate"),
         ("step train exit; echo done", "exit status 3"),
         ("step train crash >log 2>&1; echo done", "killed by SIGSEGV"),
@@ -67,6 +71,10 @@ def test_a_step_that_is_recovered_from_is_named_but_is_no_failure(tmp_path):
     done = run(tmp_path, "python -c 'import gone'; step preprocess first || step preprocess; step train")
     assert failure_of(done) is None
     assert [found.failure.headline for found in failures_passed_over(done)] == ["KeyError: 'first'"]
+
+
+def test_a_child_that_training_lets_fail_is_no_failure(tmp_path):
+    assert failure_of(run(tmp_path, "step train child")) is None
 
 
 def test_a_monitor_in_the_background_is_not_waited_for(tmp_path):

@@ -17,8 +17,8 @@ import msgspec
 
 from envdoctor.dryrun.launch.settings import ROUTER, CannotContinue, LaunchSettings
 from envdoctor.dryrun.launch.stand_ins import STAND_INS
-from envdoctor.dryrun.launch.stand_ins.call import Call
-from envdoctor.dryrun.launch.stand_ins.jupyter import KERNEL, notebook_command, runs_notebook
+from envdoctor.dryrun.launch.stand_ins.call import MODULES_PYTHON, Call
+from envdoctor.dryrun.launch.stand_ins.jupyter import notebook_command, runs_notebook
 from envdoctor.jobs.launch.program_files import shebang
 from envdoctor.jobs.launch.wrappers import SHELLS, TRANSPARENT, split_wrapper
 
@@ -97,7 +97,7 @@ def _python(words: list[str], settings: LaunchSettings) -> list[str]:
         switches, rest = [*switches, *rest[:length]], rest[length:]
     module = "".join(rest[1:2]) if rest[:1] == ["-m"] else ""
     if module == "envdoctor" or (module in _JUPYTERS_MODULES and runs_notebook(rest[1:])):
-        return ["env", f"{KERNEL}={words[0]}", settings.router, *rest[1:]]
+        return ["env", f"{MODULES_PYTHON}={words[0]}", settings.router, *rest[1:]]
     if not dropped:
         return words
     # The job's own PYTHONPATH and PYTHONHOME are still ignored.

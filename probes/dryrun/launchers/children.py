@@ -100,4 +100,7 @@ def _skip_installs(module: Any) -> None:
     def main(original: Callable[..., int], args: list[str] | None = None) -> int:
         words = sys.argv[1:] if args is None else args
         verb = next((word for word in words if word in ("install", "uninstall", "download", "wheel")), None)
-        return subprocess.call([ROUTER, "pip", verb]) if verb else original(args)
+        if verb is None:
+            return original(args)
+        variables = {**os.environ, "ENVDOCTOR_DRY_RUN_PYTHON": sys.executable}
+        return subprocess.call([ROUTER, "pip", *words[words.index(verb) :]], env=variables)

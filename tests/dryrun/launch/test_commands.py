@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from envdoctor.dryrun.launch.command import prepare_command
 from envdoctor.model.errors import EnvdoctorError
-from tests.support.cli import refusal
 from tests.support.dry_runs import write
 from tests.support.launches import attempt, said
 
@@ -51,4 +51,5 @@ def test_a_command_that_cannot_start_is_refused(tmp_path, command, message):
 
 def test_a_temporary_folder_that_cannot_hold_the_stand_ins_is_refused(tmp_path):
     (folder := tmp_path / "a b").mkdir()
-    assert "Set TMPDIR" in refusal("dry-run", "--", "true", cwd=tmp_path, TMPDIR=folder)
+    with pytest.raises(EnvdoctorError, match="Set TMPDIR"):
+        prepare_command(["true"], folder, None)

@@ -66,6 +66,17 @@ def test_a_job_that_leaves_the_environment_stops_the_dry_run(tmp_path, line, rea
     assert said(done, "real") == []
 
 
+def test_what_would_change_no_package_casts_no_doubt(tmp_path):
+    write(tmp_path, "needs.txt", "pytest>=1  # a comment\n\nPyYAML\n")
+    done = attempt(tmp_path, "module load cuda/12.4 && pip install -q --no-index -r needs.txt msgspec")
+    assert (changed(done, "packages"), done.record.gaps, done.status) == ([], {}, 0)
+
+
+def test_another_release_of_an_installed_package_is_a_change(tmp_path):
+    assert changed(attempt(tmp_path, "pip", "install", "--no-index", "pytest<1"), "packages") != []
+
+
+@pytest.mark.slow
 def test_a_package_that_a_skipped_install_would_bring_is_no_error(tmp_path):
     write(tmp_path, "train.py", "import importlib\nimportlib.import_module('brought' + '_along')\n")
     answer = dry_run(tmp_path, "pip install --no-index ./brought-along && python train.py")

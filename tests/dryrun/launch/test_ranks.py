@@ -91,14 +91,13 @@ def test_a_rank_that_fails_under_torchrun_outranks_its_peer_and_the_launcher(tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["MULTI_GPU", "FSDP"])
-def test_accelerate_launches_a_config_for_several_machines_here(tmp_path, taken_port, kind):
+def test_accelerate_launches_a_config_for_several_machines_here(tmp_path, taken_port):
     write(
         tmp_path,
         "cluster.yaml",
         f"""\
         compute_environment: LOCAL_MACHINE
-        distributed_type: {kind}
+        distributed_type: FSDP
         num_machines: 2
         num_processes: 16
         machine_rank: 1

@@ -21,7 +21,7 @@ def done(tmp_path_factory):
         #SBATCH --array=3-9:2%2
         set -euo pipefail
         #SBATCH -c 99
-        module load cuda/12.4
+        module load cuda/12.4 python/3.11
         echo "@job $SLURM_JOB_NAME, $SLURM_NNODES $SLURM_NTASKS $SLURM_CPUS_PER_TASK $SLURM_GPUS_ON_NODE $MODE $1"
         echo "@array $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_COUNT"
         head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)

@@ -8,6 +8,9 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from envdoctor.dryrun.launch.settings import LaunchSettings
+from envdoctor.jobs.launch.program_files import shebang
+
+MODULES_PYTHON = "ENVDOCTOR_DRY_RUN_PYTHON"  # set where a program is started as `python -m NAME`
 
 
 class Call(NamedTuple):
@@ -29,6 +32,13 @@ class Call(NamedTuple):
         own_folder = self.settings.first["PATH"]
         program = self.words[0].removeprefix(f"{own_folder}/")
         return shutil.which(program, path=os.pathsep.join(entry for entry in os.get_exec_path() if entry != own_folder))
+
+    def python(self) -> str | None:
+        """Returns the interpreter that the real program would run in, if that is known."""
+        line = shebang(self.real_program() or "")
+        return os.environ.pop(MODULES_PYTHON, None) or (
+            line[0] if line and "python" in PurePath(line[0]).name else None
+        )
 
     def routed(self, command: Sequence[str]) -> list[str]:
         """Returns the words that start another command of the job."""

@@ -3,7 +3,6 @@
 import ast
 import base64
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +10,6 @@ from typing import Any
 
 from envdoctor.dryrun.launch.settings import CannotContinue
 from envdoctor.dryrun.launch.stand_ins.call import Call
-from envdoctor.jobs.launch.program_files import shebang
-
-KERNEL = "ENVDOCTOR_DRY_RUN_KERNEL"  # the Python of `python -m papermill`
 
 _RUN_CELLS = "from envdoctor_probes.dryrun.launchers.notebook.runner import main; main()"
 
@@ -35,8 +31,7 @@ def jupyter(call: Call) -> list[str] | None:
         for before, word in zip(["", *words], words, strict=False)
         if word.endswith(".ipynb") and not word.startswith("-") and before != "--output"
     )
-    real = shebang(call.real_program() or "")
-    python = os.environ.pop(KERNEL, None) or (real[0] if real and "python" in Path(real[0]).name else None)
+    python = call.python()
     if call.name != "papermill":
         return notebook_command(call, notebook, python=python, allow_errors="--allow-errors" in words)
     folder = words[words.index("--cwd") + 1] if "--cwd" in words[:-1] else "."

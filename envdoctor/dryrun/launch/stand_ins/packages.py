@@ -15,6 +15,10 @@ _CHANGING_VERBS = {
     "install", "uninstall", "sync", "add", "remove", "update", "upgrade", "create", "lock", "download", "wheel", "venv",
     "purge", "clean",
 }  # fmt: skip
+# The verbs of `module`, and the modules of compilers and CUDA.
+_BRINGS_NO_PYTHON = re.compile(
+    r"(load|add|purge|list|reset|unload|cuda|cudatoolkit|cudnn|nccl|gcc|gcccore|openmpi|mpich|cmake|git|slurm)\b", re.I
+)
 _WORDS_WITH_VERB = 2  # as in `conda env create` and `uv pip install`
 
 
@@ -25,6 +29,11 @@ def installer(call: Call) -> int | None:
         os.environ.update(PIXI_FROZEN="true", PIXI_NO_INSTALL="true")
     if verb is None or (verb == "run" and call.name != "pipx"):
         return None
+    if verb == "install" and "pip" in (call.name.rstrip("3"), operands[0]):
+        from envdoctor.dryrun.launch.stand_ins.requirements import are_satisfied  # slow to import
+
+        if are_satisfied(call.arguments[call.arguments.index(verb) + 1 :], call.python() or "python"):
+            return 0
     return _skip(call, " ".join([call.name, *operands[: operands.index(verb) + 1]]))
 
 
@@ -68,7 +77,7 @@ def module(call: Call) -> int | None:
         return None
     call.settings.change("scheduler", f"{call.name} is not available here, and does nothing")
     names = [word for word in call.arguments if not word.startswith("-")]
-    if len(names) > 1 or (call.name == "ml" and names not in ([], ["purge"], ["list"])):
+    if not all(map(_BRINGS_NO_PYTHON.match, names)):
         call.settings.change("packages", "the job's environment modules are not loaded")
     return 0
 

@@ -24,7 +24,7 @@ _FOR_DISPLAY = (
     "pdb", "precision", "who", "whos", "history", "lsmagic", "autosave", "wandb", "html", "HTML", "markdown",
     "javascript", "js", "latex", "svg",
 )  # fmt: skip
-_PROGRAMS = ("pip", "conda", "mamba", "micromamba", "uv", "ls", "ll", "cat", "mkdir", "rmdir", "rm", "cp", "mv")
+_PROGRAMS = ("conda", "mamba", "micromamba", "uv", "ls", "ll", "cat", "mkdir", "rmdir", "rm", "cp", "mv")
 _INTERPOLATED = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|\$\$|\$([A-Za-z_][\w.]*)")
 
 
@@ -60,6 +60,8 @@ class Shell:
         return self.run_line_magic(name, argument)
 
     def run_line_magic(self, name: str, line: str) -> Any:
+        if name == "pip":
+            return self.system(f"ENVDOCTOR_DRY_RUN_PYTHON={shlex.quote(sys.executable)} pip {line}")
         if name in _PROGRAMS or name in ("sx", "system"):
             return self.system(line if name in ("sx", "system") else f"{name} {line}")
         line = self._interpolated(line)
