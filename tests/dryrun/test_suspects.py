@@ -9,7 +9,16 @@ from envdoctor.model.dry_run import ChangeKind, DryRunChange, JobFailure, JobFra
 from envdoctor.model.failure import Failure
 
 # All that a large job gets on a login node, when one process runs it.
-USUAL = set(get_args(ChangeKind)) - {"ranks", "scheduler", "notebook", "network", "files", "workers", "rows"}
+USUAL = set(get_args(ChangeKind)) - {
+    "ranks",
+    "scheduler",
+    "packages",
+    "notebook",
+    "network",
+    "files",
+    "workers",
+    "rows",
+}
 
 
 def failure(headline, place="train.py", source="", **facts):
