@@ -11,6 +11,11 @@ from ..patching import on_import, wrap
 from .adam import adam_step
 
 
+@on_import("deepspeed.comm.torch")
+def _do_without_shared_memory(communication: Any) -> None:
+    communication.build_shm_op = lambda: None  # a faster all-reduce, for which gloo's will do
+
+
 @on_import("deepspeed.runtime.engine")
 def _report_engine(engine: Any) -> None:
     @wrap(engine.DeepSpeedEngine, "__init__")

@@ -52,12 +52,6 @@ def _real_shape(runner: Any, args: Any, slots: dict[str, int]) -> tuple[int, int
     return max(per_node, 1), real_nodes(max(args.num_nodes, 0) or len(included) or len(slots) or 1)
 
 
-@on_import("deepspeed.comm.torch")
-def _skip_compiling(module: Any) -> None:
-    """On a CPU, DeepSpeed would take minutes to compile a faster all-reduce. Without it, it uses gloo's."""
-    module.build_shm_op = lambda: None
-
-
 @on_import("deepspeed.runtime.config")
 def _patch_batch_size(module: Any) -> None:
     @wrap(module.DeepSpeedConfig, "_configure_train_batch_size")
