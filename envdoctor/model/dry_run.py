@@ -129,7 +129,7 @@ class JobFailure(Struct, frozen=True, kw_only=True):
     rows_in: str | None = None  # the dataset that the index counts in
     bad_batches: int = 0  # how many batches raise an exception
     model_limit: ModelLimit | None = None
-    fails_at_real_size: bool = False  # saved weights fit neither the toy nor the real model
+    fails_at_real_size: bool = False  # a layer or saved weights fit neither the toy nor the real model
     model_ran: bool = False
     generated: bool = False
     name_is_assigned: bool = False  # for a NameError: a branch that did not run assigns the name

@@ -27,7 +27,7 @@ def run_job(folder, name, *, python=sys.executable, **variables):
     (folder / "site").mkdir()
     shutil.copy(simulated_cuda.JOBS / "scenarios.py", folder / "site")
     options = {"python": python, "simulate_cuda": False, "part": "models"}
-    return simulated_cuda.run_job(folder, JOBS / name, **options, HF_HOME=folder / "home", **variables)
+    return simulated_cuda.run_job(folder, JOBS / name, **options, **variables)
 
 
 def write_sharded_llama(folder):

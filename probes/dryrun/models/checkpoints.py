@@ -43,7 +43,8 @@ def toy_checkpoint(
                 continue
             found.add(name)
     tied = {weights[name].data_ptr() for name in found}
-    toy.real.missing = frozenset(name for name, weight in weights.items() if weight.data_ptr() not in tied)
+    lacking = frozenset(name for name, weight in weights.items() if weight.data_ptr() not in tied)
+    toy.real.missing = lacking - {name for name, _ in model.named_buffers()}
     return checkpoint, misfits
 
 

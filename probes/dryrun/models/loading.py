@@ -136,9 +136,12 @@ def _patch_loading(library: Any) -> None:
         if load and load.toy and load.stored is not None and given["model"] is load.model:
             if not load.files[0].endswith(".safetensors") and hasattr(library, "check_torch_load_is_safe"):
                 library.check_torch_load_is_safe()
-            load.checkpoint, misfits = toy_checkpoint(
-                load.toy, load.model, load.stored, given, is_quantized=load.is_quantized
-            )
+            try:
+                load.checkpoint, misfits = toy_checkpoint(
+                    load.toy, load.model, load.stored, given, is_quantized=load.is_quantized
+                )
+            except Exception as error:
+                raise events.CannotContinue(f"no weights could be made for {load.toy.real.name} ({error})") from None
             load.misfits += misfits
             load.stored = None  # an adapter may follow
             replaced = {
@@ -199,7 +202,7 @@ def _plan(load: _Load, constructor: Constructor, config: Any, read_file: Callabl
     if is_readable and (_has_real_shapes(stored, real) if is_saved_by_job else wants_real_weights):
         load.toy = toys.make_toy(constructor, config, name, real, toys.UNCUT)
         return
-    load.toy = toys.choose_toy(constructor, config, name, real, tried=True)
+    load.toy = toys.choose_toy(constructor, config, name, real)
     if load.files and not (is_saved_by_job and not _has_real_shapes(stored, real)):
         load.stored = stored
         undoable = is_readable and toys.fits_at_real_size(load.toy.real.parameters) and settings.may_change("weights")
@@ -248,7 +251,7 @@ def _shrink_if_large(model: Any, constructor: Constructor, config: Any) -> None:
     if sizes.is_toy(config) or real.parameters <= _MAX_UNSHRUNK_PARAMETERS:
         toy = toys.make_toy(constructor, config, name, real, toys.UNCUT)
     else:
-        toy = toys.choose_toy(constructor, config, name, real, tried=True)
+        toy = toys.choose_toy(constructor, config, name, real)
         toys.report(toy)
     _become(model, config, toy)
 

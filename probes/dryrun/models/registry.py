@@ -23,6 +23,7 @@ from .headers import Shape
 widths: set[tuple[int, int]] = set()
 
 _ATTRIBUTE = "_envdoctor_real_model"
+_dimensions: set[int | None] = set()  # of the toys' and the real models' weights. None stands for unknown ones.
 _WRAPPERS = re.compile(
     r"(?<![^.])(base_layer|original_module|modules_to_save\.[^.]+|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\."
 )
@@ -44,6 +45,12 @@ class RealModel:
 
 def register(model: Any, real: RealModel) -> None:
     vars(model)[_ATTRIBUTE] = real
+    _dimensions.update(*(real.shapes.values() or [[None]]), *real.toy_shapes.values())
+
+
+def may_be_a_dimension(size: int) -> bool:
+    """Whether a weight of some toy, or of its real model, may have a dimension of this size."""
+    return size in _dimensions or None in _dimensions
 
 
 def real_models(module: Any) -> dict[str, RealModel]:

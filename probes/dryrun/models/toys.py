@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 import zlib
 from dataclasses import dataclass
@@ -36,6 +37,10 @@ class Toy:
     real: registry.RealModel
     random_model: Any = None
 
+    @property
+    def elements(self) -> int:
+        return sum(map(math.prod, self.real.toy_shapes.values()))
+
     def weights(self) -> dict[str, Any]:
         """Returns random weights, which are the same in each process and for each load."""
         model, self.random_model = self.random_model or self.build(), None
@@ -43,7 +48,7 @@ class Toy:
         return dict(model.state_dict())
 
     def build(self) -> Any:
-        is_large = sum(map(math.prod, self.real.toy_shapes.values())) > _SMALL_PARAMETERS
+        is_large = self.elements > _SMALL_PARAMETERS
         return building.build_random(
             self.constructor, self.config, zlib.crc32(self.real.name.encode()), halved=is_large
         )
@@ -70,23 +75,30 @@ def make_toy(constructor: Constructor, config: Any, name: str, real: Layout | No
     )
 
 
-def choose_toy(constructor: Constructor, config: Any, name: str, real: Layout | None, *, tried: bool) -> Toy:
-    """Returns the smallest toy that this attempt allows and that works. `tried` proves that with a forward pass."""
+def choose_toy(constructor: Constructor, config: Any, name: str, real: Layout | None) -> Toy:
+    """Returns the smallest toy that this attempt allows and that works."""
     if sizes.is_toy(config):
         return make_toy(constructor, config, name, real, UNCUT)
     if real is None:
         return make_toy(constructor, config, name, real, SMALLEST if _wanted_cuts(0)[0] == SMALLEST else UNCUT)
+    doubtful = None
     for cut in _wanted_cuts(real.parameters):
         if cut == UNCUT:
             return make_toy(constructor, config, name, real, cut)
         try:
             toy = make_toy(constructor, config, name, real, cut)
-            if _is_usable(toy, tried=tried):
+            if not _stands_for_the_model(toy):
+                continue
+            if _passes_trial(toy):
                 return toy
+            toy.random_model = None
+            doubtful = doubtful or toy
         except Exception:  # the constructor took the real sizes, so it has refused these
             continue
+    if doubtful:  # the trial's inputs may have been wrong. If the job meets the clash too, the width is suspected.
+        return doubtful
     raise events.CannotContinue(
-        f"{name} cannot be shrunk, and its {_count(real.parameters)} parameters are too many to run at real size"
+        f"{name} cannot be shrunk, and its {real.parameters / 1e9:.1f} billion parameters are too many to run"
     )
 
 
@@ -95,10 +107,9 @@ def report(toy: Toy) -> None:
     if real.shapes and real.shapes == real.toy_shapes:
         return
     fits = fits_at_real_size(real.parameters)
-    elements = sum(map(math.prod, real.toy_shapes.values()))
     if widths:
         small, large = max(widths, key=lambda pair: pair[1])
-        undoable = settings.may_change("width") and (fits or _fits_as_toy(elements * large // small * 3 // 4))
+        undoable = settings.may_change("width") and (fits or _fits_as_toy(toy.elements * large // small))
         events.change("width", f"{real.name} is {small} wide instead of {large:,}", undoable=undoable)
     if sizes.is_toy(toy.config):
         detail = f"{real.name} has all its layers, with smaller inner sizes"
@@ -122,18 +133,17 @@ def _wanted_cuts(parameters: int) -> list[Cut]:
     return [SMALLEST, *wide] if settings.may_change("width") else wide
 
 
-def _is_usable(toy: Toy, *, tried: bool) -> bool:
+def _stands_for_the_model(toy: Toy) -> bool:
+    """Whether it has the real model's modules, and is small enough."""
     real = toy.real
     has_same_modules = set(map(registry.pattern_of, real.shapes)) == set(map(registry.pattern_of, real.toy_shapes))
-    if not has_same_modules or not _fits_as_toy(sum(map(math.prod, real.toy_shapes.values()))):
-        return False
-    forward = getattr(toy.constructor.model_class.forward, "__code__", None)
+    return has_same_modules and _fits_as_toy(toy.elements)
+
+
+def _passes_trial(toy: Toy) -> bool:
+    forward = inspect.unwrap(toy.constructor.model_class.forward)
     # A clash in the user's own forward may be the job's fault, which the job itself must meet.
-    if not tried or (forward and origin_of(forward.co_filename, toy.constructor.model_class.__module__) == "user"):
+    if origin_of(forward.__code__.co_filename, forward.__module__) == "user":
         return True
     toy.random_model = toy.build()
     return not building.has_clashing_sizes(toy.random_model)
-
-
-def _count(parameters: int) -> str:
-    return f"{parameters / 1e9:.1f} billion"

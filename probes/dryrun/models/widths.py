@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
+from .. import events
 from ..patching import on_import, wrap
 from . import building, registry
 
@@ -36,19 +37,30 @@ def patch_layers() -> None:
 def _widen_input(layer_class: Any, axis: int, size_of: Callable[[Any], int]) -> None:
     import torch
 
+    def widened(states: Any, size: int) -> Any:
+        return states.index_select(axis, torch.arange(size, device=states.device) % states.shape[axis])
+
     @wrap(layer_class, "forward")
     def forward(original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (
-            args
-            and isinstance(args[0], torch.Tensor)
-            and not args[0].is_nested
-            and -args[0].ndim <= axis < args[0].ndim
-        ):
-            given, wanted = args[0].shape[axis], size_of(layer)
-            if given != wanted and stands_for(given, wanted) and not building.is_building():
-                repeated = torch.arange(wanted, device=args[0].device) % given
-                args = (args[0].index_select(axis, repeated), *args[1:])
-        return original(layer, *args, **kwargs)
+        states: Any = args[0] if args else None
+        has_axis = isinstance(states, torch.Tensor) and not states.is_nested and -states.ndim <= axis < states.ndim
+        if not has_axis or states.shape[axis] == size_of(layer) or building.is_building():
+            return original(layer, *args, **kwargs)
+        given, wanted = states.shape[axis], size_of(layer)
+        if stands_for(given, wanted):
+            return original(layer, widened(states, wanted), *args[1:], **kwargs)
+        try:
+            return original(layer, *args, **kwargs)
+        except RuntimeError:
+            real_widths = [real for toy, real in registry.widths if toy == given]
+            if len(real_widths) != 1 or registry.may_be_a_dimension(wanted):
+                raise
+        # The layer was sized for another model. At the real width, torch raises the real job's error.
+        try:
+            return original(layer, widened(states, real_widths[0]), *args[1:], **kwargs)
+        except RuntimeError as error:
+            events.annotate(error, fails_at_real_size=True)
+            raise
 
 
 @on_import("transformers.modeling_utils")

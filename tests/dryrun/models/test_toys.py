@@ -127,7 +127,7 @@ class TestHub:
         assert max(job.sent.values()) <= 2 * 2**20
 
     def test_no_weights_enter_the_cache(self, job):
-        assert max(path.stat().st_size for path in (job.folder / "home").rglob("*")) < 2**20
+        assert max(path.stat().st_size for path in (job.folder / "huggingface").rglob("*")) < 2**20
 
     @pytest.mark.parametrize(
         ("fault", "words"),
@@ -150,6 +150,15 @@ class TestRealSizes:
     @pytest.mark.parametrize("head", ["too_wide", "doubled"])
     def test_a_head_for_another_width_fails(self, job, head):
         assert "shapes cannot be multiplied" in job["heads"][head][0]
+
+    def test_it_fails_with_the_real_sizes_and_needs_no_retry(self, job):
+        assert job["heads"]["too_wide"] == [
+            "RuntimeError: mat1 and mat2 shapes cannot be multiplied (8x256 and 300x1)",
+            True,
+        ]
+
+    def test_a_head_for_another_of_the_models_sizes_is_left_to_a_retry(self, job):
+        assert job["heads"]["doubled"][1] is False  # 512 is the size of its feed-forward layers
 
     def test_a_state_dict_is_cut_down(self, job):
         assert job["state_dicts"]["value"] == 0.5

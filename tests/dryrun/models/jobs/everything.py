@@ -2,5 +2,5 @@
 
 import importlib
 
-for subject in ("generations", "loads", "downloads", "real_sizes", "retries"):
+for subject in ("generations", "real_sizes", "loads", "downloads", "retries"):
     importlib.import_module(subject)
