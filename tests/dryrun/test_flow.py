@@ -74,3 +74,10 @@ def test_a_job_that_needs_cuda_is_warned_of_a_cpu_only_torch(tmp_path):
         pytest.skip("this torch is not a CPU-only build")
     assert problems(answer) == {"job-needs-cuda": "warning"}
     assert answer["dry_run"]["completed"]
+
+
+def test_a_question_to_the_user_is_no_error(tmp_path):
+    write(tmp_path, "train.py", "input('Overwrite the last run? ')")
+    answer = dry_run(tmp_path, "python", "train.py")
+    assert answer["verdict"] == "incomplete"
+    assert "waits for typed input" in answer["unchecked"][0]
