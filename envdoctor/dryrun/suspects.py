@@ -124,15 +124,15 @@ class _Evidence:
             return False
         if self.is_explained and self.exception not in ("RuntimeError", "IndexError"):  # torch's own checks raise these
             return False
-        if self.exception in ("TypeError", "AttributeError"):  # a squeezed dimension
-            return self.says(r"0-d|not iterable|not subscriptable|has no len|attribute '\d+'")
+        if self.exception in ("TypeError", "AttributeError"):  # an expert that the toy lacks
+            return self.says(r"attribute '\d+'")
         return self.says(_SHAPE_WORDS) or self.exception == "AssertionError"
 
     @property
     def is_about_counts(self) -> bool:
         """Whether something may have come up short."""
         is_of_a_type = self.exception in ("TypeError", "AttributeError") and not self.says("NoneType")
-        if self.is_explained or self._checks_settings or is_of_a_type:
+        if self.is_explained or self._checks_settings or is_of_a_type or self.exception == "OverflowError":
             return False
         is_lookup = self.exception in _LOOKUP_ERRORS and not self._is_fixed_key
         return is_lookup or self.is_deliberate or self.says(f"{_COUNT_WORDS}|{_SHAPE_WORDS}|StopIteration")
@@ -195,6 +195,11 @@ def _by_size(evidence: _Evidence) -> bool:
     return evidence.is_about_shapes or checks_the_model
 
 
+def _by_batch(evidence: _Evidence) -> bool:
+    is_squeezed = evidence.says(r"0-d|'(int|float)' (object is not (iterable|subscriptable)|has no len)")
+    return not evidence.found.in_data and (evidence.is_about_shapes or evidence.is_about_counts or is_squeezed)
+
+
 def _by_steps(evidence: _Evidence) -> bool:
     if evidence.found.in_data:
         return evidence.exception == "StopIteration"
@@ -239,7 +244,7 @@ _TESTS: dict[ChangeKind, Callable[[_Evidence], bool]] = {
     "width": _by_size,
     "inner-sizes": lambda evidence: _by_size(evidence) and not evidence.says("mat1 and mat2"),
     "evaluation": _by_evaluation,
-    "batch": lambda evidence: not evidence.found.in_data and (evidence.is_about_shapes or evidence.is_about_counts),
+    "batch": _by_batch,
     "rows": lambda evidence: evidence.found.row is None and evidence.is_about_counts,
     "steps": _by_steps,
     "weights": lambda evidence: evidence.is_about_predictions,

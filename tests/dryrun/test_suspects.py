@@ -52,7 +52,7 @@ def suspected(found, kinds=USUAL, *, is_explained=False):
             "TypeError: compute_loss() got an unexpected keyword argument 'num_items_in_batch'", "transformers/t.py"
         ),
         failure("TypeError: __init__() got an unexpected keyword argument 'device_map'", "transformers/t.py"),
-        failure("TypeError: 'float' object is not subscriptable", source='print(metrics["f1"]["f1"])', generated=True),
+        failure("TypeError: 'function' object is not subscriptable", source='print(metrics["f1"]["f1"])', generated=True),
         failure("KeyError: 'eval_f1'", "transformers/trainer.py", stage="checkpoint"),
         failure("KeyError: 'eval_acc'", source='print(metrics["eval_acc"])', stage="after-training"),
         failure("KeyError: 'question'", source="row[column]", in_data=True),
@@ -69,7 +69,7 @@ def suspected(found, kinds=USUAL, *, is_explained=False):
     ids=lambda found: found.failure.headline[:50],
 )
 def test_a_failure_that_no_change_can_cause_is_the_jobs(found):
-    kinds = USUAL if found.stage != "start" else {"cuda"}
+    kinds = USUAL if found.model_ran else {"cuda"}
     assert suspected(found, kinds) == []
 
 
