@@ -52,7 +52,9 @@ def suspected(found, kinds=USUAL, *, is_explained=False):
             "TypeError: compute_loss() got an unexpected keyword argument 'num_items_in_batch'", "transformers/t.py"
         ),
         failure("TypeError: __init__() got an unexpected keyword argument 'device_map'", "transformers/t.py"),
-        failure("TypeError: 'function' object is not subscriptable", source='print(metrics["f1"]["f1"])', generated=True),
+        failure(
+            "TypeError: 'function' object is not subscriptable", source='print(metrics["f1"]["f1"])', generated=True
+        ),
         failure("KeyError: 'eval_f1'", "transformers/trainer.py", stage="checkpoint"),
         failure("KeyError: 'eval_acc'", source='print(metrics["eval_acc"])', stage="after-training"),
         failure("KeyError: 'question'", source="row[column]", in_data=True),
