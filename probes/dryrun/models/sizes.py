@@ -35,7 +35,7 @@ _EXPERTS_KEY = re.compile(r"^(moe_)?(n|num)_(local_|routed_)?experts$")
 _ROUTING_LIMITS = {
     **dict.fromkeys(["num_experts_per_tok", "num_experts_per_token", "experts_per_token", "top_k_experts"], 2),
     **dict.fromkeys(["moe_topk", "moe_top_k", "moe_k"], 2),
-    **dict.fromkeys(["n_group", "topk_group"], 1),
+    **dict.fromkeys(["n_group", "num_expert_group", "topk_group"], 1),
 }
 # Gemma's per-layer embedding has this many columns for each layer and each token.
 _NARROW_SIZES = {"conv_dim": WIDTH, "embed_dim": WIDTH, "hidden_size_per_layer_input": 4}

@@ -62,23 +62,24 @@ def fit_loader_arguments(given: dict[str, Any], read_file: Callable[[str], Any])
     model, state = given["model"], given.get("state_dict")
     if not any(real.shapes != real.toy_shapes for real in registry.real_models(model).values()):
         return
-    if state is None and given.get("expected_keys") and "load_config" in given:
+    if state is None and "load_config" in given and getattr(model, "_hf_peft_config_loaded", False):
         state = {
             key: value for path in given["checkpoint_files"] for key, value in call_original(read_file, path).items()
         }
     if not state:
         return
-    # The loader has yet to rename these, so they are matched by their shapes.
-    own = dict(model.named_parameters())
-    toy_shapes = {
-        (name.split(".")[-1], shape): own[name].shape
-        for name, shape in registry.real_shapes(model).items()
-        if name in own
-    }
+    # The loader has yet to rename these, so they are matched by their roles and shapes.
+    own = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
+    toy_shapes = {(_role(name), shape): own[name] for name, shape in registry.real_shapes(model).items() if name in own}
+    toy_shapes.update({(_role(name), shape): shape for name, shape in own.items()})  # what is of toy size stays
     given["state_dict"] = {
-        key: _cut(tensor, toy_shapes.get((key.split(".")[-1], tuple(tensor.shape)), tensor.shape))
+        key: _cut(tensor, toy_shapes.get((_role(key), tuple(tensor.shape)), tensor.shape))
         for key, tensor in state.items()
     }
+
+
+def _role(name: str) -> str:
+    return next((part for part in name.split(".") if part.startswith("lora_")), "")
 
 
 def _fits_real(stored: Shape, toy: Shape, real: Shape | None) -> bool:
