@@ -44,7 +44,17 @@ def read_header(path: str) -> Header | None:
         return None
 
 
-def placeholders(header: Header) -> dict[str, Any]:
+def meta_state(header: Header) -> dict[str, Any]:
+    """Returns a state dict of tensors without values."""
+    import torch
+
+    return {
+        name: torch.empty(stored.shape, dtype=getattr(torch, stored.dtype), device="meta")
+        for name, stored in header.tensors.items()
+    }
+
+
+def zero_state(header: Header) -> dict[str, Any]:
     """Returns a state dict of zeros, which take no memory until they are written to."""
     import torch
 

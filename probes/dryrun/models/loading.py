@@ -23,7 +23,7 @@ from ..patching import call_original, on_import, wrap
 from . import building, hub, registry, sizes, slicing, toys, widths
 from .building import Constructor
 from .checkpoints import toy_checkpoint
-from .headers import Header, StoredTensor, placeholders, read_header
+from .headers import Header, StoredTensor, meta_state, read_header
 
 _TOY_FILE = "toy-checkpoint.bin"  # it exists only for load_state_dict
 _MAX_READ_BYTES = 2**30
@@ -119,7 +119,7 @@ def _patch_loading(library: Any) -> None:
         header = read_header(path) if load and not load.reads_files else None
         if load and not load.files:
             load.files = [path]
-        return placeholders(header) if header else original(checkpoint_file, *args, **kwargs)
+        return meta_state(header) if header else original(checkpoint_file, *args, **kwargs)
 
     @wrap(library, "safe_open")
     def safe_open(original: Callable[..., Any], filename: Any, *args: Any, **kwargs: Any) -> Any:

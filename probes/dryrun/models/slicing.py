@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator
 from .. import events
 from ..patching import call_original, on_import, wrap
 from . import hub, registry
-from .headers import Shape, placeholders, read_header
+from .headers import Shape, read_header, zero_state
 from .widths import stands_for
 
 _MAX_READ_BYTES = 2**26  # a larger file is mapped
@@ -114,7 +114,7 @@ def _hollow_state(path: Any) -> dict[str, Any] | None:
     if header is None:
         raise events.CannotContinue(f"the job reads {name}, and weights are not downloaded")
     events.change("weights", f"The values in {name} are not downloaded")
-    state = placeholders(header)
+    state = zero_state(header)
     for tensor in state.values():
         setattr(tensor, _HOLLOW, True)
     return state
