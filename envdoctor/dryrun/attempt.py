@@ -14,7 +14,7 @@ from msgspec import Struct
 from envdoctor.dryrun.events import JobRecord
 from envdoctor.dryrun.launch.command import prepare_command
 from envdoctor.dryrun.launch.processes import ProcessWatch
-from envdoctor.dryrun.sandbox.process import ContainedJob, scratch_folder, start_contained
+from envdoctor.dryrun.sandbox.process import ContainedJob, scratch_folder, start_contained, without_shadow
 from envdoctor.model.dry_run import ChangeKind, Containment, Stage, Trial
 
 _POLL_SECONDS = 0.1
@@ -73,7 +73,7 @@ def run_attempt(
             record.add_crashes()
             watchers.output(output.read())
             output.seek(max(output.tell() - _OUTPUT_KEPT_BYTES, 0))
-            tail = output.read()
+            tail = without_shadow(output.read(), scratch)
     if record.stopped:
         ending = "stopped"
     return Attempt(settings, record, ending, status, tail, stack_dumps, time.monotonic() - started)
@@ -124,5 +124,5 @@ def _dump_stacks(job: ContainedJob, scratch: Path) -> list[str]:
         with suppress(OSError):
             os.kill(pid, signal.SIGURG)
     time.sleep(_STACK_DUMP_SECONDS)
-    dumps = [path.read_text(errors="replace") for path in sorted(scratch.glob("stack-*.txt"))]
-    return list(filter(None, dumps))
+    dumps = [without_shadow(path.read_bytes(), scratch) for path in sorted(scratch.glob("stack-*.txt"))]
+    return [dump.decode(errors="replace") for dump in dumps if dump]

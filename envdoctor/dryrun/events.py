@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from envdoctor.dryrun.crashes import crashes
+from envdoctor.dryrun.sandbox.process import without_shadow
 from envdoctor.model.dry_run import ChangeKind, DryRunChange, JobFailure, Rows, Stage
 from envdoctor.model.finding import Finding, Fix
 
@@ -71,7 +72,7 @@ class JobRecord:
             while (line := file.readline()).endswith(b"\n"):
                 self._bytes_read += len(line)
                 with suppress(msgspec.DecodeError):  # the disk filled up as it was written
-                    yield msgspec.json.decode(line)
+                    yield msgspec.json.decode(without_shadow(line, self._file.parent))
 
     def _add(self, event: dict[str, Any]) -> None:
         pid = event.get("pid", 0)

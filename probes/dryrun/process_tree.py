@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 
-def descendants(ancestor: int) -> list[int]:
-    """Returns the live ones, each after its parent."""
-    # Some kernels do not list a thread's children. Reading every process is slow on a login node.
-    parents = None if Path(f"/proc/self/task/{os.getpid()}/children").exists() else _parents()
-    found = [ancestor]
-    for pid in found:
-        found += _children(pid) if parents is None else [child for child in parents if parents[child] == pid]
-    return [pid for pid in found[1:] if _status(pid)[:1] not in ([], [b"Z"])]
+class ProcessTree:
+    """The descendants of one process."""
+
+    def __init__(self, ancestor: int) -> None:
+        self._ancestor = ancestor
+        status = _status(ancestor)
+        self._started = status.started if status else 0
+        self._strangers: set[int] = set()  # older than the ancestor; a login node has thousands, so each is read once
+
+    def __contains__(self, pid: int) -> bool:
+        while status := _status(pid):
+            if (pid := status.parent) == self._ancestor:
+                return True
+        return False
+
+    def pids(self) -> list[int]:
+        """Returns the live ones, each after its parent."""
+        listed = {int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()}
+        statuses = {pid: status for pid in listed - self._strangers if (status := _status(pid))}
+        found = [self._ancestor]
+        for parent in found:
+            found += [pid for pid, status in statuses.items() if status.parent == parent]
+        self._strangers = (self._strangers & listed) | {
+            pid for pid in statuses if statuses[pid].started < self._started
+        }
+        return [pid for pid in found[1:] if not statuses[pid].is_zombie]
 
 
-def _children(pid: int) -> list[int]:
-    found: list[int] = []
-    with suppress(OSError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            with suppress(OSError):
-                found += map(int, (thread / "children").read_bytes().split())
-    return found
+class _Status(NamedTuple):
+    parent: int
+    started: int  # in clock ticks
+    is_zombie: bool
 
 
-def _parents() -> dict[int, int]:
-    statuses = {int(entry.name): _status(int(entry.name)) for entry in Path("/proc").glob("[0-9]*")}
-    return {pid: int(status[1]) for pid, status in statuses.items() if status}
-
-
-def _status(pid: int) -> list[bytes]:
-    """Returns the fields of a process that follow its name: its state, its parent and so on."""
+def _status(pid: int) -> _Status | None:
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return []
+        state, parent, *others = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return None
+    return _Status(int(parent), int(others[17]), state == b"Z")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +23,7 @@ from envdoctor.runtime.threads import call_in_thread
 _TRIAL_SECONDS = 30.0
 _ANSWER_SECONDS = 5.0
 _STOP_SECONDS = 20.0
+_UNCONTAINED = {"event": "gap", "text": "The dry run was not contained, so the job may have changed files"}
 
 
 class ContainmentError(EnvdoctorError):
@@ -34,7 +36,20 @@ class ContainmentError(EnvdoctorError):
 
 def choose_containment(*, uncontained: bool) -> Containment:
     """Returns the strongest mechanism. Raises EnvdoctorError if there is none, unless the user has consented."""
-    return "none" if _why_unavailable("overlay") else "overlay"
+    if sys.platform != "linux":
+        raise EnvdoctorError("A dry run needs Linux. `envdoctor check` runs here, and starts nothing")
+    if not (without_overlay := _why_unavailable("overlay")):
+        return "overlay"
+    if not (without_landlock := _why_unavailable("landlock")):
+        return "landlock"
+    if not uncontained:
+        raise EnvdoctorError(
+            "The dry run was not started, because nothing here can keep the job from changing your files: "
+            f"neither an overlay in a user namespace ({without_overlay}) nor Landlock ({without_landlock}). "
+            "With --uncontained it starts anyway. Python's writes are then redirected, but native code and other "
+            "programs may change files and reach the network"
+        )
+    return "none"
 
 
 def _why_unavailable(containment: Containment) -> str | None:
@@ -66,7 +81,7 @@ class ContainedJob:
         self._endings: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._pids: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
         self._ending: dict[str, Any] = {}
-        self.events: list[dict[str, Any]] = []  # of the containment, in the form of the hook's
+        self._events: list[dict[str, Any]] = []
         self._reader = call_in_thread(self._read_messages)
 
     def wait(self, seconds: float) -> int | None:
@@ -85,6 +100,11 @@ class ContainedJob:
         except queue.Empty:
             return []
 
+    def reported_events(self) -> list[dict[str, Any]]:
+        """Returns the events of the containment, in the form of the hook's. Call it once the job has been stopped."""
+        wait([self._reader], _ANSWER_SECONDS)
+        return self._events
+
     def _read_messages(self) -> None:
         assert self._supervisor.stdout
         with self._supervisor.stdout as lines:
@@ -92,7 +112,7 @@ class ContainedJob:
                 if "pids" in message:
                     self._pids.put(message["pids"])
                 elif "event" in message:
-                    self.events.append(message)
+                    self._events.append(message)
                 else:
                     self._endings.put(message)
         self._endings.put({"error": "its supervisor was killed"})
@@ -113,7 +133,15 @@ def start_contained(
         return supervisor
 
     with ManagedResource(start, _stop) as supervisor:
-        yield ContainedJob(supervisor)
+        yield (job := ContainedJob(supervisor))
+    events = [*job.reported_events(), *([_UNCONTAINED] if containment == "none" else [])]
+    with suppress(OSError), (scratch / "events.jsonl").open("a") as file:
+        file.writelines(f"\n{json.dumps(event)}\n" for event in events)  # a full disk may have cut the last line short
+
+
+def without_shadow(text: bytes, scratch: Path) -> bytes:
+    """Turns each path of the shadow tree in the job's words into the real one."""
+    return text.replace(os.fsencode(scratch / "writes" / "shadow"), b"")
 
 
 def _tell(supervisor: Process, line: str) -> None:

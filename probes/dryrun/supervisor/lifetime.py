@@ -7,16 +7,17 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..process_tree import descendants
-from . import libc
+from ..process_tree import ProcessTree
+from . import gateway, libc
 from .keeper import start_keeper
 from .plan import Plan, send
+from .side_effects import report_side_effects
 
-_GRACE_SECONDS = 0.5
 _KILL_SECONDS = 3.0  # a process that is stuck in a GPU driver survives SIGKILL
 _POLL_SECONDS = 0.01
 
@@ -27,25 +28,23 @@ def supervise() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     libc.adopt_orphans()
+    server, processes = gateway.listen(Path(plan.scratch)), ProcessTree(os.getpid())
     own = start_keeper(plan)  # they come first among the descendants
-
-    def job_pids() -> list[int]:
-        return descendants(os.getpid())[own:]
-
+    threading.Thread(target=gateway.serve, args=[server], daemon=True).start()
     while (request := sys.stdin.buffer.readline()) == b"pids\n":
-        send(pids=job_pids())
-    if plan.containment != "overlay":  # this lets multiprocessing's resource tracker clean /dev/shm
-        _signal_until_gone(signal.SIGTERM, _GRACE_SECONDS, spared=own)
-    _signal_until_gone(signal.SIGKILL, _KILL_SECONDS)
-    _remove(Path(plan.scratch, "writes") if request else Path(plan.scratch))
+        send(pids=processes.pids()[own:])
+    _kill_all(processes)
+    with suppress(OSError):
+        report_side_effects(plan)
+    _remove(Path(plan.scratch, "writes") if request else Path(plan.scratch))  # envdoctor still reads the rest
 
 
-def _signal_until_gone(number: int, seconds: float, spared: int = 0) -> None:
-    deadline = time.monotonic() + seconds
-    while (pids := descendants(os.getpid())[spared:]) and time.monotonic() < deadline:
+def _kill_all(processes: ProcessTree) -> None:
+    deadline = time.monotonic() + _KILL_SECONDS
+    while (pids := processes.pids()) and time.monotonic() < deadline:
         for pid in pids:
             with suppress(OSError):
-                os.kill(pid, number)
+                os.kill(pid, signal.SIGKILL)
         time.sleep(_POLL_SECONDS)
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:

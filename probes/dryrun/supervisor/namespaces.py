@@ -1,9 +1,11 @@
-"""Starts a process in user, mount, PID and IPC namespaces of its own."""
+"""Starts a process in user, mount, PID, IPC and network namespaces of its own."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import socket
+import struct
 from contextlib import suppress
 from pathlib import Path
 from typing import Callable
@@ -11,7 +13,8 @@ from typing import Callable
 from . import libc
 from .plan import send
 
-_NEW_MOUNT, _NEW_IPC, _NEW_USER, _NEW_PID = 0x20000, 0x8000000, 0x10000000, 0x20000000
+_NEW_MOUNT, _NEW_IPC, _NEW_USER, _NEW_PID, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _CAP_SYS_ADMIN = 21
 
 
@@ -29,18 +32,19 @@ def fork(run: Callable[[], object]) -> int:
         os._exit(0)
 
 
-def start_inside(run: Callable[[int], None]) -> None:
-    """Runs the function as process 1. It gets a descriptor of the root folder as that is outside."""
+def start_inside(run: Callable[[], None]) -> None:
+    """Runs the function as process 1."""
     outside, inside = socket.socketpair()
 
     def unshare() -> None:
         outside.close()
-        real_root = os.open("/", os.O_PATH)
-        libc.call("unshare", _NEW_USER | _NEW_MOUNT | _NEW_PID | _NEW_IPC)
+        libc.call("unshare", _NEW_USER | _NEW_MOUNT | _NEW_PID | _NEW_IPC | _NEW_NETWORK)
         inside.send(b".")
         if inside.recv(1):
             libc.withhold_capability(_CAP_SYS_ADMIN)  # or a job that runs as root could undo the mounts
-            os.waitpid(fork(lambda: run(real_root)), 0)
+            with socket.socket() as control:
+                fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+            os.waitpid(fork(run), 0)
 
     pid = fork(unshare)
     inside.close()

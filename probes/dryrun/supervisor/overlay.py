@@ -5,10 +5,13 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import socket
 import stat
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
+from ..peers import SERVICE_FOLDERS
 from . import mounts
 
 _ROOT = Path("/")
@@ -16,7 +19,7 @@ _KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
 _NOT_FOR_FILES = {"autofs", "binfmt_misc", "devpts", "devtmpfs", "hugetlbfs", "mqueue", "nsfs", "rpc_pipefs"}
 _MAX_ENTRIES_COVERED = 200
 _MAX_BYTES_COPIED = 2**20
-_MAX_ENTRIES_PREPARED = 5000
+_MAX_FOLDERS_PREPARED = 300
 # Without `volatile`, unmounting flushes the whole disk. Vendors' kernels before 5.11 know neither option.
 _OPTIONS = (",userxattr,volatile", "")
 
@@ -31,12 +34,16 @@ class Overlay:
         self._view = self._layers / "root"
         self._mounts = mounts.read_mounts()
         self._above_mounts = {parent for point in self._mounts for parent in point.parents}
+        self._on_the_way = {*self._above_mounts, *self._mounts}
         self._uppers: dict[Path, Path] = {}  # by the folder that each covers
         self._count = 0
-        self._maps_all_ids = Path("/proc/self/uid_map").read_text().split()[2:] != ["1"]
+        self.maps_all_ids = Path("/proc/self/uid_map").read_text().split()[2:] != ["1"]
 
-    def enter(self) -> None:
-        """Makes the view this process's root. Raises OSError if the job could not write its working directory."""
+    def enter(self, named: set[Path]) -> None:
+        """Makes the view this process's root. Raises OSError if the job could not write its working directory.
+
+        `named` has the folders in which the job is likely to work.
+        """
         mounts.make_all_read_only(self._mounts)
         mounts.bind(self._scratch, self._scratch)
         mounts.set_writable(self._scratch, self._mount_of(self._scratch).options, writable=True)
@@ -44,14 +51,17 @@ class Overlay:
         self._view.mkdir()
         mounts.bind(_ROOT, self._view)
         mounts.exclude_from_binds(self._view)
+        self._on_the_way |= {step for path in (self._folder, *named) for step in (path, *path.parents)}
         self._cover(_ROOT)
+        self._copy_up_ahead(named)
+        self._connect_services()
         mounts.bind(self._scratch, self._in_view(self._scratch), recursive=False)
         mounts.mount("proc", self._view / "proc")
         mounts.bind(Path("/proc/sys"), self._view / "proc/sys")
         os.chroot(self._view)
-        self._prepare_working_tree()
+        self._view = _ROOT
         os.chdir(self._folder)
-        if self.may_really(os.W_OK, self._folder) and not os.access(self._folder, os.W_OK):
+        if self.may_really(os.W_OK, self._folder) and not self.is_writable(self._folder):
             raise OSError(errno.EROFS, "no overlay can be mounted on the working directory")
 
     def may_really(self, access: int, path: Path) -> bool:
@@ -81,8 +91,7 @@ class Overlay:
 
     def _cover_around_mounts(self, folder: Path, *, holds_files: bool) -> None:
         """Covers each entry separately, since a user may not overlay a folder that has a mount below it."""
-        wanted = (*self._above_mounts, *self._mounts, self._folder, *self._folder.parents)
-        children = {path for path in wanted if path.parent == folder != path}
+        children = {path for path in self._on_the_way if path.parent == folder != path}
         if holds_files and self.may_really(os.R_OK, folder):
             entries = list(folder.iterdir())
             is_small = len(entries) <= _MAX_ENTRIES_COVERED
@@ -124,34 +133,73 @@ class Overlay:
             for descriptor in descriptors:
                 os.close(descriptor)
 
-    def _prepare_working_tree(self) -> None:
-        self.copy_up(self._folder)
+    def _connect_services(self) -> None:
+        """Keeps users and this machine's own name resolvable. An overlay hides sockets, and there is no DNS."""
+        for folder in map(Path, SERVICE_FOLDERS):
+            with suppress(OSError):
+                mounts.bind(folder, self._in_view(folder))
+        with suppress(OSError):
+            hosts, name = Path("/etc/hosts").resolve(), socket.gethostname()
+            (copy := self._new_folder() / "hosts").write_bytes(f"127.0.0.1 {name}\n".encode() + _without(name, hosts))
+            mounts.bind(copy, self._in_view(hosts))
+
+    def _copy_up_ahead(self, named: set[Path]) -> None:
+        """Copies up the folders that the job will hold open, since that cannot be done while it does."""
+        tree = [self._folder]
+        if self._is_foreign(self._folder):
+            tree += (Path(folder) for folder, _, _ in islice(os.walk(self._folder), _MAX_FOLDERS_PREPARED))
+        for folder in (*named, *tree):
+            with suppress(OSError):
+                self.copy_up(folder)
+
+    def is_writable(self, path: Path) -> bool:
+        """Whether the mounts allow a write, whatever the permissions say."""
+        is_read_only = os.statvfs(self._in_view(path)).f_flag & os.ST_RDONLY
+        return not is_read_only and not any(map(self._is_foreign, self._steps_in_overlay(path)))
+
+    def is_made_read_only(self, path: Path) -> bool:
+        """Whether the path is on a mount that is read-only in the view alone."""
+        return bool(os.statvfs(path).f_flag & os.ST_RDONLY) and "rw" in self._mount_of(path).options
 
     def copy_up(self, path: Path) -> None:
-        """Copies the path and its parents to the upper layer if another user or group owns one, as the kernel won't."""
-        top = next((parent for parent in path.parents if parent in self._uppers), None)
-        if top is None or self._maps_all_ids:
+        """Copies the path and its parents to the upper layer. The kernel will not if another user or group owns one."""
+        steps = self._steps_in_overlay(path)
+        first = next(filter(self._is_foreign, steps), None)
+        if first is None:
             return
-        chain = [step for step in (*reversed(path.parents), path) if top in step.parents]
-        if not any(map(self.is_foreign, chain)):
-            return
-        for step in chain:
-            copy = self._uppers[top] / step.relative_to(top)
-            if not os.path.lexists(copy):
-                copy.mkdir() if step.is_dir() else shutil.copy2(step, copy, follow_symlinks=False)
-                if not copy.is_symlink():
-                    copy.chmod(self._mode_for_owner(step))
-        mounts.drop_cached_names(top)
+        top, parent = steps[0].parent, self._in_view(first.parent)
+        parent.chmod(parent.stat().st_mode)  # has the kernel copy up as far as it can
+        for step in steps[steps.index(first) :]:
+            source, copy = self._in_view(step), self._uppers[top] / step.relative_to(top)
+            if os.path.lexists(copy):
+                continue
+            copy.mkdir() if source.is_dir() else shutil.copyfile(source, copy)
+            copy.chmod(self._mode_for_owner(step))
+            os.utime(copy, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
+        mounts.drop_cached_names(self._in_view(top))
 
-    def is_foreign(self, path: Path) -> bool:
+    def _steps_in_overlay(self, path: Path) -> list[Path]:
+        """Returns the path and its parents below the top of their overlay, outermost first."""
+        steps: list[Path] = []
+        for step in (path, *path.parents):
+            if step in self._uppers:
+                return steps
+            if step == self._scratch:
+                break
+            steps.insert(0, step)
+        return []
+
+    def _is_foreign(self, path: Path) -> bool:
         """Whether the namespace has no id for the file's owner or group."""
-        status = path.lstat()
-        return not self._maps_all_ids and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
+        if self.maps_all_ids:
+            return False
+        status = self._in_view(path).lstat()
+        return (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
 
     def _mode_for_owner(self, path: Path) -> int:
         """Returns the mode with which a copy that the user owns allows just what the original does."""
         allowed = sum(access for access in (os.R_OK, os.W_OK, os.X_OK) if self.may_really(access, path))
-        return stat.S_IMODE(path.stat().st_mode) & ~stat.S_IRWXU & ~stat.S_ISGID | allowed << 6
+        return stat.S_IMODE(self._in_view(path).stat().st_mode) & ~stat.S_IRWXU & ~stat.S_ISGID | allowed << 6
 
     def _mount_of(self, path: Path) -> mounts.Mount:
         return next(self._mounts[point] for point in (path, *path.parents) if point in self._mounts)
@@ -163,3 +211,9 @@ class Overlay:
         self._count += 1
         (folder := self._layers / str(self._count)).mkdir()
         return folder
+
+
+def _without(name: str, hosts: Path) -> bytes:
+    """Returns the hosts file without the lines that give this name an address."""
+    lines = hosts.read_bytes().splitlines(keepends=True)
+    return b"".join(line for line in lines if name.encode() not in line.split() or b"localhost" in line.split())

@@ -1,0 +1,66 @@
+"""A job sees just what it would see without containment, and no real file changes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.containment import JOBS, attempt, details, open_folder, result_in, snapshot
+from tests.support.kernels import GROUP, OTHER_GROUP, USER
+
+WRITES = [sys.executable, JOBS / "writes.py"]
+ALL_WAYS = "python,native,shell"
+
+
+def _run_really(ways, *folders):
+    return result_in(subprocess.run([*WRITES, ways, *folders], capture_output=True, text=True, check=True).stdout)
+
+
+@pytest.fixture(scope="module")
+def really_seen(tmp_path_factory):
+    _run_really("plant", folder := tmp_path_factory.mktemp("real"))
+    return _run_really(ALL_WAYS, folder)["folders"][0]
+
+
+@pytest.fixture(
+    scope="module",
+    params=["overlay", "overlay as a user", "old-overlay", "landlock", "landlock as a user", "seccomp-only", "nothing"],
+)
+def run(request):
+    """A job that writes below its working directory, and by absolute paths to two other folders."""
+    kernel, _, user = request.param.partition(" ")
+    with open_folder() as top:
+        folders = [top / "home/me/job/out", top / "scratch/users/me/odd, name:\\", top / "project/lab"]
+        _run_really("plant", *folders)
+        if user and not os.geteuid():  # the folders above these stay root's
+            subprocess.run(["chown", "-Rh", f"{USER}:{GROUP}", top / "home/me", top / "scratch/users/me"], check=True)
+            subprocess.run(["chown", "-Rh", f"{USER}:{GROUP}", folders[2]], check=True)
+            os.chown(folders[2], 0, OTHER_GROUP)
+            folders[2].chmod(0o2775)
+        before, ways = snapshot(top), "python" if kernel == "nothing" else ALL_WAYS
+        made = attempt(folders[0].parent, kernel, *WRITES, ways, "out", *folders[1:], user=bool(user))
+        assert made["status"] == 0, made["output"]
+        yield made | {"before": before, "after": snapshot(top), "is_user": bool(user)}
+
+
+def test_no_real_file_changes(run):
+    assert run["after"] == run["before"]
+
+
+@pytest.mark.parametrize("position", range(3), ids=["relative", "absolute", "of a group"])
+def test_the_job_sees_what_it_would_really_see(run, really_seen, position):
+    seen = run["result"]["folders"][position]
+    assert {act: seen[act] for act in seen if seen[act] != really_seen[act]} == {}
+
+
+def test_writes_that_work_are_no_suspects(run):
+    assert details(run, "files") == []
+
+
+def test_the_job_keeps_its_user(run):
+    assert run["result"]["user"] == ([USER, GROUP] if run["is_user"] else [os.getuid(), os.getgid()])
+
+
+def test_only_a_run_without_containment_leaves_a_gap(run):
+    assert len(run["gaps"]) == (run["containment"] == "none")
