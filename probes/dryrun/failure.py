@@ -17,6 +17,7 @@ from . import events
 from .origins import frame_origin, library_path
 from .patching import call_original
 from .settings import SCRATCH
+from .shadow import Shadow
 
 _MAX_FRAMES = 60
 _MAX_SOURCE_LENGTH = 300
@@ -81,7 +82,8 @@ def _frames(error: BaseException) -> list[dict[str, object]]:
 def _frame(frame: FrameType, line: int) -> dict[str, object]:
     path, origin = frame.f_code.co_filename, frame_origin(frame)
     if origin == "user":
-        shown = path[len(_STARTED_IN) :] if path.startswith(_STARTED_IN) else path
+        real = path.replace(Shadow(str(SCRATCH)).root, "", 1)
+        shown = real[len(_STARTED_IN) :] if real.startswith(_STARTED_IN) else real
     else:
         shown = library_path(path, str(frame.f_globals.get("__name__", "")))
     source = linecache.getline(path, line, frame.f_globals).strip()[:_MAX_SOURCE_LENGTH]

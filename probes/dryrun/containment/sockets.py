@@ -49,7 +49,7 @@ def _patch_socket(socket: Any) -> None:
     def peers() -> Any:
         from ..peers import Peers
 
-        return Peers(SCRATCH, int(os.environ["ENVDOCTOR_DRY_RUN_KEEPER"]))
+        return Peers(SCRATCH, int((SCRATCH / "keeper.pid").read_text()))
 
     def is_this_machine(host: Any) -> bool:
         name = os.fsdecode(host or "localhost")

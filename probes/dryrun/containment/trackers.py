@@ -20,6 +20,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     COMET_ERROR_TRACKING_ENABLE="false",
     CLEARML_OFFLINE_MODE="1",
+    CLEARML_AGENT_HOST_IP="127.0.0.1",  # or it connects outside to learn it
 )
 
 
@@ -72,10 +73,22 @@ def _patch_neptune_scale(neptune: Any) -> None:
 
 @on_import("comet_ml")
 def _patch_comet(comet: Any) -> None:
-    _force("Comet", comet.Experiment, "__init__", disabled=True)
+    for experiment in (comet.Experiment, comet.OfflineExperiment):
+        _force("Comet", experiment, "__init__", disabled=True)
     _force("Comet", comet, "start", online=False)
     _skip("Comet", comet, "login")
     _skip("Comet", comet, "init")
+
+
+@on_import("comet_ml.env_logging")
+def _skip_cloud_details(module: Any) -> None:
+    """Even an offline experiment asks the cloud's metadata service about the machine."""
+    module.get_env_cloud_details = lambda *_, **__: None
+
+
+@on_import("clearml.utilities.check_updates")
+def _skip_update_check(module: Any) -> None:
+    module.CheckPackageUpdates.check_new_package_available = lambda *_, **__: None
 
 
 @on_import("clearml")

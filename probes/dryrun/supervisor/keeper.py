@@ -61,7 +61,7 @@ def _keep_in_shadow(plan: Plan) -> None:
         raise OSError(errno.ENOSYS, "seccomp cannot guard what it leaves open")
     if plan.words:
         os.chdir(folder := shadow.create(os.fspath(Path.cwd())))
-        plan.variables.update(PWD=folder, ENVDOCTOR_DRY_RUN_FOLDER=folder, PYTHONDONTWRITEBYTECODE="1")
+        plan.variables.update(PWD=folder, PYTHONDONTWRITEBYTECODE="1")
         plan.variables.update({name: f"{scratch}/writes/{name.lower()}" for name in _COMPILER_CACHES})
         _redirect_temporary_files(plan, shadow)
         if guard:
@@ -99,10 +99,10 @@ def _keep(plan: Plan, guard: Guard | None, ruleset: int | None = None) -> None:
             seccomp.install_filter(theirs)
 
     words = plan.words or ["/bin/sh", "-c", ":"]
-    variables = {**plan.variables, "ENVDOCTOR_DRY_RUN_KEEPER": str(os.getpid())}
+    Path(plan.scratch, "keeper.pid").write_text(str(os.getpid()))
     try:
         job = subprocess.Popen(
-            words, env=variables, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True, preexec_fn=restrict
+            words, env=plan.variables, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True, preexec_fn=restrict
         )
     except OSError as error:
         is_missing = isinstance(error, FileNotFoundError)

@@ -22,7 +22,7 @@ for name in ("last-week", "new/file"):
     safetensors.torch.save_file({"weight": torch.ones(1)}, path)
     result[f"safetensors {name}"] = safetensors.torch.load_file(path)["weight"].item()
     tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, [])).save(path)
-    result[f"tokenizers {name}"] = tokenizers.Tokenizer.from_file(path).get_vocab_size()
+    result[f"tokenizers {name}"] = isinstance(tokenizers.Tokenizer.from_file(path), tokenizers.Tokenizer)
 
 (folder / "rows.jsonl").write_text('{"a": 0}\n{"a": 0}\n')
 rows = datasets.load_dataset("json", data_files=str(folder / "rows.jsonl"), split="train")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.cli import shell
 from tests.support.containment import attempt, details, open_folder
+from tests.support.dry_runs import write
 from tests.support.kernels import GROUP, USER
 
 # The second listing runs after the dry run, in the same mounts.
@@ -63,7 +64,7 @@ OWN_MOUNTS = ["unshare", "--mount"]
 @pytest.fixture(scope="module", params=["overlay", "landlock", "nothing"])
 def run(request):
     with open_folder() as top:
-        job = [sys.executable, "-c", JOB, top, *WRITES]
+        job = [sys.executable, write(top, "job.py", JOB), top, *WRITES]
         made = attempt(top, request.param, *job, user=True, before=[*OWN_MOUNTS, *shell(MACHINE)])
         assert made["result"], made["output"]
         yield made | {name: (top / name).read_text() for name in ("before", "after")}
