@@ -86,13 +86,11 @@ def _skip_cloud_details(module: Any) -> None:
     module.get_env_cloud_details = lambda *_, **__: None
 
 
-@on_import("clearml.utilities.check_updates")
-def _skip_update_check(module: Any) -> None:
-    module.CheckPackageUpdates.check_new_package_available = lambda *_, **__: None
-
-
 @on_import("clearml")
 def _patch_clearml(clearml: Any) -> None:
+    # This thread asks outside for updates, and can deadlock with ClearML's own fork for five minutes.
+    _skip("ClearML", clearml.Task, "_update_repository")
+
     @wrap(clearml.Task, "init")
     def init(original: Any, *args: Any, **kwargs: Any) -> Any:
         _report("ClearML")
