@@ -23,8 +23,8 @@ def _patch_generation(library: Any) -> None:
 
     @wrap(mixin, "generate")
     def generate(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        is_part_of_training = events.current_stage() in ("evaluate", "train")
-        with contextlib.nullcontext() if is_part_of_training else events.stage("generate"):
+        is_a_trainers = events.is_within_stage() and events.current_stage() in ("evaluate", "train")
+        with contextlib.nullcontext() if is_a_trainers else events.stage("generate"):
             output = original(*args, **kwargs)
         _facts["generated"] = True
         return output

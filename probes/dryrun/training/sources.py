@@ -194,8 +194,14 @@ class _Leaders:
 
     def batches(self) -> list[Batch]:
         # Ranks must all get the same number of batches.
-        leaders = self._leaders.items()
-        return [batch._replace(extreme=field) for field, (value, batch) in leaders if value or pace.has_ranks()]
+        if pace.has_ranks():
+            return [batch._replace(extreme=field) for field, (_, batch) in self._leaders.items()]
+        # A language model's labels are its tokens, so one row leads in both.
+        distinct: dict[tuple[int, int], Batch] = {}
+        for field, (value, batch) in self._leaders.items():
+            if value:
+                distinct.setdefault((id(batch), value), batch._replace(extreme=field))
+        return list(distinct.values())
 
 
 def _evenly(count: int) -> Iterator[int]:

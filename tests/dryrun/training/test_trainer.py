@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.cli import finding, problems
+from tests.support.cli import finding, problems, shell
 from tests.support.dry_runs import changes, dry_run, write, write_llama
 from tests.support.stacks import JULY_2024, pins, stack
 
@@ -138,3 +138,18 @@ def test_the_longest_row_reaches_the_model(tmp_path):
     found = finding(answer, "sequence-too-long")
     assert found["title"] == "A row has 33 tokens, but the model has 32 positions"
     assert "the row at index 8123 of the list of 9,000 rows, counted from 0" in found["evidence"]
+
+
+@pytest.mark.slow
+def test_a_disk_that_cannot_hold_the_real_checkpoints_is_found(tmp_path, namespaces):
+    write_llama(tmp_path / "base", hidden=1024, layers=2)  # 22M parameters, each with two moments: 0.26 GB
+    write(tmp_path, "setup_job.py", SETUP)
+    write(tmp_path, "train.py", "from setup_job import *\ntrainer_for(rows(9000), save_total_limit=3).train()")
+    (tmp_path / "out").mkdir()
+    with_small_disk = [*namespaces, *shell('mount -t tmpfs -o size=600M none out && exec "$@"')]
+    found = finding(dry_run(tmp_path, "python", "train.py", under=with_small_disk), "output-does-not-fit")
+    assert found["severity"] == "warning"
+    assert found["evidence"] == [
+        "one checkpoint takes about 0.3 GB, and the job keeps 4 at once: 1.0 GB",
+        "its file system has 0.6 GB free",
+    ]
