@@ -37,7 +37,9 @@ _VALUE_WORDS = (
 _NETWORK_WORDS = r"connect|network|resolv|name or service|unreachable|urlopen|proxy|socket|download|http|envdoctor"
 _FILE_WORDS = (
     r"permission denied|read-only|not permitted|cross-device|no space|quota|resource busy|no such file|not found|"
-    r"not exist|file exists|not empty|not supported|invalid argument|unable to open|cannot be opened"
+    r"not exist|file exists|not empty|not supported|invalid argument|unable to open|cannot be opened|"
+    r"value too large|input/output error|too many levels|interrupted system|in the subpath|does not start with|"
+    r"nonexistent|cannot (create|open|access|stat)|can.t (cd|open)"
 )
 _SETTINGS_CODE = r"(training_args\w*|hf_argparser|_config)\.py$"
 _USUAL_DICTIONARIES = r"metric|result|score|eval|batch|row|example|config|cfg|args"

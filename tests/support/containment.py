@@ -22,9 +22,14 @@ KERNELS = {
     "overlay": ((), "overlay"),
     "old-overlay": (("no-seccomp", "no-mount-setattr"), "overlay"),
     "landlock": (("no-namespaces",), "landlock"),
+    "old-landlock": (("no-namespaces",), "landlock"),
     "seccomp-only": (("no-namespaces", "no-landlock"), "none"),
     "nothing": (("no-namespaces", "no-landlock", "no-seccomp"), "none"),
 }
+_FIRST_ABI = [
+    *("strace", "-fqq", "--seccomp-bpf", "-o", os.devnull, "-e", "trace=landlock_create_ruleset"),
+    *("-e", "inject=landlock_create_ruleset:retval=1:when=1"),
+]
 _ATTEMPT = """
 import json, sys, time
 from envdoctor.dryrun.attempt import AttemptSettings, Watchers, run_attempt
@@ -63,7 +68,11 @@ def on_kernel(kernel, *, user=False):
     _skip_unless_offered(containment)
     if user and os.geteuid():
         pytest.skip("only root can set up the files of several users")
-    return under(*options, *["user"] * user)
+    if kernel != "old-landlock":
+        return under(*options, *["user"] * user)
+    if not shutil.which("strace"):
+        pytest.skip("strace has Landlock report its first ABI")
+    return [*_FIRST_ABI, *under(*options)]
 
 
 def attempt(folder, kernel, *command, user=False, before=(), python=sys.executable, **variables):

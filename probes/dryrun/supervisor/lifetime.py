@@ -40,15 +40,16 @@ def supervise() -> None:
 
 
 def _kill_all(processes: ProcessTree) -> None:
+    """Returns once each has been waited for, which adds its use of resources to envdoctor's."""
     deadline = time.monotonic() + _KILL_SECONDS
-    while (pids := processes.pids()) and time.monotonic() < deadline:
-        for pid in pids:
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        time.sleep(_POLL_SECONDS)
     with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while time.monotonic() < deadline:
+            for pid in processes.pids():
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            time.sleep(_POLL_SECONDS)
 
 
 def _remove(top: Path) -> None:

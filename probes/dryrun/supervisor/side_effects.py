@@ -21,6 +21,7 @@ _OF_THE_OVERLAY = (
 )
 _OF_THE_GUARD = r"Interrupted system call"
 _OF_THE_NETWORK = r"Connection refused|Network is unreachable|Could not resolve|Temporary failure in name resolution"
+_OF_RELATIVE_TO = r"is not in the subpath of|does not start with"
 _ABSOLUTE_PATH = r"""(?<![\w./])/[^\s'"`:,()\u2019]+"""
 
 
@@ -36,11 +37,13 @@ def report_side_effects(plan: Plan) -> None:
     if is_overlay and not gateway.met_an_error.is_set() and (found := re.search(_OF_THE_NETWORK, output)):
         report_change("network", f"the containment may have caused the error '{found[0]}'")
     if not is_overlay:
-        _report_unseen_writes(Shadow(plan.scratch), output)
+        _report_shadow(Shadow(plan.scratch), output)
 
 
-def _report_unseen_writes(shadow: Shadow, output: str) -> None:
-    """Reports a file that an error names, and that only the shadow has. Native code reads past the shadow."""
+def _report_shadow(shadow: Shadow, output: str) -> None:
+    """Reports a path of the shadow that met a real one, and a file that native code missed because it reads past it."""
+    if re.search(rf"ValueError: .*{re.escape(shadow.root)}.*", output) and re.search(_OF_RELATIVE_TO, output):
+        report_change("files", "the working directory had another path")
     for line in re.findall(
         r"(?im)^.*(?:no such|not exist|nonexistent|not found|can(?:not|'t)|unable|failed).*$", output
     ):

@@ -25,7 +25,13 @@ def really_seen(tmp_path_factory):
 
 @pytest.fixture(
     scope="module",
-    params=["overlay", "overlay as a user", "old-overlay", "landlock", "landlock as a user", "seccomp-only", "nothing"],
+    params=[
+        *("overlay as a user", "landlock as a user", "nothing"),
+        *(
+            pytest.param(kernel, marks=pytest.mark.slow)
+            for kernel in ("overlay", "old-overlay", "landlock", "old-landlock", "seccomp-only")
+        ),
+    ],
 )
 def run(request):
     """A job that writes below its working directory, and by absolute paths to two other folders."""
@@ -64,3 +70,14 @@ def test_the_job_keeps_its_user(run):
 
 def test_only_a_run_without_containment_leaves_a_gap(run):
     assert len(run["gaps"]) == (run["containment"] == "none")
+
+
+def test_landlock_refuses_a_write_that_gets_past_the_guard(tmp_path):
+    """The guard leaves a path in /proc to the kernel."""
+    (tmp_path / "job").mkdir()
+    (tmp_path / "file").write_text("old")
+    made = attempt(
+        tmp_path / "job", "landlock", "sh", "-c", 'exec 3< "$0"; echo new > /proc/self/fd/3', tmp_path / "file"
+    )
+    assert "Permission denied" in made["output"]
+    assert (tmp_path / "file").read_text() == "old"

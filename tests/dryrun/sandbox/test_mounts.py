@@ -113,3 +113,9 @@ def test_a_full_scratch_disk_is_not_the_jobs_fault(kernel):
         )
     assert made["stopped"] == f"{top}/tmp is full. Set TMPDIR to a folder with more room"
     assert made["failure"] is None
+
+
+def test_a_comparison_with_the_shadows_path_is_a_change(tmp_path):
+    code = f"from pathlib import Path; Path({str(tmp_path)!r}).relative_to(Path.cwd())"
+    made = attempt(tmp_path, "landlock", sys.executable, "-c", code)
+    assert details(made, "files") == ["the working directory had another path"]

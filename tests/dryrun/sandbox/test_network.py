@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from tests.support.containment import JOBS, KERNELS, attempt, details, open_folder
+from tests.support.containment import JOBS, attempt, details, open_folder
 from tests.support.mock_hub import mock_server
 
 
-@pytest.fixture(scope="module", params=KERNELS)
+@pytest.fixture(scope="module", params=["overlay", "old-overlay", "landlock", "nothing"])
 def run(request):
     with (
         open_folder() as top,
