@@ -26,6 +26,9 @@ class Answer(NamedTuple):
     body: bytes
 
 
+_NO_ENTRY = Answer(404, {"X-Error-Code": "EntryNotFound"}, b"")
+
+
 def answer_write(method: str, url: str, body: Callable[[], Any]) -> Answer:
     address = url.partition("?")[0]
     if address.endswith("/api/validate-yaml"):
@@ -52,11 +55,13 @@ def answer_read(url: str) -> Answer | None:
     """Returns what the Hub would say of an empty repository, if the job has written to the one that the URL names."""
     address = url.partition("?")[0]
     if found := _FILE.fullmatch(address):
-        return Answer(404, {"X-Error-Code": "EntryNotFound"}, b"") if _was_written(found[1]) else None
+        return _NO_ENTRY if _was_written(found[1]) else None
     if not (found := _API.fullmatch(address)) or not _was_written(name := found[3]):
         return None
     if found[4] in (None, "revision"):
         return _json({"id": name, "sha": _COMMIT, "private": False, "siblings": [], "tags": [], "likes": 0})
+    if re.search(r"/tree/[^/]+/.", address):
+        return _NO_ENTRY
     if found[4] == "commits":
         return _json([{"id": _COMMIT, "authors": [], "date": "1970-01-01T00:00:00.000Z", "title": "", "message": ""}])
     return _json({"branches": [], "tags": [], "converts": [], "pullRequests": []} if found[4] == "refs" else [])

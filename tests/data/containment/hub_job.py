@@ -55,6 +55,7 @@ ACTS = {
     "with-token": lambda: download("org/gated", "config.json", token=token),
     "push": push,
     "card-of-pushed": lambda: hub.ModelCard.load("dry-run/tuned"),
+    "glob-in-pushed": lambda: hub.HfFileSystem().glob("dry-run/tuned/data/train-*"),
     "no-folder": lambda: api.upload_folder(folder_path="absent", repo_id="org/model"),
     "change-what-exists": change_what_exists,
     "unreachable": read_unreachable,

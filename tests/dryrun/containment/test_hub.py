@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.containment import JOBS, attempt, details
+from tests.support.dry_runs import write_llama
 from tests.support.mock_hub import CONFIG, TOKEN, WEIGHTS, mock_server
 from tests.support.stacks import JULY_2024, pins, stack
 
@@ -21,6 +22,7 @@ OUTCOMES = {
     "with-token": CONFIG.decode(),
     "push": [],
     "card-of-pushed": "EntryNotFoundError",
+    "glob-in-pushed": [],
     "no-folder": "ValueError",
     "change-what-exists": None,
     "unreachable": "ConnectError",
@@ -67,3 +69,17 @@ def test_a_proxy_is_honoured(tmp_path):
         job = [sys.executable, "-c", f"import urllib.request; urllib.request.urlopen({url!r})"]
         attempt(tmp_path, "overlay", *job, HF_ENDPOINT=hub.url, http_proxy=proxy.url, no_proxy="")
     assert proxy.requests == [("GET", url, None)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_old", [False, True], ids=["newest", "old"])
+def test_the_trainer_and_models_push_and_go_on(tmp_path, is_old):
+    python, model = stack(*pins(*JULY_2024.split())) if is_old else sys.executable, write_llama(tmp_path / "llama")
+    with mock_server() as hub:
+        job = [python, JOBS / "pushes.py", model]
+        made = attempt(tmp_path, "overlay", *job, HF_ENDPOINT=hub.url, HF_TOKEN=TOKEN, HF_HUB_OFFLINE=0)
+    assert made["status"] == 0, made["output"]
+    assert {method for method, _, _ in hub.requests} <= {"GET", "HEAD"}
+    assert details(made, "network") == [
+        f"nothing was uploaded to {name} on the Hub" for name in ("tuned", "lab/merged")
+    ]

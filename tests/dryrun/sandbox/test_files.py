@@ -1,6 +1,7 @@
 """A job sees just what it would see without containment, and no real file changes."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -11,6 +12,8 @@ from tests.support.kernels import GROUP, OTHER_GROUP, USER
 
 WRITES = [sys.executable, JOBS / "writes.py"]
 ALL_WAYS = "python,native,shell"
+# An overlay cannot copy up what another group owns while the job holds it open.
+HELD_OPEN = {"python-fchmod", "native-fchmod", "shell-remove"}
 
 
 def _run_really(ways, *folders):
@@ -41,12 +44,13 @@ def run(request):
         _run_really("plant", *folders)
         if user and not os.geteuid():  # the folders above these stay root's
             subprocess.run(["chown", "-Rh", f"{USER}:{GROUP}", top / "home/me", top / "scratch/users/me"], check=True)
-            subprocess.run(["chown", "-Rh", f"{USER}:{GROUP}", folders[2]], check=True)
+            subprocess.run(["chown", "-Rh", f"{USER}:{OTHER_GROUP}", folders[2]], check=True)
             os.chown(folders[2], 0, OTHER_GROUP)
             folders[2].chmod(0o2775)
         before, ways = snapshot(top), "python" if kernel == "nothing" else ALL_WAYS
         made = attempt(folders[0].parent, kernel, *WRITES, ways, "out", *folders[1:], user=bool(user))
         assert made["status"] == 0, made["output"]
+        made["refused"] = HELD_OPEN if request.param == "overlay as a user" else set()
         yield made | {"before": before, "after": snapshot(top), "is_user": bool(user)}
 
 
@@ -57,11 +61,13 @@ def test_no_real_file_changes(run):
 @pytest.mark.parametrize("position", range(3), ids=["relative", "absolute", "of a group"])
 def test_the_job_sees_what_it_would_really_see(run, really_seen, position):
     seen = run["result"]["folders"][position]
-    assert {act: seen[act] for act in seen if seen[act] != really_seen[act]} == {}
+    assert {act for act in seen if seen[act] != really_seen[act]} == (run["refused"] if position == 2 else set())
 
 
-def test_writes_that_work_are_no_suspects(run):
-    assert details(run, "files") == []
+def test_only_refused_writes_are_changes(run):
+    changes = details(run, "files")
+    assert {act for detail in changes for act in re.findall(r"/project/lab/([\w-]+)", detail)} == run["refused"]
+    assert bool(changes) == bool(run["refused"])
 
 
 def test_the_job_keeps_its_user(run):

@@ -119,3 +119,18 @@ def test_a_comparison_with_the_shadows_path_is_a_change(tmp_path):
     code = f"from pathlib import Path; Path({str(tmp_path)!r}).relative_to(Path.cwd())"
     made = attempt(tmp_path, "landlock", sys.executable, "-c", code)
     assert details(made, "files") == ["the working directory had another path"]
+
+
+def test_a_scratch_folder_that_cannot_hold_an_overlays_layers():
+    """A container's /tmp is itself an overlay."""
+    script = """
+        mkdir job tmp lower upper work; chmod 777 job upper
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none tmp || exit
+        export TMPDIR=$PWD/tmp; cd job; "$@"
+    """
+    with open_folder() as top:
+        job = ["sh", "-c", "echo RESULT 1 > out; cat out"]
+        made = attempt(top, "overlay", *job, user=True, before=[*OWN_MOUNTS, *shell(script)])
+        left = [*(top / "job").iterdir(), *(top / "upper").iterdir()]
+    assert made["result"] == 1
+    assert left == []
