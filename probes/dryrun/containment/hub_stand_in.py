@@ -33,6 +33,8 @@ def answer_write(method: str, url: str, body: Callable[[], Any]) -> Answer:
     address = url.partition("?")[0]
     if address.endswith("/api/validate-yaml"):
         return _json({})
+    if address.endswith("/info/lfs/objects/batch"):  # an object without actions is one that the Hub has already
+        return _json({"transfer": "basic", "objects": json.loads(body())["objects"]})
     if address.endswith("/api/repos/create"):
         request = json.loads(body())
         name = f"{request.get('organization') or _OWNER}/{request['name']}"
@@ -45,7 +47,7 @@ def answer_write(method: str, url: str, body: Callable[[], Any]) -> Answer:
     _note_upload(name := name if "/" in name else f"{_OWNER}/{name}")
     if action == "preupload":
         paths = [file["path"] for file in json.loads(body())["files"]]
-        return _json({"files": [{"path": path, "uploadMode": "regular", "shouldIgnore": False} for path in paths]})
+        return _json({"files": [{"path": path, "uploadMode": "lfs", "shouldIgnore": False} for path in paths]})
     page = _page(endpoint, kind, name)
     commit = {"commitUrl": f"{page}/commit/{_COMMIT}", "commitOid": _COMMIT, "pullRequestUrl": f"{page}/discussions/1"}
     return _json(commit if action == "commit" else {})

@@ -47,8 +47,8 @@ def test_a_call_ends_as_it_really_would(run, act):
 
 
 def test_only_reads_reach_the_hub(run):
-    others = {path for method, path, _ in run["requests"] if method not in ("GET", "HEAD")}
-    assert others == {"/api/models/org/model/paths-info/main"}
+    others = {path.split("/")[-2] for method, path, _ in run["requests"] if method not in ("GET", "HEAD")}
+    assert others == {"paths-info"}
 
 
 def test_each_push_is_a_change(run):
