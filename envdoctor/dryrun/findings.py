@@ -91,7 +91,8 @@ def _cause(found: JobFailure, context: Context) -> Finding:
 
 def _where_and_when(found: JobFailure, subject: str) -> Iterator[str]:
     """Yields the evidence of a failure: when the real job meets it, its row, the user's lines and the exception."""
-    moment = _MOMENTS[found.stage]
+    # A job stays in that stage until it trains, whatever it does after its last row.
+    moment = _MOMENTS["load" if found.stage == "preprocess" and not found.in_data else found.stage]
     if found.step is not None:
         moment += f", step {found.step:,}"
     yield f"{subject} {moment} (stage: {found.stage})"

@@ -103,11 +103,15 @@ class _Attempts:
         if kind is None:
             return None
         self._tried_without.append(kind)
-        allowed = max(_MIN_RETRY_SECONDS, _RETRY_TIMES_THE_FIRST * attempt.seconds)
+        now, allowed = time.monotonic(), max(_MIN_RETRY_SECONDS, _RETRY_TIMES_THE_FIRST * attempt.seconds)
         settings = replace(attempt.settings, undone=attempt.settings.undone | {kind})
-        retry = self._attempt(settings, min(self._deadline, time.monotonic() + allowed))
+        # Without any other change the job may take hours, but a wider model only makes each step slower.
+        retry = self._attempt(settings, self._deadline if kind == "width" else min(self._deadline, now + allowed))
         if retry.ending != "exited":
-            return attempt
+            got_further = bool(retry.record.stages.keys() - attempt.record.stages.keys())
+            if got_further or found is None:
+                return retry
+            return None if retry.ending == "timeout" else attempt  # each further retry would be slower still
         if _is_same(found, failure_of(retry)):
             self._cleared.append(kind)
         return retry

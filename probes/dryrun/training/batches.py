@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any, Iterator, NamedTuple
 
 from ..patching import on_import, wrap
+from ..settings import may_change
 from . import pace
 
 # The vocabulary stays real, so the logits of a language model take most of a pass's time and memory.
 _MAX_LOGITS = 40_000_000
-_MAX_TOKENS = 8192
+_MAX_TOKENS = 8192 if may_change("width") and may_change("weights") else 512  # a retry has a model of real width
+_SLOW_PASS_CPU_SECONDS = 2.0
 _MAX_FLOATS = 2_500_000  # about 16 images of 224 by 224
 _TOKENS_ASSUMED_ON_RANKS = 256
 LONGEST_ROW_ALLOWANCE = 4  # times these limits
@@ -94,6 +96,8 @@ def rows_that_fit(batch: Any, rows: int, allowance: int = 1) -> int:
         tokens / _MAX_TOKENS,
         sum(tensor.numel() for tensor in floats) / _MAX_FLOATS,
     )
+    if not pace.has_ranks() and pace.Counts.seconds_per_pass > _SLOW_PASS_CPU_SECONDS:  # a model that is not a toy
+        excess = max(excess, rows)
     if excess <= allowance:
         return rows
     # The longest row is worth more than its neighbour, so it is not cropped to make room for that.

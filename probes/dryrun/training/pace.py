@@ -30,6 +30,7 @@ class Counts:
     forward = 0  # calls of a whole model
     backward = 0
     optimizer_steps = 0
+    seconds_per_pass = 0.0  # CPU time of the slowest backward pass, apart from the first, which warms up
     turns = 0  # iterations of any driver that trains
     batches_owed = 0  # that the last loader has still to serve, since they hold its extreme rows
     batches_served = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from .. import events
@@ -33,8 +34,11 @@ def _count_passes(torch: Any) -> None:
             return original(*args, **kwargs)
         if not events.is_within_stage():
             events.enter_stage("train")
+        started = time.process_time()
         with pace.nested():
             original(*args, **kwargs)
+        if Counts.backward:
+            Counts.seconds_per_pass = max(Counts.seconds_per_pass, time.process_time() - started)
         Counts.backward += 1
         return None
 

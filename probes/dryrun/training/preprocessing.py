@@ -47,18 +47,21 @@ def _watch_maps(module: Any) -> None:
 
 
 def _timed(progress: Iterator[tuple[Any, bool, Any]], deadline: float, length: int) -> Iterator[Any]:
-    started, done = time.monotonic(), 0
+    first: tuple[float, int] | None = None  # the rate counts from here, since the first rows pay for lazy imports
+    done = 0
     with contextlib.closing(progress):  # type: ignore[type-var]
         while True:
             update = call_original(next, progress, None)
             if update is None:
                 return
             _, is_finished, count = update
-            spent = time.monotonic() - started
             done += 0 if is_finished else count
-            if done and spent > _SECONDS_TO_MEASURE and started + spent * length / done > deadline:
-                affordable = max(int((deadline - started) / 2 * done / spent), _MIN_SAMPLE)
-                if affordable < length - done:
+            now = time.monotonic()
+            first = first or (now, done)
+            if done > first[1] and now - first[0] > _SECONDS_TO_MEASURE:
+                rate = (done - first[1]) / (now - first[0])
+                affordable = max(int((deadline - now) * rate / 2), _MIN_SAMPLE)
+                if now + (length - done) / rate > deadline and affordable < length - done:
                     raise _TooSlow(affordable)
             yield update
 
@@ -124,6 +127,7 @@ def _filled_up(result: Any, size: int, length: int) -> Any:
     """Repeats the rows of a sample's result, so that splits and counts of steps are those of the real job."""
     rows.Sampling.share = min(rows.Sampling.share, size / length)
     events.change("rows", f"Preprocessing sees {size:,} of {length:,} rows, evenly spread", undoable=True)
+    rows.report_out_of_time()
     if not len(result):
         return result
     return result.select(_spread(len(result), round(len(result) * length / size)), keep_in_memory=True)

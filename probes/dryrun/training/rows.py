@@ -33,6 +33,10 @@ def time_for_rows(share: float) -> Iterator[float]:
         _Time.spent += time.monotonic() - started
 
 
+def report_out_of_time() -> None:
+    events.gap(f"Not every row was checked: rows get {ROW_SECONDS:g} s, which is a tenth of --timeout")
+
+
 class Tally:
     """The rows of one dataset that this rank has loaded."""
 

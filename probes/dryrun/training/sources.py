@@ -72,6 +72,7 @@ class IndexedSource:
                     except Exception:
                         failing.append(position)
                     if time.monotonic() > deadline:
+                        rows.report_out_of_time()
                         break
         self._bad_batches = len(failing)
         first_failing = [Batch(left[min(failing)])] if failing else []
@@ -153,6 +154,7 @@ class StreamSource:
                     leaders.consider(batch, batch.data)
                     if len(self._spare) < _SPARE_BATCHES:
                         self._spare.append(batch)
+                events.gap("Not every row was checked: only the start of a stream is read")
         return leaders.batches()
 
     def _read(self) -> Batch:
