@@ -96,7 +96,7 @@ def test_the_tool_does_not_publish_a_usage_error(tmp_path):
 def test_the_examples_cover_every_command(reader):
     listed = reader.run('COMP_WORDS="envdoctor " COMP_CWORD=1 _ENVDOCTOR_COMPLETE=complete_bash envdoctor --help')
     offered = set(listed[0].stdout.split())
-    shown = {word for text in COMMANDS if "--help" not in text for word in re.findall(r"doctor (\w+)", text)}
+    shown = {word for text in COMMANDS if "--help" not in text for word in re.findall(r"doctor (\w[\w-]*)", text)}
     assert offered - shown == {"check"} - shown  # which is what runs when no command is named
 
 

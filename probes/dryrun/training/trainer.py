@@ -7,7 +7,8 @@ which something new happens. So evaluations, checkpoints and callbacks see the s
 from __future__ import annotations
 
 import math
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
 
 from .. import events
 from ..patching import on_import, wrap
@@ -76,12 +77,10 @@ class _Run(pace.Driver):
     def end_epoch(self) -> None:
         self._has_ended_an_epoch = True
 
-    def real_step(self, stage: str) -> int | None:
-        """Returns the step at which the real job is in this stage, where the dry run's own count tells it."""
-        step: int = self.trainer.state.global_step
-        if stage != "train":
-            return step
-        return None if pace.is_fast_forwarding() and self.trains else step + 1
+    def real_step(self) -> int | None:
+        """Returns the step that is under way, unless its batch may be one that the real job meets at another."""
+        step: int = self.trainer.state.global_step + 1
+        return None if pace.is_fast_forwarding() and self.trains else step
 
     def _milestones(self, args: Any, state: Any) -> set[int]:
         milestones = {state.max_steps}
@@ -125,9 +124,8 @@ def _follow_trainer(module: Any) -> None:
             with events.stage("train"):
                 result = original(trainer, *args, **kwargs)
         except BaseException as error:
-            stage = events.annotations_of(error).get("stage")
-            if run.length is not None and stage != "load-best":
-                events.annotate(error, step=run.real_step(str(stage)))
+            if run.length is not None and events.annotations_of(error).get("stage") == "train":
+                events.annotate(error, step=run.real_step())
             raise
         finally:
             pace.drivers.remove(run)
@@ -135,8 +133,24 @@ def _follow_trainer(module: Any) -> None:
         events.enter_stage("after-training")
         return result
 
-    for name, stage in (("evaluate", "evaluate"), ("predict", "evaluate"), ("_load_best_model", "load-best")):
-        wrap(module.Trainer, name)(_in_stage(stage))
+    @wrap(module.Trainer, "_maybe_log_save_evaluate")
+    def log_save_evaluate(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        with _at_step(trainer.state.global_step):
+            return original(trainer, *args, **kwargs)
+
+    for name in ("evaluate", "predict", "_evaluate", "_determine_best_metric"):
+        wrap(module.Trainer, name)(_in_stage("evaluate"))
+    wrap(module.Trainer, "_load_best_model")(_in_stage("load-best"))
+
+
+@contextmanager
+def _at_step(step: int) -> Iterator[None]:
+    """What follows a step depends on its number, which is the real job's, and not on its batch."""
+    try:
+        yield
+    except BaseException as error:
+        events.annotate(error, step=step, condition=None)
+        raise
 
 
 def _in_stage(name: str) -> Any:
@@ -154,9 +168,11 @@ def _follow_callbacks(module: Any) -> None:
         run = _run_of(handler)
         if run and event == "on_step_end":
             run.end_step(args, state, control)
-        elif run and event == "on_epoch_end":
+            with _at_step(state.global_step):
+                return original(handler, event, args, state, control, **kwargs)
+        if run and event == "on_epoch_end":
             run.end_epoch()
-            with events.stage("epoch-end"):
+            with events.stage("epoch-end"), _at_step(state.global_step):
                 return original(handler, event, args, state, control, **kwargs)
         result = original(handler, event, args, state, control, **kwargs)
         if run and event == "on_train_begin":
