@@ -1,5 +1,6 @@
 """Turns the outcome of a dry run into findings and gaps."""
 
+import textwrap
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from envdoctor.failures.explain import explanations, unexplained_finding
 from envdoctor.model.check import Context, Gap, Outcome
 from envdoctor.model.dry_run import ChangeKind, DryRunOutcome, JobFailure, ModelLimit, Stage
+from envdoctor.model.failure import PSEUDO_EXCEPTIONS
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.ids import DRY_RUN_INCONCLUSIVE, DRY_RUN_TIMEOUT
 
@@ -36,6 +38,8 @@ WITHOUT: dict[ChangeKind, str] = {
     "workers": "with the loader's worker processes",
 }
 _USER_FRAMES_SHOWN = 3
+_MESSAGE_LINES = 4
+_MESSAGE_LINE_LENGTH = 300
 _UNKNOWN_CAUSE = (
     "The job's own command ended with this error in the dry run, and nothing that the dry run changed accounts for it. "
     "envdoctor knows no general fix. Add --show-output to see the whole traceback."
@@ -73,7 +77,7 @@ def _failure_finding(found: JobFailure, outcome: DryRunOutcome, context: Context
     cause = _cause(found, context)
     evidence = [*_where_and_when(found, "the job fails"), *cause.evidence]
     if outcome.cleared:
-        evidence.append(f"it fails in the same way {' and '.join(WITHOUT[kind] for kind in outcome.cleared)}")
+        evidence.append(f"it fails in the same way {', '.join(WITHOUT[kind] for kind in outcome.cleared)}")
     finding = replace(cause, evidence=tuple(dict.fromkeys(evidence)))
     return replace(finding, severity="warning", condition=found.condition) if found.condition else finding
 
@@ -107,7 +111,15 @@ def _where_and_when(found: JobFailure, subject: str) -> Iterator[str]:
         yield f"{place}: {frame.source}" if frame.source else place
     if found.frames and (innermost := found.frames[-1]).origin != "user":
         yield f"raised at {innermost.file}:{innermost.line} in {innermost.function}"
-    yield from dict.fromkeys((found.failure.root.headline, found.failure.headline))
+    if found.batch_of_one and found.stage in ("train", "evaluate"):
+        yield "the last batch of the data has a single row"
+    if found.failure.cause:
+        yield found.failure.root.headline
+    # The headline alone may leave out the key, the class or the sizes that are at fault.
+    first, *others = [line for line in found.failure.message.splitlines() if line.strip()][:_MESSAGE_LINES] or [""]
+    is_real = found.failure.exception not in PSEUDO_EXCEPTIONS and bool(first)
+    for line in (f"{found.failure.exception}: {first}" if is_real else found.failure.headline, *others):
+        yield textwrap.shorten(line, _MESSAGE_LINE_LENGTH, placeholder=" ...")
 
 
 def _bad_row_finding(found: JobFailure) -> Finding:
@@ -156,8 +168,9 @@ def _inconclusive_finding(found: JobFailure, outcome: DryRunOutcome) -> Finding:
         severity="info",
         certainty="likely",
         title=f"The dry run failed, but the real job may not: {found.failure.root.headline}",
-        explanation="Something that the dry run changed could cause this error, and a run without that change was not "
-        "possible here. Read the line yourself: if it does not depend on the change, the real job fails there too.",
+        explanation="Something that the dry run changed could cause this error, and a run without that change was too "
+        "large, or too slow for --timeout. Read the line yourself: "
+        "if it does not depend on the change, the real job fails there too.",
         evidence=(*_where_and_when(found, "the dry run failed"), *doubts),
     )
 
@@ -168,7 +181,7 @@ def _timeout_finding(outcome: DryRunOutcome) -> Finding:
         severity="info",
         certainty="likely",
         title=f"The dry run timed out {_MOMENTS[outcome.summary.stopped_in or 'start']}",
-        explanation="The job hangs, or does slow work that the dry run cannot shrink.",
+        explanation="The job hangs, or this machine is too slow for what the dry run cannot shrink.",
         evidence=outcome.stacks or ("no Python process of the job gave its stack",),
         fixes=(Fix("If the job is only slow there, give it longer with --timeout"),),
     )

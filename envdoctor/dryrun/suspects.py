@@ -59,7 +59,10 @@ def suspects(found: JobFailure, changes: Iterable[DryRunChange], *, is_explained
         return []
     if evidence.exception in _NEVER_FROM_A_CHANGE and not found.generated:
         return [change for change in changes if change.kind == "packages"]
-    return [change for kind, test in _TESTS.items() if test(evidence) for change in changes if change.kind == kind]
+    kinds = [kind for kind, test in _TESTS.items() if test(evidence)]
+    if evidence.is_about_predictions and not evidence.says(_SHAPE_WORDS):  # then a wider random model is no better
+        kinds.sort(key=lambda kind: kind in ("width", "inner-sizes"))
+    return [change for kind in kinds for change in changes if change.kind == kind]
 
 
 def is_own_fault(found: JobFailure) -> bool:

@@ -130,6 +130,7 @@ class JobFailure(Struct, frozen=True, kw_only=True):
     bad_batches: int = 0  # how many batches raise an exception
     model_limit: ModelLimit | None = None
     fails_at_real_size: bool = False  # a layer or saved weights fit neither the toy nor the real model
+    batch_of_one: bool = False  # the loader had just served its last batch, which has a single row
     model_ran: bool = False
     generated: bool = False
     name_is_assigned: bool = False  # for a NameError: a branch that did not run assigns the name

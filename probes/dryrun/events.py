@@ -42,6 +42,10 @@ def change(kind: str, detail: str, *, undoable: bool = False) -> None:
         emit("change", kind=kind, detail=detail, undoable=undoable)
 
 
+def has_changed(kind: str) -> bool:
+    return any(sent == kind for sent, _ in _sent)
+
+
 def gap(text: str) -> None:
     """Reports a part of the job that went unchecked. It keeps the verdict from being `ready`."""
     if _is_new("gap", text):

@@ -11,6 +11,8 @@ _MAX_THREADS = 4  # a toy model gains nothing from more
 
 # Logits keep their real size. Without huge pages, faulting in each new copy takes longer than computing it.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# Threads that spin while they wait make a toy's many small operations crawl on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @on_import("torch")

@@ -40,7 +40,8 @@ def _patch_generation(library: Any) -> None:
     @wrap(mixin, "_get_logits_processor")
     def get_logits_processor(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         processors = original(*args, **kwargs)
-        processors.insert(0, _prefer_text)
+        if settings.may_change("weights"):
+            processors.insert(0, _prefer_text)
         return processors
 
 

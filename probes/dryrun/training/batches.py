@@ -12,6 +12,7 @@ from . import pace
 
 # The vocabulary stays real, so the logits of a language model take most of a pass's time and memory.
 _MAX_LOGITS = 40_000_000
+_MAX_LOGITS_IN_A_LONG_JOB = 5_000_000  # a short job is worth running with whole batches
 _MAX_TOKENS = 8192 if may_change("width") and may_change("weights") else 512  # a retry has a model of real width
 _SLOW_PASS_CPU_SECONDS = 2.0
 _MAX_FLOATS = 2_500_000  # about 16 images of 224 by 224
@@ -75,8 +76,8 @@ def extremes_of(batch: Any) -> Extremes:
         if kind == "token":
             token = max(token, int(tensor.max()))
         else:
-            label = max(label, int(tensor.max()))
-            negative = max(negative, -int(tensor.masked_fill(tensor == IGNORED_LABEL, 0).min()))
+            values = set(tensor.unique().tolist()) - {IGNORED_LABEL}
+            label, negative = max([label, *values]), -min([-negative, *values])
     return Extremes(size, token, label, negative)
 
 
@@ -91,8 +92,9 @@ def rows_that_fit(batch: Any, rows: int, allowance: int = 1) -> int:
         ids = [(kind, tensor.numel()) for kind, tensor in whole_numbers(batch) if tensor.dim() > 1]
         tokens = max((count for _, count in ids), default=0)
         scored = max((count for kind, count in ids if kind == "label"), default=tokens)
+    is_thrifty = allowance == 1 and pace.is_fast_forwarding()
     excess = max(
-        scored * _Models.vocabulary / _MAX_LOGITS,
+        scored * _Models.vocabulary / (_MAX_LOGITS_IN_A_LONG_JOB if is_thrifty else _MAX_LOGITS),
         tokens / _MAX_TOKENS,
         sum(tensor.numel() for tensor in floats) / _MAX_FLOATS,
     )

@@ -29,10 +29,12 @@ class _Feeder:
         self.source = StreamSource(iterator, tally) if is_stream else IndexedSource(iterator, tally)
         self.length = pace.length_of(loader)
         self._forward_at_start, self._backward_at_start = Counts.forward, Counts.backward
-        self._clock = pace.EvaluationClock()
-        self._taken = self._since_turn = self._last_turn = 0
+        self._clock = pace.LoopClock()
+        self._taken = self._pieces = self._since_turn = self._last_turn = 0
         self._chosen: list[Batch] | None = None  # by the sweep
         self._since_chosen = 0
+        self._has_batches = (loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or 1) > 1
+        self.since_batch_of_one: int | None = None  # batches served since the sampler's remainder of one row
         self._rest: Sequence[Any] = ()
         self._ends_after_chosen = False
         self.condition: str | None = None  # under which the real job gets to the chosen batches
@@ -46,7 +48,8 @@ class _Feeder:
             events.enter_stage("preprocess")
         Counts.batches_served, Counts.loader_length = Counts.batches_served + 1, self.length
         try:
-            served = self.source.serve(self._next_batch())
+            batch = self._next_batch()
+            served = self.source.serve(batch)
         except Exception as error:
             Counts.batches_owed = 0
             rows.report_all()
@@ -55,6 +58,10 @@ class _Feeder:
             raise
         self._rest = served.rest if self._chosen is None else ()
         recent.append((served, self))
+        if self._has_batches and len(batch.indices or ()) == 1 and not batch.is_a_piece:
+            self.since_batch_of_one = 0
+        elif self.since_batch_of_one is not None:
+            self.since_batch_of_one += 1
         is_done = self._trains and self._chosen == [] and self._since_chosen >= _LOOKAHEAD
         Counts.batches_owed = 0 if is_done else 1
         return served.data
@@ -82,7 +89,8 @@ class _Feeder:
                 pace.report_skipped_steps("Each epoch ends after a few batches", self.length)
                 raise StopIteration
         elif self._rest and (self._infers or events.current_stage() == "evaluate"):  # each row needs its prediction
-            return Batch(self._rest)
+            self._pieces += 1
+            return Batch(self._rest, is_a_piece=True)
         self._taken += 1
         return self.source.next_batch()
 
@@ -91,7 +99,7 @@ class _Feeder:
         if self._trains and pace.is_fast_forwarding():
             share = _TRAINING_SHARE
             is_certain = driver is not None and driver.covers(self.length)
-        elif self._infers and self._clock.is_too_long(self._taken, self.length):
+        elif self._infers and self._clock.is_too_long(self._taken + bool(self._pieces), self.length):
             share, self._ends_after_chosen = _EVALUATION_SHARE, True
             is_certain = driver is None or driver.trains or driver.is_a_trainer or not driver.may_stop_early
             self._clock.report_cut()
@@ -133,13 +141,15 @@ def _is_only_seeding(function: Any) -> bool:
     return function is None or name in ("seed_worker", "pl_worker_init_function")
 
 
-def _describe_chosen_batch(error: BaseException) -> dict[str, object]:
-    """A batch that was served early fails at some later step of the real job, if that gets so far."""
-    feeder = recent[-1][1] if recent else None
-    stage = events.annotations_of(error).get("stage", events.current_stage())
-    if feeder and feeder.is_serving_chosen and stage == "train":
-        return {"condition": feeder.condition}
-    return {}
+def _describe_batches(error: BaseException) -> dict[str, object]:
+    if not recent:
+        return {}
+    feeder = recent[-1][1]
+    facts: dict[str, object] = {"batch_of_one": feeder.since_batch_of_one in range(_LOOKAHEAD + 1)}
+    # A batch that was served early fails at some later step of the real job, if that gets so far.
+    if feeder.is_serving_chosen and events.annotations_of(error).get("stage", events.current_stage()) == "train":
+        facts["condition"] = feeder.condition
+    return facts
 
 
-failure.describers.append(_describe_chosen_batch)
+failure.describers.append(_describe_batches)

@@ -17,7 +17,7 @@ from typing import Any, Iterator, Tuple
 from .. import events
 from ..patching import call_original
 from ..settings import may_change
-from . import pace
+from . import pace, rows
 from .pace import Counts
 
 Site = Tuple[str, int, int]  # file, line and column
@@ -25,12 +25,14 @@ Site = Tuple[str, int, int]  # file, line and column
 _NEVER_CUT_RANGE = 3
 _NEVER_CUT_LIST = 8  # its items are likely to differ in kind, as splits, phases and files do
 _TURNS_FOR_A_LOADER = 12  # an evaluation's loader gets this long to end by itself
+_TURNS_TO_MEASURE = 2
 _TIMES_DUE = 2  # the second evaluation or checkpoint meets what the first one left
 _ORDERINGS = {"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge}
 _END = object()
 
 _entered = threading.local()  # hands a loop's items from its `with` to its `for`
 _cut_sites: set[Site] = set()
+_finished_sites: set[Site] = set()
 _times_true: collections.Counter[Site] = collections.Counter()
 
 
@@ -48,7 +50,7 @@ class _Loop(pace.Driver):
         self._forward_at_start, self._steps_at_start = Counts.forward, Counts.optimizer_steps
         self._steps_at_turn = Counts.optimizer_steps
         self._stage_at_start = events.current_stage()
-        self._clock: pace.EvaluationClock | None = None
+        self._clock: pace.LoopClock | None = None
         self._done = self._overtime = 0
         self._early: dict[str, object] = {}  # describes the interval that is taken early in this turn
         self._last_interval: tuple[int, int] | None = None  # with the count of optimizer steps before it
@@ -88,15 +90,19 @@ class _Loop(pace.Driver):
                     yield self._items[-1]  # for what the job does in its last step or epoch only
                 return
             item = call_original(next, iterator, _END)
+        if self.trains:
+            _finished_sites.add(self._site)
 
-    def is_due_early(self, count: int, interval: int, line: int) -> bool:
+    def is_due_early(self, count: int, interval: int, line: int, spans: int) -> bool:
         self._note_accumulation()
         counted = [driver for driver in pace.drivers if driver.trains]
         if interval > (_total_turns(counted) or interval):
             return False
         # A count that is below this loop's own restarts with it, or rises only with the optimizer's steps.
         per_turn = _Skipping.accumulation if count < self._done and Counts.optimizer_steps else 1
-        is_certain = not self.may_stop_early and interval * per_turn <= (self.length or 0)
+        spanned = counted[-spans:]
+        may_stop_early = any(driver.may_stop_early for driver in spanned)
+        is_certain = not may_stop_early and interval * per_turn <= (_total_turns(spanned) or 0)
         condition = None if is_certain else f"the count on line {line} reaches {interval:,}"
         is_epoch_loop = Counts.optimizer_steps - self._steps_at_start > self._done + 1
         self._early = {"step": None if is_epoch_loop else interval, "condition": condition}
@@ -111,7 +117,7 @@ class _Loop(pace.Driver):
 
     def _has_had_enough(self) -> bool:
         if self._clock is None:
-            self._clock = pace.EvaluationClock()
+            self._clock = pace.LoopClock()
         never_cut = _NEVER_CUT_LIST if isinstance(self._items, (list, tuple, dict)) else _NEVER_CUT_RANGE
         can_be_cut = self.length is None or (self.length > never_cut and self.length - self._done > 1)
         if self.trains:
@@ -131,12 +137,31 @@ class _Loop(pace.Driver):
         self._early, self._steps_at_turn = {}, Counts.optimizer_steps
         if not events.is_within_stage():
             events.enter_stage("train")
-        if self.length and not self.may_stop_early:
-            pace.expect_passes(self.length)
+        seconds_each = self._seconds_each()
+        if self.length and not self.may_stop_early and seconds_each is not None:
+            certain = [driver for driver in pace.drivers if driver.length and not driver.may_stop_early]
+            pace.expect_passes(_total_turns(certain) or self.length, seconds_each)
+        if self._can_read_all_rows(seconds_each):
+            return False
         has_last_item = isinstance(self._items, (range, list, tuple))
         is_first_time = self._site not in _cut_sites
         enough = pace.has_trained_enough(self._backward_at_start, is_first_time=is_first_time)
         return enough and (self._done >= 2 or has_last_item)
+
+    @property
+    def _is_innermost(self) -> bool:
+        return Counts.backward - self._backward_at_start <= self._done
+
+    def _seconds_each(self) -> float | None:
+        """Returns the CPU time of a turn. The first is left out, since it pays for lazy imports."""
+        assert self._clock
+        return self._clock.seconds / (self._done - 1) if self._done > _TURNS_TO_MEASURE else None
+
+    def _can_read_all_rows(self, seconds_each: float | None) -> bool:
+        """Without a DataLoader, only running the loop to its end takes each row through the job's preprocessing."""
+        if Counts.batches_served or pace.has_ranks() or not self._is_innermost or self._site in _finished_sites:
+            return False
+        return self.length is not None and self.length * (seconds_each or 0) <= rows.seconds_left() / 2
 
     def _skip_training(self) -> bool:
         _Skipping.has_started = True
@@ -144,7 +169,7 @@ class _Loop(pace.Driver):
         of_how_many = f" of its {self.length:,}" if self.length else ""
         turns = _total_turns([driver for driver in pace.drivers if driver.trains])
         pace.report_skipped_steps(f"The loop at {place} makes a few{of_how_many} iterations", turns)
-        if not Counts.batches_served:
+        if not Counts.batches_served and self._is_innermost and self._site not in _finished_sites:
             events.gap(f"Not every row was checked: the loop at {place} reads its data without a DataLoader")
         return True
 
@@ -176,13 +201,18 @@ def comprehension_items(items: Any, site: Site) -> Any:
     return items if _is_out_of_reach() else _Loop(items, site).turns()
 
 
-def is_due(count: Any, interval: Any, remainder: Any, is_equal: bool, site: Site) -> Any:
+def is_due(count: Any, interval: Any, remainder: Any, is_equal: bool, site: Site, spans: int) -> Any:
     """Stands for `count % interval == remainder`, or for `!=`."""
     left = call_original(operator.mod, count, interval)
     are_whole = type(count) is type(interval) is type(remainder) is int
     if are_whole and interval > 2 and left != remainder and _times_true[site] < _TIMES_DUE and not _is_out_of_reach():
         driver = pace.drivers[-1] if pace.drivers else None
-        if driver and driver.trains and pace.is_fast_forwarding() and driver.is_due_early(count, interval, site[1]):
+        if (
+            driver
+            and driver.trains
+            and pace.is_fast_forwarding()
+            and driver.is_due_early(count, interval, site[1], spans)
+        ):
             _times_true[site] += 1
             events.change("steps", "What the job does every so many steps or epochs is done at once")
             return is_equal
@@ -199,6 +229,17 @@ def has_improved(left: Any, right: Any, ordering: str, site: Site) -> Any:
     if not call_original(bool, result):
         events.change("weights", f"The score at {PurePath(site[0]).name}:{site[1]} is taken for the best so far")
     return True
+
+
+def meets_the_bar(left: Any, right: Any, ordering: str, site: Site, passing: bool) -> Any:
+    """Stands for a test of a score that ends the job unless its result is `passing`."""
+    result = call_original(_ORDERINGS[ordering], left, right)
+    is_a_count = isinstance(left, int) and isinstance(right, int)
+    proves_nothing = Counts.forward and (events.has_changed("weights") or events.has_changed("steps"))
+    if is_a_count or not proves_nothing or call_original(bool, result) == passing:
+        return result
+    events.gap(f"The test of a score at {PurePath(site[0]).name}:{site[1]} was passed over, since a toy fails it")
+    return passing
 
 
 def _is_out_of_reach() -> bool:
@@ -221,4 +262,5 @@ vars(builtins).update(
     __dry_run_items__=comprehension_items,
     __dry_run_due__=is_due,
     __dry_run_improved__=has_improved,
+    __dry_run_bar__=meets_the_bar,
 )

@@ -13,8 +13,8 @@ from typing import Any, Iterator
 from .. import events, failure
 from ..settings import may_change
 
-_WHOLE_PASSES = 40  # a job with no more backward passes than this runs whole
-_WHOLE_CPU_SECONDS = 6.0  # unless they take longer than this
+_WHOLE_CPU_SECONDS = 6.0  # training that takes no longer than this runs whole
+_WHOLE_PASSES = 40  # the same in backward passes, where there is no time to go by
 _WHOLE_PASSES_ON_RANKS = 12
 _PASSES_FOR_EXTREME_ROWS = 10  # on ranks, which cannot each wait for their own loader
 _MAX_PASSES_FOR_EXTREME_ROWS = 16
@@ -56,8 +56,11 @@ class Driver:
         """Whether the real job is sure to take all of a loader's batches."""
         return not self.may_stop_early and batches is not None and self.length in (batches, None)
 
-    def is_due_early(self, count: int, interval: int, line: int) -> bool:
-        """Whether to take `count % interval == 0` for true, so that the branch behind it runs."""
+    def is_due_early(self, count: int, interval: int, line: int, spans: int) -> bool:
+        """Whether to take `count % interval == 0` for true, so that the branch behind it runs.
+
+        The count keeps rising through `spans` nested loops, of which this is the innermost.
+        """
         return False
 
 
@@ -81,9 +84,10 @@ def has_ranks() -> bool:
     return rank_and_world_size()[1] > 1
 
 
-def expect_passes(passes: int) -> None:
+def expect_passes(passes: int, seconds_each: float | None = None) -> None:
     """Takes note of how long the job is, which saves finding out."""
-    if passes > _WHOLE_PASSES:
+    is_quick = seconds_each is not None and not has_ranks() and passes * seconds_each <= _WHOLE_CPU_SECONDS
+    if passes > _WHOLE_PASSES and not is_quick:
         _start_fast_forward()
 
 
@@ -94,8 +98,7 @@ def is_fast_forwarding() -> bool:
         if has_ranks():
             is_long = Counts.backward >= _WHOLE_PASSES_ON_RANKS
         else:
-            is_slow = time.process_time() - _State.training_started > _WHOLE_CPU_SECONDS
-            is_long = is_slow or Counts.backward >= _WHOLE_PASSES
+            is_long = time.process_time() - _State.training_started > _WHOLE_CPU_SECONDS
         if is_long:
             _start_fast_forward()
     return _State.fast_forward_since is not None
@@ -113,14 +116,22 @@ def has_trained_enough(backward_at_start: int, *, is_first_time: bool = True) ->
 
 def report_skipped_steps(detail: str, passes: int | None) -> None:
     """Reports the change. `passes` is the real job's number of backward passes, which a retry would have to make."""
-    events.change("steps", detail, undoable=passes is None or passes <= _RETRYABLE_PASSES)
+    events.change("steps", detail, undoable=passes is None or can_retry(passes))
 
 
-class EvaluationClock:
-    """Times one loop of inference."""
+def can_retry(passes: int) -> bool:
+    return passes <= _RETRYABLE_PASSES
+
+
+class LoopClock:
+    """Times one loop, and tells whether it is too long for an evaluation."""
 
     def __init__(self) -> None:
         self._started = time.process_time()
+
+    @property
+    def seconds(self) -> float:
+        return time.process_time() - self._started
 
     def is_too_long(self, done: int, length: int | None) -> bool:
         if done < 2 or not may_change("evaluation") or (length is not None and length - done <= 2):
@@ -129,7 +140,7 @@ class EvaluationClock:
             return (done if length is None else length) > _EVALUATION_BATCHES_ON_RANKS
         # Once one has been cut, the job's evaluations are known to be long.
         allowed = _MIN_EVALUATION_CPU_SECONDS if _State.evaluations_cut else _EVALUATION_CPU_SECONDS
-        spent = time.process_time() - self._started
+        spent = self.seconds
         return spent > _MIN_EVALUATION_CPU_SECONDS and spent * (length or done) / done > allowed
 
     def report_cut(self) -> None:

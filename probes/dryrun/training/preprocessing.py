@@ -60,8 +60,8 @@ def _timed(progress: Iterator[tuple[Any, bool, Any]], deadline: float, length: i
             first = first or (now, done)
             if done > first[1] and now - first[0] > _SECONDS_TO_MEASURE:
                 rate = (done - first[1]) / (now - first[0])
-                affordable = max(int((deadline - now) * rate / 2), _MIN_SAMPLE)
-                if now + (length - done) / rate > deadline and affordable < length - done:
+                affordable = max(int((deadline - now) * rate / 2), done, _MIN_SAMPLE)
+                if now + (length - done) / rate > deadline and affordable < (length - done) / 2:
                     raise _TooSlow(affordable)
             yield update
 

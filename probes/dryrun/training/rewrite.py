@@ -6,6 +6,7 @@ Line numbers stay as they are, and no name is added to the user's namespaces.
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any, Iterator, TypeVar
 
 from . import loops  # noqa: F401 - it installs the builtins that rewritten code calls
@@ -16,6 +17,9 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _COMPILERS = ("jit", "njit", "vectorize", "guvectorize", "stencil", "script")  # decorators that read the bytecode
 _NEVER_DRIVERS = ("forward", "__getitem__", "__getitems__")
+_SCORE = re.compile(
+    r"(?i)(^|_)(acc|f1|auc|[wc]er|ppl|em)($|_)|accura|loss|score|metric|bleu|rouge|perplex|reward|pred|recall"
+)
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
@@ -27,6 +31,16 @@ def rewrite(tree: Tree, filename: str) -> Tree:
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, filename: str) -> None:
         self._filename = filename
+        self._loops: list[ast.For | ast.While] = []  # those around the node, within its function
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        outer = self._loops
+        self._loops = (
+            [*outer, node] if isinstance(node, (ast.For, ast.While)) else [] if isinstance(node, _SCOPES) else outer
+        )
+        super().generic_visit(node)
+        self._loops = outer
+        return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         is_compiled = any(name in _COMPILERS for decorator in node.decorator_list for name in _names(decorator))
@@ -70,19 +84,44 @@ class _Rewriter(ast.NodeTransformer):
         if not (isinstance(left, ast.BinOp) and isinstance(left.op, ast.Mod)):
             return node
         is_equal = ast.Constant(isinstance(operator, ast.Eq))
-        return _call("__dry_run_due__", [left.left, left.right, node.comparators[0], is_equal, self._site(node)], node)
+        spans = ast.Constant(self._loops_spanned(left.left))
+        arguments = [left.left, left.right, node.comparators[0], is_equal, self._site(node), spans]
+        return _call("__dry_run_due__", arguments, node)
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        """`assert accuracy > 0.8` becomes a call that lets a toy through."""
+        self.generic_visit(node)
+        if _tests_a_score(node.test):
+            node.test = self._ordering_call("__dry_run_bar__", node.test, ast.Constant(True))
+        return node
 
     def visit_If(self, node: ast.If) -> ast.AST:
         """`if score > best:` becomes a call that says yes once, since a random model may never improve."""
-        keeps_the_best = _keeps_the_best(node)
+        keeps_the_best, gives_up = _keeps_the_best(node), _gives_up(node.body[-1])
         self.generic_visit(node)
-        test = node.test
-        if keeps_the_best and isinstance(test, ast.Compare):
-            operator = ast.Constant(type(test.ops[0]).__name__)
-            node.test = _call(
-                "__dry_run_improved__", [test.left, test.comparators[0], operator, self._site(node)], test
-            )
+        if gives_up and _tests_a_score(node.test):
+            node.test = self._ordering_call("__dry_run_bar__", node.test, ast.Constant(False))
+        elif keeps_the_best and not gives_up:
+            node.test = self._ordering_call("__dry_run_improved__", node.test)
         return node
+
+    def _ordering_call(self, builtin: str, test: Any, *more: ast.expr) -> ast.Call:
+        operator = ast.Constant(type(test.ops[0]).__name__)
+        return _call(builtin, [test.left, test.comparators[0], operator, self._site(test), *more], test)
+
+    def _loops_spanned(self, count: ast.expr) -> int:
+        """Returns through how many of the loops around it a count keeps rising, as a global step does."""
+        if not self._loops:
+            return 1
+        increments = [node.target for node in ast.walk(self._loops[-1]) if isinstance(node, ast.AugAssign)]
+        counters = {target.id for target in increments if isinstance(target, ast.Name)}.intersection(_names(count))
+        spans = 1
+        for loop in reversed(self._loops[:-1]):
+            stored = [node for node in ast.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+            if not counters or any(name.id in counters and name not in increments for name in stored):
+                break
+            spans += 1
+        return spans
 
     def _managed(self, loop: ast.For, items: ast.expr, *, may_stop_early: bool) -> ast.AST:
         manager = _call("__dry_run_loop__", [items, self._site(loop), ast.Constant(may_stop_early)], items)
@@ -106,9 +145,23 @@ def _may_stop_early(loop: ast.For) -> bool:
     return breaks or any(isinstance(node, ast.Return) for node in _in_scope(loop.body, _SCOPES))
 
 
+def _is_ordering(test: ast.expr) -> bool:
+    return isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], _ORDERINGS)
+
+
+def _tests_a_score(test: ast.expr) -> bool:
+    keys = (node.value for node in ast.walk(test) if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    return _is_ordering(test) and any(map(_SCORE.search, [*_names(test), *keys]))
+
+
+def _gives_up(statement: ast.stmt) -> bool:
+    is_exit = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call) and "exit" in _names(statement)
+    return is_exit or isinstance(statement, ast.Raise)
+
+
 def _keeps_the_best(branch: ast.If) -> bool:
     test = branch.test
-    if not (isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], _ORDERINGS)):
+    if not _is_ordering(test):
         return False
     inside = list(_in_scope(branch.body, _SCOPES))
     if any(isinstance(node, (ast.Break, ast.Raise, ast.Continue)) for node in inside):

@@ -28,9 +28,13 @@ def time_for_rows(share: float) -> Iterator[float]:
     """Yields the deadline for a block that may use this share of the time that is left for rows."""
     started = time.monotonic()
     try:
-        yield started + max(share * (ROW_SECONDS - _Time.spent), _MIN_SECONDS)
+        yield started + max(share * seconds_left(), _MIN_SECONDS)
     finally:
         _Time.spent += time.monotonic() - started
+
+
+def seconds_left() -> float:
+    return ROW_SECONDS - _Time.spent
 
 
 def report_out_of_time() -> None:
@@ -87,6 +91,8 @@ def tally_of(dataset: Any, *, is_stream: bool) -> Tally:
     # Trainer makes a new view of the same data for each evaluation, and accelerate a new wrapper of a stream.
     inner = getattr(dataset, "dataset", dataset) if is_stream else dataset
     identity = getattr(inner, "_fingerprint", None) or id(inner)
+    if isinstance(inner, list) and inner:  # a slice is made anew for each epoch
+        identity = (id(inner[0]), id(inner[-1]), len(inner))
     if identity not in _tallies:
         total = len(dataset) if not is_stream and hasattr(dataset, "__len__") else None
         twins = sum(tally.total == total for tally in _tallies.values())

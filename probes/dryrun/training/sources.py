@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     extreme: str | None = None  # the field of Extremes in which it leads
     data: Any = None  # of a stream, which cannot be asked again
     error: Exception | None = None  # of a stream
+    is_a_piece: bool = False  # the rest of one that was too large
 
 
 class Served(NamedTuple):

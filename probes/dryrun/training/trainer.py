@@ -16,6 +16,7 @@ from . import pace
 from .pace import Counts
 
 _MAX_ACCUMULATION = 2
+_MAX_LAST_CHECKPOINTS = 3
 _MAX_INTERVALS_OF_CALLBACKS = 4
 
 
@@ -36,7 +37,7 @@ class _Run(pace.Driver):
     def covers(self, batches: int | None) -> bool:
         return self._steps_per_epoch is not None and (self.length or 0) >= self._steps_per_epoch
 
-    def is_due_early(self, count: int, interval: int, line: int) -> bool:
+    def is_due_early(self, count: int, interval: int, line: int, spans: int) -> bool:
         if len(self._intervals) < _MAX_INTERVALS_OF_CALLBACKS:
             self._intervals.add(interval)
         return False
@@ -92,8 +93,10 @@ class _Run(pace.Driver):
         logging = _interval("logging_steps", args, state) if args.logging_strategy == "steps" else 0
         for interval in filter(None, {evaluation, checkpoint, logging, *self._intervals}):
             milestones.add(math.ceil(self._first_step / interval) * interval)
-        if checkpoint:  # the last one meets the rotation of those before it
-            milestones.add(state.max_steps // checkpoint * checkpoint)
+        if checkpoint:  # the last ones rotate the first away. That counts only where a retry can confirm it.
+            kept = (args.save_total_limit or 1) if pace.can_retry(state.max_steps * self._accumulation) else 1
+            last = state.max_steps // checkpoint
+            milestones.update((last - back) * checkpoint for back in range(min(kept, _MAX_LAST_CHECKPOINTS)))
         return milestones
 
     def _accumulate(self, batches: int) -> None:

@@ -67,6 +67,7 @@ def long_job(tmp_path_factory):
         while True:
             step()
         model.load_state_dict(torch.load("best.pt"))
+        assert accuracy > 1.5, "no toy is that good"
         assert done == {"last batch", "interval", "last epoch"}, done
         """,
     )
@@ -75,6 +76,10 @@ def long_job(tmp_path_factory):
 def test_a_long_job_is_taken_through_each_of_its_branches(long_job):
     assert long_job["findings"] == []
     assert long_job["dry_run"]["completed"]
+
+
+def test_a_score_that_a_toy_cannot_reach_is_passed_over_and_named(long_job):
+    assert "The test of a score at train.py:29 was passed over, since a toy fails it" in long_job["unchecked"]
 
 
 def test_every_row_of_a_long_job_is_checked(long_job):
@@ -91,6 +96,7 @@ def test_each_loop_that_was_cut_is_listed(long_job):
     assert "The loop at train.py:5 makes a few of its 1,000 iterations" in changes(long_job, "steps")
 
 
+@pytest.mark.slow
 def test_a_short_job_runs_whole_and_its_failure_has_its_step(tmp_path):
     answer = run_job(
         tmp_path,
@@ -111,32 +117,52 @@ def test_a_fault_behind_an_interval_is_met_at_the_real_step(tmp_path):
     answer = run_job(
         tmp_path,
         """
-        for number in range(1, 100_000):
-            step()
-            if number % 500 == 0:
-                evaluate(model)
+        number = 0
+        for epoch in range(10_000):
+            for _ in range(300):
+                step()
+                number += 1
+                if number % 500_000 == 0:
+                    evaluate(model)
         """,
     )
     assert problems(answer) == {"unexplained-failure": "error"}
-    assert "the job fails during training, step 500 (stage: train)" in answer["findings"][0]["evidence"]
+    assert "the job fails during training, step 500,000 (stage: train)" in answer["findings"][0]["evidence"]
 
 
 def test_a_bad_row_is_reported_by_its_index(tmp_path):
     answer = run_job(
         tmp_path,
         """
-        for x, y in DataLoader(Rows(20_000, bad=17_345), batch_size=8, shuffle=True, num_workers=4):
-            step(x, y)
+        for epoch in range(1000):
+            for x, y in DataLoader(Rows(20_000, bad=17_345), batch_size=8, shuffle=True, num_workers=4):
+                step(x, y)
         """,
     )
     assert problems(answer) == {"bad-row": "error"}
     assert "the row at index 17345 of the Rows of 20,000 rows, counted from 0" in finding(answer, "bad-row")["evidence"]
 
 
+@pytest.mark.slow
+def test_a_loop_without_a_loader_gets_the_time_to_read_all_its_rows(tmp_path):
+    answer = run_job(
+        tmp_path,
+        """
+        texts = ["abcd"] * 1500 + [None, "abcd"]
+        for text in texts:
+            step(torch.ones(2, len(text)))
+        """,
+    )
+    assert problems(answer) == {"unexplained-failure": "error"}
+
+
+@pytest.mark.slow
 def test_a_row_that_the_job_may_never_reach_is_a_warning(tmp_path):
     answer = run_job(
         tmp_path,
         """
+        for _ in range(10**7):  # so that the job is known to be long
+            step()
         for number, (x, y) in enumerate(DataLoader(Rows(20_000, label=17_345), batch_size=8)):
             step(x, y)
             if number >= 1000:
@@ -152,9 +178,13 @@ def test_a_failure_that_skipped_steps_caused_is_retried_without_that(tmp_path):
     answer = run_job(
         tmp_path,
         """
+        import time
         losses = []
-        for _ in range(100):
-            losses.append(step())
+        for x, y in DataLoader(Rows(400), batch_size=4):
+            losses.append(step(x, y))
+            started = time.process_time()
+            while len(losses) in (2, 3) and time.process_time() < started + 0.2:  # so that the loop looks long
+                pass
         assert len(losses) == 100
         """,
     )
@@ -163,20 +193,22 @@ def test_a_failure_that_skipped_steps_caused_is_retried_without_that(tmp_path):
     assert changes(answer, "steps") == []
 
 
+@pytest.mark.slow
 def test_a_failure_that_cannot_be_retried_is_no_error(tmp_path):
     answer = run_job(
         tmp_path,
         """
         losses = []
-        for _ in range(100_000):
+        for _ in range(10**7):
             losses.append(step())
-        print(losses[99_999])
+        print(losses[9_999_999])
         """,
     )
     assert (answer["verdict"], answer["status"]) == ("incomplete", 0)
     assert finding(answer, "dry-run-inconclusive")["severity"] == "info"
 
 
+@pytest.mark.slow
 def test_a_stream_is_read_for_a_while_and_has_no_total(tmp_path):
     answer = run_job(
         tmp_path,
