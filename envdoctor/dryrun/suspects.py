@@ -197,7 +197,8 @@ class _Evidence:
 
 def _by_size(evidence: _Evidence) -> bool:
     checks_the_model = evidence.is_deliberate and not evidence.found.in_data
-    return evidence.is_about_shapes or checks_the_model
+    lacks_a_shard = evidence.found.model_ran and evidence.says(r"\.index\.json|-\d{5}-of-\d{5}")
+    return evidence.is_about_shapes or checks_the_model or lacks_a_shard
 
 
 def _by_batch(evidence: _Evidence) -> bool:

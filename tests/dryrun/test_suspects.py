@@ -81,6 +81,7 @@ def test_a_failure_that_no_change_can_cause_is_the_jobs(found):
         ("width", failure("RuntimeError: mat1 and mat2 shapes cannot be multiplied (8x64 and 768x2)", "torch/nn/a.py")),
         ("width", failure("RuntimeError: shape '[-1, 4096]' is invalid for input of size 640")),
         ("width", failure("AssertionError: ", source="assert config.hidden_size == 768", model_ran=False)),
+        ("width", failure("FileNotFoundError: No such file or directory: 'out/model-00003-of-00004.safetensors'")),
         ("inner-sizes", failure("IndexError: index 31 is out of bounds for dimension 1 with size 2")),
         ("weights", failure("AssertionError: ", source="assert accuracy > 0.8")),
         ("weights", failure("ZeroDivisionError: division by zero", source="precision = hits / predicted")),

@@ -3,4 +3,4 @@
 A short job runs whole. A long one is fast-forwarded: see pace.py.
 """
 
-from . import lightning, loaders, model_limits, output_size, passes, preprocessing, saving, trainer, user_code  # noqa: F401
+from . import lightning, loaders, model_limits, output_size, passes, preprocessing, saving, shards, trainer, user_code  # noqa: F401

@@ -23,7 +23,7 @@ def _measure_checkpoints(module: Any) -> None:
     @wrap(module.Trainer, "_save_checkpoint")
     def save_checkpoint(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         with events.own_fault_is_a_gap("work out the size of the real checkpoints"):
-            size = _weights_bytes(trainer.model)
+            size = weights_bytes(trainer.model)
             if not getattr(trainer.args, "save_only_model", False):
                 size += _optimizer_bytes(trainer.model, trainer.optimizer)
             _check_room(trainer.args.output_dir, "checkpoint", size, _checkpoints_at_once(trainer.args, trainer.state))
@@ -44,11 +44,11 @@ def _save_pretrained(original: Any, model: Any, /, *args: Any, **kwargs: Any) ->
     folder = args[0] if args else kwargs.get("save_directory")
     if isinstance(folder, (str, os.PathLike)) and not Path(folder).name.startswith(("checkpoint-", "tmp-checkpoint-")):
         with events.own_fault_is_a_gap("work out the size of the real model's files"):
-            _check_room(folder, "saved model", _weights_bytes(model), 1)
+            _check_room(folder, "saved model", weights_bytes(model), 1)
     return original(model, *args, **kwargs)
 
 
-def _weights_bytes(model: Any) -> float:
+def weights_bytes(model: Any) -> float:
     """An adapter is saved without the model that it adapts."""
     elements, has_adapter = real_elements(model), bool(getattr(model, "peft_config", None))
     return sum(

@@ -66,6 +66,9 @@ def long_job(request, tmp_path_factory):
         assert (trainer.state.global_step, trainer.args.gradient_accumulation_steps) == (2250, 8)
         assert os.path.isdir(trainer.state.best_model_checkpoint)
         trainer.save_model("final")
+        model.save_pretrained("shards", max_shard_size="3MB")  # the toy has less, and the real model 6 MB
+        assert os.path.exists("shards/model.safetensors.index.json") and os.path.exists("final/model.safetensors")
+        AutoModelForCausalLM.from_pretrained("shards")
         """,
         request.param,
     )
