@@ -19,6 +19,7 @@ _PLACEHOLDERS = {
     "PATH": "envs/train",
     "LOG": "job.log",
     "FILE": "freeze.txt",
+    "COMMAND": "python train.py",
     "DIR": "site-rules",
     "ID": "driver-too-old",
 }
@@ -73,7 +74,7 @@ def _manifest_commands():
 
 def _inline_commands():
     for span in spans():
-        if re.fullmatch(r"envdoctor [a-z]+( --)?", span):  # only the name of a command
+        if re.fullmatch(r"envdoctor [a-z][a-z-]*( --)?", span):  # only the name of a command
             yield f"{span.removesuffix(' --')} --help"
         elif re.search(r"(^|\| |-m |^uvx .*|^pipx .*)envdoctor( |$)", span):
             yield _runnable(span)

@@ -10,6 +10,7 @@ import threading
 import warnings
 from typing import Any, Callable, Iterator, NamedTuple
 
+from .. import nesting
 from . import sizes
 from .headers import Shape
 
@@ -173,11 +174,9 @@ def _apart_from_the_job(seed: int) -> Iterator[None]:
     """Leaves the job's random numbers, warnings and counts of passes as they were."""
     import torch
 
-    from ..training import pace  # not at the top, where it would change the order of the hook's parts
-
     was_building, _state.is_building = _state.is_building, True
     try:
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(), pace.nested():
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(), nesting.nested():
             warnings.simplefilter("ignore")
             torch.default_generator.manual_seed(seed)
             yield

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any, Sequence
 
-from .. import events, failure
+from .. import events, failure, nesting
 from ..patching import call_original, on_import, wrap
 from ..settings import may_change
 from . import pace, rows
@@ -117,7 +117,7 @@ class _Feeder:
 def _feed_loaders(module: Any) -> None:
     @wrap(module.DataLoader, "__iter__")
     def iterate(original: Any, loader: Any) -> Any:
-        if Counts.nested:  # a loader inside a dataset
+        if nesting.is_nested():  # a loader inside a dataset
             return original(loader)
         plain = object.__new__(type(loader))  # copy.copy may run a subclass's __getattr__ on the empty object
         vars(plain).update(vars(loader))

@@ -14,7 +14,7 @@ import threading
 from pathlib import PurePath
 from typing import Any, Iterator, Tuple
 
-from .. import events
+from .. import events, nesting
 from ..patching import call_original
 from ..settings import may_change
 from . import pace, rows
@@ -243,7 +243,7 @@ def meets_the_bar(left: Any, right: Any, ordering: str, site: Site, passing: boo
 
 
 def _is_out_of_reach() -> bool:
-    return bool(Counts.nested) or threading.current_thread() is not threading.main_thread()
+    return nesting.is_nested() or threading.current_thread() is not threading.main_thread()
 
 
 def _total_turns(drivers: list[pace.Driver]) -> int | None:

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import sys
 import time
-from contextlib import contextmanager
-from typing import Any, Iterator
+from typing import Any
 
 from .. import events, failure
 from ..settings import may_change
@@ -35,7 +34,6 @@ class Counts:
     batches_owed = 0  # that the last loader has still to serve, since they hold its extreme rows
     batches_served = 0
     loader_length: int | None = None  # of the loader that served last
-    nested = 0  # above 0 inside a model, a dataset or a collator, whose own loops are never cut
 
 
 class Driver:
@@ -153,15 +151,6 @@ def length_of(items: Any) -> int | None:
         return len(items)
     except Exception:  # a stream's __len__ may raise anything
         return None
-
-
-@contextmanager
-def nested() -> Iterator[None]:
-    Counts.nested += 1
-    try:
-        yield
-    finally:
-        Counts.nested -= 1
 
 
 def _start_fast_forward() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from .. import events
+from .. import events, nesting
 from ..patching import on_import, wrap
 from . import pace
 from .pace import Counts
@@ -20,22 +20,22 @@ def _count_passes(torch: Any) -> None:
     @wrap(torch.nn.Module, "__call__")
     def call_module(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Losses, metrics and transforms are modules too, but have no weights.
-        if Counts.nested or next(module.parameters(), None) is None:
+        if nesting.is_nested() or next(module.parameters(), None) is None:
             return original(module, *args, **kwargs)
         _enter_stage_of_forward(is_recorded=torch.is_grad_enabled())
-        with pace.nested():
+        with nesting.nested():
             output = original(module, *args, **kwargs)
         Counts.forward += 1
         return output
 
     @wrap(torch.autograd, "backward")
     def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
-        if Counts.nested:  # reentrant gradient checkpointing
+        if nesting.is_nested():  # reentrant gradient checkpointing
             return original(*args, **kwargs)
         if not events.is_within_stage():
             events.enter_stage("train")
         started = time.process_time()
-        with pace.nested():
+        with nesting.nested():
             original(*args, **kwargs)
         if Counts.backward:
             Counts.seconds_per_pass = max(Counts.seconds_per_pass, time.process_time() - started)

@@ -8,7 +8,7 @@ import time
 import traceback
 from typing import Any, Callable, Iterator
 
-from .. import events
+from .. import events, nesting
 from ..patching import call_original, on_import, wrap
 from ..settings import SCRATCH, may_change
 from . import pace, rows
@@ -67,7 +67,7 @@ def _timed(progress: Iterator[tuple[Any, bool, Any]], deadline: float, length: i
 
 
 def _transform(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    if pace.Counts.nested:
+    if nesting.is_nested():
         return original(dataset, *args, **kwargs)
     if events.current_stage() in ("start", "load"):
         events.enter_stage("preprocess")
@@ -77,7 +77,7 @@ def _transform(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
     def apply(subset: Any, **options: Any) -> Any:
         return original(subset, *args, **{**kwargs, **options})
 
-    with pace.nested(), rows.time_for_rows(_SHARE) as deadline:
+    with nesting.nested(), rows.time_for_rows(_SHARE) as deadline:
         positions: Any = range(len(dataset))
         subset = dataset
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import events
+from .. import events, nesting
 from ..patching import on_import, wrap
 from . import pace
 
@@ -21,7 +21,7 @@ _SAVERS = (
 
 
 def _save(original: Any, *args: Any, **kwargs: Any) -> Any:
-    is_part_of_other_work = pace.Counts.nested or events.current_stage() in ("checkpoint", "save")
+    is_part_of_other_work = nesting.is_nested() or events.current_stage() in ("checkpoint", "save")
     if is_part_of_other_work or not pace.Counts.backward:
         return original(*args, **kwargs)
     with events.stage("checkpoint" if any(driver.trains for driver in pace.drivers) else "save"):

@@ -11,7 +11,7 @@ import itertools
 import time
 from typing import Any, Iterator, NamedTuple, Sequence
 
-from .. import events
+from .. import events, nesting
 from ..patching import call_original
 from ..settings import may_change
 from . import batches, pace, rows
@@ -81,7 +81,7 @@ class IndexedSource:
 
     def _fetch(self, indices: Any) -> Any:
         self.tally.add(self._listed(indices))
-        with pace.nested():
+        with nesting.nested():
             return call_original(self._fetcher.fetch, indices)
 
     def _listed(self, indices: Any) -> list[Any]:
@@ -164,7 +164,7 @@ class StreamSource:
             wanted = wanted[: self._rows_that_fit]
         count = 1 if wanted is None else len(wanted)
         try:
-            with pace.nested():
+            with nesting.nested():
                 data = call_original(self._fetcher.fetch, wanted)
         except StopIteration:
             self.tally.end_stream()
