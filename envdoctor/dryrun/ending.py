@@ -37,8 +37,11 @@ def failure_of(attempt: Attempt) -> JobFailure | None:
         return None
     if root and not _is_bare_exit(root.found):
         is_a_later_script = root.pid not in record.training and "after-training" in record.stages
+        if not is_a_later_script:
+            return root.found
         is_early = root.found.stage in ("start", "load", "preprocess")
-        return replace(root.found, stage="after-training") if is_a_later_script and is_early else root.found
+        # It may read what the toy has left.
+        return replace(root.found, stage="after-training" if is_early else root.found.stage, model_ran=True)
     found = root.found if root else JobFailure(failure=Failure("", ""), stage=record.stage)
     if root and not attempt.status:  # the last lines are those of whatever ran afterwards
         failure = Failure("", f"exit status {found.failure.message}")

@@ -90,7 +90,9 @@ class JobRecord:
             case "gap":
                 self.gaps[event["text"]] = None
             case "rows":
-                self._rows.setdefault(event["dataset"], {})[event["rank"]] = Rows(event["checked"], event["total"])
+                ranks = self._rows.setdefault(event["dataset"], {})
+                checked = max(event["checked"], ranks.get(event["rank"], Rows()).checked)
+                ranks[event["rank"]] = Rows(checked, event["total"])
             case "finding":
                 self.findings.append(_finding(event))
             case "failure":

@@ -22,7 +22,11 @@ def stack_lines(dumps: Iterable[str]) -> Iterator[str]:
 def _main_thread(dump: str) -> tuple[str, ...]:
     """Returns the frames to show, innermost last. faulthandler writes the main thread last, and its innermost first."""
     thread = dump.strip().rpartition("\n\n")[2]
-    frames = [frame for frame in _FRAME.findall(thread) if _HOOK not in frame[0] and not frame[0].startswith("<frozen")]
+    frames = [
+        frame
+        for frame in _FRAME.findall(thread)
+        if _HOOK not in frame[0] and not frame[0].startswith(("<frozen", "<dry run>"))
+    ]
     shown = []
     for depth, (file, line, function) in enumerate(frames):
         installed = _INSTALLED.match(file)

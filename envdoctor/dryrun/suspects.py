@@ -168,10 +168,12 @@ class _Evidence:
         """Whether it lacks a file, or a logged value, that a skipped step may have written."""
         if not self.found.model_ran or self.found.in_data:
             return False
+        if not self.found.frames or self.exception == "CalledProcessError":  # another program, which may read anything
+            return True
         if self.exception == "KeyError":
             return self._source_has("log|history") and not self.is_in_training_library
         is_missing = self.says(r"no such file|not (a local|exist)|can.?t (find|load)|no file|repo id|not found")
-        is_input = self.says(_DATA_FILE) and not self.says(r"checkpoint|ckpt|step|epoch|config")
+        is_input = self.says(_DATA_FILE) and not self.says(r"checkpoint|ckpt|step|epoch|config|\d\d+\.\w+")
         return is_missing and not is_input and not self.says("parent directory")
 
     def _source_has(self, words: str) -> bool:

@@ -105,6 +105,8 @@ def test_a_failure_that_no_change_can_cause_is_the_jobs(found):
         ("batch", failure("TypeError: iteration over a 0-d tensor", "torch/_tensor.py")),
         ("batch", failure("ValueError: Expected input batch_size (2) to match target batch_size (16).", "torch/a.py")),
         ("steps", failure("FileNotFoundError: [Errno 2] No such file or directory: 'out/checkpoint-1500'")),
+        ("steps", failure("FileNotFoundError: [Errno 2] No such file or directory: 'metrics_2000.json'")),
+        ("steps", JobFailure(failure=Failure("", "cp: cannot stat 'c2000.pt'"), model_ran=True)),
         ("steps", failure("KeyError: 'loss'", source='trainer.state.log_history[-3]["loss"]')),
         ("steps", failure("StopIteration: ", "torch/utils/data/dataloader.py", source="next(batches)")),
         ("cuda", failure("RuntimeError: \"addmm_impl_cpu_\" not implemented for 'Half'", "torch/nn/a.py")),

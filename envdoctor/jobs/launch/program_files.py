@@ -17,7 +17,7 @@ from envdoctor.jobs.shell.evaluate import ASSIGNMENT, Command
 
 def program_and_arguments(words: Sequence[str]) -> list[str]:
     """Returns the command that a shell would run for these words. A single word with spaces is a whole command line."""
-    if len(words) == 1 and " " in words[0] and not shutil.which(words[0]):
+    if len(words) == 1 and " " in words[0] and not shutil.which(words[0]) and not os.path.isfile(words[0]):  # noqa: PTH113
         return ["/bin/sh", "-c", words[0]]
     return ["env", *words] if ASSIGNMENT.fullmatch(words[0]) else list(words)
 

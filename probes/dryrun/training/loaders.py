@@ -123,7 +123,7 @@ def _feed_loaders(module: Any) -> None:
         vars(plain).update(vars(loader))
         if loader.num_workers and not may_change("workers"):
             vars(plain).update(num_workers=min(loader.num_workers, _MAX_WORKERS), persistent_workers=False)
-            events.gap("Not every row was checked: the dataset works only in a DataLoader's worker processes")
+            events.gap("Rows were not swept or counted, since the retry left them to the DataLoader's workers")
             return original(plain)
         if loader.num_workers:
             is_stream = isinstance(loader.dataset, module.IterableDataset)

@@ -5,6 +5,7 @@ A loop is left alone until a model runs inside it.
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import collections
 import contextlib
@@ -33,6 +34,7 @@ _END = object()
 _entered = threading.local()  # hands a loop's items from its `with` to its `for`
 _cut_sites: set[Site] = set()
 _finished_sites: set[Site] = set()
+_branches: dict[Site, bool] = {}  # whether each was ever taken
 _times_true: collections.Counter[Site] = collections.Counter()
 
 
@@ -170,7 +172,7 @@ class _Loop(pace.Driver):
         turns = _total_turns([driver for driver in pace.drivers if driver.trains])
         pace.report_skipped_steps(f"The loop at {place} makes a few{of_how_many} iterations", turns)
         if not Counts.batches_served and self._is_innermost and self._site not in _finished_sites:
-            events.gap(f"Not every row was checked: the loop at {place} reads its data without a DataLoader")
+            events.gap(f"Rows may have gone unchecked: the loop at {place} was cut short, and uses no DataLoader")
         return True
 
     def _stage_afterwards(self) -> str:
@@ -242,6 +244,21 @@ def meets_the_bar(left: Any, right: Any, ordering: str, site: Site, passing: boo
     return passing
 
 
+def note_branch(test: Any, site: Site) -> bool:
+    """Stands for the test of a branch that depends on a loop's count."""
+    is_taken: bool = call_original(bool, test)
+    if is_taken or (pace.drivers and pace.drivers[-1].trains and site not in _branches):
+        _branches[site] = is_taken
+    return is_taken
+
+
+@atexit.register
+def _report_branches_not_taken() -> None:
+    places = [f"{PurePath(file).name}:{line}" for (file, line, _), is_taken in _branches.items() if not is_taken]
+    if places and _cut_sites and _Skipping.has_started:
+        events.gap(f"No step that the dry run made took the branch at {', '.join(places)}")
+
+
 def _is_out_of_reach() -> bool:
     return nesting.is_nested() or threading.current_thread() is not threading.main_thread()
 
@@ -262,5 +279,6 @@ vars(builtins).update(
     __dry_run_items__=comprehension_items,
     __dry_run_due__=is_due,
     __dry_run_improved__=has_improved,
+    __dry_run_branch__=note_branch,
     __dry_run_bar__=meets_the_bar,
 )

@@ -17,6 +17,7 @@ _WHOLE_PASSES = 40  # the same in backward passes, where there is no time to go 
 _WHOLE_PASSES_ON_RANKS = 12
 _PASSES_FOR_EXTREME_ROWS = 10  # on ranks, which cannot each wait for their own loader
 _MAX_PASSES_FOR_EXTREME_ROWS = 16
+_WAITING_FACTOR = 2
 _RETRYABLE_PASSES = 400
 _EVALUATION_CPU_SECONDS = 3.0  # an evaluation that takes longer is cut
 _MIN_EVALUATION_CPU_SECONDS = 0.3
@@ -66,7 +67,7 @@ drivers: list[Driver] = []  # those that are running, the innermost last
 
 
 class _State:
-    training_started: float | None = None
+    training_clock: LoopClock | None = None
     fast_forward_since: int | None = None  # the count of backward passes at that moment
     evaluations_cut = 0
 
@@ -91,12 +92,11 @@ def expect_passes(passes: int, seconds_each: float | None = None) -> None:
 
 def is_fast_forwarding() -> bool:
     if _State.fast_forward_since is None and Counts.backward:
-        if _State.training_started is None:
-            _State.training_started = time.process_time()
+        _State.training_clock = _State.training_clock or LoopClock()
         if has_ranks():
             is_long = Counts.backward >= _WHOLE_PASSES_ON_RANKS
         else:
-            is_long = time.process_time() - _State.training_started > _WHOLE_CPU_SECONDS
+            is_long = _State.training_clock.seconds > _WHOLE_CPU_SECONDS
         if is_long:
             _start_fast_forward()
     return _State.fast_forward_since is not None
@@ -125,11 +125,12 @@ class LoopClock:
     """Times one loop, and tells whether it is too long for an evaluation."""
 
     def __init__(self) -> None:
-        self._started = time.process_time()
+        self._cpu_at_start, self._started = time.process_time(), time.monotonic()
 
     @property
     def seconds(self) -> float:
-        return time.process_time() - self._started
+        """CPU time, which a busy machine does not stretch, unless the loop mostly waits for a disk or a GPU."""
+        return max(time.process_time() - self._cpu_at_start, (time.monotonic() - self._started) / _WAITING_FACTOR)
 
     def is_too_long(self, done: int, length: int | None) -> bool:
         if done < 2 or not may_change("evaluation") or (length is not None and length - done <= 2):

@@ -17,6 +17,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _COMPILERS = ("jit", "njit", "vectorize", "guvectorize", "stencil", "script")  # decorators that read the bytecode
 _NEVER_DRIVERS = ("forward", "__getitem__", "__getitems__")
+_COUNT = re.compile(r"(?i)^[a-z]$|step|epoch|iter|^(it|ep)$|idx|index|num|count")
 _SCORE = re.compile(
     r"(?i)(^|_)(acc|f1|auc|[wc]er|ppl|em)($|_)|accura|loss|score|metric|bleu|rouge|perplex|reward|pred|recall"
 )
@@ -98,12 +99,27 @@ class _Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.AST:
         """`if score > best:` becomes a call that says yes once, since a random model may never improve."""
         keeps_the_best, gives_up = _keeps_the_best(node), _gives_up(node.body[-1])
+        node.test = _with_explicit_remainder(node.test)
+        only_leaves = gives_up or isinstance(node.body[0], (ast.Break, ast.Continue, ast.Pass, ast.Return))
+        waits_for_a_count = not only_leaves and self._compares_a_count(node.test)
         self.generic_visit(node)
         if gives_up and _tests_a_score(node.test):
             node.test = self._ordering_call("__dry_run_bar__", node.test, ast.Constant(False))
         elif keeps_the_best and not gives_up:
             node.test = self._ordering_call("__dry_run_improved__", node.test)
+        elif waits_for_a_count:
+            node.test = _call("__dry_run_branch__", [node.test, self._site(node)], node.test)
         return node
+
+    def _compares_a_count(self, test: ast.expr) -> bool:
+        """Whether a test compares something that counts the turns of a loop around it."""
+        targets = [loop.target for loop in self._loops if isinstance(loop, ast.For)]
+        counts = {name for target in targets for name in _names(target) if _COUNT.search(name)}
+        for node in ast.walk(self._loops[0]) if self._loops else ():
+            if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.Constant):
+                counts.update(_names(node.target))
+        comparisons = (node for node in ast.walk(test) if isinstance(node, ast.Compare))
+        return any(counts.intersection(_names(comparison)) - {"self"} for comparison in comparisons)
 
     def _ordering_call(self, builtin: str, test: Any, *more: ast.expr) -> ast.Call:
         operator = ast.Constant(type(test.ops[0]).__name__)
@@ -143,6 +159,15 @@ def _may_drive(loop: ast.For | ast.While) -> bool:
 def _may_stop_early(loop: ast.For) -> bool:
     breaks = any(isinstance(node, ast.Break) for node in _in_scope(loop.body, (*_SCOPES, *_LOOPS)))
     return breaks or any(isinstance(node, ast.Return) for node in _in_scope(loop.body, _SCOPES))
+
+
+def _with_explicit_remainder(test: ast.expr) -> ast.expr:
+    """`if step % interval:` means `step % interval != 0`."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        test.operand = _with_explicit_remainder(test.operand)
+    elif isinstance(test, ast.BinOp) and isinstance(test.op, ast.Mod) and not isinstance(test.left, ast.Constant):
+        return ast.copy_location(ast.Compare(left=test, ops=[ast.NotEq()], comparators=[ast.Constant(0)]), test)
+    return test
 
 
 def _is_ordering(test: ast.expr) -> bool:

@@ -95,8 +95,9 @@ def tally_of(dataset: Any, *, is_stream: bool) -> Tally:
         identity = (id(inner[0]), id(inner[-1]), len(inner))
     if identity not in _tallies:
         total = len(dataset) if not is_stream and hasattr(dataset, "__len__") else None
-        twins = sum(tally.total == total for tally in _tallies.values())
-        _tallies[identity] = Tally(inner, f"{total}-{twins}", total)  # the key is the same on each rank
+        # The key is the same on each rank, and for a dataset that the job builds anew for each epoch.
+        twins = sum(tally.total == total for tally in _tallies.values()) if isinstance(identity, str) else 0
+        _tallies[identity] = Tally(inner, f"{type(inner).__name__}-{total}-{twins}", total)
     return _tallies[identity]
 
 
