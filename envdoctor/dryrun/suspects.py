@@ -15,7 +15,7 @@ _TRAINING_LIBRARIES = (
     "bitsandbytes/", "datasets/", "huggingface_hub/", "lightning/", "pytorch_lightning/", "sentence_transformers/",
 )  # fmt: skip
 _GPU_WORDS = (
-    r"cuda|\bgpus?\b|nccl|nvml|nvidia|nvcc|cublas|cudnn|triton|flash.?att|xformers|deepspeed|vllm|unsloth|liger|"
+    r"cuda|\bgpus?\b|nccl|nvml|nvidia|nvcc|cublas|cudnn|triton|flash.?att|xformers|deepspeed|vllm|liger|"
     r"accelerator|\bdevices?\b|device_map|\bcpu\b|bf16|fp16|tf32|ampere"
 )
 _DTYPE_WORDS = r"dtype|scalar.?type|\bhalf\b|bfloat16|not implemented for|autocast"
@@ -24,7 +24,7 @@ _AS_ON_A_GPU = (
     r"unscale FP16 gradients|unsafe to autocast|FlashAttention only support fp16|"
     r"flash.?att.*(seems to be not|doesn't seem to be) installed"
 )
-_GPU_CODE = r"^(torch/cuda|triton|flash_attn|xformers|deepspeed|vllm|unsloth|liger_kernel|bitsandbytes|apex|pynvml)"
+_GPU_CODE = r"^(torch/cuda|triton|flash_attn|xformers|deepspeed|vllm|liger_kernel|bitsandbytes|apex|pynvml)"
 _SHAPE_WORDS = (
     r"shape|\bsizes?\b|sizes? mismatch|dimension|\bdims?\b|divisible|multiple of|broadcast|out of (range|bounds)|"
     r"channels|\belements\b|\bfeatures\b|\bheads\b|\brank\b|\bexperts?\b"

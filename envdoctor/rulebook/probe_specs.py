@@ -45,7 +45,8 @@ def probe_specs() -> dict[str, ProbeSpec]:
 def assertion_ids() -> tuple[str, ...]:
     """Returns the ids of the probes' assertions, which a rule's symptom may name."""
     ids = set()
-    for path in shipped_folder("probes").rglob("*.py"):
+    probes = shipped_folder("probes")
+    for path in set(probes.rglob("*.py")).difference((probes / "dryrun").rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:
                 case ast.Call(func=ast.Name(id=name), args=arguments) if name in _ASSERTION_ID_ARGUMENT:

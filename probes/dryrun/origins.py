@@ -19,7 +19,7 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
 _LIBRARIES = frozenset({
     "accelerate", "bitsandbytes", "datasets", "deepspeed", "diffusers", "huggingface_hub", "lightning", "numpy", "peft",
     "pytorch_lightning", "sentence_transformers", "timm", "torch", "torchvision", "transformers",
-    "trl", "unsloth", "torchgen", "functorch", "sympy", "mpmath", "networkx", "jinja2", "markupsafe", "fsspec",
+    "trl", "torchgen", "functorch", "sympy", "mpmath", "networkx", "jinja2", "markupsafe", "fsspec",
     "filelock", "typing_extensions", "setuptools", "transformers_modules",
 })  # fmt: skip
 

@@ -30,7 +30,8 @@ README_LINES = re.findall(r"(?m)^((?:pipx?|uvx?) .*?)(?: +#.*)?$", PAGES[ROOT / 
 # msgspec reads a class's annotations only when it first decodes one, which may be only on a machine with a GPU.
 EVERY_TYPE = """
 import importlib, pkgutil, envdoctor, msgspec.inspect
-for found in pkgutil.walk_packages(envdoctor.__path__, "envdoctor."):
+# The walk imports each package, and those of the dry run's hook load only inside a job. The others are imported below.
+for found in pkgutil.walk_packages(envdoctor.__path__, "envdoctor.", onerror=lambda name: None):
     if not found.name.startswith(("envdoctor.probes", "envdoctor.__main__")) and "describe_interp" not in found.name:
         for each in vars(importlib.import_module(found.name)).values():
             if isinstance(each, type(msgspec.Struct)):

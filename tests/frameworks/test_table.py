@@ -20,6 +20,7 @@ MAY_NAME = {
     "envdoctor/frameworks/__init__.py",
     "envdoctor/frameworks/shared/training_arguments.py",  # a value that users give to gradient_checkpointing
     "envdoctor/sources/pastes/banners.py",  # parses the banner that one of them prints
+    "probes/dryrun/cuda/simulation/kernels.py",  # stops at the import of one that cannot load without a GPU
 }
 
 

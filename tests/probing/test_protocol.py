@@ -50,7 +50,8 @@ def test_the_collective_stages_are_those_of_the_all_reduce_probe():
 
 @pytest.mark.parametrize(("function", "position"), [("expect", 1), ("enter_stage", 0)])
 def test_every_id_is_a_literal_in_lower_case_with_hyphens(function, position):
-    ids = [ast.unparse(arguments[position]) for path in PROBES.rglob("*.py") for arguments in calls(path, function)]
+    paths = [path for path in PROBES.rglob("*.py") if PROBES / "dryrun" not in path.parents]  # it has stages of its own
+    ids = [ast.unparse(arguments[position]) for path in paths for arguments in calls(path, function)]
     assert ids
     assert [text for text in ids if not re.fullmatch(r"'[a-z]+(-[a-z]+)*'", text)] == []
 

@@ -1,4 +1,4 @@
-"""Patches torch's elastic agent, which is behind torchrun, torch.distributed.launch, accelerate and torchtune."""
+"""Patches torch's elastic agent, which is behind torchrun and the launchers of most libraries."""
 
 from __future__ import annotations
 
