@@ -81,3 +81,8 @@ def test_a_question_to_the_user_is_no_error(tmp_path):
     answer = dry_run(tmp_path, "python", "train.py")
     assert answer["verdict"] == "incomplete"
     assert "waits for typed input" in answer["unchecked"][0]
+
+
+def test_a_bare_script_may_have_a_space_in_its_path(tmp_path):
+    write(tmp_path, "my jobs/train.py", "print('started')")
+    assert dry_run(tmp_path, "my jobs/train.py")["dry_run"]["completed"]
