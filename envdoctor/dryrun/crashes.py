@@ -5,13 +5,12 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
+from envdoctor.dryrun.stacks import dumped_frames
 from envdoctor.logs.reader import parse_log
 from envdoctor.model.dry_run import JobFailure, JobFrame, Stage
 
-_FRAME = re.compile(r'^  File "(.+)", line (\d+) in (.+)$', re.MULTILINE)
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
 _OF_PYTHON = re.compile(r"<(?!string>)|.*/lib/python3[^/]*/")
-_HOOK = "/probes/dryrun/"
 
 
 def crashes(scratch: Path, stages: Mapping[int, Stage], training: Container[int]) -> Iterator[tuple[int, JobFailure]]:
@@ -19,7 +18,7 @@ def crashes(scratch: Path, stages: Mapping[int, Stage], training: Container[int]
     for path in sorted(scratch.glob("crash-*.txt")):
         dump = path.read_text(errors="replace")
         if dump and (failure := parse_log(dump.splitlines(), path.name).failure):
-            frames = [_frame(file, int(line), name) for file, line, name in _FRAME.findall(dump) if _HOOK not in file]
+            frames = [_frame(file, int(line), name) for file, line, name in dumped_frames(dump)]
             pid = int(path.stem.removeprefix("crash-"))
             stage, model_ran = stages.get(pid, "start"), pid in training
             yield pid, JobFailure(failure=failure, frames=tuple(reversed(frames)), stage=stage, model_ran=model_ran)

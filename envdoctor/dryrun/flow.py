@@ -145,6 +145,7 @@ class _Attempts:
             device=device,
             containment=settings.containment,
             seconds=round(sum(made.seconds for made in self._attempts), 1),
+            interpreter=next(filter(None, map(record.interpreters.get, record.working)), None),
             stopped_in=None if completed else found.stage if found else record.stage,
         )
         return DryRunOutcome(
@@ -156,8 +157,6 @@ class _Attempts:
             needs_cuda=self._needs_cuda,
             findings=tuple(record.findings),
             gaps=tuple(gaps),
-            interpreter=next(filter(None, map(record.interpreters.get, record.working)), None),
-            trained="train" in record.stages,
         )
 
 

@@ -1,4 +1,4 @@
-"""Reads the stacks that a job's processes write at a timeout."""
+"""Reads the stacks that faulthandler writes for a job's processes, and words those of a timeout."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,11 @@ _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[^/]*)/(.
 _HOOK = "/probes/dryrun/"
 _INNERMOST_SHOWN = 3
 _PROCESSES_SHOWN = 3
+
+
+def dumped_frames(dump: str) -> list[tuple[str, str, str]]:
+    """Returns the file, line and function of each frame that is not the hook's, innermost first."""
+    return [frame for frame in _FRAME.findall(dump) if _HOOK not in frame[0]]
 
 
 def stack_lines(dumps: Iterable[str]) -> Iterator[str]:
@@ -22,11 +27,7 @@ def stack_lines(dumps: Iterable[str]) -> Iterator[str]:
 def _main_thread(dump: str) -> tuple[str, ...]:
     """Returns the frames to show, innermost last. faulthandler writes the main thread last, and its innermost first."""
     thread = dump.strip().rpartition("\n\n")[2]
-    frames = [
-        frame
-        for frame in _FRAME.findall(thread)
-        if _HOOK not in frame[0] and not frame[0].startswith(("<frozen", "<dry run>"))
-    ]
+    frames = [frame for frame in dumped_frames(thread) if not frame[0].startswith(("<frozen", "<dry run>"))]
     shown = []
     for depth, (file, line, function) in enumerate(frames):
         installed = _INSTALLED.match(file)

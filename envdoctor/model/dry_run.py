@@ -148,5 +148,7 @@ class DryRunOutcome(Struct, frozen=True, kw_only=True):
     needs_cuda: JobFailure | None = None  # how the job failed on a CPU-only torch, before CUDA was simulated
     findings: tuple[Finding, ...] = ()  # that the hook made
     gaps: tuple[str, ...] = ()
-    interpreter: str | None = None  # that the job's training ran in
-    trained: bool = False
+
+    @property
+    def trained(self) -> bool:
+        return "train" in self.summary.stages

@@ -32,7 +32,7 @@ def gather_with_dry_run(request: Request, rules: Rules, deadline: float, progres
             is_explained=partial(_is_explained, facts.context),
             trial=request.trial,
         )
-    used = outcome.interpreter
+    used = outcome.summary.interpreter
     if used and not is_same_environment(used, facts.context.environment.interpreter):
         if request.python is None and os.access(used, os.X_OK):
             facts = _gather_if_readable(replace(request, python=used), rules, deadline + request.overtime, progress)
@@ -43,7 +43,7 @@ def gather_with_dry_run(request: Request, rules: Rules, deadline: float, progres
 
 def _summary(outcome: DryRunOutcome) -> DryRun:
     """The summary, with what `run` and `fix` need to know of the job's failure."""
-    summary, found = replace(outcome.summary, interpreter=outcome.interpreter), outcome.failure
+    summary, found = outcome.summary, outcome.failure
     if found is None or outcome.doubts or found.condition:
         return summary
     frames = takewhile(lambda frame: frame.origin != "user", reversed(found.frames))

@@ -51,6 +51,16 @@ def wrap(owner: Any, name: str) -> Callable[[Function], Function]:
     return install
 
 
+def in_stage(name: str) -> Callable[..., Any]:
+    """Returns a replacement for `wrap` that runs the original as a stage."""
+
+    def run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with events.stage(name):
+            return original(*args, **kwargs)
+
+    return run
+
+
 def call_original(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Makes a call on the job's behalf. An exception from any other frame of the hook counts as envdoctor's fault."""
     return function(*args, **kwargs)

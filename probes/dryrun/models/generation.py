@@ -6,7 +6,7 @@ import contextlib
 from typing import Any, Callable
 
 from .. import events, failure, settings
-from ..patching import on_import, wrap
+from ..patching import in_stage, on_import, wrap
 
 _NEW_TOKENS = 4
 _UNLIKELY = -1e4  # not -inf, so that a job that forces such a token still gets it
@@ -92,7 +92,4 @@ def _patch_lora(library: Any) -> None:
 
 
 def _mark_merging(tuner: Any) -> None:
-    @wrap(tuner, "merge_and_unload")
-    def merge_and_unload(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with events.stage("merge"):
-            return original(*args, **kwargs)
+    wrap(tuner, "merge_and_unload")(in_stage("merge"))

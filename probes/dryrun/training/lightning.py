@@ -6,11 +6,10 @@ import math
 from typing import Any
 
 from .. import events
-from ..patching import on_import, wrap
+from ..patching import in_stage, on_import, wrap
 from . import pace
 from .pace import Counts
 
-_MAX_ACCUMULATION = 2
 _STAGE_OF_HOOK = {
     "on_train_batch_start": "train",
     "on_validation_start": "evaluate",
@@ -41,10 +40,9 @@ class _Fit(pace.Driver):
         if min(bounds) < math.inf:
             self._passes = int(min(bounds))
             pace.expect_passes(self._passes)
-        if pace.is_fast_forwarding() and trainer.accumulate_grad_batches > _MAX_ACCUMULATION:
-            detail = f"Gradients accumulate over {_MAX_ACCUMULATION} batches, not {trainer.accumulate_grad_batches}"
-            events.change("steps", detail)
-            trainer.accumulate_grad_batches = _MAX_ACCUMULATION
+        if pace.is_fast_forwarding() and trainer.accumulate_grad_batches > pace.MAX_ACCUMULATION:
+            pace.report_less_accumulation(trainer.accumulate_grad_batches)
+            trainer.accumulate_grad_batches = pace.MAX_ACCUMULATION
 
     def end_batch(self) -> None:
         Counts.turns += 1
@@ -75,12 +73,8 @@ def _follow_trainer(module: Any) -> None:
         events.enter_stage("after-training")
         return result
 
-    def evaluate(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with events.stage("evaluate"):
-            return original(*args, **kwargs)
-
     for name in ("validate", "test", "predict"):
-        wrap(module.Trainer, name)(evaluate)
+        wrap(module.Trainer, name)(in_stage("evaluate"))
 
 
 def _follow_hooks(module: Any) -> None:

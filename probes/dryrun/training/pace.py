@@ -12,6 +12,7 @@ from typing import Any
 from .. import events, failure
 from ..settings import may_change
 
+MAX_ACCUMULATION = 2  # batches for each optimizer step of a long job
 _WHOLE_CPU_SECONDS = 6.0  # training that takes no longer than this runs whole
 _WHOLE_PASSES = 40  # the same in backward passes, where there is no time to go by
 _WHOLE_PASSES_ON_RANKS = 12
@@ -115,6 +116,10 @@ def has_trained_enough(backward_at_start: int, *, is_first_time: bool = True) ->
 def report_skipped_steps(detail: str, passes: int | None) -> None:
     """Reports the change. `passes` is the real job's number of backward passes, which a retry would have to make."""
     events.change("steps", detail, undoable=passes is None or can_retry(passes))
+
+
+def report_less_accumulation(real_batches: int) -> None:
+    events.change("steps", f"Gradients accumulate over {MAX_ACCUMULATION} batches, not {real_batches}")
 
 
 def can_retry(passes: int) -> bool:

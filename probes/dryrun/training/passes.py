@@ -62,9 +62,13 @@ def _accumulate_less(module: Any) -> None:
     def do_sync(original: Any, accelerator: Any, *args: Any, **kwargs: Any) -> None:
         original(accelerator, *args, **kwargs)
         steps = accelerator.gradient_accumulation_steps
-        if steps > 2 and pace.is_fast_forwarding() and accelerator.step % 2 == 0:
+        if (
+            steps > pace.MAX_ACCUMULATION
+            and pace.is_fast_forwarding()
+            and accelerator.step % pace.MAX_ACCUMULATION == 0
+        ):
             accelerator.gradient_state._set_sync_gradients(True)
-            events.change("steps", f"Gradients accumulate over 2 batches, not {steps}")
+            pace.report_less_accumulation(steps)
 
 
 def _enter_stage_of_forward(*, is_recorded: bool) -> None:

@@ -11,11 +11,10 @@ from contextlib import contextmanager
 from typing import Any, Iterator
 
 from .. import events
-from ..patching import on_import, wrap
+from ..patching import in_stage, on_import, wrap
 from . import pace
 from .pace import Counts
 
-_MAX_ACCUMULATION = 2
 _MAX_LAST_CHECKPOINTS = 3
 _MAX_INTERVALS_OF_CALLBACKS = 4
 
@@ -49,9 +48,9 @@ class _Run(pace.Driver):
         elif pace.length_of(loader):
             self._steps_per_epoch = math.ceil(len(loader) / self._accumulation)
         pace.expect_passes((state.max_steps - state.global_step) * self._accumulation)
-        if pace.is_fast_forwarding() and self._accumulation > _MAX_ACCUMULATION:
-            self._accumulate(_MAX_ACCUMULATION)
-            events.change("steps", f"Gradients accumulate over {_MAX_ACCUMULATION} batches, not {self._accumulation}")
+        if pace.is_fast_forwarding() and self._accumulation > pace.MAX_ACCUMULATION:
+            self._accumulate(pace.MAX_ACCUMULATION)
+            pace.report_less_accumulation(self._accumulation)
 
     def end(self) -> None:
         if self.length is not None:
@@ -142,8 +141,8 @@ def _follow_trainer(module: Any) -> None:
             return original(trainer, *args, **kwargs)
 
     for name in ("evaluate", "predict", "_evaluate", "_determine_best_metric"):
-        wrap(module.Trainer, name)(_in_stage("evaluate"))
-    wrap(module.Trainer, "_load_best_model")(_in_stage("load-best"))
+        wrap(module.Trainer, name)(in_stage("evaluate"))
+    wrap(module.Trainer, "_load_best_model")(in_stage("load-best"))
 
 
 @contextmanager
@@ -154,14 +153,6 @@ def _at_step(step: int) -> Iterator[None]:
     except BaseException as error:
         events.annotate(error, step=step, condition=None)
         raise
-
-
-def _in_stage(name: str) -> Any:
-    def run(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with events.stage(name):
-            return original(*args, **kwargs)
-
-    return run
 
 
 @on_import("transformers.trainer_callback")
